@@ -1,0 +1,3 @@
+//! The `jitsan` command.
+
+fn main() {}

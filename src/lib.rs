@@ -1,0 +1,22 @@
+//! Sound debugger registration for JIT compilers.
+//!
+//! A JIT tells gdb and lldb about its code through a linked list and a hook, the [GDB JIT interface]. This crate keeps
+//! that list correct.
+//!
+//! | Part | Feature | Use |
+//! |---|---|---|
+//! | [`Registry`] | always | register any JIT's code; needs no LLVM |
+//! | `jit` | `llvm22` or `llvm19` | an ORC JIT that registers what it compiles |
+//! | `model` | `loom` | the same registry inside your own `loom::model` |
+//!
+//! The default feature, `cli`, only builds the `jitsan` command. Libraries turn it off.
+//!
+//! [GDB JIT interface]: https://sourceware.org/gdb/current/onlinedocs/gdb.html/JIT-Interface.html
+
+pub mod image;
+#[cfg(feature = "loom")]
+pub mod model;
+pub mod registry;
+mod sync;
+
+pub use registry::{Key, KeyError, Registration, Registry};

@@ -1,0 +1,100 @@
+//! Everything that the registry's one lock guards.
+
+use super::by_address::{ByAddress, Freed, Loaded, UnknownAddress};
+use super::key::{Key, KeyError, RegistryFull, Slots};
+use super::list::{List, ListError, Node};
+use super::placement::Placement;
+use crate::image::code_ranges;
+use crate::sync::Platform;
+
+pub(super) struct State<P: Platform> {
+    /// The process's registry is made at compile time, and gets its list when it is first asked for.
+    list: Option<(List<P>, Placement)>,
+    slots: Slots<Node<P>>,
+    by_address: ByAddress,
+}
+
+impl<P: Platform> State<P> {
+    pub const fn new(list: Option<(List<P>, Placement)>) -> Self {
+        Self { list, slots: Slots::new(), by_address: ByAddress::new() }
+    }
+
+    pub fn placement(&self) -> Option<Placement> {
+        self.list.as_ref().map(|&(_, placement)| placement)
+    }
+
+    /// Moves an empty registry to another descriptor.
+    pub fn place(&mut self, list: List<P>, placement: Placement) {
+        debug_assert_eq!(self.len(), 0);
+        self.list = Some((list, placement));
+    }
+
+    fn list(&mut self) -> &mut List<P> {
+        &mut self.list.as_mut().expect("a registry is placed before it is handed out").0
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn contains(&self, key: Key) -> bool {
+        self.slots.get(key).is_ok()
+    }
+
+    /// Registers an image, after evicting the address-keyed entries that lie under its code.
+    pub fn insert(&mut self, image: Box<[u8]>) -> Result<(Key, Vec<Key>), RegistryFull> {
+        let mut evicted = Vec::new();
+        if self.by_address.tracks_code() {
+            for range in code_ranges(&image) {
+                while let Some(owner) = self.by_address.owner_within(&range) {
+                    self.remove(owner).expect("only live entries own code");
+                    evicted.push(owner);
+                }
+            }
+        }
+        if self.slots.is_full() {
+            return Err(RegistryFull);
+        }
+        let node = self.list().insert(image);
+        Ok((self.slots.insert(node)?, evicted))
+    }
+
+    /// Unregisters an entry. The image is returned so that it can be freed outside the lock.
+    pub fn remove(&mut self, key: Key) -> Result<Box<[u8]>, KeyError> {
+        let node = self.slots.remove(key)?;
+        let image = self.list().remove(node);
+        if self.by_address.tracks_code() {
+            code_ranges(&image).for_each(|range| self.by_address.release(&range, key));
+        }
+        Ok(image)
+    }
+
+    pub fn load(&mut self, address: u64, image: Box<[u8]>) -> Result<Loaded, RegistryFull> {
+        let code: Vec<_> = code_ranges(&image).collect();
+        let (key, evicted) = self.insert(image)?;
+        code.into_iter().for_each(|range| self.by_address.claim(range, key));
+        Ok(Loaded { key, reused: self.by_address.push(address, key), evicted })
+    }
+
+    pub fn free(&mut self, address: u64) -> Result<Freed, UnknownAddress> {
+        let key = self.by_address.pop(address).ok_or(UnknownAddress { address })?;
+        Ok(if self.remove(key).is_ok() { Freed::Unregistered(key) } else { Freed::AlreadyGone(key) })
+    }
+
+    pub fn verify(&mut self) -> Result<(), ListError> {
+        let listed = self.list().walk()?;
+        match self.slots.iter().find(|(_, node)| !listed.contains(&node.address())) {
+            Some((key, _)) => Err(ListError::Lost(key)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<P: Platform> Drop for State<P> {
+    fn drop(&mut self) {
+        if P::may_lock() {
+            let keys: Vec<Key> = self.slots.iter().map(|(key, _)| key).collect();
+            keys.into_iter().for_each(|key| drop(self.remove(key)));
+        }
+    }
+}
