@@ -19,4 +19,22 @@ pub mod model;
 pub mod registry;
 mod sync;
 
+// The parts of the `jitsan` command. They are public only for its binary and the fuzz targets, and may change in any
+// release.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod check;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod report;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod symbolize;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod trace;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod watch;
+
 pub use registry::{Key, KeyError, Registration, Registry};

@@ -1,0 +1,256 @@
+//! What the watcher saw. These are observations only: `check` decides what they mean.
+
+mod run;
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use self::run::{Exit, RaceCoverage, Run, Watchpoints};
+
+/// An address in the watched program.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address(pub u64);
+
+impl Address {
+    pub const NULL: Self = Self(0);
+
+    pub fn offset(self, bytes: u64) -> Self {
+        Self(self.0.wrapping_add(bytes))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+/// An executable or a library.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    /// Tells apart different files that had one path during the run.
+    pub id: u32,
+    pub path: PathBuf,
+}
+
+impl Module {
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+/// An instruction: at an address as its module's file counts them, or at an absolute one outside any module.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub module: Option<Arc<Module>>,
+    pub address: u64,
+}
+
+/// Who did something, and from where.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub process: u32,
+    /// Threads are numbered from 1 in the order of their birth, across all processes.
+    pub thread: u32,
+    /// Innermost first.
+    pub stack: Arc<[Frame]>,
+}
+
+/// One descriptor in one address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ListId(pub u64);
+
+/// An `ObjectKey` given to one of LLVM's GDB listeners.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ListenerKey {
+    pub listener: Address,
+    pub key: Address,
+}
+
+/// Something that happened to a list.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub list: ListId,
+    pub what: What,
+}
+
+#[derive(Clone, Debug)]
+pub enum What {
+    /// Comes before a list's other events. `owner` defines the descriptor.
+    Opened { process: u32, owner: Arc<Module> },
+    /// Takes the place of `Opened` for the copy of `parent` in the child of a fork.
+    Forked { process: u32, parent: ListId },
+    /// The hook was called.
+    Hook { site: Site, version: u32, notice: Notice },
+    /// The call that follows was to a hook that debuggers do not pair with this descriptor.
+    WrongHook { site: Site, hook: Arc<Module> },
+    /// `notifyFreeingObject` was called.
+    Freeing { site: Site, key: ListenerKey },
+    /// The program aborted inside `notifyObjectLoaded`.
+    AbortedLoad { site: Site, key: ListenerKey },
+    /// The whole list was compared with what had been announced.
+    Audit(Audit),
+    /// Two threads were stopped at the same time, each at a point that the other's lock should have kept it from.
+    Met { held: (Point, Site), arrived: (Point, Site) },
+    /// The list is gone, with its library or its process.
+    Closed,
+}
+
+/// What the descriptor said at the hook.
+#[derive(Clone, Debug)]
+pub enum Notice {
+    Register {
+        entry: Address,
+        /// `None` if the entry itself could not be read.
+        image: Option<Arc<Image>>,
+        key: Option<ListenerKey>,
+        /// The code that asked for this: the caller of LLVM's listener, or else the caller of the hook.
+        origin: Option<Frame>,
+    },
+    Unregister {
+        entry: Address,
+        /// Damage that was done before this call and that matters to it.
+        damage: Option<Damage>,
+    },
+    Nothing,
+    Invalid {
+        action: u32,
+    },
+}
+
+/// An entry's image as it was when it was announced.
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    pub address: Address,
+    pub size: u64,
+    pub fingerprint: u64,
+    pub code: Vec<Range<Address>>,
+    /// The first few of the functions that it defines.
+    pub functions: Vec<String>,
+    pub function_count: usize,
+    pub defect: Option<ImageDefect>,
+}
+
+impl Image {
+    /// What to call its code.
+    pub fn name(&self) -> String {
+        match (self.functions.first(), self.function_count) {
+            (None, _) => format!("the image at {}", self.address),
+            (Some(only), ..=1) => only.clone(),
+            (Some(first), count) => format!("{first} (and {} more)", count - 1),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum ImageDefect {
+    /// Some of the memory that the entry names is not there.
+    Unreadable,
+    /// It begins as ELF does, and then is not.
+    Malformed(String),
+}
+
+/// What has become of a listed entry since it was announced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Damage {
+    ImageChanged,
+    ImageUnmapped,
+    /// Looked for only under LLVM's listener, which keeps a copy of the image and expects to hear of every free.
+    CodeUnmapped,
+    /// The entry no longer names the image that it was announced with.
+    EntryChanged,
+    EntryFreed,
+}
+
+/// A comparison of the list in memory with the entries that were announced.
+#[derive(Clone, Debug)]
+pub struct Audit {
+    pub moment: Moment,
+    /// Whether the walk reached the end of the list. If not, `unlisted` is empty.
+    pub complete: bool,
+    pub flaws: Vec<Flaw>,
+    /// In the list, and never announced.
+    pub unannounced: Vec<Address>,
+    /// In the list, though withdrawn.
+    pub lingering: Vec<Address>,
+    /// Announced, and not in the list.
+    pub unlisted: Vec<Unlisted>,
+    /// Each entry is named here once at most in its life.
+    pub damaged: Vec<(Address, Damage)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Unlisted {
+    pub entry: Address,
+    pub was_ever_listed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Moment {
+    /// Just after a `Hook` event. `alone` says that the process has no other thread.
+    Hook { site: Site, registering: bool, alone: bool },
+    /// In the child of a fork that may have cut through another thread's work.
+    Birth,
+    /// As the process or a library goes.
+    End {
+        /// Some thread was running, and so may have been between two stores.
+        running: bool,
+        /// How many threads may have been between changing the list and calling the hook.
+        interrupted: usize,
+    },
+}
+
+/// A broken link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Flaw {
+    BackLink {
+        entry: Address,
+        expected: Address,
+        found: Address,
+    },
+    Cycle {
+        entry: Address,
+        to: Address,
+    },
+    /// `entry`, which is null for the descriptor itself, points at something that is no entry.
+    Wild {
+        entry: Address,
+        to: Address,
+    },
+    /// The list leads to an announced entry whose memory has been given back.
+    Freed {
+        entry: Address,
+    },
+    /// An entry that cannot be reached is still linked to a neighbour, so it was dropped and not unlinked.
+    CutOff {
+        entry: Address,
+    },
+    /// The walk gave up after this many entries that were never announced.
+    Endless {
+        entries: usize,
+    },
+}
+
+impl Flaw {
+    /// The entry whose links are at fault.
+    pub fn entry(self) -> Option<Address> {
+        match self {
+            Self::BackLink { entry, .. }
+            | Self::Cycle { entry, .. }
+            | Self::Wild { entry, .. }
+            | Self::Freed { entry }
+            | Self::CutOff { entry } => Some(entry),
+            Self::Endless { .. } => None,
+        }
+    }
+}
+
+/// Where a thread can be held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Point {
+    /// Just after a store to `first_entry`.
+    Write,
+    Hook,
+}

@@ -1,0 +1,61 @@
+//! How a watched run ended, and how much of it could be seen.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// Facts about a whole run.
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    pub exit: Exit,
+    pub timed_out: bool,
+    /// The names of all the files that were loaded.
+    pub loaded: BTreeSet<String>,
+    /// Those of them that define a hook.
+    pub with_hook: BTreeSet<String>,
+    /// Files that were loaded but could not be searched for a hook, each with the reason.
+    pub unsearched: BTreeSet<String>,
+    /// How many processes outlived the program and were let go.
+    pub left_running: usize,
+    /// Some process had LeakSanitizer turned on, and it cannot work under ptrace.
+    pub leak_sanitizer: bool,
+    pub races: RaceCoverage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl Default for Exit {
+    fn default() -> Self {
+        Self::Code(0)
+    }
+}
+
+/// How far races were exercised.
+#[derive(Clone, Debug, Default)]
+pub struct RaceCoverage {
+    /// Whether they were looked for at all.
+    pub wanted: bool,
+    /// The most threads that used any one list.
+    pub threads: usize,
+    /// Stops in processes with several threads, and how many of them were made into holds.
+    pub chances: u64,
+    pub holds: u64,
+    pub held_for: Duration,
+    /// Different stacks at those stops, and how many of them had a hold.
+    pub sites: usize,
+    pub sites_held: usize,
+    pub watchpoints: Watchpoints,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Watchpoints {
+    /// None has fired, either because none was needed or because they do not work.
+    #[default]
+    Silent,
+    Working,
+    Refused,
+    TurnedOff,
+}

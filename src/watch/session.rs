@@ -1,0 +1,47 @@
+//! What all the processes of one run share.
+
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use nix::unistd::Pid;
+
+use super::interface::Interface;
+use super::maps::CodeMapping;
+use crate::symbolize::{Binaries, Binary};
+use crate::trace::{Event, ListId, Run, What};
+
+pub struct Session<'a> {
+    binaries: &'a mut Binaries,
+    interfaces: HashMap<u32, Rc<Interface>>,
+    sink: &'a mut dyn FnMut(Event),
+    lists: u64,
+    pub run: Run,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(binaries: &'a mut Binaries, sink: &'a mut dyn FnMut(Event)) -> Self {
+        Self { binaries, interfaces: HashMap::new(), sink, lists: 0, run: Run::default() }
+    }
+
+    pub fn emit(&mut self, list: ListId, what: What) {
+        (self.sink)(Event { list, what });
+    }
+
+    pub fn new_list(&mut self) -> ListId {
+        self.lists += 1;
+        ListId(self.lists)
+    }
+
+    /// The file behind a mapping and its symbols, or `None` if it is not ELF, like a JIT's own code file.
+    pub fn load(&mut self, tid: Pid, mapping: &CodeMapping) -> io::Result<Option<(Arc<Binary>, Rc<Interface>)>> {
+        let Some(binary) = self.binaries.open(mapping.open(tid)?, &mapping.path)? else { return Ok(None) };
+        let interface = self.interfaces.entry(binary.module.id).or_insert_with(|| Rc::new(Interface::of(&binary)));
+        if !interface.hooks.is_empty() {
+            self.run.with_hook.insert(binary.module.name());
+        }
+        self.run.loaded.insert(binary.module.name());
+        Ok(Some((binary, Rc::clone(interface))))
+    }
+}
