@@ -3,6 +3,7 @@
 use std::env;
 use std::error::Error;
 use std::path::PathBuf;
+use std::process::Command;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -11,10 +12,15 @@ fn main() -> Result<()> {
     if !target.starts_with("x86_64") || !target.contains("linux") {
         return Err(format!("jitsan supports x86-64 Linux only, and the target is {target}").into());
     }
-    build_debugger_symbols()
+    build_debugger_symbols()?;
+    // llvm-sys says which LLVM it found.
+    match ["DEP_LLVM_22_CONFIG_PATH", "DEP_LLVM_19_CONFIG_PATH"].into_iter().find_map(env::var_os) {
+        Some(llvm_config) => build_shim(llvm_config.into()),
+        None => Ok(()),
+    }
 }
 
-/// Links the descriptor and the hook into this crate, and also into a tiny library that the crate embeds.
+/// Builds the tiny library that the registry embeds. A static executable cannot load one, so there it is linked in.
 fn build_debugger_symbols() -> Result<()> {
     const OWN: &str = "src/registry/own_symbols.c";
     const FOREIGN: &str = "src/registry/foreign_symbols.c";
@@ -24,13 +30,34 @@ fn build_debugger_symbols() -> Result<()> {
     let mut build = cc::Build::new();
     // Link-time optimisation would rename the file-local symbols, and debuggers find them by name.
     build.pic(true).opt_level(2).debug(false).flag("-fno-lto");
-    build.clone().files([OWN, FOREIGN]).try_compile("jitsan_symbols")?;
+    let is_static = env::var("CARGO_CFG_TARGET_FEATURE")?.split(',').any(|feature| feature == "crt-static");
+    build.clone().file(FOREIGN).files(is_static.then_some(OWN)).try_compile("jitsan_symbols")?;
 
-    let library = PathBuf::from(env::var("OUT_DIR")?).join("mirror.so");
+    let library = PathBuf::from(env::var("OUT_DIR")?).join("own_symbols.so");
     let mut command = build.try_get_compiler()?.to_command();
-    command.args(["-shared", "-nostdlib", "-DJITSAN_MIRROR", OWN, "-o"]).arg(library);
+    command.args(["-shared", "-nostdlib", OWN, "-o"]).arg(library);
     if !command.status()?.success() {
         return Err(format!("{command:?} failed").into());
     }
     Ok(())
+}
+
+fn build_shim(llvm_config: PathBuf) -> Result<()> {
+    const SHIM: &str = "src/jit/shim.cpp";
+    println!("cargo::rerun-if-changed={SHIM}");
+
+    let output = Command::new(&llvm_config).arg("--cxxflags").output()?;
+    if !output.status.success() {
+        return Err(format!("{} --cxxflags failed", llvm_config.display()).into());
+    }
+    let mut build = cc::Build::new();
+    for flag in String::from_utf8(output.stdout)?.split_whitespace() {
+        match flag.strip_prefix("-I") {
+            // Warnings in LLVM's headers are not ours to fix.
+            Some(headers) => build.flag("-isystem").flag(headers),
+            None => build.flag(flag),
+        };
+    }
+    // With assertions on, LLVM's headers call functions that a release build of it lacks.
+    Ok(build.cpp(true).debug(false).define("NDEBUG", None).file(SHIM).try_compile("jitsan_shim")?)
 }

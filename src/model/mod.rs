@@ -1,7 +1,7 @@
 //! The real registry inside your own `loom::model`, watched by a modelled debugger.
 //!
 //! ```
-//! use jitsan::model::Debugger;
+//! use jitsan::model::{Debugger, loom};
 //!
 //! loom::model(|| {
 //!     let debugger = Debugger::new();
@@ -27,6 +27,9 @@
 //! ```
 
 mod debugger;
+
+/// The loom that the models run on, so that no second dependency is needed.
+pub use loom;
 
 pub use self::debugger::{Code, Debugger, Violation};
 use crate::Registry;
@@ -60,7 +63,8 @@ impl Port<Loom> for ModelPort {
         match at_hook.walk() {
             Ok(listed) if listed.contains(&entry) == register => {}
             Ok(_) => self.debugger.fail("the list disagrees with what the hook announced"),
-            Err(error) => self.debugger.fail(error),
+            // Going on would follow the broken link into freed memory.
+            Err(error) => panic!("{error}"),
         }
     }
 }

@@ -4,8 +4,9 @@
 
 use std::collections::HashSet;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering, compiler_fence};
 
-use crate::sync::{Field, Platform};
+use crate::sync::{Field, Native, Platform};
 
 /// The values of `action_flag` that ask a debugger to act.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,12 +40,6 @@ impl<P: Platform> Descriptor<P> {
     pub fn new() -> Self {
         Self { version: 1, action: Field::new(0), relevant: Field::new(ptr::null()), first: Field::new(ptr::null()) }
     }
-
-    pub fn copy_from(&self, other: &Self) {
-        self.action.set(other.action.get());
-        self.relevant.set(other.relevant.get());
-        self.first.set(other.first.get());
-    }
 }
 
 /// A descriptor, and the way to whoever reads it.
@@ -57,6 +52,26 @@ pub trait Port<P: Platform>: Send {
 
 /// A descriptor at the moment of the hook, when its relevant entry is known to be alive.
 pub struct AtHook<'a, P: Platform>(pub(super) &'a Descriptor<P>);
+
+impl AtHook<'_, Native> {
+    /// Puts the action and the relevant entry into another JIT's descriptor, and leaves its list alone.
+    ///
+    /// That JIT may be storing to the same two words. Only debuggers read them, so the worst outcome is that one
+    /// announcement is lost.
+    ///
+    /// # Safety
+    ///
+    /// `other` points to a descriptor.
+    pub unsafe fn repeat_in(&self, other: NonNull<Descriptor<Native>>) {
+        // SAFETY: both are aligned words in that descriptor, and a `Cell` is laid out as its contents are.
+        unsafe {
+            AtomicU32::from_ptr((&raw mut (*other.as_ptr()).action).cast())
+                .store(self.0.action.get(), Ordering::Relaxed);
+            let relevant = self.0.relevant.get().cast_mut();
+            AtomicPtr::from_ptr((&raw mut (*other.as_ptr()).relevant).cast()).store(relevant, Ordering::Relaxed);
+        }
+    }
+}
 
 #[cfg(feature = "loom")]
 impl<P: Platform> AtHook<'_, P> {
@@ -111,7 +126,7 @@ impl<P: Platform> List<P> {
             next.prev.set(node.0.as_ptr());
         }
         // Whoever attaches between two of these stores must never reach an entry that is not yet filled in.
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);
+        compiler_fence(Ordering::Release);
         descriptor.first.set(node.0.as_ptr());
         self.announce(Action::Register, &node);
         node

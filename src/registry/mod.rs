@@ -15,10 +15,12 @@
 
 mod by_address;
 mod key;
+mod library;
 pub(crate) mod list;
 mod placement;
 mod process;
 mod state;
+mod tracer;
 
 use std::fmt;
 use std::ops::DerefMut;
@@ -40,7 +42,19 @@ pub struct Registry<P: Platform = Native>(Home<P>);
 
 enum Home<P: Platform> {
     Process(&'static P::Lock<State<P>>),
-    Heap(Arc<P::Lock<State<P>>>),
+    Heap(Arc<Owned<P>>),
+}
+
+/// A registry that ends with its last handle, and then unregisters whatever is left.
+struct Owned<P: Platform>(P::Lock<State<P>>);
+
+impl<P: Platform> Drop for Owned<P> {
+    fn drop(&mut self) {
+        // The lock is free. Taking it shows loom the ordering that the `Arc` gives.
+        if P::may_lock() {
+            self.0.lock().clear();
+        }
+    }
 }
 
 const _: () = {
@@ -67,7 +81,8 @@ impl Registry {
 
     /// Moves the global registry into the list of the LLVM in this process.
     ///
-    /// lldb reads one list per process, so this is the way to show it LLVM's own JIT code along with yours.
+    /// lldb reads one list per process, so this is the way to have it find your code by itself when it attaches.
+    /// Call it before anything else uses the global registry.
     ///
     /// # Safety
     ///
@@ -77,27 +92,20 @@ impl Registry {
     pub unsafe fn share_llvm_list() -> Result<(), ShareError> {
         // SAFETY: our caller's promise.
         let list = unsafe { placement::shared() }.ok_or(ShareError::NoLlvm)?;
-        let registry = Self::global();
-        let mut state = registry.lock();
-        match (state.placement(), state.len()) {
-            (Some(Placement::Shared), _) => {}
-            (_, 0) => state.place(list, Placement::Shared),
-            (_, entries) => return Err(ShareError::NotEmpty { entries }),
-        }
-        Ok(())
+        process::share(list).map_err(|entries| ShareError::NotEmpty { entries })
     }
 }
 
 impl<P: Platform> Registry<P> {
     pub(crate) fn with_port(port: impl Port<P> + 'static) -> Self {
         let state = State::new(Some((List::new(port), Placement::Detached)));
-        Self(Home::Heap(Arc::new(Lock::new(state))))
+        Self(Home::Heap(Arc::new(Owned(Lock::new(state)))))
     }
 
     fn lock(&self) -> impl DerefMut<Target = State<P>> {
         match &self.0 {
             Home::Process(state) => *state,
-            Home::Heap(state) => &**state,
+            Home::Heap(state) => &state.0,
         }
         .lock()
     }

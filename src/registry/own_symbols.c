@@ -1,14 +1,24 @@
-/* The registry's descriptor and hook.
+/* The registry's descriptor and hook. This file becomes a library of its own, which placement.rs loads from memory.
  *
- * Debuggers find both by name, file-local symbols included. Being file-local, they neither clash with nor interpose on
- * another JIT's. They are in C so that they get an object file to themselves: Rust may merge any two of its own, and
- * another crate's use of these names would then bind to ours. */
+ * Debuggers find both by name, file-local symbols included. Being file-local, they interpose on nobody's. Being alone
+ * in their file, they hide nobody's from gdb, which reads one pair per file. */
 
 #include <stdint.h>
 
+enum { REGISTER = 1 };
+
+struct entry {
+  struct entry *next;
+};
+
 struct descriptor {
   uint32_t version, action;
-  void *relevant, *first;
+  struct entry *relevant, *first;
+};
+
+struct symbols {
+  volatile struct descriptor *descriptor;
+  void (*hook)(void);
 };
 
 static struct descriptor __jit_debug_descriptor = {1, 0, 0, 0};
@@ -16,15 +26,24 @@ static struct descriptor __jit_debug_descriptor = {1, 0, 0, 0};
 /* The nop keeps linkers from folding this into other empty functions. */
 __attribute__((noinline)) static void __jit_debug_register_code(void) { __asm__ volatile("nop" ::: "memory"); }
 
-struct symbols {
-  struct descriptor *descriptor;
-  void (*hook)(void);
-};
+/* Another JIT's pair, which lldb watches in place of ours. */
+static struct symbols rival;
 
-#ifdef JITSAN_MIRROR
-#define ACCESSOR jitsan_mirror_symbols
-#else
-#define ACCESSOR jitsan_own_symbols
-#endif
+struct symbols jitsan_own_symbols(struct symbols other) {
+  rival = other;
+  return (struct symbols){&__jit_debug_descriptor, __jit_debug_register_code};
+}
 
-struct symbols ACCESSOR(void) { return (struct symbols){&__jit_debug_descriptor, __jit_debug_register_code}; }
+/* For people to call from lldb after attaching: `expression (void)jitsan_show_lldb()`. */
+void jitsan_show_lldb(void) {
+  if (!rival.descriptor || !rival.hook)
+    return;
+  const struct descriptor before = *rival.descriptor;
+  for (struct entry *entry = __jit_debug_descriptor.first; entry; entry = entry->next) {
+    rival.descriptor->action = REGISTER;
+    rival.descriptor->relevant = entry;
+    rival.hook();
+  }
+  rival.descriptor->action = before.action;
+  rival.descriptor->relevant = before.relevant;
+}

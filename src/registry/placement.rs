@@ -1,44 +1,47 @@
 //! Which descriptor and hook the registry uses.
 
-#![expect(unsafe_code, reason = "the descriptor and the hook are C symbols, some found through the dynamic linker")]
+#![expect(unsafe_code, reason = "the descriptor and the hook are C symbols, found through the dynamic linker")]
 
-use std::ffi::{CString, c_void};
-use std::fs::File;
-use std::io::Write;
-use std::mem::{self, MaybeUninit};
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::ffi::c_void;
+use std::mem;
 use std::ptr::NonNull;
 
+use super::library::Library;
 use super::list::{AtHook, Descriptor, List, Port};
+use super::tracer::{Tracer, tracer};
 use crate::sync::Native;
+
+const INT3: u8 = 0xcc;
 
 /// Where a registry keeps its list. `docs/registry.md` says what each debugger sees of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Placement {
-    /// Behind a file-local descriptor in the file that jitsan is linked into.
+    /// Behind a descriptor of its own, in a small library that jitsan loads from memory.
     Private,
-    /// As `Private`, and also behind a descriptor in a small library that jitsan has loaded. This is chosen when
-    /// another JIT, such as a static LLVM, is linked into the same file, because gdb reads one descriptor per file.
-    Mirrored,
     /// In LLVM's own list, after [`Registry::share_llvm_list`](super::Registry::share_llvm_list).
     Shared,
-    /// Where no real debugger looks.
+    /// Where no real debugger looks. The global registry is here only if its library could not be loaded.
     Detached,
 }
 
 type Hook = unsafe extern "C" fn();
 
-/// A descriptor and its hook as C gives them to us, perhaps null.
+/// A descriptor and its hook as C has them, perhaps null.
 #[repr(C)]
+#[derive(Clone, Copy)]
 struct RawSymbols {
     descriptor: *mut c_void,
     hook: Option<Hook>,
 }
 
+/// `jitsan_own_symbols`, which is told of the other JIT's pair.
+type Accessor = extern "C" fn(RawSymbols) -> RawSymbols;
+
 unsafe extern "C" {
-    safe fn jitsan_own_symbols() -> RawSymbols;
     safe fn jitsan_foreign_symbols() -> RawSymbols;
+    #[cfg(target_feature = "crt-static")]
+    safe fn jitsan_own_symbols(other: RawSymbols) -> RawSymbols;
 }
 
 /// A descriptor and a hook that live as long as the process.
@@ -52,21 +55,22 @@ impl Symbols {
         Some(Self { descriptor: NonNull::new(raw.descriptor)?.cast(), hook: raw.hook? })
     }
 
-    fn descriptor(&self) -> &Descriptor<Native> {
-        // SAFETY: it is a static with this layout. Only the process's registry uses it, under its lock; for LLVM's
-        // descriptor, the caller of `share_llvm_list` has promised as much.
-        unsafe { self.descriptor.as_ref() }
-    }
-
     fn call_hook(&self) {
         // SAFETY: a hook takes nothing and does nothing.
         unsafe { (self.hook)() }
+    }
+
+    fn is_watched_by(&self, debugger: Tracer) -> bool {
+        // SAFETY: code is readable on x86-64 Linux. A debugger may change it at any time, hence the volatile read.
+        let has_breakpoint = unsafe { (self.hook as *const u8).read_volatile() } == INT3;
+        has_breakpoint && tracer() == Some(debugger)
     }
 }
 
 struct RealPort {
     symbols: Symbols,
-    mirror: Option<Symbols>,
+    /// Another JIT's pair. lldb watches one pair per process, and it will have found that one first.
+    rival: Option<Symbols>,
 }
 
 // SAFETY: the symbols belong to no thread.
@@ -74,16 +78,17 @@ unsafe impl Send for RealPort {}
 
 impl Port<Native> for RealPort {
     fn descriptor(&self) -> &Descriptor<Native> {
-        self.symbols.descriptor()
+        // SAFETY: it is a static with this layout. Only the process's registry uses it, under its lock; for LLVM's
+        // descriptor, the caller of `share_llvm_list` has promised as much.
+        unsafe { self.symbols.descriptor.as_ref() }
     }
 
     fn notify(&self, at_hook: AtHook<'_, Native>) {
-        if let Some(mirror) = &self.mirror {
-            mirror.descriptor().copy_from(at_hook.0);
-        }
         self.symbols.call_hook();
-        if let Some(mirror) = &self.mirror {
-            mirror.call_hook();
+        if let Some(rival) = self.rival.as_ref().filter(|rival| rival.is_watched_by(Tracer::Lldb)) {
+            // SAFETY: it is a static with this layout.
+            unsafe { at_hook.repeat_in(rival.descriptor) };
+            rival.call_hook();
         }
     }
 }
@@ -96,14 +101,27 @@ impl Port<Native> for Descriptor<Native> {
     fn notify(&self, _: AtHook<'_, Native>) {}
 }
 
-/// The process's own list. It takes the dynamic linker's lock, so the caller must not hold the registry's: a library's
-/// constructor may take the two in the other order.
-pub(super) fn private() -> (List<Native>, Placement) {
-    let symbols = Symbols::new(jitsan_own_symbols()).expect("own_symbols.c defines both");
-    let shadowed = jitsan_foreign_symbols().hook.is_some_and(|other| file_of(other) == file_of(symbols.hook));
-    let mirror = shadowed.then(load_mirror).flatten();
-    let placement = if mirror.is_some() { Placement::Mirrored } else { Placement::Private };
-    (List::new(RealPort { symbols, mirror }), placement)
+/// The process's own list, and the library that it is in.
+///
+/// This takes the dynamic linker's lock, so the caller must not hold the registry's: a library's constructor may take
+/// the two in the other order.
+pub(super) fn private() -> (List<Native>, Placement, Option<Library>) {
+    #[cfg(target_feature = "crt-static")]
+    let (library, accessor) = (None, Some(jitsan_own_symbols as Accessor));
+    #[cfg(not(target_feature = "crt-static"))]
+    let library = Library::load();
+    #[cfg(not(target_feature = "crt-static"))]
+    // SAFETY: `own_symbols.c` defines it with this type.
+    let accessor = library.as_ref().and_then(|library| unsafe {
+        mem::transmute::<*mut c_void, Option<Accessor>>(library.symbol(c"jitsan_own_symbols"))
+    });
+
+    // Only a pair that was bound at link or load time, which cannot be unloaded before we are.
+    let rival = jitsan_foreign_symbols();
+    match accessor.and_then(|accessor| Symbols::new(accessor(rival))) {
+        Some(symbols) => (List::new(RealPort { symbols, rival: Symbols::new(rival) }), Placement::Private, library),
+        None => (List::new(Descriptor::new()), Placement::Detached, None),
+    }
 }
 
 /// LLVM's list, if LLVM is in the process. It takes the dynamic linker's lock too.
@@ -119,34 +137,5 @@ pub(super) unsafe fn shared() -> Option<List<Native>> {
         Symbols::new(RawSymbols { descriptor, hook: mem::transmute::<*mut c_void, Option<Hook>>(hook) })
     };
     let symbols = Symbols::new(jitsan_foreign_symbols()).or_else(loaded_later)?;
-    Some(List::new(RealPort { symbols, mirror: None }))
-}
-
-/// The load address of the file that holds `function`.
-fn file_of(function: Hook) -> Option<*mut c_void> {
-    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: `dladdr` accepts any address, and fills `info` in when it succeeds.
-    unsafe { (libc::dladdr(function as *const c_void, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase) }
-}
-
-/// Loads a copy of `own_symbols.c` from memory, for good.
-fn load_mirror() -> Option<Symbols> {
-    const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mirror.so"));
-
-    // SAFETY: the name ends in NUL, and a new file descriptor has no other owner.
-    let mut file = unsafe {
-        let fd = libc::memfd_create(c"jitsan-mirror".as_ptr(), libc::MFD_CLOEXEC);
-        (fd >= 0).then(|| File::from_raw_fd(fd))?
-    };
-    file.write_all(LIBRARY).ok()?;
-    // The debugger opens this path too, so it must not say `self`, and the file must stay open.
-    let path = CString::new(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())).ok()?;
-    // SAFETY: the library is ours. It has no constructors, and defines the accessor with this type.
-    let symbols = unsafe {
-        let library = NonNull::new(libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL))?;
-        let accessor = libc::dlsym(library.as_ptr(), c"jitsan_mirror_symbols".as_ptr());
-        mem::transmute::<*mut c_void, Option<extern "C" fn() -> RawSymbols>>(accessor)?()
-    };
-    let _ = file.into_raw_fd();
-    Symbols::new(symbols)
+    Some(List::new(RealPort { symbols, rival: None }))
 }

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::lock_api::RawMutex as _;
 use parking_lot::{Mutex, RawMutex};
 
-use super::placement;
+use super::library::{self, Library};
+use super::list::List;
+use super::placement::{self, Placement};
 use super::state::State;
 use crate::sync::{self, Lock, Native};
 
@@ -18,19 +20,36 @@ type Locked = Mutex<State<Native>>;
 /// It is built at compile time, so no fork can catch it half made, and it is never dropped.
 static STATE: Locked = Mutex::new(State::new(None));
 
+/// Not a `Once`: the child of a fork would wait for ever on a parent's thread that was inside it.
+static PLACED: AtomicBool = AtomicBool::new(false);
+
 pub(super) fn state() -> &'static Locked {
-    static PLACED: AtomicBool = AtomicBool::new(false);
-    // Not a `Once`: the child of a fork would wait for ever on a parent's thread that was inside it.
     if !PLACED.load(Ordering::Acquire) {
         guard_forks();
-        let (list, placement) = placement::private();
+        let (list, placement, library) = placement::private();
         let mut state = Lock::lock(&STATE);
         if state.placement().is_none() {
             state.place(list, placement);
+            library.iter().for_each(Library::adopt);
         }
         PLACED.store(true, Ordering::Release);
     }
     &STATE
+}
+
+/// Moves to LLVM's list without loading our library, whose idle descriptor lldb might otherwise pick.
+///
+/// Fails with the number of entries, if there are any.
+pub(super) fn share(list: List<Native>) -> Result<(), usize> {
+    guard_forks();
+    let mut state = Lock::lock(&STATE);
+    match (state.placement(), state.len()) {
+        (Some(Placement::Shared), _) => {}
+        (_, 0) => state.place(list, Placement::Shared),
+        (_, entries) => return Err(entries),
+    }
+    PLACED.store(true, Ordering::Release);
+    Ok(())
 }
 
 /// Makes every later `fork` wait for the lock, so that the child gets a whole list.
@@ -67,6 +86,8 @@ unsafe extern "C" fn in_parent() {
 unsafe extern "C" fn in_child() {
     const { assert!(size_of::<RawMutex>() == 1) };
     sync::stop_parking();
+    // SAFETY: the child has one thread.
+    unsafe { library::rename_in_child() };
     // Unlocking might try to wake threads that were left behind in the parent, so the lock is made anew.
     // SAFETY: the child has one thread, which holds the lock. The raw mutex is one atomic byte, so it may be written
     // through a shared reference.

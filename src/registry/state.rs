@@ -88,13 +88,9 @@ impl<P: Platform> State<P> {
             None => Ok(()),
         }
     }
-}
 
-impl<P: Platform> Drop for State<P> {
-    fn drop(&mut self) {
-        if P::may_lock() {
-            let keys: Vec<Key> = self.slots.iter().map(|(key, _)| key).collect();
-            keys.into_iter().for_each(|key| drop(self.remove(key)));
-        }
+    pub fn clear(&mut self) {
+        let keys: Vec<Key> = self.slots.iter().map(|(key, _)| key).collect();
+        keys.into_iter().for_each(|key| drop(self.remove(key)));
     }
 }

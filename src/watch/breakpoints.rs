@@ -24,6 +24,8 @@ pub enum Role {
     /// `notifyObjectLoaded` and `notifyFreeingObject`.
     Load,
     Free,
+    /// The C library's `munmap`.
+    Unmap,
 }
 
 #[derive(Clone, Copy)]

@@ -37,13 +37,9 @@ impl Visit<'_, '_> {
         let (at, descriptor) = self.descriptor_in_use(hook)?;
         let folded = self.space.module_at(hook)?.interface.hook_is_folded;
         let wrong_hook = self.wrong_hook(hook, at);
-        let repeats =
-            |(other, said): (Address, Descriptor)| other != at && said == descriptor && said.action == REGISTER;
-        let is_echo = self.thread.announced.replace((at, descriptor)).is_some_and(repeats);
 
         let list = self.space.list(at, self.session)?;
-        list.is_mirror |= is_echo && !list.used;
-        if list.is_mirror || (folded && list.last == descriptor) {
+        if folded && list.last == descriptor {
             return None;
         }
         (list.last, list.used, self.thread.uses_jit) = (descriptor, true, true);
@@ -78,6 +74,9 @@ impl Visit<'_, '_> {
         if !is_torn(at) && list.audit_is_due(list.ledger.cost().saturating_sub(cost), !looks_right) {
             let (registering, alone) = (descriptor.action == REGISTER, self.space.threads == 1);
             list.audit(memory, descriptor.first, Moment::Hook { site: site.clone(), registering, alone }, self.session);
+        }
+        if descriptor.action == REGISTER && list.ledger.newest_is_a_repeat() {
+            self.space.watch_unmapping();
         }
         // A folded hook is also called by threads that have nothing to do with the list.
         (!folded).then_some((at, site))

@@ -1,6 +1,7 @@
 //! The entries that one list's hook has announced, and audits of the list against them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ops::Range;
 
 use super::inspect::{self, LiveParts};
 use super::memory::{Entry, Memory};
@@ -16,6 +17,9 @@ const IMPOSSIBLE_SIZE: u64 = 1 << 40;
 /// A walk gives up after this many entries that were never announced.
 const STRANGER_LIMIT: usize = 1 << 16;
 
+/// A new image is compared with this many before it.
+const RECENT: usize = 64;
+
 #[derive(Clone)]
 struct Known {
     image: Address,
@@ -28,6 +32,8 @@ struct Known {
     /// The number of the last audit that found it in the list.
     listed_at: u64,
     was_ever_listed: bool,
+    /// What it was seen to lose to `munmap`, even if the same bytes are back in the same place.
+    unmapped: Option<Damage>,
 }
 
 impl Known {
@@ -53,7 +59,7 @@ impl Known {
         } else if inspect::fingerprint(buffer, &self.live) != fingerprint {
             Some(Damage::ImageChanged)
         } else {
-            self.code_is_gone(memory).then_some(Damage::CodeUnmapped)
+            self.code_is_gone(memory).then_some(Damage::CodeUnmapped).or(self.unmapped)
         }
     }
 }
@@ -77,6 +83,8 @@ pub struct Ledger {
     known: HashMap<Address, Known>,
     /// Entries that were still linked when they were withdrawn. Some JITs unlink after the hook.
     withdrawn: HashSet<Address>,
+    /// The latest registrations, with their images' fingerprints.
+    recent: VecDeque<(Address, u64)>,
     audits: u64,
     cost: u64,
 }
@@ -105,11 +113,38 @@ impl Ledger {
         let code = image.code.first().map(|range| range.start).filter(|&code| watch_code && is_mapped(code));
         let fingerprint = readable.then_some(image.fingerprint);
         let (address, size) = (entry.image, entry.size);
-        let known = Known { image: address, size, fingerprint, live, code, listed_at: 0, was_ever_listed: false };
+        let known = Known {
+            image: address,
+            size,
+            fingerprint,
+            live,
+            code,
+            listed_at: 0,
+            was_ever_listed: false,
+            unmapped: None,
+        };
         self.cost += known.cost();
         self.cost -= self.known.insert(at, known).map_or(0, |old| old.cost());
         self.withdrawn.remove(&at);
+        self.recent.truncate(RECENT);
+        self.recent.push_front((at, image.fingerprint));
         image
+    }
+
+    /// Whether the newest image is the very same as a recent one that is still registered.
+    pub fn newest_is_a_repeat(&self) -> bool {
+        let Some(&(newest, fingerprint)) = self.recent.front() else { return false };
+        let is_registered =
+            |at: &Address| self.known.get(at).is_some_and(|known| known.fingerprint == Some(fingerprint));
+        self.recent.iter().any(|(at, other)| *other == fingerprint && *at != newest && is_registered(at))
+    }
+
+    /// Marks the entries that lose their image or their code with `range`.
+    pub fn unmapping(&mut self, range: &Range<Address>) {
+        for known in self.known.values_mut() {
+            let code = known.code.filter(|code| range.contains(code)).map(|_| Damage::CodeUnmapped);
+            known.unmapped = known.unmapped.or(range.contains(&known.image).then_some(Damage::ImageUnmapped)).or(code);
+        }
     }
 
     /// Forgets the entry at `at`, and says what is wrong with it as a debugger reads it one last time.

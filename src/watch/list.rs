@@ -36,8 +36,6 @@ pub struct List {
     pub last: Descriptor,
     /// The hook has been called in this very process.
     pub used: bool,
-    /// It only repeats another descriptor, for the sake of a debugger that cannot see that one.
-    pub is_mirror: bool,
     /// The numbers of the threads that have used it.
     pub users: Vec<u32>,
     /// The points at which a hold has already proved a race.
@@ -57,7 +55,6 @@ impl List {
             ledger: Rc::default(),
             last: Descriptor { version: 1, ..Descriptor::default() },
             used: false,
-            is_mirror: false,
             users: Vec::new(),
             proved: Vec::new(),
             credit: OPENING_CREDIT,

@@ -23,6 +23,9 @@ use crate::trace::{Address, Frame, Moment, Point, Site};
 /// Where `r_state` is in the dynamic linker's `r_debug`.
 const R_STATE_OFFSET: u64 = 24;
 
+/// How many calls of `munmap` are looked at. Each costs a stop and a pass over the entries.
+const UNMAPS_WATCHED: u32 = 256;
+
 /// A file at its place in memory.
 #[derive(Clone)]
 pub struct Loaded {
@@ -79,6 +82,8 @@ pub struct Space {
     /// Of the threads that were killed: whether any was running, and how many may have had a call of the hook ahead.
     pub cut_running: bool,
     pub cut_mid_change: usize,
+    /// `None` until `munmap` is watched.
+    unmaps_left: Option<u32>,
 }
 
 impl Space {
@@ -101,6 +106,7 @@ impl Space {
             threads: 1,
             cut_running: false,
             cut_mid_change: 0,
+            unmaps_left: None,
         })
     }
 
@@ -108,13 +114,13 @@ impl Space {
     pub fn fork(&self, forker: u32, child: Pid, session: &mut Session<'_>) -> io::Result<Self> {
         let (breakpoints, modules, listeners) =
             (self.breakpoints.clone(), self.modules.clone(), self.listeners.clone());
-        let mut space = Self { breakpoints, modules, listeners, ..Self::empty(child)? };
+        let mut space = Self { breakpoints, modules, listeners, unmaps_left: self.unmaps_left, ..Self::empty(child)? };
         space.breakpoints.synchronise(&space.memory);
         for (&at, list) in &self.lists {
             let Some(now) = space.memory.descriptor(at) else { continue };
             let mut copy = list.fork(child.as_raw().cast_unsigned(), now, session);
             // Other threads have run on since the memory was copied, and we have followed them in the ledger.
-            if list.users.iter().any(|&user| user != forker) && !list.is_mirror {
+            if list.users.iter().any(|&user| user != forker) {
                 copy.audit(&space.memory, now.first, Moment::Birth, session);
             }
             space.lists.insert(at, copy);
@@ -176,6 +182,31 @@ impl Space {
         code.is_some_and(|code| self.breakpoints.plant(&self.memory, at, role, code))
     }
 
+    /// One image registered twice may be a harmless duplicate, or a leak whose code was freed and then compiled again
+    /// to the same address. Memory looks the same either way, so from now on we watch it being freed.
+    pub fn watch_unmapping(&mut self) {
+        if self.unmaps_left.is_none() {
+            self.unmaps_left = Some(UNMAPS_WATCHED);
+            let in_module =
+                |module: &Loaded| module.binary.definitions("munmap").first().map(|it| module.at(it.address));
+            for at in self.modules.iter().filter_map(in_module).collect::<Vec<_>>() {
+                self.plant(at, Role::Unmap);
+            }
+        }
+    }
+
+    pub fn unmapping(&mut self, start: Address, length: u64) {
+        // The kernel refuses any other start.
+        if start.0.is_multiple_of(4096) {
+            let range = start..start.offset(length);
+            self.lists.values_mut().for_each(|list| Rc::make_mut(&mut list.ledger).unmapping(&range));
+        }
+        self.unmaps_left = Some(self.unmaps_left.unwrap_or(0).saturating_sub(1));
+        if self.unmaps_left == Some(0) {
+            self.breakpoints.retire(&self.memory, |_, role| role == Role::Unmap);
+        }
+    }
+
     pub fn module_at(&self, address: Address) -> Option<&Loaded> {
         self.modules.iter().find(|module| module.span.contains(&address))
     }
@@ -204,7 +235,7 @@ impl Space {
     /// The `first_entry` words that are worth a watchpoint, those in use first.
     pub fn words_to_watch(&self) -> Vec<Address> {
         let worth = |at: &Address| {
-            let settled = |list: &List| list.is_mirror || list.proved.contains(&Point::Write);
+            let settled = |list: &List| list.proved.contains(&Point::Write);
             at.0.is_multiple_of(8) && !self.lists.get(at).is_some_and(settled)
         };
         let mut words = Vec::new();
@@ -239,7 +270,7 @@ impl Space {
         for at in self.descriptors().collect::<Vec<_>>() {
             self.list(at, session);
         }
-        for (&at, list) in self.lists.iter_mut().filter(|(_, list)| !list.is_mirror) {
+        for (&at, list) in &mut self.lists {
             let Some(now) = self.memory.descriptor(at) else { continue };
             // A forked child that never touched the list has nothing to answer for.
             if list.used || now.first != list.last.first {

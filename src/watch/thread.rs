@@ -2,7 +2,7 @@
 
 use nix::unistd::Pid;
 
-use super::memory::{Descriptor, Memory};
+use super::memory::Memory;
 use super::watchpoints::Watchpoints;
 use crate::trace::{Address, ListenerKey};
 
@@ -43,8 +43,6 @@ pub struct Thread {
     pub loading: Option<(ListenerKey, Call)>,
     /// Its call of a function that will return LLVM's listener.
     pub in_factory: Option<Call>,
-    /// The last thing that it announced: through which descriptor, and what.
-    pub announced: Option<(Address, Descriptor)>,
     /// The breakpoint that it has yet to step over, and its stack pointer there. Hitting that again is no new event.
     pub passing: Option<(Address, u64)>,
     /// That breakpoint is lifted for it just now.
@@ -62,7 +60,6 @@ impl Thread {
             uses_jit: false,
             loading: None,
             in_factory: None,
-            announced: None,
             passing: None,
             stepping: false,
         }

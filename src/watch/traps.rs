@@ -98,6 +98,7 @@ impl<'session> Trap<'_, 'session> {
             Role::FactoryReturn => self.visit(registers).factory_return(),
             Role::Load => self.visit(registers).load(),
             Role::Free => self.visit(registers).free(),
+            Role::Unmap => self.space.unmapping(Address(registers.rdi), registers.rsi),
         }
         None
     }
