@@ -13,7 +13,12 @@
 //!
 //! [GDB JIT interface]: https://sourceware.org/gdb/current/onlinedocs/gdb.html/JIT-Interface.html
 
+#[cfg(all(feature = "llvm19", feature = "llvm22"))]
+compile_error!("the features `llvm19` and `llvm22` exclude each other: choose one");
+
 pub mod image;
+#[cfg(feature = "_jit")]
+pub mod jit;
 #[cfg(feature = "loom")]
 pub mod model;
 pub mod registry;

@@ -1,0 +1,207 @@
+//! An object file: what it needs, what it defines, and its copies for the linker and for debuggers.
+
+use std::ops::Range;
+
+use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::{LittleEndian as LE, SymbolIndex, elf};
+
+use crate::image::{Header, Section};
+
+/// Position-independent code reaches 2 GiB, so that is all that one object can load.
+const SIZE_LIMIT: u64 = 1 << 31;
+const PAGE: u64 = 4096;
+
+/// The priority of constructors and destructors that state none. It is the last.
+const DEFAULT_PRIORITY: u32 = 65535;
+
+pub(super) struct Import<'a> {
+    pub name: &'a str,
+    pub weak: bool,
+}
+
+pub(super) struct Export<'a> {
+    pub name: &'a str,
+    pub is_code: bool,
+}
+
+/// A section of function pointers.
+pub(super) struct Table {
+    pub section: usize,
+    pub length: usize,
+    /// The old `.ctors` and `.dtors` are laid out the other way round from `.init_array` and `.fini_array`.
+    pub reversed: bool,
+    pub is_constructors: bool,
+    pub priority: u32,
+}
+
+/// An object that has been checked far enough for the linker to stay within its bytes.
+pub(super) struct Object<'a> {
+    bytes: &'a [u8],
+    header: &'a Header,
+    sections: SectionTable<'a, Header>,
+    symbols: SymbolTable<'a, Header>,
+}
+
+fn is_loaded(section: &Section) -> bool {
+    section.sh_flags(LE).contains(elf::SHF_ALLOC) && !section.sh_flags(LE).contains(elf::SHF_EXCLUDE)
+}
+
+impl<'a> Object<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, String> {
+        let damaged = |error: object::Error| format!("it is not a whole 64-bit ELF object: {error}");
+        let header = Header::parse(bytes).map_err(damaged)?;
+        if header.e_machine(LE) != elf::EM_X86_64 {
+            return Err("it is an object for another machine than x86-64".to_owned());
+        }
+        if header.e_type(LE) != elf::ET_REL {
+            return Err("it is an executable or a shared library, not a relocatable object".to_owned());
+        }
+        let sections = header.sections(LE, bytes).map_err(damaged)?;
+        let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
+        let object = Self { bytes, header, sections, symbols };
+        object.check().map_err(damaged)?.map_or(Ok(object), |problem| Err(problem.to_owned()))
+    }
+
+    /// Checks what JITLink only asserts.
+    fn check(&self) -> object::Result<Option<&'static str>> {
+        let mut total: u64 = 0;
+        for section in self.sections.iter() {
+            self.sections.section_name(LE, section)?;
+            section.data(LE, self.bytes)?;
+            total = total.saturating_add(section.sh_size(LE));
+            let alignment = section.sh_addralign(LE).max(1);
+            if !alignment.is_power_of_two() || alignment > PAGE {
+                return Ok(Some("a section's alignment is not a power of two up to 4096"));
+            }
+            if section.sh_flags(LE).contains(elf::SHF_TLS) {
+                return Ok(Some(NATIVE_TLS));
+            }
+            let Some((relocations, _)) = section.rela(LE, self.bytes)? else { continue };
+            let room = self.sections.section(section.info_link(LE))?.data(LE, self.bytes)?.len() as u64;
+            for relocation in relocations {
+                let index = SymbolIndex(relocation.r_sym(LE, false) as usize);
+                if index.0 != 0 && self.symbols.symbol(index)?.st_type() == elf::STT_TLS {
+                    return Ok(Some(NATIVE_TLS));
+                }
+                if relocation.r_offset(LE).saturating_add(width(relocation.r_type(LE, false))) > room {
+                    return Ok(Some("a relocation lies outside its section"));
+                }
+            }
+        }
+        for (index, symbol) in self.symbols.enumerate() {
+            if str::from_utf8(self.symbols.symbol_name(LE, symbol)?).is_err() {
+                return Ok(Some("a symbol's name is not UTF-8"));
+            }
+            if symbol.is_common(LE) {
+                total = total.saturating_add(symbol.st_size(LE));
+                if !symbol.st_value(LE).is_power_of_two() || symbol.st_value(LE) > PAGE {
+                    return Ok(Some("a common symbol's alignment is not a power of two up to 4096"));
+                }
+            } else if let Some(home) = self.symbols.symbol_section(LE, symbol, index)?
+                && symbol.st_value(LE).saturating_add(symbol.st_size(LE)) > self.sections.section(home)?.sh_size(LE)
+            {
+                return Ok(Some("a symbol lies outside its section"));
+            }
+        }
+        Ok((total >= SIZE_LIMIT).then_some("it needs 2 GiB or more, which is the limit for one module"))
+    }
+
+    fn globals(&self) -> impl Iterator<Item = (&'a str, &'a elf::Sym64<LE>)> {
+        let named = |symbol| Some((str::from_utf8(self.symbols.symbol_name(LE, symbol).ok()?).ok()?, symbol));
+        self.symbols.iter().filter(|symbol| !symbol.is_local()).filter_map(named).filter(|(name, _)| !name.is_empty())
+    }
+
+    fn home(&self, symbol: &elf::Sym64<LE>) -> Option<&'a Section> {
+        self.sections.iter().as_slice().get(usize::from(symbol.st_shndx(LE).index()?)).filter(|home| is_loaded(home))
+    }
+
+    pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
+        let undefined = self.globals().filter(|(_, symbol)| symbol.is_undefined(LE));
+        undefined.map(|(name, symbol)| Import { name, weak: symbol.is_weak() })
+    }
+
+    pub fn exports(&self) -> impl Iterator<Item = Export<'a>> {
+        self.globals().filter(|(_, symbol)| symbol.is_common(LE) || self.home(symbol).is_some()).map(
+            |(name, symbol)| {
+                let is_code = self.home(symbol).is_some_and(|home| home.sh_flags(LE).contains(elf::SHF_EXECINSTR));
+                Export { name, is_code }
+            },
+        )
+    }
+
+    /// Every function, local ones too, given where each section is.
+    pub fn functions(&self, addresses: &[u64]) -> impl Iterator<Item = (&'a [u8], Range<u64>)> {
+        self.symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_FUNC).filter_map(|symbol| {
+            let start = addresses.get(usize::from(symbol.st_shndx(LE).index()?))? + symbol.st_value(LE);
+            Some((self.symbols.symbol_name(LE, symbol).ok()?, start..start + symbol.st_size(LE)))
+        })
+    }
+
+    pub fn section_count(&self) -> usize {
+        self.sections.len()
+    }
+
+    /// The indices of the sections that are loaded into memory.
+    pub fn loaded_sections(&self) -> impl Iterator<Item = usize> {
+        self.sections.enumerate().filter(|(_, section)| is_loaded(section)).map(|(index, _)| index.0)
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = Table> {
+        self.sections.enumerate().filter(|(_, section)| is_loaded(section)).filter_map(|(index, section)| {
+            let name = str::from_utf8(self.sections.section_name(LE, section).ok()?).ok()?.strip_prefix('.')?;
+            let (kind, number) = name.split_once('.').map_or((name, None), |(kind, n)| (kind, n.parse::<u32>().ok()));
+            let (is_constructors, reversed) = match kind {
+                "init_array" => (true, false),
+                "fini_array" => (false, false),
+                "ctors" => (true, true),
+                "dtors" => (false, true),
+                _ => return None,
+            };
+            let priority = number.map(|number| if reversed { DEFAULT_PRIORITY.saturating_sub(number) } else { number });
+            let (section, length) = (index.0, section.sh_size(LE) as usize / size_of::<usize>());
+            Some(Table { section, length, reversed, is_constructors, priority: priority.unwrap_or(DEFAULT_PRIORITY) })
+        })
+    }
+
+    fn copy(&self, mut edit: impl FnMut(usize, &mut Section)) -> Vec<u8> {
+        let mut bytes = self.bytes.to_vec();
+        let headers = bytes.get_mut(self.header.e_shoff(LE) as usize..).unwrap_or_default();
+        if let Ok((headers, _)) = object::pod::slice_from_bytes_mut::<Section>(headers, self.sections.len()) {
+            headers.iter_mut().enumerate().for_each(|(index, section)| edit(index, section));
+        }
+        bytes
+    }
+
+    /// The copy that `jitsan_add_object` expects. The linker merges sections of one name, so an address that encodes
+    /// the index is the only way to follow each through it.
+    pub fn for_linker(&self) -> Vec<u8> {
+        let tables: Vec<usize> = self.tables().map(|table| table.section).collect();
+        self.copy(|index, section| {
+            section.sh_addr.set(LE, if is_loaded(section) { (index as u64) << 32 } else { 0 });
+            // LLJIT remembers every object that has a section by one of these names, for good. We run them ourselves.
+            if tables.binary_search(&index).is_ok() {
+                section.sh_name.set(LE, section.sh_name(LE) + 1);
+            }
+        })
+    }
+
+    /// The copy that says where each section was loaded. Debuggers apply the relocations in its DWARF themselves.
+    pub fn for_debuggers(&self, addresses: &[u64]) -> Vec<u8> {
+        self.copy(|index, section| section.sh_addr.set(LE, addresses[index]))
+    }
+}
+
+const NATIVE_TLS: &str = "it uses native thread-local storage; compile it with clang's -femulated-tls, or give its IR";
+
+/// How many bytes a relocation writes.
+fn width(kind: elf::RelocationType) -> u64 {
+    use elf::*;
+    match kind {
+        R_X86_64_NONE => 0,
+        R_X86_64_8 | R_X86_64_PC8 => 1,
+        R_X86_64_16 | R_X86_64_PC16 => 2,
+        R_X86_64_64 | R_X86_64_PC64 | R_X86_64_GOT64 | R_X86_64_GOTOFF64 | R_X86_64_GOTPC64 | R_X86_64_GOTPCREL64
+        | R_X86_64_PLTOFF64 | R_X86_64_SIZE64 => 8,
+        _ => 4,
+    }
+}

@@ -1,0 +1,84 @@
+//! What can go wrong between a source and a callable function.
+
+use std::io;
+use std::path::PathBuf;
+
+/// An error of the JIT layer. After any of them, nothing of the failed step is left loaded or registered.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message shows what its fields mean")]
+pub enum Error {
+    /// IR text does not parse.
+    #[error("{file}:{line}:{column}: {message}")]
+    #[non_exhaustive]
+    Parse { file: String, line: u32, column: u32, message: String },
+
+    /// The input is damaged, breaks LLVM's rules, or is for another machine.
+    #[error("{file} is not valid input: {message}")]
+    #[non_exhaustive]
+    Invalid { file: String, message: String },
+
+    /// The IR transform returned an error.
+    #[error("the transform failed on {file}: {message}")]
+    #[non_exhaustive]
+    Transform { file: String, message: String },
+
+    /// LLVM could not make machine code of it.
+    #[error("cannot compile {file}: {message}")]
+    #[non_exhaustive]
+    Compile { file: String, message: String },
+
+    /// The module uses symbols that nothing defines. Supply them and try again.
+    #[error("cannot link {file}: missing {} (looked in {})", missing.join(", "), searched.join(", "))]
+    #[non_exhaustive]
+    Unresolved { file: String, missing: Vec<String>, searched: Vec<String> },
+
+    /// Linking failed for another reason.
+    #[error("cannot link {file}: {message}")]
+    #[non_exhaustive]
+    Link { file: String, message: String },
+
+    /// [`Module::import`](super::Module::import) came too late.
+    #[error("{file} is already linked, so it can import nothing more")]
+    #[non_exhaustive]
+    AlreadyLinked { file: String },
+
+    /// The module has no such symbol, or keeps it internal.
+    #[error("{file} does not export `{name}`")]
+    #[non_exhaustive]
+    NotFound { file: String, name: String },
+
+    /// The symbol is data.
+    #[error("`{name}` in {file} is not a function")]
+    #[non_exhaustive]
+    NotAFunction { file: String, name: String },
+
+    /// The CPU or one of its features is unknown to LLVM.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Target { message: String },
+
+    /// A shared library could not be loaded.
+    #[error("cannot load {}: {message}", path.display())]
+    #[non_exhaustive]
+    Library { path: PathBuf, message: String },
+
+    /// A file or folder that was asked for could not be written.
+    #[error("cannot write {}: {source}", path.display())]
+    #[non_exhaustive]
+    Io { path: PathBuf, source: io::Error },
+}
+
+impl Error {
+    pub(super) fn invalid(file: &str, message: impl ToString) -> Self {
+        Self::Invalid { file: file.to_owned(), message: message.to_string() }
+    }
+
+    pub(super) fn compile(file: &str, message: impl ToString) -> Self {
+        Self::Compile { file: file.to_owned(), message: message.to_string() }
+    }
+
+    pub(super) fn link(file: &str, message: impl ToString) -> Self {
+        Self::Link { file: file.to_owned(), message: message.to_string() }
+    }
+}

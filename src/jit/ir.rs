@@ -1,0 +1,185 @@
+//! One module in a context of its own: parsed, checked, optimised and compiled to an object.
+
+#![expect(unsafe_code, reason = "calls into LLVM that inkwell lacks, or that may report fatal errors")]
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::mem::{self, ManuallyDrop};
+use std::{ptr, slice};
+
+use inkwell::context::Context;
+use inkwell::module::Module;
+use inkwell::passes::PassBuilderOptions;
+use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
+use sys::prelude::{LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
+use sys::target_machine::{LLVMCodeGenFileType, LLVMTargetMachineEmitToMemoryBuffer};
+use sys::{LLVMDiagnosticSeverity, core};
+
+use super::error::Error;
+use super::llvm::{self, Fatal, sys};
+use super::source::Format;
+use super::target::{Machine, OptLevel, Target};
+
+pub(super) fn verify(module: &Module<'_>) -> Result<(), String> {
+    let mut message = ptr::null_mut();
+    // SAFETY: the module is alive, and this action only reports.
+    unsafe {
+        let action = LLVMVerifierFailureAction::LLVMReturnStatusAction;
+        let broken = LLVMVerifyModule(module.as_mut_ptr(), action, &raw mut message) != 0;
+        let message = llvm::take_message(message);
+        if broken { Err(message) } else { Ok(()) }
+    }
+}
+
+/// The module must have passed [`verify`].
+pub(super) fn bitcode(module: &Module<'_>) -> Vec<u8> {
+    // SAFETY: the module is alive, and the buffer is ours.
+    unsafe { take_buffer(sys::bit_writer::LLVMWriteBitcodeToMemoryBuffer(module.as_mut_ptr())) }
+}
+
+unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
+    // SAFETY: the caller gives us a live buffer to dispose of.
+    unsafe {
+        let bytes = slice::from_raw_parts(core::LLVMGetBufferStart(buffer).cast(), core::LLVMGetBufferSize(buffer));
+        let bytes = bytes.to_vec();
+        core::LLVMDisposeMemoryBuffer(buffer);
+        bytes
+    }
+}
+
+pub(super) struct Ir<'a> {
+    name: &'a str,
+    /// It owns the module. Both are leaked if LLVM reports a fatal error.
+    context: Option<Context>,
+    module: LLVMModuleRef,
+    /// Without a handler, LLVM prints an error such as bad inline assembly and exits.
+    errors: Box<RefCell<Vec<String>>>,
+}
+
+extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
+    // SAFETY: LLVM passes a live diagnostic, and the `errors` of the `Ir` that owns the context.
+    unsafe {
+        if core::LLVMGetDiagInfoSeverity(info) == LLVMDiagnosticSeverity::LLVMDSError {
+            let message = llvm::take_message(core::LLVMGetDiagInfoDescription(info));
+            (*errors.cast::<RefCell<Vec<String>>>()).borrow_mut().push(message);
+        }
+    }
+}
+
+impl<'a> Ir<'a> {
+    pub fn parse(name: &'a str, format: Format, bytes: &[u8], machine: &Machine) -> Result<Self, Error> {
+        let (context, errors) = (Context::create(), Box::<RefCell<Vec<String>>>::default());
+        let (raw, c_name) = (context.raw(), llvm::c_name(name));
+        let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
+        let (module_out, message_out) = (&raw mut module, &raw mut message);
+        // SAFETY: `errors` is dropped after the context. The buffer is a copy, which the text parser consumes and the
+        // bitcode reader is done with when it returns. The guarded calls own nothing.
+        let parsed = unsafe {
+            core::LLVMContextSetDiagnosticHandler(raw, Some(on_diagnostic), (&raw const *errors).cast_mut().cast());
+            let buffer =
+                core::LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.as_ptr().cast(), bytes.len(), c_name.as_ptr());
+            if format == Format::Text {
+                #[allow(deprecated, reason = "its successor is not in LLVM 19")]
+                llvm::guard(move || sys::ir_reader::LLVMParseIRInContext(raw, buffer, module_out, message_out))
+            } else {
+                let parsed = llvm::guard(move || sys::bit_reader::LLVMParseBitcodeInContext2(raw, buffer, module_out));
+                core::LLVMDisposeMemoryBuffer(buffer);
+                parsed
+            }
+        };
+        let mut ir = Self { name, context: Some(context), module, errors };
+        if ir.outcome(parsed).map_err(|message| Error::invalid(name, message))? != 0 {
+            // SAFETY: the parser's message is ours.
+            return Err(parse_error(name, &c_name.to_string_lossy(), &unsafe { llvm::take_message(message) }));
+        }
+
+        let module = ir.module();
+        let triple = module.get_triple().as_str().to_string_lossy().into_owned();
+        if !triple.is_empty() && !triple.starts_with("x86_64") {
+            return Err(Error::invalid(name, format!("it was made for {triple}, and this JIT runs x86-64 code")));
+        }
+        module.set_triple(&machine.llvm.get_triple());
+        module.set_data_layout(&machine.llvm.get_target_data().get_data_layout());
+        verify(&module).map_err(|message| Error::invalid(name, message))?;
+        drop(module);
+        Ok(ir)
+    }
+
+    pub fn module(&self) -> impl std::ops::Deref<Target = Module<'_>> {
+        // SAFETY: the module lives as long as the context, which frees it.
+        ManuallyDrop::new(unsafe { Module::new(self.module) })
+    }
+
+    /// Adds the errors that went to the diagnostic handler to a guarded call's own.
+    fn outcome<R>(&mut self, result: Result<R, Fatal>) -> Result<R, String> {
+        let mut errors = self.errors.take();
+        match result {
+            Ok(value) if errors.is_empty() => return Ok(value),
+            Ok(_) => {}
+            Err(Fatal(message)) => {
+                mem::forget(self.context.take());
+                errors.push(message);
+            }
+        }
+        Err(errors.join("\n"))
+    }
+
+    /// Consumes the machine if LLVM fails while using it.
+    pub fn compile(mut self, machine: Machine, target: &Target) -> Result<Vec<u8>, Error> {
+        let machine = ManuallyDrop::new(machine);
+        let object = self.optimise(&machine, target.level).and_then(|()| self.emit(&machine));
+        if self.context.is_some() {
+            ManuallyDrop::into_inner(machine).give_back();
+        }
+        object.map_err(|message| Error::compile(self.name, message))
+    }
+
+    fn optimise(&mut self, machine: &Machine, level: OptLevel) -> Result<(), String> {
+        let passes = match level {
+            // Coroutines are the one thing that code generation cannot do without IR passes.
+            OptLevel::O0 if self.module().get_function("llvm.coro.begin").is_none() => return Ok(()),
+            OptLevel::O0 => c"default<O0>",
+            OptLevel::O1 => c"default<O1>",
+            OptLevel::O2 => c"default<O2>",
+            OptLevel::O3 => c"default<O3>",
+        };
+        let options = PassBuilderOptions::create();
+        options.set_loop_slp_vectorization(matches!(level, OptLevel::O2 | OptLevel::O3));
+        let (module, machine, raw_options) = (self.module, machine.llvm.as_mut_ptr(), options.as_mut_ptr());
+        // SAFETY: all three are alive, and the guarded call owns nothing.
+        let result = unsafe {
+            llvm::guard(move || {
+                sys::transforms::pass_builder::LLVMRunPasses(module, passes.as_ptr(), machine, raw_options)
+            })
+            .map(|error| llvm::take_error(error))
+        };
+        self.outcome(result)?
+    }
+
+    fn emit(&mut self, machine: &Machine) -> Result<Vec<u8>, String> {
+        let (module, machine) = (self.module, machine.llvm.as_mut_ptr());
+        let (mut message, mut buffer) = (ptr::null_mut(), ptr::null_mut());
+        let (message_out, buffer_out) = (&raw mut message, &raw mut buffer);
+        // SAFETY: both are alive, and the guarded call owns nothing. It gives us a buffer or a message.
+        let result = unsafe {
+            llvm::jitsan_forget_dso_local(module);
+            llvm::guard(move || {
+                let kind = LLVMCodeGenFileType::LLVMObjectFile;
+                LLVMTargetMachineEmitToMemoryBuffer(machine, module, kind, message_out, buffer_out)
+            })
+            .map(|failed| if failed == 0 { Ok(take_buffer(buffer)) } else { Err(llvm::take_message(message)) })
+        };
+        self.outcome(result)?
+    }
+}
+
+/// Takes apart LLVM's `FILE:LINE:COLUMN: error: MESSAGE`.
+fn parse_error(name: &str, printed_as: &str, text: &str) -> Error {
+    let located = || {
+        let mut parts = text.strip_prefix(printed_as)?.strip_prefix(':')?.splitn(3, ':');
+        let (line, column) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let message = parts.next()?.trim_start().trim_start_matches("error: ").to_owned();
+        Some(Error::Parse { file: name.to_owned(), line, column, message })
+    };
+    located().unwrap_or_else(|| Error::invalid(name, text))
+}

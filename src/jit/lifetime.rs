@@ -1,0 +1,133 @@
+//! A module's constructors and destructors, and the part of the C runtime that goes with them.
+
+#![expect(unsafe_code, reason = "runs JIT code")]
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, ReentrantMutex};
+
+use super::elf::Table;
+
+type Procedure = unsafe extern "C-unwind" fn();
+type Destructor = unsafe extern "C" fn(*mut c_void);
+
+unsafe extern "C" {
+    fn __cxa_atexit(destructor: Destructor, object: *mut c_void, handle: *mut c_void) -> c_int;
+    fn __cxa_finalize(handle: *mut c_void);
+    fn __cxa_thread_atexit_impl(destructor: Destructor, object: *mut c_void, handle: *mut c_void) -> c_int;
+}
+
+/// The names that the linker, or the module's copy of [`stub`], stands for.
+pub(super) const SELF_DEFINED: [&str; 3] = ["_GLOBAL_OFFSET_TABLE_", "__dso_handle", "atexit"];
+
+/// Each module's own `atexit`. Its address is the module's `__dso_handle`, so that the C library can run just this
+/// module's handlers when the module goes.
+pub(super) fn stub() -> Vec<u8> {
+    let target = (__cxa_atexit as *const () as u64).to_le_bytes();
+    let load_own_address_as_third_argument = [0x48, 0x8d, 0x15, 0xf9, 0xff, 0xff, 0xff]; // lea rdx, [rip - 7]
+    let clear_second_argument = [0x31, 0xf6]; // xor esi, esi
+    let (load_rax, jump_to_rax) = ([0x48, 0xb8], [0xff, 0xe0]);
+    [&load_own_address_as_third_argument[..], &clear_second_argument, &load_rax, &target, &jump_to_rax].concat()
+}
+
+/// Our replacement for a function of the C++ runtime, if `name` has one.
+pub(super) fn replacement(name: &str) -> Option<u64> {
+    matches!(name, "__cxa_thread_atexit" | "__cxa_thread_atexit_impl").then_some(thread_atexit as *const () as u64)
+}
+
+type Owner = dyn Send + Sync;
+
+/// The loaded modules, by `__dso_handle`.
+static OWNERS: Mutex<BTreeMap<usize, Weak<Owner>>> = Mutex::new(BTreeMap::new());
+
+/// A thread-local variable's destructor runs when its thread ends, so it keeps its module loaded until then.
+unsafe extern "C" fn thread_atexit(destructor: Destructor, object: *mut c_void, handle: *mut c_void) -> c_int {
+    struct Pending(Destructor, *mut c_void, #[expect(dead_code, reason = "held, not read")] Arc<Owner>);
+
+    unsafe extern "C" fn run(pending: *mut c_void) {
+        // SAFETY: it is the box made below, and the destructor's module is still loaded.
+        unsafe {
+            let pending = Box::from_raw(pending.cast::<Pending>());
+            (pending.0)(pending.1);
+        }
+    }
+
+    // A module that is already running its destructors will be gone before the thread is.
+    let Some(owner) = OWNERS.lock().get(&handle.addr()).and_then(Weak::upgrade) else { return 0 };
+    let pending = Box::into_raw(Box::new(Pending(destructor, object, owner)));
+    // SAFETY: `run` takes this box. The last argument may be any address in the library that holds `run`.
+    unsafe { __cxa_thread_atexit_impl(run, pending.cast(), (&raw const OWNERS).cast_mut().cast()) }
+}
+
+/// Dropping it runs the destructors, so the code must still be loaded then.
+pub(super) struct Lifetime {
+    handle: usize,
+    constructors: Vec<Procedure>,
+    destructors: Vec<Procedure>,
+    /// Reentrant, because a constructor may call the host, and the host may call the module.
+    started: ReentrantMutex<Cell<bool>>,
+    finished: AtomicBool,
+}
+
+impl Lifetime {
+    /// # Safety
+    ///
+    /// Each table's section is loaded and linked at its index in `addresses`.
+    pub unsafe fn new(handle: u64, mut tables: Vec<Table>, addresses: &[u64]) -> Self {
+        tables.sort_by_key(|table| table.priority);
+        let (mut constructors, mut destructors) = (Vec::new(), Vec::new());
+        for table in tables {
+            let start = ptr::with_exposed_provenance::<Option<Procedure>>(addresses[table.section] as usize);
+            let index = |step: usize| if table.reversed { table.length - 1 - step } else { step };
+            // SAFETY: the section is this long, and any bits make an optional function pointer.
+            let procedures = (0..table.length).filter_map(|step| unsafe { start.add(index(step)).read_unaligned() });
+            if table.is_constructors { &mut constructors } else { &mut destructors }.extend(procedures);
+        }
+        destructors.reverse();
+        Self { handle: handle as usize, constructors, destructors, started: Default::default(), finished: false.into() }
+    }
+
+    /// Says what to keep alive for this module's thread-local destructors.
+    pub fn set_owner(&self, owner: Weak<Owner>) {
+        OWNERS.lock().insert(self.handle, owner);
+    }
+
+    pub fn is_initialized(&self) -> bool {
+        self.finished.load(Ordering::Acquire)
+    }
+
+    /// Runs the constructors, unless that has been done. Other threads wait until they have finished.
+    ///
+    /// # Safety
+    ///
+    /// The constructors, and later the destructors, must be safe to run.
+    pub unsafe fn initialize(&self) {
+        let started = self.started.lock();
+        if !started.replace(true) {
+            // SAFETY: the caller's promise.
+            self.constructors.iter().for_each(|constructor| unsafe { constructor() });
+            self.finished.store(true, Ordering::Release);
+        }
+    }
+}
+
+impl Drop for Lifetime {
+    fn drop(&mut self) {
+        let handle = ptr::without_provenance_mut(self.handle);
+        // SAFETY: handlers exist only if JIT code has run, and whoever ran it vouched for them and for the destructors.
+        unsafe {
+            // As when a program exits: handlers, then destructors, then any handlers that those have added.
+            __cxa_finalize(handle);
+            if self.is_initialized() && !self.destructors.is_empty() {
+                self.destructors.iter().for_each(|destructor| destructor());
+                __cxa_finalize(handle);
+            }
+        }
+        OWNERS.lock().remove(&self.handle);
+    }
+}

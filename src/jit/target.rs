@@ -1,0 +1,127 @@
+//! What to generate code for, and the TargetMachines that do it.
+
+#![expect(unsafe_code, reason = "calls into LLVM")]
+
+use std::sync::LazyLock;
+
+use inkwell::OptimizationLevel;
+use inkwell::targets::{self, CodeModel, RelocMode, TargetMachine, TargetTriple};
+use parking_lot::Mutex;
+
+use super::error::Error;
+use super::llvm;
+
+pub(super) const TRIPLE: &str = "x86_64-unknown-linux-gnu";
+
+/// How many idle machines are kept. Making one takes longer than compiling a small module.
+const IDLE_MACHINES: usize = 32;
+
+/// How hard to optimise, in the IR passes and in code generation alike.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OptLevel {
+    /// Not at all. This compiles fastest and debugs best.
+    O0,
+    /// As `clang -O1`.
+    O1,
+    /// As `clang -O2`.
+    #[default]
+    O2,
+    /// As `clang -O3`.
+    O3,
+}
+
+/// Everything besides the IR that decides what code comes out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Target {
+    pub cpu: String,
+    pub features: String,
+    pub level: OptLevel,
+    pub pic: bool,
+}
+
+impl Target {
+    /// Without `cpu`, the host's CPU and its features are used. `extra` comes on top.
+    pub fn new(cpu: Option<&str>, extra: &str, level: OptLevel, pic: bool) -> Result<Self, Error> {
+        static HOST: LazyLock<(String, String)> = LazyLock::new(|| {
+            (TargetMachine::get_host_cpu_name().to_string(), TargetMachine::get_host_cpu_features().to_string())
+        });
+        let cpu = cpu.filter(|&cpu| cpu != "native");
+        let signed = |name: &str| if name.starts_with(['+', '-']) { name.to_owned() } else { format!("+{name}") };
+        let extra: Vec<String> = extra.split(',').map(str::trim).filter(|name| !name.is_empty()).map(signed).collect();
+        if cpu.is_some() || !extra.is_empty() {
+            check_names(cpu, &extra)?;
+        }
+        let host_features = cpu.is_none().then(|| HOST.1.clone());
+        let features = host_features.into_iter().chain(extra).collect::<Vec<_>>().join(",");
+        Ok(Self { cpu: cpu.unwrap_or(&HOST.0).to_owned(), features, level, pic })
+    }
+}
+
+/// LLVM would only print a warning, and fail later or generate the wrong code.
+fn check_names(cpu: Option<&str>, features: &[String]) -> Result<(), Error> {
+    let plain = Target { cpu: "x86-64".to_owned(), features: String::new(), level: OptLevel::O0, pic: true };
+    let machine = Machine::take(&plain)?;
+    let raw = machine.llvm.as_mut_ptr();
+    // SAFETY: the machine is alive, and each name is a C string.
+    let bad_cpu = cpu.filter(|cpu| !unsafe { llvm::jitsan_knows_cpu(raw, llvm::c_name(cpu).as_ptr()) });
+    // SAFETY: as above.
+    let is_known = |name: &str| unsafe { llvm::jitsan_knows_feature(raw, llvm::c_name(name).as_ptr()) };
+    let bad_feature = features.iter().map(|feature| &feature[1..]).find(|name| !is_known(name));
+    machine.give_back();
+    let message = match (bad_cpu, bad_feature) {
+        (Some(cpu), _) => format!("LLVM knows no x86 CPU called `{cpu}`"),
+        (_, Some(feature)) => format!("LLVM knows no x86 feature called `{feature}`"),
+        (None, None) => return Ok(()),
+    };
+    Err(Error::Target { message })
+}
+
+/// A TargetMachine, which only one thread may use at a time.
+pub(super) struct Machine {
+    target: Target,
+    pub llvm: TargetMachine,
+}
+
+// SAFETY: a TargetMachine has no tie to the thread that made it.
+unsafe impl Send for Machine {}
+
+static IDLE: Mutex<Vec<Machine>> = Mutex::new(Vec::new());
+
+impl Machine {
+    pub fn take(target: &Target) -> Result<Self, Error> {
+        let mut idle = IDLE.lock();
+        if let Some(index) = idle.iter().rposition(|machine| machine.target == *target) {
+            return Ok(idle.remove(index));
+        }
+        drop(idle);
+
+        llvm::initialize();
+        let level = match target.level {
+            OptLevel::O0 => OptimizationLevel::None,
+            OptLevel::O1 => OptimizationLevel::Less,
+            OptLevel::O2 => OptimizationLevel::Default,
+            OptLevel::O3 => OptimizationLevel::Aggressive,
+        };
+        // Code that is not position-independent needs 64-bit addresses, since it may be loaded anywhere.
+        let (relocation, model) =
+            if target.pic { (RelocMode::PIC, CodeModel::Small) } else { (RelocMode::Static, CodeModel::Large) };
+        let triple = TargetTriple::create(TRIPLE);
+        let machine = targets::Target::from_triple(&triple)
+            .ok()
+            .and_then(|x86| x86.create_target_machine(&triple, &target.cpu, &target.features, level, relocation, model))
+            .ok_or_else(|| Error::Target { message: format!("this LLVM cannot generate code for {TRIPLE}") })?;
+        // Native thread-local storage needs the dynamic linker's help.
+        // SAFETY: the machine is alive.
+        unsafe { llvm::jitsan_emulate_tls(machine.as_mut_ptr()) };
+        Ok(Self { target: target.clone(), llvm: machine })
+    }
+
+    pub fn give_back(self) {
+        let mut idle = IDLE.lock();
+        idle.push(self);
+        if idle.len() > IDLE_MACHINES {
+            idle.remove(0);
+        }
+    }
+}
