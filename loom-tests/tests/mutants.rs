@@ -1,0 +1,82 @@
+//! The models have teeth: each of these faults, put into a copy of the shipped source, fails one.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+struct Mutant {
+    /// File in `src/registry`, old text, new text.
+    edits: &'static [(&'static str, &'static str, &'static str)],
+    model: &'static str,
+    symptom: &'static str,
+}
+
+const NO_GENERATION_CHECK: Mutant = Mutant {
+    edits: &[("key.rs", "if slot.generation != key.generation() {", "if false {")],
+    model: "a_stale_key_never_takes_its_slots_next_owner",
+    symptom: "the second free was not refused",
+};
+
+const HOOK_OUTSIDE_THE_LOCK: Mutant = Mutant {
+    edits: &[
+        (
+            "list.rs",
+            "self.0.notify(AtHook(descriptor));",
+            "if action == Action::Unregister { self.0.notify(AtHook(descriptor)); } }
+             pub fn port(&self) -> *const dyn Port<P> { &raw const *self.0",
+        ),
+        ("state.rs", "fn list(&mut self)", "pub fn list(&mut self)"),
+        (
+            "mod.rs",
+            "let (key, _) = self.lock().insert(image)?;",
+            "let (key, port) = { let mut state = self.lock(); (state.insert(image)?.0, state.list().port()) };
+             #[allow(unsafe_code)]
+             unsafe { (*port).notify(list::AtHook((*port).descriptor())) };",
+        ),
+    ],
+    model: "unlocked_hook::ours_holds",
+    symptom: "Causality violation",
+};
+
+const NO_BACK_LINK: Mutant = Mutant {
+    edits: &[("list.rs", "next.prev.set(node.0.as_ptr());", "let _ = next;")],
+    model: "two_locks::ours_holds",
+    symptom: "does not point back",
+};
+
+/// Runs one model in a fresh copy of the workspace with `edits` made, and returns its verdict and its output.
+fn run(edits: &[(&str, &str, &str)], model: &str) -> (bool, String) {
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let copy = scratch.join("mutant");
+    let _ = fs::remove_dir_all(&copy);
+    fs::create_dir_all(&copy).unwrap();
+    let parts = ["Cargo.toml", "Cargo.lock", "build.rs", "src", "examples", "tests", "loom-tests"];
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    assert!(Command::new("cp").current_dir(root).arg("-r").args(parts).arg(&copy).status().unwrap().success());
+
+    for (file, old, new) in edits {
+        let path = copy.join("src/registry").join(file);
+        let source = fs::read_to_string(&path).unwrap();
+        assert_eq!(source.matches(old).count(), 1, "{file} has changed, so this mutant must: {old}");
+        fs::write(path, source.replace(old, new)).unwrap();
+    }
+    let output = Command::new(env!("CARGO"))
+        .args(["test", "--package", "jitsan-loom-tests", "--test", "models", "--", "--exact", "--nocapture", model])
+        .env("CARGO_TARGET_DIR", scratch.join("nested"))
+        .current_dir(copy)
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(printed.contains("running 1 test"), "{printed}");
+    (output.status.success(), printed)
+}
+
+#[test]
+fn each_mutant_fails_a_model_that_the_real_source_passes() {
+    for Mutant { edits, model, symptom } in [NO_GENERATION_CHECK, HOOK_OUTSIDE_THE_LOCK, NO_BACK_LINK] {
+        let (passed, printed) = run(edits, model);
+        assert!(!passed && printed.contains(symptom), "{model} missed its mutant:\n{printed}");
+    }
+    let (passed, printed) = run(&[], NO_BACK_LINK.model);
+    assert!(passed, "{printed}");
+}
