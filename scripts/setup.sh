@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# Installs what the other scripts need on Debian 12, and says so first. They source it from the top of the checkout.
+
+say() {
+    printf '\n==> %s\n' "$*" >&2
+}
+
+fail() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+need_packages() {
+    command -v apt-get >/dev/null || fail "this script installs with apt-get; elsewhere, install these yourself: $*"
+    local package missing=() as_root=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    say "Installing with apt-get: ${missing[*]}"
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || fail "that needs root, and there is no sudo"
+        as_root=(sudo)
+    fi
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Whether cargo is at least version $1, and has the subcommands that follow.
+rust_will_do() {
+    local wanted=$1 found tool
+    shift
+    found=$(cargo --version 2>/dev/null | cut -d ' ' -f 2) || return 1
+    [[ -n $found ]] && printf '%s\n' "$wanted" "$found" | sort --version-sort --check=quiet || return 1
+    for tool in "$@"; do
+        cargo "$tool" --version >/dev/null 2>&1 || return 1
+    done
+}
+
+# Takes the cargo subcommands that are needed besides the built-in ones. It leaves the default toolchain as it is.
+need_rust() {
+    local wanted
+    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+    rust_will_do "$wanted" "$@" && return
+
+    if command -v rustup >/dev/null; then
+        say "Installing Rust $wanted with rustup"
+        if rustup toolchain install "$wanted" --profile minimal --component clippy,rustfmt --no-self-update; then
+            export RUSTUP_TOOLCHAIN=$wanted
+            rust_will_do "$wanted" "$@" && return
+        fi
+    fi
+    # Debian's plain rustc is too old. It keeps this one current for its browsers.
+    need_packages rustc-web cargo-web rustfmt-web rust-web-clippy
+    PATH=/usr/bin:$PATH
+    rust_will_do "$wanted" "$@" || fail "jitsan needs Rust $wanted or newer; get it from https://rustup.rs"
+}
+
+need_llvm() {
+    need_packages ca-certificates g++ libffi-dev libzstd-dev zlib1g-dev "${@/%/-dev}"
+}
+
+# The tests look for their Python programs in target/python.
+need_python() {
+    local environment=target/python
+    cmp -s tests/requirements.txt $environment/requirements.txt && return
+    need_packages python3-venv
+    say "Installing into $environment with pip: $(xargs <tests/requirements.txt)"
+    /usr/bin/python3 -m venv --clear $environment
+    $environment/bin/pip install --quiet --requirement tests/requirements.txt
+    cp tests/requirements.txt $environment/
+}

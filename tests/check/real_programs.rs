@@ -1,0 +1,99 @@
+//! Other people's JITs run as they do alone, with no error, and with the counts that gdb sees at the hook.
+
+use std::fs;
+use std::process::Command;
+
+use crate::support::*;
+
+fn counts_under_gdb(program: &Command) -> (u64, u64) {
+    let script = "break __jit_debug_register_code
+        commands
+        silent
+        printf \"\\naction=%d\\n\", ((int *)&__jit_debug_descriptor)[1]
+        continue
+        end
+        run";
+    let printed = gdb(script, program);
+    assert!(printed.contains("exited normally"), "{printed}");
+    let count = |action: &str| printed.lines().filter(|line| *line == action).count() as u64;
+    (count("action=1"), count("action=2"))
+}
+
+#[track_caller]
+fn compare(program: &mut Command) -> Checked {
+    let run = check_with(&[], program);
+    assert_eq!(run.status, 0, "{}", run.stderr);
+    assert_eq!(run.stdout, stdout(program));
+    assert!(!run.stdout.is_empty());
+    assert_eq!(run.counts(), counts_under_gdb(program));
+    run
+}
+
+fn lli(flags: &[&str]) -> Checked {
+    compare(command("lli-22", flags).arg(build("clang-22", "hello.c", &["-S", "-emit-llvm"])))
+}
+
+fn python(script: &str) -> Command {
+    command(python_tool("python"), &[&subject(script)])
+}
+
+#[test]
+fn lli_on_jitlink_leaves_stale_entries_at_exit() {
+    let run = lli(&[]);
+    assert_eq!(run.labels(), ["warning[stale-entry]"]);
+    assert_eq!((run.counts(), &run.findings()[0]["count"]), ((3, 0), &3.into()));
+}
+
+#[test]
+fn lli_on_runtimedyld() {
+    for (flag, count) in [("--jit-linker=rtdyld", 3), ("--jit-kind=mcjit", 1)] {
+        let run = lli(&[flag]);
+        run.assert_clean();
+        assert_eq!(run.counts(), (count, count));
+    }
+}
+
+#[test]
+fn mlir_runner() {
+    let folder = tempfile::tempdir().unwrap();
+    let lowered = folder.path().join("lowered.mlir");
+    let passes =
+        ["--convert-linalg-to-loops", "--convert-scf-to-cf", "--convert-to-llvm", "--reconcile-unrealized-casts"];
+    fs::write(&lowered, stdout(command("mlir-opt-22", &passes).arg(subject("matmul.mlir")))).unwrap();
+    let mut runner = command("mlir-runner-22", &["--entry-point-result=i32"]);
+    let run = compare(runner.arg(lowered).env("JITDUMPDIR", folder.path()));
+    run.assert_clean();
+    assert_eq!((run.stdout.as_str(), run.counts()), ("32\n", (3, 3)));
+}
+
+#[test]
+fn numba() {
+    let run = compare(&mut python("numba_ten.py"));
+    run.assert_clean();
+    assert_eq!(run.counts(), (12, 12));
+}
+
+#[test]
+fn wasmtime() {
+    let run = compare(&mut python("wasmtime_twenty.py"));
+    run.assert_clean();
+    assert_eq!(run.counts(), (20, 20));
+}
+
+#[test]
+fn php() {
+    let settings = ["enable_cli=1", "jit_buffer_size=16M", "jit=function", "jit_debug=256"];
+    let mut php = Command::new("php8.2");
+    compare(php.args(settings.map(|setting| format!("-dopcache.{setting}"))).arg(subject("loop.php"))).assert_clean();
+}
+
+#[test]
+fn jits_that_show_debuggers_nothing_are_not_called_clean() {
+    let luajit = command("luajit", &["-e", "local s = 0 for i = 1, 1e6 do s = s + i end print(s)"]);
+    let node = command("node", &["-e", "let s = 0; for (let i = 0; i < 1e6; i++) s += i; console.log(s)"]);
+    for mut program in [luajit, node, python("halide_ramp.py")] {
+        let run = compare(&mut program);
+        assert_eq!(run.counts(), (0, 0));
+        assert!(run.stderr.contains("no JIT was seen"), "{}", run.stderr);
+    }
+}

@@ -1,0 +1,61 @@
+// Usage: late_free [fixed] [one-thread] [keep]
+//
+// Two owners register objects under the address of a heap block. B allocates and registers between A's two steps.
+// Faulty: A frees its block first and calls notifyFreeingObject second.
+// Fixed:  the other way round.
+// With `one-thread`, both owners are on one thread. With `keep`, B's code stays loaded to the end.
+
+#include "llvm_subject.h"
+
+#include <future>
+#include <malloc.h>
+
+int main(int argc, char **argv) {
+  const Arguments Args(argc, argv, 0);
+  auto *Gdb = JITEventListener::createGDBRegistrationListener();
+  LoadedCode A("code_a"), B("code_b");
+
+  // Blocks that are mapped are reused across threads.
+  constexpr int BlockSize = 1 << 20;
+  mallopt(M_MMAP_THRESHOLD, BlockSize);
+  auto load = [&](LoadedCode &Code) {
+    auto Key = reinterpret_cast<uint64_t>(malloc(BlockSize));
+    Gdb->notifyObjectLoaded(Key, *Code.Object, *Code.Info);
+    return Key;
+  };
+  auto unload = [&](uint64_t Key, auto Between) {
+    if (Args.has("fixed"))
+      Gdb->notifyFreeingObject(Key);
+    free(reinterpret_cast<void *>(Key));
+    Between();
+    if (!Args.has("fixed"))
+      Gdb->notifyFreeingObject(Key);
+  };
+
+  uint64_t KeyB = 0;
+  if (Args.has("one-thread")) {
+    unload(load(A), [&] { KeyB = load(B); });
+    unload(KeyB, [] {});
+  } else {
+    std::promise<void> BStarted, AFreed, BLoaded, ADone;
+    std::thread Second([&] {
+      void *volatile Arena = malloc(1); // Makes this thread's arena now, so that it does not take A's place.
+      free(Arena);
+      BStarted.set_value();
+      AFreed.get_future().wait();
+      KeyB = load(B);
+      BLoaded.set_value();
+      ADone.get_future().wait();
+      if (!Args.has("keep"))
+        unload(KeyB, [] {});
+    });
+    BStarted.get_future().wait();
+    unload(load(A), [&] {
+      AFreed.set_value();
+      BLoaded.get_future().wait();
+    });
+    ADone.set_value();
+    Second.join();
+  }
+  puts("done");
+}

@@ -1,0 +1,198 @@
+//! Builds the programs in `tests/subjects`, and runs them under `jitsan check` and under debuggers.
+//!
+//! A missing tool fails the test that needs it. `scripts/test` installs them all.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+pub const JITSAN: &str = env!("CARGO_BIN_EXE_jitsan");
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+pub fn subject(name: &str) -> String {
+    format!("{ROOT}/tests/subjects/{name}")
+}
+
+pub fn command(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments);
+    command
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub fn output(command: &mut Command) -> Output {
+    command.output().unwrap_or_else(|why| panic!("cannot run {command:?}: {why}; scripts/test installs it"))
+}
+
+/// The standard output of a command that must succeed.
+pub fn stdout(command: &mut Command) -> String {
+    let output = output(command);
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{}{}",
+        output.status,
+        text(&output.stdout),
+        text(&output.stderr)
+    );
+    text(&output.stdout)
+}
+
+/// A program from the Python environment that `scripts/test` makes.
+pub fn python_tool(name: &str) -> String {
+    format!("{ROOT}/target/python/bin/{name}")
+}
+
+/// Compiles a subject, unless it has been compiled in just this way before.
+pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
+    let mut hasher = DefaultHasher::new();
+    (compiler, flags).hash(&mut hasher);
+    let headers = fs::read_dir(subject("")).unwrap().map(|entry| entry.unwrap().path());
+    let mut inputs: Vec<PathBuf> = headers.filter(|path| path.extension().is_some_and(|it| it == "h")).collect();
+    inputs.sort();
+    inputs.push(subject(source).into());
+    inputs.iter().for_each(|input| fs::read(input).unwrap().hash(&mut hasher));
+
+    let folder = format!("{SCRATCH}/subjects/{:016x}", hasher.finish());
+    fs::create_dir_all(&folder).unwrap();
+    let built = format!("{folder}/{}", source.split('.').next().unwrap());
+    let lock = File::create(format!("{folder}/lock")).unwrap();
+    lock.lock().unwrap();
+    if !Path::new(&built).exists() {
+        let partial = format!("{built}.partial");
+        stdout(command(compiler, &[&subject(source), "-o", &partial]).args(flags));
+        fs::rename(partial, &built).unwrap();
+    }
+    built
+}
+
+pub fn build_c(source: &str, flags: &[&str]) -> String {
+    build("gcc", source, &[&["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"], flags].concat())
+}
+
+pub fn llvm_config(version: u32, arguments: &[&str]) -> String {
+    stdout(&mut command(format!("llvm-config-{version}"), arguments)).trim().to_owned()
+}
+
+/// Builds a subject against Debian's stripped, release-build libLLVM.
+pub fn build_on_llvm(name: &str, version: u32) -> String {
+    let flags = llvm_config(version, &["--cxxflags", "--ldflags", "--libs"]);
+    let flags: Vec<&str> = ["-O1", "-g1", "-pthread"].into_iter().chain(flags.split_whitespace()).collect();
+    build("g++", &format!("{name}.cpp"), &flags)
+}
+
+/// A finished run of `jitsan check`.
+pub struct Checked {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+    pub json: Value,
+}
+
+pub fn check(program: &str, arguments: &[&str]) -> Checked {
+    check_with(&[], &command(program, arguments))
+}
+
+pub fn check_with(options: &[&str], program: &Command) -> Checked {
+    check_through(Command::new(JITSAN), options, program)
+}
+
+/// `jitsan` is a command that starts jitsan in some way of its own.
+pub fn check_through(mut jitsan: Command, options: &[&str], program: &Command) -> Checked {
+    let json = tempfile::NamedTempFile::new().unwrap();
+    fs::set_permissions(json.path(), std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
+    jitsan.arg("check").args(options).arg("--json").arg(json.path());
+    jitsan.arg("--").arg(program.get_program()).args(program.get_args());
+    let output = output(same_environment(&mut jitsan, program));
+    let stderr = text(&output.stderr);
+    let json =
+        serde_json::from_slice(&fs::read(json.path()).unwrap()).unwrap_or_else(|_| panic!("no report: {stderr}"));
+    Checked { status: output.status.code().unwrap(), stdout: text(&output.stdout), stderr, json }
+}
+
+fn same_environment<'a>(wrapper: &'a mut Command, program: &Command) -> &'a mut Command {
+    if let Some(folder) = program.get_current_dir() {
+        wrapper.current_dir(folder);
+    }
+    wrapper.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))))
+}
+
+impl Checked {
+    pub fn findings(&self) -> &[Value] {
+        self.json["findings"].as_array().unwrap()
+    }
+
+    /// Every finding as `severity[rule]`, in order.
+    pub fn labels(&self) -> Vec<String> {
+        let label = |it: &Value| format!("{}[{}]", it["severity"].as_str().unwrap(), it["rule"].as_str().unwrap());
+        self.findings().iter().map(label).collect()
+    }
+
+    pub fn has(&self, rule: &str) -> bool {
+        self.findings().iter().any(|finding| finding["rule"] == rule)
+    }
+
+    pub fn counts(&self) -> (u64, u64) {
+        (self.json["registered"].as_u64().unwrap(), self.json["unregistered"].as_u64().unwrap())
+    }
+
+    /// Asserts that an error of this rule comes first and explains all the others, and returns it.
+    #[track_caller]
+    pub fn root_cause(&self, rule: &str) -> &Value {
+        assert_eq!(self.labels().first(), Some(&format!("error[{rule}]")), "{}", self.stderr);
+        let errors = self.findings()[1..].iter().filter(|finding| finding["severity"] == "error");
+        errors.for_each(|error| assert_eq!(error["follows"], 0, "{}", self.stderr));
+        assert_eq!(self.status, 66);
+        &self.findings()[0]
+    }
+
+    /// Asserts that a JIT was seen, and that the program succeeded with no finding at all.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert!(
+            self.findings().is_empty() && self.status == 0,
+            "status {}\n{}{}",
+            self.status,
+            self.stdout,
+            self.stderr
+        );
+        assert!(self.counts().0 > 0, "{}", self.stderr);
+    }
+}
+
+/// Whether an event's stack has a frame in `function` with a line of `file`.
+pub fn has_frame(event: &Value, function: &str, file: &str) -> bool {
+    event["stack"].as_array().unwrap().iter().any(|frame| {
+        frame["function"].as_str().is_some_and(|name| name.contains(function))
+            && frame["file"].as_str().is_some_and(|path| path.ends_with(file))
+            && frame["line"].as_u64() > Some(0)
+    })
+}
+
+/// Everything that gdb prints as it runs `script` on `program`.
+pub fn gdb(script: &str, program: &Command) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("set breakpoint pending on\nset width 0\n{script}\n")).unwrap();
+    let mut gdb = command("gdb", &["-batch", "-nx", "-x"]);
+    gdb.arg(file.path()).arg("--args").arg(program.get_program()).args(program.get_args());
+    let output = output(same_environment(&mut gdb, program));
+    text(&output.stdout) + &text(&output.stderr)
+}
+
+/// Everything that lldb prints as it runs `commands` on `program`.
+pub fn lldb(commands: &[&str], program: &Command) -> String {
+    let mut lldb = command("lldb-22", &["--batch", "--no-lldbinit", "-O", "settings set target.disable-aslr false"]);
+    lldb.args(commands.iter().flat_map(|command| ["-o", command]));
+    lldb.arg("--").arg(program.get_program()).args(program.get_args());
+    let output = output(same_environment(&mut lldb, program));
+    text(&output.stdout) + &text(&output.stderr)
+}
