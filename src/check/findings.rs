@@ -83,7 +83,7 @@ impl Findings {
     }
 
     pub fn finish(mut self) -> Vec<Finding> {
-        self.tallies.sort_by_key(|tally| (tally.first.fault.severity(), tally.first.fault.rule()));
+        self.tallies.sort_by_key(Tally::label);
         let mut families: Vec<Vec<Tally>> = Vec::new();
         for tally in self.tallies {
             match families.iter_mut().find(|family| family.iter().any(|earlier| earlier.explains(&tally))) {
@@ -92,7 +92,13 @@ impl Findings {
             }
         }
         let mut findings = Vec::new();
-        for family in families {
+        for mut family in families {
+            // Where a consequence shows up says little, so each rule is counted once.
+            family.dedup_by(|next, kept| {
+                let same = next.label() == kept.label();
+                kept.count += if same { next.count } else { 0 };
+                same
+            });
             let root = findings.len();
             findings
                 .extend(family.into_iter().enumerate().map(|(index, tally)| tally.finish((index > 0).then_some(root))));
@@ -102,12 +108,16 @@ impl Findings {
 }
 
 impl Tally {
+    fn label(&self) -> (Severity, Rule) {
+        (self.first.fault.severity(), self.first.fault.rule())
+    }
+
     fn explains(&self, later: &Self) -> bool {
         use Rule::*;
         let same_origin = self.first.origin == later.first.origin;
         self.owner == later.owner
             && match (self.first.fault.rule(), later.first.fault.rule()) {
-                (ListRace, NotifyRace | ListCorrupt)
+                (ListRace, NotifyRace | ListCorrupt | StaleEntry)
                 | (ListRace | NotifyRace, DuplicateRegister | MissedNotify | UnknownUnregister | DuplicateImage)
                 | (ListRace | NotifyRace, CodeOverlap)
                 | (DuplicateRegister | ListCorrupt, ListCorrupt | MissedNotify)

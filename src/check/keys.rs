@@ -96,6 +96,11 @@ impl Keys {
         self.disputes.remove(&key).into_iter().flat_map(|dispute| dispute.verdict(key)).collect()
     }
 
+    /// In a race, another thread may have replaced the announcement that `withdraw` would go by.
+    pub fn release(&mut self, key: ListenerKey) {
+        self.live.remove(&key);
+    }
+
     /// Says whether the entry was withdrawn by a free, and not by the listener's destructor.
     pub fn withdraw(&mut self, entry: &Arc<Entry>) -> bool {
         let is_current = |key: &ListenerKey| self.live.get(key).is_some_and(|(live, _)| Arc::ptr_eq(live, entry));

@@ -45,13 +45,14 @@ impl List {
             What::Hook { site, version, notice } => self.hook(site, *version, notice, &mut found),
             What::WrongHook { site, hook } => {
                 let fault = Fault::HookMismatch { hook: hook.name(), descriptor: self.owner.name() };
-                found.push(at_hook(fault, site));
+                found.push(Occurrence { origin: None, ..at_hook(fault, site) });
             }
             What::Freeing { site, key } => {
                 for (occurrence, count) in Rc::make_mut(&mut self.keys).free(*key, site) {
                     findings.add_many(&self.owner, occurrence, count);
                 }
             }
+            What::Released { key } => Rc::make_mut(&mut self.keys).release(*key),
             What::AbortedLoad { site, key } => Rc::make_mut(&mut self.keys).aborted_load(*key, site),
             What::Audit(audit) => {
                 self.suspects.audit(audit, &self.entries, &mut found);
@@ -67,7 +68,7 @@ impl List {
 
     fn hook(&mut self, site: &Site, version: u32, notice: &Notice, found: &mut Vec<Occurrence>) {
         if version != 1 {
-            found.push(at_hook(Fault::BadVersion(version), site));
+            found.push(Occurrence { origin: None, ..at_hook(Fault::BadVersion(version), site) });
         }
         match notice {
             &Notice::Register { entry: address, ref image, key, ref origin } => {

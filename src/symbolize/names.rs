@@ -63,8 +63,11 @@ impl<'a> Symbolizer<'a> {
             }
         }
         let mut outermost = locations.pop().unwrap_or(bare);
-        // Only a symbol that covers the address will do. In a stripped library, the nearest is some other function's.
-        outermost.function = outermost.function.or_else(|| binary.names_at(frame.address).next().map(demangle));
+        // Only a symbol that covers the address will do: in a stripped library, the nearest is some other function's.
+        // A mangled one says more than DWARF does of a function with internal linkage, such as a lambda.
+        let symbol = binary.names_at(frame.address).next();
+        let symbol = symbol.filter(|name| outermost.function.is_none() || name.starts_with(b"_Z"));
+        outermost.function = symbol.map(demangle).or(outermost.function);
         locations.push(outermost);
         locations
     }

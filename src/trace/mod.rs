@@ -88,6 +88,8 @@ pub enum What {
     WrongHook { site: Site, hook: Arc<Module> },
     /// `notifyFreeingObject` was called.
     Freeing { site: Site, key: ListenerKey },
+    /// That call has reached the hook, so the listener has let go of the key, whatever the descriptor said there.
+    Released { key: ListenerKey },
     /// The program aborted inside `notifyObjectLoaded`.
     AbortedLoad { site: Site, key: ListenerKey },
     /// The whole list was compared with what had been announced.

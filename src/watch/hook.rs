@@ -70,6 +70,11 @@ impl Visit<'_, '_> {
             list.emit(self.session, What::WrongHook { site: site.clone(), hook });
         }
         list.emit(self.session, What::Hook { site: site.clone(), version: descriptor.version, notice });
+        if let Some((key, _)) =
+            self.thread.freeing.take().filter(|(_, call)| call.is_active(memory, self.registers.rsp))
+        {
+            list.emit(self.session, What::Released { key });
+        }
 
         if !is_torn(at) && list.audit_is_due(list.ledger.cost().saturating_sub(cost), !looks_right) {
             let (registering, alone) = (descriptor.action == REGISTER, self.space.threads == 1);
@@ -123,6 +128,7 @@ impl Visit<'_, '_> {
 
     pub fn free(&mut self) {
         let key = self.listener_key();
+        self.thread.freeing = Call::entered(&self.space.memory, self.registers.rsp).map(|call| (key, call));
         self.emit_for_key(key, |site| What::Freeing { site, key });
     }
 

@@ -43,6 +43,8 @@ pub struct List {
     credit: u64,
     credited_at: Instant,
     extra_audits: u32,
+    /// How many entries the last audit walked that the ledger does not know, and so does not price.
+    strangers: u64,
 }
 
 impl List {
@@ -60,6 +62,7 @@ impl List {
             credit: OPENING_CREDIT,
             credited_at: Instant::now(),
             extra_audits: EXTRA_AUDITS,
+            strangers: 0,
         }
     }
 
@@ -96,7 +99,7 @@ impl List {
         let now = Instant::now();
         let waited = now.duration_since(std::mem::replace(&mut self.credited_at, now)).as_micros() as u64;
         self.credit += CREDIT_PER_EVENT.max(2 * growth) + waited / MICROSECONDS_PER_CREDIT;
-        if let Some(left) = self.credit.checked_sub(self.ledger.cost()) {
+        if let Some(left) = self.credit.checked_sub(self.ledger.cost() + self.strangers) {
             self.credit = left;
             return true;
         }
@@ -107,8 +110,7 @@ impl List {
 
     pub fn audit(&mut self, memory: &Memory, first: Address, moment: Moment, session: &mut Session<'_>) {
         let audit = Rc::make_mut(&mut self.ledger).audit(memory, first, moment);
-        // Entries that were never announced are work too, and the ledger's cost leaves them out.
-        self.credit = self.credit.saturating_sub(audit.unannounced.len() as u64);
+        self.strangers = (audit.unannounced.len() + audit.lingering.len()) as u64;
         if !memory.is_gone() {
             self.emit(session, What::Audit(audit));
         }

@@ -41,6 +41,8 @@ pub struct Thread {
     pub uses_jit: bool,
     /// Its latest call of `notifyObjectLoaded`, until that reaches the hook.
     pub loading: Option<(ListenerKey, Call)>,
+    /// The same for `notifyFreeingObject`.
+    pub freeing: Option<(ListenerKey, Call)>,
     /// Its call of a function that will return LLVM's listener.
     pub in_factory: Option<Call>,
     /// The breakpoint that it has yet to step over, and its stack pointer there. Hitting that again is no new event.
@@ -59,6 +61,7 @@ impl Thread {
             watchpoints: Watchpoints::default(),
             uses_jit: false,
             loading: None,
+            freeing: None,
             in_factory: None,
             passing: None,
             stepping: false,

@@ -4,5 +4,10 @@
 mod support;
 
 mod command_line;
+mod harnesses;
+mod invisible;
+mod libraries;
+mod protocol;
+mod races;
 mod real_programs;
 mod stock_llvm;

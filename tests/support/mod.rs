@@ -7,7 +7,9 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Output};
 
 use serde_json::Value;
@@ -56,11 +58,8 @@ pub fn python_tool(name: &str) -> String {
 pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
     let mut hasher = DefaultHasher::new();
     (compiler, flags).hash(&mut hasher);
-    let headers = fs::read_dir(subject("")).unwrap().map(|entry| entry.unwrap().path());
-    let mut inputs: Vec<PathBuf> = headers.filter(|path| path.extension().is_some_and(|it| it == "h")).collect();
-    inputs.sort();
-    inputs.push(subject(source).into());
-    inputs.iter().for_each(|input| fs::read(input).unwrap().hash(&mut hasher));
+    let header = if source.ends_with(".c") { "toy_jit.h" } else { "llvm_subject.h" };
+    [source, header].map(|input| fs::read(subject(input)).unwrap()).hash(&mut hasher);
 
     let folder = format!("{SCRATCH}/subjects/{:016x}", hasher.finish());
     fs::create_dir_all(&folder).unwrap();
@@ -90,6 +89,21 @@ pub fn build_on_llvm(name: &str, version: u32) -> String {
     build("g++", &format!("{name}.cpp"), &flags)
 }
 
+/// A folder that any user may use.
+pub fn public_folder() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
+    folder
+}
+
+/// Runs a command as `nobody` if the tests are running as root.
+pub fn unprivileged(mut command: Command) -> Command {
+    if fs::metadata("/proc/self").unwrap().uid() == 0 {
+        command.uid(65534).gid(65534);
+    }
+    command
+}
+
 /// A finished run of `jitsan check`.
 pub struct Checked {
     pub status: i32,
@@ -108,14 +122,13 @@ pub fn check_with(options: &[&str], program: &Command) -> Checked {
 
 /// `jitsan` is a command that starts jitsan in some way of its own.
 pub fn check_through(mut jitsan: Command, options: &[&str], program: &Command) -> Checked {
-    let json = tempfile::NamedTempFile::new().unwrap();
-    fs::set_permissions(json.path(), std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
-    jitsan.arg("check").args(options).arg("--json").arg(json.path());
+    let folder = public_folder();
+    let json = folder.path().join("report.json");
+    jitsan.arg("check").args(options).arg("--json").arg(&json);
     jitsan.arg("--").arg(program.get_program()).args(program.get_args());
     let output = output(same_environment(&mut jitsan, program));
     let stderr = text(&output.stderr);
-    let json =
-        serde_json::from_slice(&fs::read(json.path()).unwrap()).unwrap_or_else(|_| panic!("no report: {stderr}"));
+    let json = serde_json::from_slice(&fs::read(json).unwrap()).unwrap_or_else(|_| panic!("no report: {stderr}"));
     Checked { status: output.status.code().unwrap(), stdout: text(&output.stdout), stderr, json }
 }
 

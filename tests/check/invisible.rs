@@ -1,0 +1,202 @@
+//! The watched program behaves as it does alone.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Lines, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use crate::support::*;
+
+fn processes() -> String {
+    build_c("processes.c", &[])
+}
+
+#[track_caller]
+fn assert_undisturbed(scenario: &str, events: u64) {
+    stdout(&mut command(processes(), &[scenario]));
+    let run = check(&processes(), &[scenario]);
+    run.assert_clean();
+    assert_eq!(run.counts().0, events);
+}
+
+#[test]
+fn every_signal_reaches_its_handler() {
+    assert_undisturbed("signals", 59);
+    assert_undisturbed("ignored_signal_wakes_nobody", 1);
+    assert_undisturbed("stopped_child", 1);
+}
+
+#[test]
+fn signals_do_not_disturb_stepping_over_a_breakpoint() {
+    let program = build_c("processes.c", &["-DTOY_HOOK_BODY=static volatile int calls; ++calls"]);
+    let run = check(&program, &["signal_storm"]);
+    run.assert_clean();
+    assert_eq!(run.counts(), (2000, 2000));
+}
+
+#[test]
+fn a_thread_that_blocks_every_signal_is_watched_all_the_same() {
+    assert_undisturbed("all_blocked", 1);
+}
+
+#[test]
+fn children_and_threads_are_followed() {
+    assert_undisturbed("spawning", 4);
+    assert_undisturbed("exec_from_a_thread", 2);
+    assert_undisturbed("leader_exits_first", 100);
+    (0..20).for_each(|_| check(&processes(), &["exit_amid_threads"]).assert_clean());
+}
+
+#[test]
+fn hundreds_of_threads() {
+    let run = check(&build_c("threads.c", &[]), &["mutex", "400", "3", "0"]);
+    run.assert_clean();
+    assert_eq!((run.counts(), &run.json["races"]["threads"]), ((1200, 1200), &400.into()));
+}
+
+#[test]
+fn a_shell_sees_the_same_streams_files_signals_and_limits() {
+    let script =
+        r#"cat; echo to-stderr >&2; ls /proc/$$/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -n; "$0" once"#;
+    let run = |wrapper: &[&str]| {
+        let mut shell = command("sh", &["-c", r#"trap '' PIPE HUP; ulimit -Sn 200; echo input | "$@""#, "sh"]);
+        output(shell.args(wrapper).args(["sh", "-c", script, &processes()]))
+    };
+    let (alone, watched) = (run(&[]), run(&[JITSAN, "check", "--"]));
+    assert_eq!(text(&alone.stdout), text(&watched.stdout));
+    assert!(text(&watched.stderr).starts_with("to-stderr\njitsan: no findings (1 registered"));
+}
+
+#[test]
+fn ctrl_c_and_ctrl_z_work_on_a_terminal() {
+    stdout(&mut command(
+        python_tool("python"),
+        &[&subject("terminal.py"), JITSAN, "check", "--", &processes(), "echo"],
+    ));
+}
+
+/// `processes echo` under jitsan, in a process group of its own.
+struct Echo {
+    jitsan: Child,
+    program: String,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Echo {
+    fn start() -> Self {
+        let mut jitsan = command(JITSAN, &["check", "--", &processes(), "echo"]);
+        jitsan.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut jitsan = jitsan.spawn().unwrap();
+        let mut lines = BufReader::new(jitsan.stdout.take().unwrap()).lines();
+        let program = lines.next().unwrap().unwrap().split(' ').nth(1).unwrap().to_owned();
+        Self { jitsan, program, lines }
+    }
+
+    /// Asks until the program has had `count` signals, and then long enough for a wrongly repeated one to show.
+    fn expect_signals(&mut self, count: usize) {
+        let mut agreed = 0;
+        while agreed < 10 {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            self.jitsan.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+            let line = self.lines.by_ref().map(Result::unwrap).find(|line| line.starts_with("line")).unwrap();
+            let seen: usize = line.rsplit('=').next().unwrap().parse().unwrap();
+            assert!(seen <= count, "{line}");
+            agreed += usize::from(seen == count);
+        }
+    }
+}
+
+#[test]
+fn a_signal_to_jitsan_or_to_its_group_reaches_the_program_once() {
+    let mut echo = Echo::start();
+    let (jitsan, group) = (echo.jitsan.id().to_string(), format!("-{}", echo.jitsan.id()));
+    for (count, (signal, target)) in
+        (1..).zip([("TERM", &jitsan), ("RTMIN", &jitsan), ("INT", &group), ("TERM", &group)])
+    {
+        stdout(&mut command("bash", &["-c", "kill -s $0 -- $1", signal, target]));
+        echo.expect_signals(count);
+    }
+    assert!(echo.jitsan.wait().unwrap().success());
+}
+
+#[test]
+fn killing_jitsan_leaves_no_process_behind() {
+    let mut echo = Echo::start();
+    let _input = echo.jitsan.stdin.take();
+    echo.jitsan.kill().unwrap();
+    echo.jitsan.wait().unwrap();
+    // The program holds the other end of this pipe for as long as it lives.
+    assert!(echo.lines.next().is_none());
+    let status = fs::read_to_string(format!("/proc/{}/status", echo.program)).unwrap_or_default();
+    assert!(!status.contains("stop"), "{status}");
+}
+
+#[test]
+fn a_child_that_outlives_the_program_is_let_go_unharmed() {
+    for _ in 0..10 {
+        let run = check(&processes(), &["outliving_child"]);
+        run.assert_clean();
+        assert_eq!(run.stdout, "the child finished\n");
+        assert!(run.stderr.contains("1 process outlived the program"), "{}", run.stderr);
+    }
+    let waited = check_with(&["--wait-for-children"], &command(processes(), &["outliving_child"]));
+    assert!(waited.counts().0 > 10_000 && !waited.stderr.contains("outlived"), "{}", waited.stderr);
+}
+
+#[test]
+fn jitsan_does_not_wait_for_a_daemon() {
+    // The daemon lives until we close its input, which we do only once jitsan has ended.
+    let mut jitsan = command(JITSAN, &["check", "--", "sh", "-c", "exec 3<&0; (cat <&3; echo survived) &"]);
+    let mut jitsan = jitsan.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let input = jitsan.stdin.take();
+    assert!(jitsan.wait().unwrap().success());
+    drop(input);
+    let mut printed = String::new();
+    jitsan.stdout.unwrap().read_to_string(&mut printed).unwrap();
+    assert_eq!(printed, "survived\n");
+}
+
+#[test]
+fn findings_survive_a_crash_and_a_hang() {
+    let faults = build_c("faults.c", &[]);
+    assert_eq!(check(&faults, &["crashes_afterwards"]).root_cause("code-overlap")["count"], 1);
+    assert_eq!(check(&faults, &["crashes_afterwards", "fixed"]).status, 128 + 6);
+
+    let hung =
+        check_with(&["--timeout", "3"], &command("sh", &["-c", r#"sleep 1000 & "$0" hangs_afterwards"#, &faults]));
+    hung.root_cause("code-overlap");
+    assert!(hung.json["timed_out"] == true && hung.stderr.contains("time limit"));
+    assert_eq!(check_with(&["--timeout", "0.1"], &command("sleep", &["1000"])).status, 128 + 9);
+}
+
+#[test]
+fn it_needs_no_privileges() {
+    let (folder, built) = (public_folder(), [JITSAN.to_owned(), build_c("threads.c", &[])]);
+    let [jitsan, program] = built.map(|file| {
+        let copy = folder.path().join(file.rsplit('/').next().unwrap());
+        stdout(command("cp", &[&file]).arg(&copy));
+        copy
+    });
+    let run =
+        check_through(unprivileged(Command::new(jitsan)), &[], &command(program, &["two-locks", "2", "200", "1000"]));
+    run.root_cause("list-race");
+}
+
+#[test]
+fn a_refusal_of_ptrace_gives_the_remedy() {
+    let nested = check(JITSAN, &["check", "--", "true"]);
+    assert!(nested.status == 125 && nested.stderr.contains("is already tracing jitsan"), "{}", nested.stderr);
+
+    let filtered = output(&mut command(build_c("without_ptrace.c", &[]), &[JITSAN, "check", "--", "true"]));
+    assert_eq!(filtered.status.code(), Some(125));
+    assert!(text(&filtered.stderr).contains("--cap-add=SYS_PTRACE"));
+}
+
+#[test]
+fn leak_sanitizer_gets_its_remedy() {
+    let mut program = command(build_c("processes.c", &["-fsanitize=address"]), &["once"]);
+    assert!(check_with(&[], &program).stderr.contains("ASAN_OPTIONS=detect_leaks=0"));
+    let cured = check_with(&[], program.env("ASAN_OPTIONS", "detect_leaks=0"));
+    cured.assert_clean();
+    assert!(!cured.stderr.contains("LeakSanitizer"));
+}

@@ -1,0 +1,121 @@
+//! Races are proved, told apart, and never invented.
+
+use std::process::Command;
+
+use crate::support::*;
+
+/// How often each test runs its program. `JITSAN_RACE_RUNS=100` gives the figures in docs/check.md.
+fn runs() -> usize {
+    std::env::var("JITSAN_RACE_RUNS").map_or(5, |runs| runs.parse().unwrap())
+}
+
+/// jitsan, with its program, on all cores and then on one.
+fn on_all_cores_and_one() -> [fn() -> Command; 2] {
+    [
+        || Command::new(JITSAN),
+        || {
+            let status = std::fs::read_to_string("/proc/self/status").unwrap();
+            let allowed = status.split("Cpus_allowed_list:").nth(1).unwrap().trim_start();
+            command("taskset", &["-c", allowed.split(|it: char| !it.is_ascii_digit()).next().unwrap(), JITSAN])
+        },
+    ]
+}
+
+/// A hold can time out on a busy machine, so one run in twenty may miss the race. None may report anything else.
+#[track_caller]
+fn assert_proves(rule: &str, program: &Command) {
+    for jitsan in on_all_cores_and_one() {
+        let mut proved = 0;
+        for _ in 0..runs() {
+            let run = check_through(jitsan(), &[], program);
+            if rule == "notify-race" {
+                assert!(!run.has("list-race") && !run.has("list-corrupt"), "{}", run.stderr);
+            }
+            if run.has(rule) {
+                let events = run.root_cause(rule)["events"].as_array().unwrap();
+                assert!(events.len() == 2 && events[0]["thread"] != events[1]["thread"], "{}", run.stderr);
+                assert!(events.iter().all(|event| event["stack"].as_array().unwrap().len() > 2), "{}", run.stderr);
+                proved += 1;
+            }
+        }
+        println!("{rule} in {proved} of {} runs of {program:?} under {:?}", runs(), jitsan().get_program());
+        assert!(proved >= runs() - runs().div_ceil(20));
+    }
+}
+
+#[track_caller]
+fn assert_never_accuses(program: &Command) {
+    for jitsan in on_all_cores_and_one().into_iter().cycle().take(runs()) {
+        check_through(jitsan(), &[], program).assert_clean();
+    }
+}
+
+fn threads(arguments: &str) -> Command {
+    command(build_c("threads.c", &[]), &arguments.split(' ').collect::<Vec<_>>())
+}
+
+#[test]
+fn llvms_two_locks() {
+    let program = build_on_llvm("two_locks", 22);
+    assert_proves("list-race", &command(&program, &["50"]));
+    assert_never_accuses(&command(&program, &["50", "fixed"]));
+}
+
+#[test]
+fn llvms_unlocked_hook() {
+    let program = build_on_llvm("unlocked_notify", 22);
+    for mode in ["--two-jits", "--pool"] {
+        assert_proves("notify-race", &command(&program, &["20", mode]));
+        assert_never_accuses(&command(&program, &["20", mode, "fixed"]));
+    }
+}
+
+#[test]
+fn threads_that_register_only_every_few_milliseconds() {
+    assert_proves("list-race", &threads("two-locks 2 10 8000"));
+    assert_proves("notify-race", &threads("unlocked-hook 2 10 8000"));
+}
+
+#[test]
+fn a_race_that_starts_late_at_a_familiar_site() {
+    assert_proves("list-race", &threads("two-locks 2 100 3000 2000"));
+    assert_proves("notify-race", &threads("unlocked-hook 2 100 3000 2000"));
+}
+
+#[test]
+fn any_real_lock_is_clean() {
+    for locking in ["mutex", "spin", "semaphore", "turns"] {
+        assert_never_accuses(&threads(&format!("{locking} 3 20 0")));
+    }
+    assert_never_accuses(&command(python_tool("python"), &[&subject("wasmtime_threads.py")]));
+}
+
+#[test]
+fn the_report_shows_the_interleaving() {
+    let run = check_with(&[], &threads("two-locks 2 200 1000"));
+    run.root_cause("list-race");
+    let (held, arrived) = run.stderr.split_once("<- meanwhile").unwrap();
+    assert!(held.contains("writes first_entry, and is held there") && held.contains("threads.c:"), "{}", run.stderr);
+    assert!(arrived.contains("threads.c:") && arrived.contains("races were exercised among 2 threads"));
+}
+
+#[test]
+fn holds_keep_to_their_budget_and_cost_a_lone_thread_nothing() {
+    let held = |budget: &str| {
+        let run = check_with(&["--race-budget", budget], &threads("mutex 2 100 0"));
+        run.json["races"]["held_ms"].as_u64().unwrap()
+    };
+    assert_eq!(held("0"), 0);
+    assert!(held("3000") > held("30"));
+    assert_eq!(check(&build_c("habits.c", &[]), &["action_never_reset"]).json["races"]["stops"], 0);
+}
+
+#[test]
+fn without_watchpoints_it_proves_what_it_can_and_says_the_rest() {
+    for locking in ["two-locks", "unlocked-hook"] {
+        let run = check_with(&["--no-watchpoints"], &threads(&format!("{locking} 2 200 1000")));
+        assert!(run.has("notify-race") && !run.has("list-race"), "{}", run.stderr);
+        assert!(run.stderr.contains("a list-race could show only as a notify-race"));
+    }
+    check_with(&["--no-watchpoints"], &threads("mutex 3 20 0")).assert_clean();
+}

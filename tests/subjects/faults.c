@@ -1,0 +1,285 @@
+/* Usage: faults SCENARIO [fixed]. Each scenario breaks one rule, unless it is fixed. */
+
+#include "toy_jit.h"
+
+#include <pthread.h>
+
+static int fixed;
+
+/* Registers `count` functions and returns the one in the middle. */
+static struct entry *add_many(int count) {
+  struct entry *middle = 0;
+  for (int i = 0; i < count; ++i) {
+    struct entry *entry = add(make(i == count / 2 ? "middle" : "filler"));
+    middle = i == count / 2 ? entry : middle;
+  }
+  return middle;
+}
+
+static void image_freed(void) {
+  struct entry *victim = add_many(9);
+  if (fixed)
+    withdraw(victim);
+  free(victim->image);
+  cycle();
+}
+
+static void image_changed_in_a_long_list(void) {
+  struct entry *victim = add_many(5000);
+  if (!fixed)
+    ((struct image *)victim->image)->strings[8] = '!';
+  add_many(8000);
+}
+
+static void image_unmapped(void) {
+  struct entry *victim = make("victim");
+  victim->image = memcpy(map_pages(PAGE), victim->image, victim->size);
+  add(victim);
+  if (fixed)
+    withdraw(victim);
+  munmap(victim->image, PAGE);
+  cycle();
+}
+
+static void entry_cleared_before_the_hook(void) {
+  struct entry *victim = add(make("victim"));
+  unlink_entry(victim);
+  if (!fixed)
+    memset(victim, 0, sizeof *victim);
+  announce(UNREGISTER, victim);
+}
+
+static void image_freed_at_exit(void) {
+  struct entry *victim = add_many(3);
+  if (!fixed)
+    free(victim->image);
+}
+
+static void entries_freed_at_exit(void) {
+  add_many(20);
+  while (fixed && LIST.first)
+    withdraw(LIST.first);
+  struct entry *last = LIST.first;
+  while (last && last->next)
+    last = last->next;
+  for (struct entry *prev; last; last = prev) {
+    prev = last->prev;
+    destroy(last);
+  }
+}
+
+static void overlap(void) {
+  char *code = map_pages(PAGE);
+  add(make_at("old", code));
+  add_many(5);
+  add(make_at("new", code + (fixed ? CODE_SIZE : CODE_SIZE - 1)));
+}
+
+static void back_link(void) {
+  struct entry *victim = add_many(9);
+  if (!fixed)
+    victim->prev = victim->next;
+  cycle();
+}
+
+static void *idle(void *unused) { return pause(), unused; }
+
+static void back_link_at_exit_beside_an_idle_thread(void) {
+  pthread_t thread;
+  pthread_create(&thread, 0, idle, 0);
+  struct entry *victim = add_many(5000);
+  if (!fixed)
+    victim->prev = 0;
+}
+
+static void cyclic(void) {
+  struct entry *victim = add_many(9);
+  if (!fixed)
+    victim->next = LIST.first;
+  cycle();
+}
+
+static void wild_next(void) {
+  struct entry *victim = add_many(9);
+  if (!fixed)
+    victim->next = (void *)0xdeadbeef;
+  cycle();
+}
+
+static void wild_first(void) {
+  cycle();
+  if (!fixed)
+    LIST.first = (void *)-8;
+}
+
+static void wild_relevant(void) { announce(REGISTER, fixed ? (link_after(0, make("f")), LIST.first) : (void *)8); }
+
+static void tail_lost(void) {
+  struct entry *victim = add_many(9);
+  if (!fixed)
+    victim->next = 0;
+  cycle();
+}
+
+static void never_linked(void) {
+  struct entry *victim = make("victim");
+  if (fixed)
+    link_after(0, victim);
+  announce(REGISTER, victim);
+}
+
+static void never_unlinked(void) {
+  struct entry *victim = add_many(3);
+  if (fixed)
+    unlink_entry(victim);
+  announce(UNREGISTER, victim);
+}
+
+static void endless(void) {
+  for (int i = 0; i < (fixed ? 0 : 200000); ++i)
+    link_after(0, calloc(1, sizeof(struct entry)));
+  add_many(1000);
+}
+
+static void huge_image(void) {
+  struct entry *victim = make("victim");
+  if (!fixed)
+    victim->size = (uint64_t)64 << 40;
+  add(victim);
+}
+
+static void null_image(void) {
+  struct entry *victim = make("victim");
+  if (!fixed)
+    victim->image = 0;
+  add(victim);
+}
+
+static void cut_image(void) {
+  struct entry *victim = make("victim");
+  if (!fixed)
+    victim->size = 100;
+  add(victim);
+}
+
+static void malformed_image(void) {
+  struct entry *victim = make("victim");
+  if (!fixed)
+    ((struct image *)victim->image)->sections[2].sh_size = (uint64_t)-24;
+  add(victim);
+}
+
+static void announced_twice(void) {
+  struct entry *victim = add_many(3);
+  if (!fixed)
+    announce(REGISTER, victim);
+}
+
+static void withdrawn_twice(void) {
+  struct entry *victim = add_many(3);
+  withdraw(victim);
+  if (!fixed)
+    announce(UNREGISTER, victim);
+}
+
+static void joins_silently(void) {
+  struct entry *victim = make("victim");
+  link_after(add_many(9), victim);
+  if (fixed)
+    announce(REGISTER, victim);
+  cycle();
+}
+
+static void hook_never_called(void) {
+  link_after(0, make("victim"));
+  if (fixed)
+    announce(REGISTER, LIST.first);
+}
+
+static void leaves_silently(void) {
+  struct entry *victim = add_many(9);
+  unlink_entry(victim);
+  if (fixed)
+    announce(UNREGISTER, victim);
+  cycle();
+}
+
+static void leaves_silently_and_is_reused(void) {
+  struct entry *victim = add_many(3);
+  unlink_entry(victim);
+  if (fixed)
+    announce(UNREGISTER, victim);
+  *victim = *make("successor");
+  add(victim);
+}
+
+static void version(void) {
+  LIST.version = fixed ? 1 : 2;
+  cycle();
+}
+
+static void action(void) {
+  cycle();
+  announce(fixed ? NO_ACTION : 7, 0);
+}
+
+static void image_listed_twice(void) {
+  struct entry *first = add(make("twin")), *second = make("other");
+  if (!fixed)
+    second->image = first->image;
+  add(second);
+}
+
+static void hostile_name(void) {
+  char *code = map_pages(PAGE);
+  add(make_at("\033[2J\n\377", code));
+  add(make_at("new", fixed ? code + CODE_SIZE : code));
+}
+
+static void crashes_afterwards(void) {
+  overlap();
+  abort();
+}
+
+static void hangs_afterwards(void) {
+  overlap();
+  pause();
+}
+
+int main(int argc, char **argv) {
+  fixed = argc > 2;
+  return choose(argv[1], (struct scenario[]){SCENARIO(image_freed),
+                                             SCENARIO(image_changed_in_a_long_list),
+                                             SCENARIO(image_unmapped),
+                                             SCENARIO(entry_cleared_before_the_hook),
+                                             SCENARIO(image_freed_at_exit),
+                                             SCENARIO(entries_freed_at_exit),
+                                             SCENARIO(overlap),
+                                             SCENARIO(back_link),
+                                             SCENARIO(back_link_at_exit_beside_an_idle_thread),
+                                             SCENARIO(cyclic),
+                                             SCENARIO(wild_next),
+                                             SCENARIO(wild_first),
+                                             SCENARIO(wild_relevant),
+                                             SCENARIO(tail_lost),
+                                             SCENARIO(never_linked),
+                                             SCENARIO(never_unlinked),
+                                             SCENARIO(endless),
+                                             SCENARIO(huge_image),
+                                             SCENARIO(null_image),
+                                             SCENARIO(cut_image),
+                                             SCENARIO(malformed_image),
+                                             SCENARIO(announced_twice),
+                                             SCENARIO(withdrawn_twice),
+                                             SCENARIO(joins_silently),
+                                             SCENARIO(hook_never_called),
+                                             SCENARIO(leaves_silently),
+                                             SCENARIO(leaves_silently_and_is_reused),
+                                             SCENARIO(version),
+                                             SCENARIO(action),
+                                             SCENARIO(image_listed_twice),
+                                             SCENARIO(hostile_name),
+                                             SCENARIO(crashes_afterwards),
+                                             SCENARIO(hangs_afterwards),
+                                             {0}});
+}
