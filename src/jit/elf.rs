@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
-use object::{LittleEndian as LE, SymbolIndex, elf};
+use object::{Bytes, LittleEndian as LE, SymbolIndex, U32, elf};
 
 use crate::image::{Header, Section};
 
@@ -66,8 +66,10 @@ impl<'a> Object<'a> {
     fn check(&self) -> object::Result<Option<&'static str>> {
         let mut total: u64 = 0;
         for section in self.sections.iter() {
-            self.sections.section_name(LE, section)?;
-            section.data(LE, self.bytes)?;
+            let (name, data) = (self.sections.section_name(LE, section)?, section.data(LE, self.bytes)?);
+            if name == b".eh_frame" && check_pointer_encodings(Bytes(data)).is_err() {
+                return Ok(Some("its unwind tables are damaged"));
+            }
             total = total.saturating_add(section.sh_size(LE));
             let alignment = section.sh_addralign(LE).max(1);
             if !alignment.is_power_of_two() || alignment > PAGE {
@@ -204,4 +206,34 @@ fn width(kind: elf::RelocationType) -> u64 {
         | R_X86_64_PLTOFF64 | R_X86_64_SIZE64 => 8,
         _ => 4,
     }
+}
+
+/// Walks `.eh_frame`. JITLink refuses most damage there, but takes a pointer encoding that does not exist for
+/// unreachable.
+fn check_pointer_encodings(mut table: Bytes<'_>) -> Result<(), ()> {
+    const OMITTED: u8 = 0xff;
+    while !table.is_empty() {
+        let length = table.read::<U32<LE>>()?.get(LE);
+        let mut record = table.read_bytes(length as usize)?;
+        if record.is_empty() || record.read::<U32<LE>>()?.get(LE) != 0 {
+            continue;
+        }
+        // A CIE: its version and its letters, then two alignments, a register and a length, then what the letters mean.
+        record.skip(1)?;
+        let letters = record.read_string()?;
+        let _ = (record.read_uleb128()?, record.read_sleb128()?, record.skip(1)?);
+        if letters.starts_with(b"z") {
+            record.read_uleb128()?;
+        }
+        for &letter in letters.iter().filter(|letter| b"LPR".contains(letter)) {
+            let size = match *record.read::<u8>()? {
+                OMITTED if letter == b'L' => 0,
+                encoding if matches!(encoding & 0xf, 0x3 | 0xb) => 4,
+                encoding if matches!(encoding & 0xf, 0x0 | 0x4 | 0xc) => 8,
+                _ => return Err(()),
+            };
+            record.skip(if letter == b'P' { size } else { 0 })?;
+        }
+    }
+    Ok(())
 }

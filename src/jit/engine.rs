@@ -1,16 +1,19 @@
 //! The steps from a source to linked code, under one set of options.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::cache::{Cache, CacheKey};
 use super::elf::Object;
 use super::error::Error;
 use super::host::Host;
 use super::ir::{self, Ir};
 use super::linked::Linked;
+use super::outputs;
 use super::source::{Format, Source};
-use super::target::{Machine, Target};
+use super::target::Target;
 use crate::Registry;
 
 pub(super) type Transform = dyn Fn(&inkwell::module::Module<'_>) -> Result<(), String> + Send + Sync;
@@ -18,6 +21,9 @@ pub(super) type Transform = dyn Fn(&inkwell::module::Module<'_>) -> Result<(), S
 pub(super) struct Engine {
     pub target: Target,
     pub transform: Option<Arc<Transform>>,
+    pub cache: Option<Cache>,
+    pub dump_folder: Option<PathBuf>,
+    pub perf_map: bool,
     pub registry: Registry,
     /// A link works from a snapshot, so that no lock of ours is held while it calls the dynamic linker.
     pub host: Mutex<Arc<Host>>,
@@ -29,22 +35,44 @@ impl Engine {
         let bytes = bytes.map_err(|message| Error::invalid(&name, message))?;
         let object = if format == Format::Object { bytes.into() } else { self.compile_ir(&name, format, &bytes)? };
         Object::parse(&object).map_err(|message| Error::invalid(&name, message))?;
+        if let Some(folder) = &self.dump_folder {
+            outputs::dump_object(folder, &name, &object)?;
+        }
         Ok((name, object))
     }
 
     fn compile_ir(&self, name: &str, format: Format, bytes: &[u8]) -> Result<Arc<[u8]>, Error> {
-        let machine = Machine::take(&self.target)?;
-        let ir = Ir::parse(name, format, bytes, &machine)?;
-        if let Some(transform) = &self.transform {
-            let failure = |message: String| Error::Transform { file: name.to_owned(), message };
-            transform(&ir.module()).map_err(failure)?;
-            ir::verify(&ir.module()).map_err(|message| failure(format!("it left the module broken: {message}")))?;
+        let parse = || Ir::parse(name, format, bytes, &self.target);
+        let Some(transform) = &self.transform else {
+            return self.cached(|| CacheKey::new(&self.target, name, format, bytes), parse);
+        };
+        let ir = parse()?;
+        let failure = |message: String| Error::Transform { file: name.to_owned(), message };
+        transform(&ir.module()).map_err(failure)?;
+        ir::verify(&ir.module()).map_err(|message| failure(format!("it left the module broken: {message}")))?;
+        // A closure cannot be hashed, but what it made can.
+        let transformed = self.cache.as_ref().map(|_| ir::bitcode(&ir.module())).unwrap_or_default();
+        self.cached(|| CacheKey::new(&self.target, name, Format::OwnBitcode, &transformed), || Ok(ir))
+    }
+
+    fn cached<'a>(
+        &self,
+        key: impl FnOnce() -> CacheKey,
+        ir: impl FnOnce() -> Result<Ir<'a>, Error>,
+    ) -> Result<Arc<[u8]>, Error> {
+        let compile = || Ok(ir()?.compile(&self.target)?.into());
+        match &self.cache {
+            Some(cache) => cache.get_or_compile(key(), compile),
+            None => compile(),
         }
-        Ok(ir.compile(machine, &self.target)?.into())
     }
 
     pub fn link(&self, name: &str, object: &Object<'_>, imports: &[Arc<Linked>]) -> Result<Arc<Linked>, Error> {
         let host = Arc::clone(&self.host.lock());
-        Linked::new(name, object, imports, &host, &self.registry)
+        let linked = Linked::new(name, object, imports, &host, &self.registry)?;
+        if self.perf_map {
+            outputs::extend_perf_map(object.functions(&linked.addresses))?;
+        }
+        Ok(linked)
     }
 }

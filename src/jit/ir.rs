@@ -5,11 +5,14 @@
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::mem::{self, ManuallyDrop};
+use std::sync::Once;
 use std::{ptr, slice};
 
 use inkwell::context::Context;
+use inkwell::data_layout::DataLayout;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::TargetTriple;
 use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use sys::prelude::{LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use sys::target_machine::{LLVMCodeGenFileType, LLVMTargetMachineEmitToMemoryBuffer};
@@ -17,6 +20,7 @@ use sys::{LLVMDiagnosticSeverity, core};
 
 use super::error::Error;
 use super::llvm::{self, Fatal, sys};
+use super::rehearsal;
 use super::source::Format;
 use super::target::{Machine, OptLevel, Target};
 
@@ -67,7 +71,35 @@ extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
 }
 
 impl<'a> Ir<'a> {
-    pub fn parse(name: &'a str, format: Format, bytes: &[u8], machine: &Machine) -> Result<Self, Error> {
+    pub fn parse(name: &'a str, format: Format, bytes: &[u8], target: &Target) -> Result<Self, Error> {
+        let machine = Machine::take(target)?;
+        let (triple, layout) = (machine.llvm.get_triple(), machine.llvm.get_target_data().get_data_layout());
+        machine.give_back();
+        let read = || Self::read(name, format, bytes, &triple, &layout);
+        if format == Format::Bitcode {
+            // A child forked while another thread was setting LLVM's statics up would wait for them for ever.
+            static WARM: Once = Once::new();
+            WARM.call_once(|| {
+                let empty = bitcode(&Context::create().create_module(""));
+                drop(Self::read("", Format::OwnBitcode, &empty, &triple, &layout));
+            });
+            // Printing visits every part of the module, also those that the verifier takes on trust.
+            let rehearse = || drop(read().map(|ir| ir.module().print_to_string()));
+            let cannot_check = |why| Error::compile(name, format!("cannot fork to check the bitcode: {why}"));
+            if !rehearsal::survives(bytes.len(), rehearse).map_err(cannot_check)? {
+                return Err(Error::invalid(name, "the bitcode is damaged, and crashes or hangs LLVM's reader"));
+            }
+        }
+        read()
+    }
+
+    fn read(
+        name: &'a str,
+        format: Format,
+        bytes: &[u8],
+        triple: &TargetTriple,
+        layout: &DataLayout,
+    ) -> Result<Self, Error> {
         let (context, errors) = (Context::create(), Box::<RefCell<Vec<String>>>::default());
         let (raw, c_name) = (context.raw(), llvm::c_name(name));
         let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
@@ -94,12 +126,12 @@ impl<'a> Ir<'a> {
         }
 
         let module = ir.module();
-        let triple = module.get_triple().as_str().to_string_lossy().into_owned();
-        if !triple.is_empty() && !triple.starts_with("x86_64") {
-            return Err(Error::invalid(name, format!("it was made for {triple}, and this JIT runs x86-64 code")));
+        let stated = module.get_triple().as_str().to_string_lossy().into_owned();
+        if !stated.is_empty() && !stated.starts_with("x86_64") {
+            return Err(Error::invalid(name, format!("it was made for {stated}, and this JIT runs x86-64 code")));
         }
-        module.set_triple(&machine.llvm.get_triple());
-        module.set_data_layout(&machine.llvm.get_target_data().get_data_layout());
+        module.set_triple(triple);
+        module.set_data_layout(layout);
         verify(&module).map_err(|message| Error::invalid(name, message))?;
         drop(module);
         Ok(ir)
@@ -124,9 +156,9 @@ impl<'a> Ir<'a> {
         Err(errors.join("\n"))
     }
 
-    /// Consumes the machine if LLVM fails while using it.
-    pub fn compile(mut self, machine: Machine, target: &Target) -> Result<Vec<u8>, Error> {
-        let machine = ManuallyDrop::new(machine);
+    pub fn compile(mut self, target: &Target) -> Result<Vec<u8>, Error> {
+        // It is leaked along with the context if LLVM reports a fatal error.
+        let machine = ManuallyDrop::new(Machine::take(target)?);
         let object = self.optimise(&machine, target.level).and_then(|()| self.emit(&machine));
         if self.context.is_some() {
             ManuallyDrop::into_inner(machine).give_back();

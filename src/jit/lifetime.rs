@@ -72,6 +72,7 @@ pub(super) struct Lifetime {
     /// Reentrant, because a constructor may call the host, and the host may call the module.
     started: ReentrantMutex<Cell<bool>>,
     finished: AtomicBool,
+    destroyed: AtomicBool,
 }
 
 impl Lifetime {
@@ -89,7 +90,14 @@ impl Lifetime {
             if table.is_constructors { &mut constructors } else { &mut destructors }.extend(procedures);
         }
         destructors.reverse();
-        Self { handle: handle as usize, constructors, destructors, started: Default::default(), finished: false.into() }
+        Self {
+            handle: handle as usize,
+            constructors,
+            destructors,
+            started: Default::default(),
+            finished: false.into(),
+            destroyed: false.into(),
+        }
     }
 
     /// Says what to keep alive for this module's thread-local destructors.
@@ -114,20 +122,30 @@ impl Lifetime {
             self.finished.store(true, Ordering::Release);
         }
     }
-}
 
-impl Drop for Lifetime {
-    fn drop(&mut self) {
+    /// Runs the `atexit` handlers and the destructors, each once.
+    ///
+    /// # Safety
+    ///
+    /// The module's code must not rely on its globals from now on.
+    pub unsafe fn finalize(&self) {
         let handle = ptr::without_provenance_mut(self.handle);
         // SAFETY: handlers exist only if JIT code has run, and whoever ran it vouched for them and for the destructors.
         unsafe {
             // As when a program exits: handlers, then destructors, then any handlers that those have added.
             __cxa_finalize(handle);
-            if self.is_initialized() && !self.destructors.is_empty() {
+            if self.is_initialized() && !self.destructors.is_empty() && !self.destroyed.swap(true, Ordering::AcqRel) {
                 self.destructors.iter().for_each(|destructor| destructor());
                 __cxa_finalize(handle);
             }
         }
+    }
+}
+
+impl Drop for Lifetime {
+    fn drop(&mut self) {
+        // SAFETY: no handle is left to call the module through.
+        unsafe { self.finalize() };
         OWNERS.lock().remove(&self.handle);
     }
 }

@@ -15,6 +15,7 @@
 //! # Ok::<(), jitsan::jit::Error>(())
 //! ```
 
+mod cache;
 mod elf;
 mod engine;
 mod error;
@@ -25,17 +26,22 @@ mod linked;
 mod llvm;
 mod module;
 mod orc;
+mod outputs;
+mod rehearsal;
 mod source;
 mod target;
 
 use std::ffi::c_void;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 
+use crossbeam::queue::SegQueue;
 /// The inkwell that this JIT takes modules from, set up for the same LLVM.
 pub use inkwell;
 
+pub use self::cache::{Cache, CacheStats};
 use self::engine::{Engine, Transform};
 pub use self::error::Error;
 use self::host::Library;
@@ -44,6 +50,9 @@ pub use self::source::Source;
 pub use self::target::OptLevel;
 use self::target::Target;
 use crate::Registry;
+
+/// LLVM recurses deeply, and expects the stack that a main thread has.
+const COMPILER_STACK: usize = 8 << 20;
 
 /// Compiles sources into [`Module`]s. It is cheap to make, and clones share their options and host symbols.
 ///
@@ -88,9 +97,56 @@ impl Jit {
         Ok(Module::new(Arc::clone(&self.0), name, object))
     }
 
+    /// Compiles a batch on as many threads as there are cores. The results are in the order of the sources.
+    ///
+    /// ```
+    /// use jitsan::jit::{Jit, Source};
+    ///
+    /// let sources = (0..8).map(|n| Source::ir(format!("{n}.ll"), format!("define i32 @f() {{ ret i32 {n} }}")));
+    /// let modules = Jit::new()?.add_all(sources).into_iter().collect::<Result<Vec<_>, _>>()?;
+    /// assert_eq!(modules[7].name(), "7.ll");
+    /// # Ok::<(), jitsan::jit::Error>(())
+    /// ```
+    pub fn add_all(&self, sources: impl IntoIterator<Item = impl Into<Source>>) -> Vec<Result<Module, Error>> {
+        let (waiting, done) = (SegQueue::<(usize, Source)>::new(), SegQueue::new());
+        sources.into_iter().map(Into::into).enumerate().for_each(|job| waiting.push(job));
+        let work =
+            || std::iter::from_fn(|| waiting.pop()).for_each(|(index, source)| done.push((index, self.add(source))));
+        let helpers = thread::available_parallelism().map_or(1, usize::from).min(waiting.len()).saturating_sub(1);
+        thread::scope(|scope| {
+            // If a thread cannot be had, the others do its share.
+            (0..helpers)
+                .for_each(|_| drop(thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, work)));
+            work();
+        });
+        let mut results: Vec<_> = done.into_iter().collect();
+        results.sort_by_key(|&(index, _)| index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
     /// Offers a host function or variable to the modules that are linked from now on, also those already added.
     ///
     /// A name is looked for in a module's imports, then here, then in the libraries, then in the process.
+    ///
+    /// ```
+    /// use jitsan::jit::{Error, Jit, Source};
+    ///
+    /// extern "C" fn seven() -> i32 {
+    ///     7
+    /// }
+    ///
+    /// let jit = Jit::new()?;
+    /// let text = "declare i32 @seven()  define i32 @f() { %n = call i32 @seven()  ret i32 %n }";
+    /// let module = jit.add(Source::ir("f.ll", text))?;
+    /// assert!(matches!(module.link(), Err(Error::Unresolved { .. })));
+    ///
+    /// // SAFETY: both functions have the types that the IR gives them.
+    /// unsafe {
+    ///     jit.define("seven", seven as *const _);
+    ///     assert_eq!(module.function::<unsafe extern "C" fn() -> i32>("f")?.call(), 7);
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Safety
     ///
@@ -133,6 +189,9 @@ pub struct Builder {
     features: String,
     not_pic: bool,
     transform: Option<Arc<Transform>>,
+    cache: Option<Cache>,
+    dump_folder: Option<PathBuf>,
+    perf_map: bool,
     registry: Option<Registry>,
 }
 
@@ -165,6 +224,34 @@ impl Builder {
         Self { transform: Some(Arc::new(transform)), ..self }
     }
 
+    /// Looks in `cache` before compiling, and keeps what is compiled there. By default nothing is cached.
+    ///
+    /// ```
+    /// use jitsan::jit::{Cache, Jit, Source};
+    ///
+    /// let cache = Cache::in_memory(64 << 20);
+    /// for _ in 0..3 {
+    ///     Jit::builder().cache(cache.clone()).build()?.add(Source::ir("f.ll", "define void @f() { ret void }"))?;
+    /// }
+    /// assert_eq!((cache.stats().misses, cache.stats().hits), (1, 2));
+    /// # Ok::<(), jitsan::jit::Error>(())
+    /// ```
+    pub fn cache(self, cache: Cache) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    /// Writes each module's object into `folder`, as `NAME-HASH.o`. See also [`Module::object`].
+    pub fn dump_objects(self, folder: impl Into<PathBuf>) -> Self {
+        Self { dump_folder: Some(folder.into()), ..self }
+    }
+
+    /// Lists each function in `/tmp/perf-PID.map`, so that `perf report` names it.
+    ///
+    /// That format cannot say when code was freed, so an address that is reused gets one of its names.
+    pub fn perf_map(self, perf_map: bool) -> Self {
+        Self { perf_map, ..self }
+    }
+
     /// Where code is registered. The default is [`Registry::global`]; a detached one hides the code from debuggers.
     pub fn registry(self, registry: Registry) -> Self {
         Self { registry: Some(registry), ..self }
@@ -175,6 +262,9 @@ impl Builder {
         Ok(Jit(Arc::new(Engine {
             target: Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?,
             transform: self.transform,
+            cache: self.cache,
+            dump_folder: self.dump_folder,
+            perf_map: self.perf_map,
             registry: self.registry.unwrap_or_else(Registry::global),
             host: Default::default(),
         })))

@@ -113,6 +113,19 @@ impl Module {
         unsafe { self.linked()?.initialize() };
         Ok(())
     }
+
+    /// Runs the module's `atexit` handlers and destructors now, as at the end of a program, and leaves it loaded.
+    /// Otherwise dropping the last handle runs them.
+    ///
+    /// # Safety
+    ///
+    /// Whatever of its code runs afterwards must be safe to run with its globals destroyed.
+    pub unsafe fn finalize(&self) {
+        if let Some(linked) = self.0.linked.get() {
+            // SAFETY: the caller's promise.
+            unsafe { linked.lifetime.finalize() };
+        }
+    }
 }
 
 impl fmt::Debug for Module {

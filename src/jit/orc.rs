@@ -106,7 +106,8 @@ impl Session {
         let flags = orc2::LLVMOrcJITDylibLookupFlags::LLVMOrcJITDylibLookupFlagsMatchAllSymbols;
         let mut order = orc2::LLVMOrcCJITDylibSearchOrderElement { JD: dylib, JDLookupFlags: flags };
         let mut result: Result<Addresses, String> = Err("the lookup did not finish".to_owned());
-        // SAFETY: the arrays have the lengths given. An LLJIT without compile threads works in place, and our lock
+        // SAFETY: the arrays have the lengths given, and the lookup takes the names over.
+        // An LLJIT without compile threads works in place, and our lock
         // keeps other threads from picking its work up, so the callback has run by the time that this returns.
         unsafe {
             let (kind, out) = (orc2::LLVMOrcLookupKind::LLVMOrcLookupKindStatic, (&raw mut result).cast());
@@ -120,7 +121,6 @@ impl Session {
                 on_lookup,
                 out,
             );
-            set.iter().for_each(|element| orc2::LLVMOrcReleaseSymbolStringPoolEntry(element.Name));
         }
         let reported = REPORTED.try_with(RefCell::take).unwrap_or_default();
         result.map_err(|failure| if reported.is_empty() { failure } else { reported.join("\n") })

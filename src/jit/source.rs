@@ -8,6 +8,8 @@ use super::ir;
 pub(super) enum Format {
     Text,
     Bitcode,
+    /// Bitcode that this process has just written, and that therefore cannot be damaged.
+    OwnBitcode,
     Object,
 }
 
@@ -41,6 +43,8 @@ impl Source {
     }
 
     /// LLVM bitcode.
+    ///
+    /// LLVM's reader can crash on a damaged file, so compiling this source first tries it in a forked child.
     pub fn bitcode(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         Self { name: name.into(), format: Format::Bitcode, bytes: Ok(bytes.into()) }
     }
@@ -64,7 +68,7 @@ impl Source {
 impl From<&inkwell::module::Module<'_>> for Source {
     fn from(module: &inkwell::module::Module<'_>) -> Self {
         let name = module.get_name().to_string_lossy().into_owned();
-        Self { name, format: Format::Bitcode, bytes: ir::verify(module).map(|()| ir::bitcode(module)) }
+        Self { name, format: Format::OwnBitcode, bytes: ir::verify(module).map(|()| ir::bitcode(module)) }
     }
 }
 

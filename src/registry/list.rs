@@ -48,6 +48,11 @@ pub trait Port<P: Platform>: Send {
 
     /// Calls the hook.
     fn notify(&self, at_hook: AtHook<'_, P>);
+
+    /// Whether gdb has a breakpoint in the hook.
+    fn is_watched_by_gdb(&self) -> bool {
+        false
+    }
 }
 
 /// A descriptor at the moment of the hook, when its relevant entry is known to be alive.
@@ -134,6 +139,17 @@ impl<P: Platform> List<P> {
 
     /// Takes out a node that this list's `insert` returned, tells the debugger, and gives the image back.
     pub fn remove(&mut self, node: Node<P>) -> Box<[u8]> {
+        let image = self.unlink(node);
+        // gdb looks at its breakpoints again only when code is registered. Until then it believes that one in the code
+        // that has just gone is still in place, and would not plant it in new code at the same address.
+        if self.0.is_watched_by_gdb() {
+            let nothing = self.insert(crate::image::for_function("jitsan_nothing", 0..0).into());
+            self.unlink(nothing);
+        }
+        image
+    }
+
+    fn unlink(&mut self, node: Node<P>) -> Box<[u8]> {
         let (prev, next) = (node.entry().prev.get(), node.entry().next.get());
         // SAFETY: the neighbours of a listed entry are listed, so alive.
         match unsafe { prev.as_ref() } {

@@ -91,6 +91,10 @@ impl Port<Native> for RealPort {
             rival.call_hook();
         }
     }
+
+    fn is_watched_by_gdb(&self) -> bool {
+        self.symbols.is_watched_by(Tracer::Gdb)
+    }
 }
 
 impl Port<Native> for Descriptor<Native> {

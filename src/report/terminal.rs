@@ -72,16 +72,16 @@ impl Finding {
         if let Some((cause, reason)) = self.cause.zip(self.reason) {
             writeln!(out, "  {BOLD}cause:{BOLD:#} {cause}: {reason}")?;
         }
-        let mut shown: Option<Vec<String>> = None;
+        let mut shown: Option<(u32, Vec<String>)> = None;
         for event in &self.events {
             writeln!(out, "\n  {BOLD}thread {}{BOLD:#}  {}", event.thread, Inert(&event.title()))?;
             let lines = stack::lines(&event.stack, event.key.is_some());
-            if shown.as_ref() == Some(&lines) {
+            if shown.is_some_and(|(thread, above)| thread == event.thread && above == lines) {
                 writeln!(out, "      {DIM}(the same stack){DIM:#}")?;
             } else {
                 lines.iter().try_for_each(|line| writeln!(out, "      {}", Inert(line)))?;
             }
-            shown = Some(lines);
+            shown = Some((event.thread, lines));
         }
         writeln!(out, "\n  {BOLD}effect:{BOLD:#} {}", Inert(&self.effect))?;
         writeln!(out, "  {BOLD}fix:{BOLD:#} {}", self.fix)

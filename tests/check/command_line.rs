@@ -50,3 +50,10 @@ fn warnings_fail_only_on_request() {
     assert_eq!(check_with(&["--require-jit"], &program).status, 0);
     assert_eq!(check_with(&["--deny-warnings"], &program).status, 66);
 }
+
+#[test]
+#[cfg(not(feature = "_jit"))]
+fn run_says_how_to_get_it() {
+    let (status, message) = jitsan(&["run", "hello.ll", "-O2"]);
+    assert!(status == 125 && message.contains("--features llvm22"), "{status} {message}");
+}

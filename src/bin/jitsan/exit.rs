@@ -2,6 +2,9 @@
 
 use std::fmt::Display;
 
+/// `run` could not compile or link its file. lli and mlir-runner use this status too.
+#[cfg(feature = "_jit")]
+pub const RUN_FAILED: u8 = 1;
 /// There is an error finding, or a warning under `--deny-warnings`.
 pub const FINDINGS: u8 = 66;
 /// No JIT was seen, under `--require-jit`.

@@ -2,6 +2,7 @@
 
 mod check;
 mod exit;
+mod run;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -19,10 +20,15 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Check(check::Arguments),
+    Run(run::Arguments),
 }
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    if words.get(1).is_some_and(|command| command == "run") {
+        run::respell(&mut words[2..]);
+    }
+    let arguments = match Arguments::try_parse_from(words) {
         Ok(arguments) => arguments,
         Err(error) => {
             let _ = error.print();
@@ -32,6 +38,7 @@ fn main() -> ExitCode {
     };
     let result = match arguments.command {
         Command::Check(arguments) => check::run(arguments),
+        Command::Run(arguments) => run::run(arguments),
     };
     ExitCode::from(result.unwrap_or_else(|failure| {
         // With standard error gone, the status is all that can be said.

@@ -1,0 +1,20 @@
+//! The JIT layer's reader of object files. It is included by path, so that fuzzing it needs no LLVM.
+
+#![no_main]
+
+#[expect(dead_code)]
+#[path = "../src/jit/elf.rs"]
+mod elf;
+#[expect(dead_code)]
+#[path = "../src/image.rs"]
+mod image;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Ok(object) = elf::Object::parse(bytes) else { return };
+    let addresses = vec![0x7fff_0000_0000; object.section_count()];
+    assert!(object.tables().all(|table| object.loaded_sections().any(|index| index == table.section)));
+    assert!(object.functions(&addresses).all(|(_, code)| code.start <= code.end));
+    assert!(object.imports().all(|import| !import.name.is_empty()));
+    assert!(object.exports().all(|export| !export.name.is_empty()));
+    assert_eq!([object.for_linker().len(), object.for_debuggers(&addresses).len()], [bytes.len(); 2]);
+});

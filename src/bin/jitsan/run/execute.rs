@@ -1,0 +1,201 @@
+//! Compiles the file and calls its entry point.
+
+#![expect(unsafe_code, reason = "the user has asked for this code to be run")]
+
+use std::error::Error;
+use std::ffi::{CString, OsString, c_char, c_int};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::{Arc, OnceLock};
+use std::{fs, ptr};
+
+use jitsan::jit::inkwell::types::BasicTypeEnum;
+use jitsan::jit::inkwell::values::FunctionValue;
+use jitsan::jit::{Jit, Module, OptLevel, Source};
+use parking_lot::Mutex;
+
+use super::{Arguments, ResultType};
+use crate::exit::{self, Failure};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// How the entry point is called.
+#[derive(Clone, Copy)]
+enum Convention {
+    /// With `argc`, `argv` and `envp`. What it returns, if anything, is the exit status.
+    Main { returns: bool },
+    /// With nothing. What it returns is printed.
+    Print(ResultType),
+}
+
+/// The module that is running, for the sake of a program that calls `exit`.
+static RUNNING: Mutex<Option<Module>> = Mutex::new(None);
+
+pub fn run(arguments: Arguments) -> std::result::Result<u8, Failure> {
+    compile_and_run(arguments).map_err(|error| Failure { status: exit::RUN_FAILED, message: error.to_string() })
+}
+
+fn compile_and_run(arguments: Arguments) -> Result<u8> {
+    if arguments.host_supports_jit {
+        writeln!(io::stdout(), "{}", Jit::new().is_ok())?;
+        return Ok(0);
+    }
+    let (module, convention) = compile(&arguments)?;
+    if arguments.dump_object_file {
+        let path = arguments.object_filename.unwrap_or_else(|| arguments.file.with_added_extension("o"));
+        fs::write(&path, module.object()).map_err(|why| format!("cannot write {}: {why}", path.display()))?;
+    }
+
+    extern "C" fn finalize() {
+        let running = RUNNING.lock().take();
+        if let Some(module) = running {
+            // SAFETY: the program is over.
+            unsafe { module.finalize() };
+            // Threads that it started may still be in its code.
+            std::mem::forget(module);
+        }
+    }
+    *RUNNING.lock() = Some(module.clone());
+    // SAFETY: `finalize` may run at exit, and a C program expects SIGPIPE to end it.
+    unsafe {
+        libc::atexit(finalize);
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+    }
+    let words = [arguments.file.into_os_string()].into_iter().chain(arguments.arguments);
+    let status = call(&module, &arguments.entry, convention, words)?;
+
+    if fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1) {
+        RUNNING.lock().take();
+        // SAFETY: the program is over.
+        unsafe { module.finalize() };
+        // A stream's buffer may be in the module.
+        flush_c_streams();
+    }
+    Ok(status)
+}
+
+fn compile(arguments: &Arguments) -> Result<(Module, Convention)> {
+    let (name, bytes) = if arguments.file.as_os_str() == "-" {
+        let mut bytes = Vec::new();
+        ("<stdin>".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+    } else {
+        (arguments.file.display().to_string(), fs::read(&arguments.file))
+    };
+    let bytes = bytes.map_err(|why| format!("cannot read {name}: {why}"))?;
+    if arguments.file.extension().is_some_and(|extension| extension == "mlir") {
+        return Err(
+            format!("{name} is MLIR; lower it, and turn it into LLVM IR with mlir-translate --mlir-to-llvmir").into()
+        );
+    }
+
+    // Only IR says what type the entry point has. An object's is taken on trust.
+    let found = Arc::new(OnceLock::new());
+    let (entry, asked, slot) = (arguments.entry.clone(), arguments.entry_point_result, Arc::clone(&found));
+    let jit = Jit::builder()
+        .opt_level([OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O3][usize::from(arguments.level)])
+        .cpu(arguments.mcpu.as_deref().unwrap_or("native"))
+        .features(arguments.mattr.join(","))
+        .perf_map(arguments.perf_map)
+        .transform(move |module| {
+            if let Some(function) = module.get_function(&entry) {
+                slot.get_or_init(|| convention(function, asked).map_err(|why| format!("`{entry}` {why}")));
+            }
+            Ok(())
+        })
+        .build()?;
+    for library in arguments.shared_libs.iter().filter(|path| !path.as_os_str().is_empty()) {
+        // A bare name is looked for here first, and then where the dynamic linker looks.
+        // SAFETY: the user has asked for this library.
+        unsafe { jit.load_library(library.canonicalize().as_ref().unwrap_or(library))? };
+    }
+    let module = jit.add(Source::detect(name, bytes))?;
+    let trusted = asked.map_or(Convention::Main { returns: true }, Convention::Print);
+    Ok((module, found.get().cloned().unwrap_or(Ok(trusted))?))
+}
+
+fn convention(function: FunctionValue<'_>, asked: Option<ResultType>) -> std::result::Result<Convention, String> {
+    let is_int =
+        |kind: BasicTypeEnum<'_>, bits: u32| kind.is_int_type() && kind.into_int_type().get_bit_width() == bits;
+    let returns = match function.get_type().get_return_type() {
+        None => Some(ResultType::Void),
+        Some(kind) if is_int(kind, 32) => Some(ResultType::I32),
+        Some(kind) if is_int(kind, 64) => Some(ResultType::I64),
+        Some(BasicTypeEnum::FloatType(kind)) if kind == kind.get_context().f32_type() => Some(ResultType::F32),
+        Some(_) => None,
+    };
+    let parameters = function.get_type().get_param_types();
+    let is_main = match &parameters[..] {
+        [] => true,
+        [count, rest @ ..] => count.is_int_type() && rest.len() <= 2 && rest.iter().all(|it| it.is_pointer_type()),
+    };
+    match (asked, returns) {
+        (Some(asked), Some(returns)) if asked == returns && parameters.is_empty() => Ok(Convention::Print(asked)),
+        // This is mlir-runner's default.
+        (None, Some(ResultType::F32)) if parameters.is_empty() => Ok(Convention::Print(ResultType::F32)),
+        (None, Some(returns)) if returns != ResultType::F32 && is_main => {
+            Ok(Convention::Main { returns: returns != ResultType::Void })
+        }
+        _ => {
+            let wanted = match asked.as_ref().and_then(clap::ValueEnum::to_possible_value) {
+                Some(asked) => {
+                    format!("--entry-point-result={0} needs no arguments and a result of {0}", asked.get_name())
+                }
+                None => "that is not a C-style main".to_owned(),
+            };
+            Err(format!("has type {}, and {wanted}", function.get_type().print_to_string().to_string_lossy()))
+        }
+    }
+}
+
+fn call(module: &Module, entry: &str, convention: Convention, words: impl Iterator<Item = OsString>) -> Result<u8> {
+    type Main = unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) -> c_int;
+    unsafe extern "C" {
+        static environ: *mut *mut c_char;
+    }
+
+    // SAFETY: the user has asked for this call, and its type has been checked as far as the file allows. A function
+    // ignores the registers of arguments that it does not take.
+    let result = unsafe {
+        match convention {
+            Convention::Main { returns } => {
+                // They last to the end of the process, as a C program expects.
+                let words: std::result::Result<Vec<_>, _> = words.map(|word| CString::new(word.into_vec())).collect();
+                let argv =
+                    words?.into_iter().map(CString::into_raw).chain([ptr::null_mut()]).collect::<Vec<_>>().leak();
+                let status = module.function::<Main>(entry)?.call(argv.len() as c_int - 1, argv.as_mut_ptr(), environ);
+                return Ok(if returns { status as u8 } else { 0 });
+            }
+            Convention::Print(ResultType::Void) => {
+                module.function::<unsafe extern "C" fn()>(entry)?.call();
+                return Ok(0);
+            }
+            Convention::Print(ResultType::I32) => {
+                module.function::<unsafe extern "C" fn() -> i32>(entry)?.call().to_string()
+            }
+            Convention::Print(ResultType::I64) => {
+                module.function::<unsafe extern "C" fn() -> i64>(entry)?.call().to_string()
+            }
+            Convention::Print(ResultType::F32) => {
+                scientific(module.function::<unsafe extern "C" fn() -> f32>(entry)?.call())
+            }
+        }
+    };
+    flush_c_streams();
+    writeln!(io::stdout(), "{result}")?;
+    Ok(0)
+}
+
+fn flush_c_streams() {
+    // SAFETY: null means every stream.
+    unsafe { libc::fflush(ptr::null_mut()) };
+}
+
+/// As LLVM prints a float: C's `%e`, with its own words for the special values.
+fn scientific(value: f32) -> String {
+    let text = format!("{:.6e}", f64::from(value));
+    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+        None if value.is_nan() => "nan".to_owned(),
+        None => text.to_uppercase(),
+    }
+}

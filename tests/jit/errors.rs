@@ -1,0 +1,133 @@
+//! Bad input gets a typed error, and leaves nothing behind.
+
+use std::fs;
+
+use jitsan::jit::inkwell::context::Context;
+use jitsan::jit::{Error, Jit, Source};
+
+use crate::support::*;
+use crate::{call_f, clang, constant, ir, jit_with};
+
+/// The error from adding and linking `source`. The JIT must still work afterwards.
+#[track_caller]
+fn failure(source: Source) -> Error {
+    let (jit, registry) = jit_with(Jit::builder());
+    let error = jit.add(source).and_then(|module| module.link()).unwrap_err();
+    assert_eq!(registry.len(), 0);
+    assert_eq!(call_f(&jit.add(constant(1)).unwrap()), 1);
+    error
+}
+
+#[test]
+fn bad_ir_gives_the_file_and_the_line() {
+    for text in ["define i32 @f() {\n  ret i32 %nope\n}", "\u{feff}define i32 @f() {\r\n  ret i32 %nope\r\n}"] {
+        let error = failure(Source::ir("a:b.ll", text));
+        assert!(matches!(&error, Error::Parse { file, line: 2, column: 11, .. } if file == "a:b.ll"), "{error}");
+        assert!(error.to_string().starts_with("a:b.ll:2:11: use of undefined value '%nope'"));
+    }
+}
+
+#[test]
+fn modules_that_break_llvms_rules() {
+    let uses_itself = "define i32 @f() { %a = add i32 %a, 1  ret i32 %a }";
+    let with_debug_info =
+        format!("{uses_itself} !llvm.module.flags = !{{!0}} !0 = !{{i32 2, !\"Debug Info Version\", i32 3}}");
+    for text in [uses_itself, &with_debug_info, "target triple = \"aarch64-unknown-linux-gnu\""] {
+        assert!(matches!(failure(ir(text)), Error::Invalid { .. }), "{text}");
+    }
+    let context = Context::create();
+    let unfinished = context.create_module("unfinished");
+    context.append_basic_block(unfinished.add_function("f", context.void_type().fn_type(&[], false), None), "");
+    assert!(failure((&unfinished).into()).to_string().contains("terminator"));
+}
+
+#[test]
+fn what_would_make_llvm_exit_is_an_error() {
+    let cases = [
+        ("define void @f() { call void asm sideeffect \"bogus\", \"\"()  ret void }", "bogus"),
+        ("module asm \"bogus\"", "bogus"),
+        ("define i32 @f() { %n = call i32 asm \"\", \"={nope}\"()  ret i32 %n }", "nope"),
+        ("define i32 @f() { %n = call i32 @llvm.amdgcn.workitem.id.x()  ret i32 %n }", "amdgcn"),
+        ("define void @f() gc \"unheard-of\" { ret void }", "unheard-of"),
+    ];
+    for (text, culprit) in cases {
+        let error = failure(ir(text));
+        assert!(matches!(error, Error::Compile { .. }) && error.to_string().contains(culprit), "{error}");
+    }
+}
+
+#[test]
+fn files_cut_short_anywhere() {
+    let jit = Jit::new().unwrap();
+    for flags in [&["-c", "-emit-llvm"], &["-c", "-fPIC"]] {
+        let bytes = fs::read(clang("stepping.c", flags)).unwrap();
+        // Bitcode ends with padding and a symbol table that the reader does without.
+        for length in (4..bytes.len() / 2).step_by(4) {
+            assert!(matches!(jit.add(Source::detect("cut", &bytes[..length])), Err(Error::Invalid { .. })), "{length}");
+        }
+    }
+    assert!(matches!(failure(Source::bitcode("empty", [])), Error::Invalid { .. }));
+    assert!(matches!(failure(Source::object("text", "hello")), Error::Invalid { .. }));
+    assert!(matches!(failure(Source::ir("binary", [0xff, 0, 0xfe])), Error::Parse { .. }));
+}
+
+#[test]
+fn any_one_damaged_byte_is_survived() {
+    let (jit, registry) = jit_with(Jit::builder());
+    for flags in [&["-c", "-emit-llvm"], &["-c", "-fPIC"]] {
+        let bytes = fs::read(clang("arguments.c", flags)).unwrap();
+        let mut refused = 0;
+        for at in (4..bytes.len()).step_by(if flags.contains(&"-fPIC") { 1 } else { 5 }) {
+            let mut damaged = bytes.clone();
+            damaged[at] ^= 1 << (at % 7);
+            refused += usize::from(jit.add(Source::detect("damaged", damaged)).and_then(|it| it.link()).is_err());
+        }
+        assert!(refused > 100 && registry.is_empty(), "{refused}");
+    }
+}
+
+#[test]
+fn objects_that_cannot_be_linked_say_what_to_do() {
+    let object = |file: String| failure(Source::object("x.o", fs::read(file).unwrap())).to_string();
+    assert!(object(clang("runtime.cpp", &["-c", "-fPIC"])).contains("-femulated-tls"));
+    assert!(object(clang("arguments.c", &["-c", "-fno-pic"])).contains("-fPIC"));
+    assert!(object(clang("stepping.c", &["-c", "--target=aarch64-linux-gnu"])).contains("another machine"));
+    assert!(object(JITSAN.to_owned()).contains("not a relocatable object"));
+}
+
+#[test]
+fn a_failed_link_names_everything_missing_and_can_be_retried() {
+    extern "C" fn one() -> i32 {
+        1
+    }
+    let (jit, registry) = jit_with(Jit::builder());
+    let text = "declare i32 @b()  declare i32 @a()
+        define i32 @f() { %a = call i32 @a()  %b = call i32 @b()  %n = add i32 %a, %b  ret i32 %n }";
+    let module = jit.add(ir(text)).unwrap();
+    unsafe { jit.load_library("libm.so.6").unwrap() };
+    module.import(&jit.add(Source::ir("other.ll", "")).unwrap()).unwrap();
+    let message = "cannot link test.ll: missing a, b (looked in other.ll, the host symbols, libm.so.6, the process)";
+    assert_eq!(module.link().unwrap_err().to_string(), message);
+
+    unsafe { jit.define("a", one as *const _) };
+    assert!(matches!(module.link(), Err(Error::Unresolved { missing, .. }) if missing == ["b"]));
+    assert_eq!(registry.len(), 1);
+    unsafe { jit.define("b", one as *const _) };
+    assert_eq!(call_f(&module), 2);
+}
+
+#[test]
+fn wrong_names() {
+    let jit = Jit::new().unwrap();
+    let module = jit.add(ir("@data = global i32 0  define internal void @private() { ret void }")).unwrap();
+    let function = |name| module.function::<unsafe extern "C" fn()>(name).unwrap_err();
+    assert!(matches!(function("data"), Error::NotAFunction { .. }));
+    for name in ["private", "", "a\0b", "jitsan.stub"] {
+        assert!(matches!(function(name), Error::NotFound { .. }));
+    }
+    assert!(matches!(unsafe { jit.load_library("no-such-library.so") }, Err(Error::Library { .. })));
+    assert!(Jit::builder().cpu("z80").build().unwrap_err().to_string().contains("z80"));
+    assert!(Jit::builder().features("+avx,+warp").build().unwrap_err().to_string().contains("warp"));
+    let dumping = Jit::builder().dump_objects("/dev/null/folder").build().unwrap();
+    assert!(matches!(dumping.add(constant(1)), Err(Error::Io { .. })));
+}

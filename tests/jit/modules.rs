@@ -1,0 +1,189 @@
+//! Inputs, options, handles and threads.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+use std::{fs, thread};
+
+use jitsan::jit::inkwell::context::Context;
+use jitsan::jit::{Error, Jit, OptLevel, Source};
+
+use crate::support::*;
+use crate::{call_f, clang, constant, example, ir, jit_with};
+
+#[test]
+fn every_kind_of_input() {
+    let jit = Jit::new().unwrap();
+    let files =
+        [&["-S", "-emit-llvm"][..], &["-c", "-emit-llvm"], &["-c", "-fPIC"]].map(|flags| clang("stepping.c", flags));
+    for file in files.into_iter().chain([build("gcc", "stepping.c", &["-c", "-g", "-fPIC"])]) {
+        let module = jit.add(Source::detect(&file, fs::read(&file).unwrap())).unwrap();
+        assert_eq!(unsafe { module.function::<unsafe extern "C" fn(i32) -> i32>("middle").unwrap().call(6) }, 7);
+    }
+}
+
+#[test]
+fn a_borrowed_module_is_left_alone_and_need_not_outlive_its_code() {
+    let compiled = {
+        let context = Context::create();
+        let (module, builder, int) = (context.create_module("m"), context.create_builder(), context.i32_type());
+        builder
+            .position_at_end(context.append_basic_block(module.add_function("f", int.fn_type(&[], false), None), ""));
+        builder.build_return(Some(&int.const_int(11, false))).unwrap();
+        let before = module.to_string();
+        let compiled = Jit::new().unwrap().add(&module).unwrap();
+        assert_eq!(module.to_string(), before);
+        compiled
+    };
+    assert_eq!(call_f(&compiled), 11);
+}
+
+const VECTOR_ADD: &str = "
+    @total = global i32 5
+    define internal i32 @helper() { %n = load i32, ptr @total  ret i32 %n }
+    define i32 @f() { %n = call i32 @helper()  ret i32 %n }
+    define <8 x float> @add(<8 x float> %a) { %b = fadd <8 x float> %a, %a  ret <8 x float> %b }";
+
+fn disassembly(jit: jitsan::jit::Builder) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let module = jit.dump_objects(folder.path().join("new")).build().unwrap().add(ir(VECTOR_ADD)).unwrap();
+    let dumped = fs::read_dir(folder.path().join("new")).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(fs::read(&dumped).unwrap(), module.object());
+    assert_eq!(call_f(&module), 5);
+    stdout(command("objdump", &["-dr"]).arg(dumped))
+}
+
+#[test]
+fn options_reach_the_code() {
+    let plain = || Jit::builder().cpu("x86-64");
+    assert!(disassembly(plain().opt_level(OptLevel::O0)).contains("<helper>:"));
+    for level in [OptLevel::O1, OptLevel::O2, OptLevel::O3] {
+        assert!(!disassembly(plain().opt_level(level)).contains("<helper>:"));
+    }
+    assert!(!disassembly(plain()).contains("ymm"));
+    assert!(disassembly(plain().features("avx")).contains("ymm"));
+    assert!(disassembly(Jit::builder().cpu("x86-64-v3")).contains("ymm"));
+    assert!(!disassembly(Jit::builder().features("-avx")).contains("ymm"));
+    assert!(disassembly(plain()).contains("GOTPCREL") && disassembly(plain().pic(false)).contains("R_X86_64_64"));
+}
+
+#[test]
+fn a_transform_sees_the_ir_before_the_optimiser() {
+    let jit = Jit::builder().transform(|module| {
+        let total = module.get_global("total").ok_or("no total")?;
+        module.get_function("helper").ok_or("already inlined")?;
+        total.set_initializer(&module.get_context().i32_type().const_int(9, false));
+        Ok(())
+    });
+    let jit = jit.build().unwrap();
+    assert_eq!(call_f(&jit.add(ir(VECTOR_ADD)).unwrap()), 9);
+    assert!(matches!(jit.add(constant(1)), Err(Error::Transform { message, .. }) if message == "no total"));
+}
+
+#[test]
+fn a_function_keeps_its_code_loaded_and_registered() {
+    let (jit, registry) = jit_with(Jit::builder());
+    let module = jit.add(constant(3)).unwrap();
+    assert_eq!(registry.len(), 0);
+    let function = module.function::<unsafe extern "C" fn() -> i32>("f").unwrap();
+    drop((jit, module));
+    assert_eq!((unsafe { function.call() }, registry.len()), (3, 1));
+    drop(function);
+    assert_eq!(registry.len(), 0);
+}
+
+#[test]
+fn modules_have_their_own_names_and_can_import_each_other() {
+    let (jit, registry) = jit_with(Jit::builder());
+    let [one, two] = [1, 2].map(|number| jit.add(constant(number)).unwrap());
+    assert_eq!([call_f(&one), call_f(&two)], [1, 2]);
+
+    let user = jit.add(ir("declare i32 @f()  define i32 @g() { %n = call i32 @f()  ret i32 %n }")).unwrap();
+    user.import(&two).unwrap();
+    user.import(&one).unwrap();
+    drop((one, two));
+    assert_eq!(unsafe { user.function::<unsafe extern "C" fn() -> i32>("g").unwrap().call() }, 2);
+    assert!(matches!(user.import(&user), Err(Error::AlreadyLinked { .. })));
+    assert_eq!(registry.len(), 3);
+    drop(user);
+    assert_eq!(registry.len(), 0);
+}
+
+#[test]
+fn host_variables_libraries_and_weak_symbols() {
+    static HOST: i32 = 30;
+    let jit = Jit::new().unwrap();
+    let text = "
+        @host = external dso_local global i32
+        @absent = extern_weak global i32
+        @tentative = common global i32 0
+        declare i32 @middle(i32)
+        define i32 @f() {
+          %a = load i32, ptr @host
+          %b = call i32 @middle(i32 6)
+          %is_null = icmp eq ptr @absent, null
+          %c = zext i1 %is_null to i32
+          %ab = add i32 %a, %b
+          %abc = add i32 %ab, %c
+          store i32 %abc, ptr @tentative
+          ret i32 %abc
+        }";
+    let module = jit.add(ir(text)).unwrap();
+    unsafe {
+        jit.define("host", (&raw const HOST).cast());
+        jit.load_library(build_c("stepping.c", &["-shared", "-fPIC"])).unwrap();
+        assert_eq!((call_f(&module), module.address("tentative").unwrap().cast::<i32>().read()), (38, 38));
+    }
+}
+
+#[test]
+fn any_threads_may_do_anything_at_once() {
+    let (jit, registry) = jit_with(Jit::builder().opt_level(OptLevel::O0));
+    let slot = Mutex::new((jit.add(constant(0)).unwrap(), 0));
+    thread::scope(|scope| {
+        for thread in 0..4 {
+            let (jit, slot) = (&jit, &slot);
+            scope.spawn(move || {
+                for number in thread * 100..(thread + 1) * 100 {
+                    let new = jit.add(constant(number)).unwrap();
+                    let (old, expected) = std::mem::replace(&mut *slot.lock().unwrap(), (new.clone(), number));
+                    unsafe { jit.define(format!("unused_{number}"), std::ptr::null()) };
+                    assert_eq!([call_f(&new), call_f(&old)], [number, expected]);
+                }
+            });
+        }
+    });
+    drop(slot);
+    assert_eq!((registry.len(), registry.verify()), (0, Ok(())));
+}
+
+#[test]
+fn a_batch_compiles_on_several_threads_and_keeps_its_order() {
+    let wanted = thread::available_parallelism().unwrap().get().min(2);
+    let seen = Arc::new((Mutex::new(HashSet::new()), Condvar::new()));
+    // Each compilation waits here until that many are under way together.
+    let jit = Jit::builder().transform(move |_| {
+        let mut threads = seen.0.lock().unwrap();
+        threads.insert(thread::current().id());
+        seen.1.notify_all();
+        let waited = seen.1.wait_timeout_while(threads, Duration::from_secs(60), |threads| threads.len() < wanted);
+        if waited.unwrap().1.timed_out() { Err("alone".into()) } else { Ok(()) }
+    });
+    let mut results = jit.build().unwrap().add_all((0..20).map(constant).chain([ir("nonsense")]));
+    assert!(matches!(results.pop(), Some(Err(Error::Parse { .. }))));
+    assert!(results.iter().map(|module| call_f(module.as_ref().unwrap())).eq(0..20));
+}
+
+#[test]
+fn the_demos_tests_are_clean() {
+    let run = check(&example("back_to_back"), &["50"]);
+    run.assert_clean();
+    assert_eq!(run.counts(), (50, 50));
+}
+
+#[test]
+fn a_short_soak_is_clean_and_flat() {
+    let run = check(&example("soak"), &["4000"]);
+    run.assert_clean();
+    assert_eq!(run.counts(), (4000, 4000));
+}

@@ -1,0 +1,105 @@
+//! `jitsan run`.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use crate::support::*;
+use crate::{LLVM, clang};
+
+fn result(command: &mut Command) -> (Option<i32>, String, String) {
+    let output = output(command);
+    (output.status.code(), text(&output.stdout), text(&output.stderr))
+}
+
+/// Runs IR from a file called `in.ll`, in a folder of its own.
+fn run_text(text: &str, flags: &[&str]) -> ((Option<i32>, String, String), tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("in.ll"), text).unwrap();
+    (result(command(JITSAN, &["run", "in.ll"]).args(flags).current_dir(&folder)), folder)
+}
+
+#[test]
+fn a_c_program_runs_as_it_does_natively_and_under_lli() {
+    let native = build("gcc", "arguments.c", &["-lm"]);
+    for arguments in [&[][..], &["one", "two words", "-x", "\u{e9}"], &["exit"]] {
+        let expected = result(&mut command(&native, arguments));
+        for flags in [&["-S", "-emit-llvm"][..], &["-c", "-emit-llvm"], &["-c", "-fPIC"]] {
+            let file = clang("arguments.c", flags);
+            assert_eq!(result(command(JITSAN, &["run", &file, "--"]).args(arguments)), expected);
+            let from_input =
+                result(command(JITSAN, &["run", "-", "-O2", "--"]).args(arguments).stdin(File::open(&file).unwrap()));
+            assert_eq!(from_input, expected);
+        }
+        let lli =
+            result(command(format!("lli-{LLVM}"), &[&clang("arguments.c", &["-c", "-emit-llvm"])]).args(arguments));
+        assert!(lli.0 == expected.0 && lli.1.starts_with(expected.1.split("environment").next().unwrap()), "{lli:?}");
+    }
+}
+
+#[test]
+fn it_is_clean_under_the_detector() {
+    let run = check(JITSAN, &["run", &clang("hello.c", &["-c", "-emit-llvm"])]);
+    run.assert_clean();
+    assert_eq!((run.stdout.as_str(), run.counts()), ("hello from the JIT\n", (1, 1)));
+}
+
+#[test]
+fn results_are_printed_as_mlir_runner_prints_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mlir, ll) = (folder.path().join("in.mlir"), folder.path().join("in.ll"));
+    let floats = ["42.0", "-0.0", "1.5e-20", "3.0e38", "0x7F800000", "0xFF800000", "0x7FC00000"].map(|it| ("f32", it));
+    for (kind, value) in [("i32", "-7"), ("i64", "-9000000000")].into_iter().chain(floats) {
+        let body = format!("%0 = llvm.mlir.constant({value} : {kind}) : {kind}\n llvm.return %0 : {kind}");
+        fs::write(&mlir, format!("llvm.func @entry() -> {kind} {{ {body} }}")).unwrap();
+        stdout(command("mlir-translate-22", &["--mlir-to-llvmir"]).arg(&mlir).arg("-o").arg(&ll));
+        let flags = ["-e", "entry", &format!("-entry-point-result={kind}")];
+        let expected = stdout(command("mlir-runner-22", &flags).arg(&mlir).env("JITDUMPDIR", folder.path()));
+        assert_eq!(stdout(command(JITSAN, &["run"]).args(flags).arg(&ll)), expected);
+    }
+}
+
+#[test]
+fn flags_take_one_dash_or_two() {
+    let library = build_c("stepping.c", &["-shared", "-fPIC"]);
+    let text = "declare i32 @middle(i32)  define i32 @entry() { %n = call i32 @middle(i32 6)  ret i32 %n }";
+    for dashes in ["-", "--"] {
+        let flags = format!(
+            "~e=entry ~entry-point-result i32 ~shared-libs=libm.so.6,{library} ~O3 ~march=x86-64 ~mattr=-avx,+sse2 \
+             ~dump-object-file ~object-filename=out.o ~link-nested-modules"
+        );
+        let (outcome, folder) = run_text(text, &flags.replace('~', dashes).split(' ').collect::<Vec<_>>());
+        assert_eq!(outcome, (Some(0), "7\n".into(), String::new()));
+        assert!(fs::read(folder.path().join("out.o")).unwrap().starts_with(b"\x7fELF"));
+        assert_eq!(stdout(&mut command(JITSAN, &["run", &format!("{dashes}host-supports-jit")])), "true\n");
+    }
+    let (outcome, folder) = run_text("define void @main() { ret void }", &["-dump-object-file"]);
+    assert!(outcome.0 == Some(0) && folder.path().join("in.ll.o").exists());
+}
+
+#[test]
+fn crlf_and_a_byte_order_mark_make_no_difference() {
+    let text = "@s = constant [4 x i8] c\"a\nb\\00\"\ndeclare i32 @puts(ptr)\n\
+                define i32 @main() {\n call i32 @puts(ptr @s)\n ret i32 3\n}\n";
+    for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+        assert_eq!(run_text(&text, &[]).0, (Some(3), "a\nb\n".into(), String::new()));
+    }
+}
+
+#[test]
+fn failures_name_their_cause() {
+    let main = "define i32 @main() { ret i32 0 }";
+    let cases = [
+        ("\n\nnonsense", &[][..], "in.ll:3:1"),
+        ("", &[], "does not export `main`"),
+        ("declare void @gone()  define void @main() { call void @gone()  ret void }", &[], "missing gone"),
+        ("define double @main() { ret double 0.0 }", &[], "not a C-style main"),
+        (main, &["-entry-point-result=f32"], "has type i32 ()"),
+        (main, &["-shared-libs=absent.so"], "absent.so"),
+        (main, &["-mattr=+warp"], "warp"),
+    ];
+    for (text, flags, cause) in cases {
+        let (status, printed, message) = run_text(text, flags).0;
+        assert!(status == Some(1) && printed.is_empty() && message.contains(cause), "{status:?} {message}");
+    }
+    assert!(result(&mut command(JITSAN, &["run", "absent.ll"])).2.contains("cannot read absent.ll"));
+}
