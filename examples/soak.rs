@@ -8,9 +8,12 @@ use jitsan::jit::{Jit, OptLevel, Source};
 
 const THREADS: u32 = 4;
 
-/// Allocators settle during the first of these, and each later one must end within `SLACK_KIB` of it.
+/// Pools fill during the first of these, and memory must stay flat from there on.
 const STAGES: u32 = 5;
-const SLACK_KIB: u64 = 1024;
+
+/// How far the heap in use may stray, and how far resident memory may, which fragmentation moves too.
+const HEAP_SLACK_KIB: u64 = 1024;
+const RESIDENT_SLACK_KIB: u64 = 8192;
 
 #[expect(unsafe_code, reason = "calls JIT code")]
 fn cycle(jit: &Jit, number: u32) {
@@ -24,6 +27,13 @@ fn cycle(jit: &Jit, number: u32) {
     let get = module.function::<unsafe extern "C" fn() -> u32>(&format!("get_{number}")).unwrap();
     // SAFETY: that is the function's type, and it touches only its own global.
     assert_eq!(unsafe { get.call() }, number);
+}
+
+#[expect(unsafe_code, reason = "asks the C library")]
+fn heap_kib() -> u64 {
+    // SAFETY: it only reads the allocator's counters.
+    let heap = unsafe { libc::mallinfo2() };
+    (heap.uordblks + heap.hblkhd) as u64 / 1024
 }
 
 fn resident_kib() -> Result<u64, Box<dyn Error>> {
@@ -42,9 +52,11 @@ fn main() -> Result<(), Box<dyn Error>> {
                 scope.spawn(move || (first..first + share).for_each(|number| cycle(jit, number)));
             }
         });
-        let now = resident_kib()?;
-        println!("{} cycles: {now} KiB", (stage + 1) * THREADS * share);
-        if now > *settled.get_or_insert(now) + SLACK_KIB || !Registry::global().is_empty() {
+        let (heap, resident) = (heap_kib(), resident_kib()?);
+        println!("{} cycles: {heap} KiB of heap in use, {resident} KiB resident", (stage + 1) * THREADS * share);
+        let (first_heap, first_resident) = *settled.get_or_insert((heap, resident));
+        let grew = heap > first_heap + HEAP_SLACK_KIB || resident > first_resident + RESIDENT_SLACK_KIB;
+        if grew || !Registry::global().is_empty() {
             return Err("something leaks".into());
         }
     }

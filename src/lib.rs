@@ -43,3 +43,16 @@ pub mod trace;
 pub mod watch;
 
 pub use registry::{Key, KeyError, Registration, Registry};
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/registry.md")]
+    struct Registry;
+    #[cfg(feature = "_jit")]
+    #[doc = include_str!("../docs/jit.md")]
+    struct Jit;
+    #[cfg(feature = "loom")]
+    #[doc = include_str!("../docs/loom.md")]
+    struct Loom;
+}
