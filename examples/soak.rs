@@ -18,7 +18,7 @@ const RESIDENT_SLACK_KIB: u64 = 8192;
 #[expect(unsafe_code, reason = "calls JIT code")]
 fn cycle(jit: &Jit, number: u32) {
     let text = format!(
-        "@value = internal global i32 0
+        "@value = internal thread_local global [1024 x i32] zeroinitializer
          @llvm.global_ctors = appending global [1 x {{ i32, ptr, ptr }}] [{{ i32, ptr, ptr }} {{ i32 1, ptr @set, ptr null }}]
          define internal void @set() {{ store i32 {number}, ptr @value  ret void }}
          define i32 @get_{number}() {{ %value = load i32, ptr @value  ret i32 %value }}"

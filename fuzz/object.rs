@@ -8,6 +8,8 @@ mod elf;
 #[expect(dead_code)]
 #[path = "../src/image.rs"]
 mod image;
+#[path = "../src/jit/unwind_tables.rs"]
+mod unwind_tables;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(object) = elf::Object::parse(bytes) else { return };

@@ -11,8 +11,8 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::error::Error;
+use super::ir::Format;
 use super::llvm;
-use super::source::Format;
 use super::target::Target;
 
 /// Only files that end like this are ever read or deleted.
@@ -86,7 +86,7 @@ impl Cache {
     /// Processes can share the folder. Each of the others may take it a sixteenth past the limit for a while. A damaged
     /// entry is rebuilt, but whoever can write to the folder can forge one, so keep it as private as the program.
     pub fn on_disk(folder: impl AsRef<Path>, memory_bytes: usize, disk_bytes: u64) -> Result<Self, Error> {
-        let failure = |source: io::Error| Error::Io { path: folder.as_ref().to_owned(), source };
+        let failure = |cause: io::Error| Error::Io { path: folder.as_ref().to_owned(), cause };
         fs::create_dir_all(&folder).map_err(failure)?;
         let path = folder.as_ref().canonicalize().map_err(failure)?;
         let folder = Folder { path, limit: disk_bytes, room: Mutex::new(0) };

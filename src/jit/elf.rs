@@ -1,14 +1,16 @@
 //! An object file: what it needs, what it defines, and its copies for the linker and for debuggers.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
-use object::{Bytes, LittleEndian as LE, SymbolIndex, U32, elf};
+use object::{LittleEndian as LE, SectionIndex, SymbolIndex, elf};
 
+use super::unwind_tables::{self, Pointer};
 use crate::image::{Header, Section};
 
 /// Position-independent code reaches 2 GiB, so that is all that one object can load.
-const SIZE_LIMIT: u64 = 1 << 31;
+pub(super) const SIZE_LIMIT: u64 = 1 << 31;
 const PAGE: u64 = 4096;
 
 /// The priority of constructors and destructors that state none. It is the last.
@@ -65,9 +67,9 @@ impl<'a> Object<'a> {
     /// Checks what JITLink only asserts.
     fn check(&self) -> object::Result<Option<&'static str>> {
         let mut total: u64 = 0;
-        for section in self.sections.iter() {
+        for (index, section) in self.sections.enumerate() {
             let (name, data) = (self.sections.section_name(LE, section)?, section.data(LE, self.bytes)?);
-            if name == b".eh_frame" && check_pointer_encodings(Bytes(data)).is_err() {
+            if name == b".eh_frame" && !self.has_sound_unwind_table(index, data)? {
                 return Ok(Some("its unwind tables are damaged"));
             }
             total = total.saturating_add(section.sh_size(LE));
@@ -79,7 +81,11 @@ impl<'a> Object<'a> {
                 return Ok(Some(NATIVE_TLS));
             }
             let Some((relocations, _)) = section.rela(LE, self.bytes)? else { continue };
-            let room = self.sections.section(section.info_link(LE))?.data(LE, self.bytes)?.len() as u64;
+            let target = self.sections.section(section.info_link(LE))?;
+            if !is_loaded(target) {
+                continue;
+            }
+            let room = target.data(LE, self.bytes)?.len() as u64;
             for relocation in relocations {
                 let index = SymbolIndex(relocation.r_sym(LE, false) as usize);
                 if index.0 != 0 && self.symbols.symbol(index)?.st_type() == elf::STT_TLS {
@@ -94,18 +100,38 @@ impl<'a> Object<'a> {
             if str::from_utf8(self.symbols.symbol_name(LE, symbol)?).is_err() {
                 return Ok(Some("a symbol's name is not UTF-8"));
             }
+            if symbol.st_type() == elf::STT_GNU_IFUNC {
+                return Ok(Some("it defines an ifunc, as target_clones does, and JITLink cannot link those"));
+            }
             if symbol.is_common(LE) {
                 total = total.saturating_add(symbol.st_size(LE));
                 if !symbol.st_value(LE).is_power_of_two() || symbol.st_value(LE) > PAGE {
                     return Ok(Some("a common symbol's alignment is not a power of two up to 4096"));
                 }
             } else if let Some(home) = self.symbols.symbol_section(LE, symbol, index)?
+                && is_loaded(self.sections.section(home)?)
                 && symbol.st_value(LE).saturating_add(symbol.st_size(LE)) > self.sections.section(home)?.sh_size(LE)
             {
                 return Ok(Some("a symbol lies outside its section"));
             }
         }
         Ok((total >= SIZE_LIMIT).then_some("it needs 2 GiB or more, which is the limit for one module"))
+    }
+
+    fn has_sound_unwind_table(&self, index: SectionIndex, table: &[u8]) -> object::Result<bool> {
+        let mut relocations = HashMap::new();
+        for section in self.sections.iter().filter(|section| section.info_link(LE) == index) {
+            let found = section.rela(LE, self.bytes)?.into_iter().flat_map(|(relocations, _)| relocations);
+            relocations.extend(found.map(|relocation| (relocation.r_offset(LE), relocation)));
+        }
+        let pointer_at = |offset: u64| {
+            let relocation = relocations.get(&offset)?;
+            let symbol = self.symbols.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize)).ok()?;
+            let start = symbol.st_value(LE).checked_add_signed(relocation.r_addend(LE))?;
+            let room = self.home(symbol)?.sh_size(LE).checked_sub(start)?;
+            Some(Pointer { is_wide: width(relocation.r_type(LE, false)) == 8, room })
+        };
+        Ok(unwind_tables::check(table, pointer_at).is_ok())
     }
 
     fn globals(&self) -> impl Iterator<Item = (&'a str, &'a elf::Sym64<LE>)> {
@@ -148,6 +174,14 @@ impl<'a> Object<'a> {
         self.sections.enumerate().filter(|(_, section)| is_loaded(section)).map(|(index, _)| index.0)
     }
 
+    /// The sections that the code may write to, given where each section is.
+    pub fn data(&self, addresses: &[u64]) -> impl Iterator<Item = Range<u64>> {
+        let sections = self.sections.iter().zip(addresses);
+        let writable =
+            sections.filter(|(section, _)| is_loaded(section) && section.sh_flags(LE).contains(elf::SHF_WRITE));
+        writable.map(|(section, &start)| start..start + section.sh_size(LE))
+    }
+
     pub fn tables(&self) -> impl Iterator<Item = Table> {
         self.sections.enumerate().filter(|(_, section)| is_loaded(section)).filter_map(|(index, section)| {
             let name = str::from_utf8(self.sections.section_name(LE, section).ok()?).ok()?.strip_prefix('.')?;
@@ -180,6 +214,12 @@ impl<'a> Object<'a> {
         let tables: Vec<usize> = self.tables().map(|table| table.section).collect();
         self.copy(|index, section| {
             section.sh_addr.set(LE, if is_loaded(section) { (index as u64) << 32 } else { 0 });
+            // Only debuggers need these, and their targets may be compressed.
+            if section.sh_type(LE) == elf::SHT_RELA
+                && !self.sections.section(section.info_link(LE)).is_ok_and(is_loaded)
+            {
+                section.sh_size.set(LE, 0);
+            }
             // LLJIT remembers every object that has a section by one of these names, for good. We run them ourselves.
             if tables.binary_search(&index).is_ok() {
                 section.sh_name.set(LE, section.sh_name(LE) + 1);
@@ -206,34 +246,4 @@ fn width(kind: elf::RelocationType) -> u64 {
         | R_X86_64_PLTOFF64 | R_X86_64_SIZE64 => 8,
         _ => 4,
     }
-}
-
-/// Walks `.eh_frame`. JITLink refuses most damage there, but takes a pointer encoding that does not exist for
-/// unreachable.
-fn check_pointer_encodings(mut table: Bytes<'_>) -> Result<(), ()> {
-    const OMITTED: u8 = 0xff;
-    while !table.is_empty() {
-        let length = table.read::<U32<LE>>()?.get(LE);
-        let mut record = table.read_bytes(length as usize)?;
-        if record.is_empty() || record.read::<U32<LE>>()?.get(LE) != 0 {
-            continue;
-        }
-        // A CIE: its version and its letters, then two alignments, a register and a length, then what the letters mean.
-        record.skip(1)?;
-        let letters = record.read_string()?;
-        let _ = (record.read_uleb128()?, record.read_sleb128()?, record.skip(1)?);
-        if letters.starts_with(b"z") {
-            record.read_uleb128()?;
-        }
-        for &letter in letters.iter().filter(|letter| b"LPR".contains(letter)) {
-            let size = match *record.read::<u8>()? {
-                OMITTED if letter == b'L' => 0,
-                encoding if matches!(encoding & 0xf, 0x3 | 0xb) => 4,
-                encoding if matches!(encoding & 0xf, 0x0 | 0x4 | 0xc) => 8,
-                _ => return Err(()),
-            };
-            record.skip(if letter == b'P' { size } else { 0 })?;
-        }
-    }
-    Ok(())
 }

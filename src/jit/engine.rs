@@ -9,10 +9,10 @@ use super::cache::{Cache, CacheKey};
 use super::elf::Object;
 use super::error::Error;
 use super::host::Host;
-use super::ir::{self, Ir};
+use super::ir::{self, Format, Ir};
 use super::linked::Linked;
 use super::outputs;
-use super::source::{Format, Source};
+use super::source::Source;
 use super::target::Target;
 use crate::Registry;
 

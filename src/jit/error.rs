@@ -64,9 +64,9 @@ pub enum Error {
     Library { path: PathBuf, message: String },
 
     /// A file or folder that was asked for could not be written.
-    #[error("cannot write {}: {source}", path.display())]
+    #[error("cannot write {}: {cause}", path.display())]
     #[non_exhaustive]
-    Io { path: PathBuf, source: io::Error },
+    Io { path: PathBuf, cause: io::Error },
 }
 
 impl Error {

@@ -13,16 +13,29 @@ use inkwell::data_layout::DataLayout;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::TargetTriple;
+use inkwell::values::BasicValueEnum;
 use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use sys::prelude::{LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use sys::target_machine::{LLVMCodeGenFileType, LLVMTargetMachineEmitToMemoryBuffer};
 use sys::{LLVMDiagnosticSeverity, core};
 
+use super::elf::SIZE_LIMIT;
 use super::error::Error;
 use super::llvm::{self, Fatal, sys};
 use super::rehearsal;
-use super::source::Format;
 use super::target::{Machine, OptLevel, Target};
+
+/// LLVM's parser recurses into brackets, and would overflow the stack. Compilers nest them a few dozen deep.
+const NESTING_LIMIT: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    Text,
+    Bitcode,
+    /// Bitcode that this process has just written, and that therefore cannot be damaged.
+    OwnBitcode,
+    Object,
+}
 
 pub(super) fn verify(module: &Module<'_>) -> Result<(), String> {
     let mut message = ptr::null_mut();
@@ -76,6 +89,9 @@ impl<'a> Ir<'a> {
         let (triple, layout) = (machine.llvm.get_triple(), machine.llvm.get_target_data().get_data_layout());
         machine.give_back();
         let read = || Self::read(name, format, bytes, &triple, &layout);
+        if format == Format::Text && nesting(bytes) > NESTING_LIMIT {
+            return Err(Error::invalid(name, format!("its brackets nest more than {NESTING_LIMIT} deep")));
+        }
         if format == Format::Bitcode {
             // A child forked while another thread was setting LLVM's statics up would wait for them for ever.
             static WARM: Once = Once::new();
@@ -127,8 +143,8 @@ impl<'a> Ir<'a> {
 
         let module = ir.module();
         let stated = module.get_triple().as_str().to_string_lossy().into_owned();
-        if !stated.is_empty() && !stated.starts_with("x86_64") {
-            return Err(Error::invalid(name, format!("it was made for {stated}, and this JIT runs x86-64 code")));
+        if !suits_this_machine(&stated) {
+            return Err(Error::invalid(name, format!("it was made for {stated}, and this JIT runs x86-64 Linux code")));
         }
         module.set_triple(triple);
         module.set_data_layout(layout);
@@ -189,6 +205,18 @@ impl<'a> Ir<'a> {
     }
 
     fn emit(&mut self, machine: &Machine) -> Result<Vec<u8>, String> {
+        // LLVM would run out of memory writing them out.
+        let data = machine.llvm.get_target_data();
+        let size = |value: BasicValueEnum<'_>| data.get_abi_size(&value.get_type());
+        let sizes = self
+            .module()
+            .get_globals()
+            .filter_map(|global| global.get_initializer().map(size))
+            .fold(0, u64::saturating_add);
+        if sizes >= SIZE_LIMIT {
+            return Err("its globals need 2 GiB or more, which is the limit for one module".to_owned());
+        }
+
         let (module, machine) = (self.module, machine.llvm.as_mut_ptr());
         let (mut message, mut buffer) = (ptr::null_mut(), ptr::null_mut());
         let (message_out, buffer_out) = (&raw mut message, &raw mut buffer);
@@ -214,4 +242,30 @@ fn parse_error(name: &str, printed_as: &str, text: &str) -> Error {
         Some(Error::Parse { file: name.to_owned(), line, column, message })
     };
     located().unwrap_or_else(|| Error::invalid(name, text))
+}
+
+/// Other systems have other sizes and calling conventions. A triple may also leave the system open.
+fn suits_this_machine(triple: &str) -> bool {
+    let mut parts = triple.split('-');
+    let is_ours = |part: &str| matches!(part, "unknown" | "none" | "pc" | "elf");
+    triple.is_empty()
+        || (parts.next() == Some("x86_64")
+            && !triple.ends_with("x32")
+            && (triple.contains("-linux") || parts.all(is_ours)))
+}
+
+/// How deep the brackets of IR text go, outside strings and comments.
+fn nesting(text: &[u8]) -> usize {
+    let (mut depth, mut deepest, mut bytes) = (0_usize, 0, text.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'(' | b'[' | b'{' | b'<' => depth += 1,
+            b')' | b']' | b'}' | b'>' => depth = depth.saturating_sub(1),
+            b'"' => drop(bytes.find(|&&byte| byte == b'"')),
+            b';' => drop(bytes.find(|&&byte| byte == b'\n')),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
 }

@@ -12,8 +12,10 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, ReentrantMutex};
 
 use super::elf::Table;
+use super::tls;
 
-type Procedure = unsafe extern "C-unwind" fn();
+/// The C library passes constructors `argc`, `argv` and `envp`. Ours get an empty list for both.
+type Procedure = unsafe extern "C-unwind" fn(c_int, &'static usize, &'static usize);
 type Destructor = unsafe extern "C" fn(*mut c_void);
 
 unsafe extern "C" {
@@ -37,7 +39,11 @@ pub(super) fn stub() -> Vec<u8> {
 
 /// Our replacement for a function of the C++ runtime, if `name` has one.
 pub(super) fn replacement(name: &str) -> Option<u64> {
-    matches!(name, "__cxa_thread_atexit" | "__cxa_thread_atexit_impl").then_some(thread_atexit as *const () as u64)
+    match name {
+        "__cxa_thread_atexit" | "__cxa_thread_atexit_impl" => Some(thread_atexit as *const () as u64),
+        "__emutls_get_address" => Some(tls::get_address as *const () as u64),
+        _ => None,
+    }
 }
 
 type Owner = dyn Send + Sync;
@@ -70,7 +76,8 @@ pub(super) struct Lifetime {
     constructors: Vec<Procedure>,
     destructors: Vec<Procedure>,
     /// Reentrant, because a constructor may call the host, and the host may call the module.
-    started: ReentrantMutex<Cell<bool>>,
+    running: ReentrantMutex<Cell<bool>>,
+    started: AtomicBool,
     finished: AtomicBool,
     destroyed: AtomicBool,
 }
@@ -94,7 +101,8 @@ impl Lifetime {
             handle: handle as usize,
             constructors,
             destructors,
-            started: Default::default(),
+            running: Default::default(),
+            started: false.into(),
             finished: false.into(),
             destroyed: false.into(),
         }
@@ -115,12 +123,22 @@ impl Lifetime {
     ///
     /// The constructors, and later the destructors, must be safe to run.
     pub unsafe fn initialize(&self) {
-        let started = self.started.lock();
-        if !started.replace(true) {
-            // SAFETY: the caller's promise.
-            self.constructors.iter().for_each(|constructor| unsafe { constructor() });
-            self.finished.store(true, Ordering::Release);
+        struct Running<'a>(&'a Cell<bool>);
+        impl Drop for Running<'_> {
+            fn drop(&mut self) {
+                self.0.set(false);
+            }
         }
+
+        let running = self.running.lock();
+        if self.started.swap(true, Ordering::AcqRel) {
+            return assert!(running.get() || self.is_initialized(), "one of this module's constructors has unwound");
+        }
+        running.set(true);
+        let _running = Running(&running);
+        // SAFETY: the caller's promise.
+        self.constructors.iter().for_each(|constructor| unsafe { constructor(0, &0, &0) });
+        self.finished.store(true, Ordering::Release);
     }
 
     /// Runs the `atexit` handlers and the destructors, each once.
@@ -134,8 +152,10 @@ impl Lifetime {
         unsafe {
             // As when a program exits: handlers, then destructors, then any handlers that those have added.
             __cxa_finalize(handle);
-            if self.is_initialized() && !self.destructors.is_empty() && !self.destroyed.swap(true, Ordering::AcqRel) {
-                self.destructors.iter().for_each(|destructor| destructor());
+            // A constructor that is still running has called `exit`.
+            let constructed = self.is_initialized() || self.running.try_lock().is_some_and(|running| running.get());
+            if constructed && !self.destructors.is_empty() && !self.destroyed.swap(true, Ordering::AcqRel) {
+                self.destructors.iter().for_each(|destructor| destructor(0, &0, &0));
                 __cxa_finalize(handle);
             }
         }

@@ -8,6 +8,7 @@ use super::error::Error;
 use super::host::Host;
 use super::lifetime::{self, Lifetime};
 use super::orc::{Dylib, Link};
+use super::tls;
 use crate::{Registration, Registry};
 
 /// The symbol of the module's stub.
@@ -23,14 +24,28 @@ pub(super) struct Linked {
     // Fields drop in this order, and it matters: the destructors run while debuggers can still name them, debuggers
     // forget the code before it is freed, and the modules that it calls go last.
     pub lifetime: Lifetime,
-    _registration: Registration,
+    _thread_locals: tls::Owner,
+    pub registration: Registration,
     _code: Dylib,
-    imports: Vec<Arc<Linked>>,
+    imports: Imports,
 
     name: String,
     pub exports: HashMap<String, Symbol>,
     /// Where each section is, or 0.
     pub addresses: Vec<u64>,
+}
+
+struct Imports(Vec<Arc<Linked>>);
+
+impl Drop for Imports {
+    /// Without recursion: in a REPL, each line's module imports the one before.
+    fn drop(&mut self) {
+        while let Some(import) = self.0.pop() {
+            if let Some(mut last) = Arc::into_inner(import) {
+                self.0.append(&mut last.imports.0);
+            }
+        }
+    }
 }
 
 impl Linked {
@@ -62,9 +77,10 @@ impl Linked {
 
         let linked = Arc::new(Self {
             lifetime,
-            _registration: registration,
+            _thread_locals: tls::Owner(object.data(&addresses).collect()),
+            registration,
             _code: code,
-            imports: imports.to_vec(),
+            imports: Imports(imports.to_vec()),
             name: name.to_owned(),
             exports: exports.collect(),
             addresses,
@@ -80,11 +96,17 @@ impl Linked {
     /// As for [`Lifetime::initialize`], for all of them.
     #[expect(unsafe_code, reason = "runs JIT code")]
     pub unsafe fn initialize(&self) {
-        if !self.lifetime.is_initialized() {
-            // SAFETY: the caller's promise.
-            unsafe {
-                self.imports.iter().for_each(|import| import.initialize());
-                self.lifetime.initialize();
+        if self.lifetime.is_initialized() {
+            return;
+        }
+        let mut path = vec![(self, self.imports.0.iter())];
+        while let Some((module, imports)) = path.last_mut() {
+            if let Some(import) = imports.find(|import| !import.lifetime.is_initialized()) {
+                path.push((import, import.imports.0.iter()));
+            } else {
+                // SAFETY: the caller's promise.
+                unsafe { module.lifetime.initialize() };
+                path.pop();
             }
         }
     }
@@ -100,7 +122,11 @@ fn resolve<'a>(
     let (mut resolved, mut missing) = (Vec::new(), Vec::new());
     for import in object.imports().filter(|import| !lifetime::SELF_DEFINED.contains(&import.name)) {
         let in_modules = || modules.iter().find_map(|module| module.exports.get(import.name)).map(|it| it.address);
-        match lifetime::replacement(import.name).or_else(in_modules).or_else(|| host.find(import.name)) {
+        match lifetime::replacement(import.name)
+            .or_else(in_modules)
+            .or_else(|| host.find(import.name))
+            .or_else(|| tls::bridge(import.name))
+        {
             Some(address) => resolved.push((import.name, address)),
             None if import.weak => {}
             None => missing.push(import.name.to_owned()),

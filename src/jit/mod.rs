@@ -30,6 +30,8 @@ mod outputs;
 mod rehearsal;
 mod source;
 mod target;
+mod tls;
+mod unwind_tables;
 
 use std::ffi::c_void;
 use std::fmt;
@@ -157,7 +159,7 @@ impl Jit {
         Arc::make_mut(&mut self.0.host.lock()).symbols.insert(name, address.expose_provenance() as u64);
     }
 
-    /// Loads a shared library for good, and offers its symbols like [`define`](Self::define).
+    /// Loads a shared library into the process for good, with `RTLD_GLOBAL`, and offers its symbols like [`define`](Self::define).
     ///
     /// # Safety
     ///

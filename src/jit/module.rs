@@ -103,7 +103,16 @@ impl Module {
             .ok_or_else(|| Error::NotFound { file: self.0.name.clone(), name: name.to_owned() })
     }
 
+    /// Its entry in the registry, once it is linked. Unregistering that hides the module from debuggers early.
+    pub fn key(&self) -> Option<crate::Key> {
+        self.0.linked.get().map(|linked| linked.registration.key())
+    }
+
     /// Runs the constructors now, by priority and after those of the imports. Otherwise the first call runs them.
+    ///
+    /// # Panics
+    ///
+    /// If one of them has unwound before. So does every later call into the module.
     ///
     /// # Safety
     ///

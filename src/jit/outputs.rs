@@ -17,7 +17,7 @@ pub(super) fn dump_object(folder: &Path, name: &str, object: &[u8]) -> Result<()
     let name: String = name.rsplit('/').next().unwrap_or(name).chars().take(NAME_LIMIT).map(plain).collect();
     let path = folder.join(format!("{name}-{}.o", &blake3::hash(object).to_hex()[..16]));
     let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, object));
-    written.map_err(|source| Error::Io { path, source })
+    written.map_err(|cause| Error::Io { path, cause })
 }
 
 /// Adds functions to the map in which `perf report` looks up this process's JIT code.
@@ -29,5 +29,5 @@ pub(super) fn extend_perf_map<'a>(functions: impl Iterator<Item = (&'a [u8], Ran
     // perf fixes the path, and anyone may have put a link there.
     let path = PathBuf::from(format!("/tmp/perf-{}.map", std::process::id()));
     let file: io::Result<File> = File::options().create(true).append(true).custom_flags(libc::O_NOFOLLOW).open(&path);
-    file.and_then(|mut file| file.write_all(lines.as_bytes())).map_err(|source| Error::Io { path, source })
+    file.and_then(|mut file| file.write_all(lines.as_bytes())).map_err(|cause| Error::Io { path, cause })
 }

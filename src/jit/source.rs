@@ -2,16 +2,7 @@
 
 use std::fmt;
 
-use super::ir;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Format {
-    Text,
-    Bitcode,
-    /// Bitcode that this process has just written, and that therefore cannot be damaged.
-    OwnBitcode,
-    Object,
-}
+use super::ir::{self, Format};
 
 /// Code for a [`Jit`](super::Jit) to add. It owns its bytes, so it can go to any thread.
 ///

@@ -5,7 +5,7 @@
 use std::ffi::{CString, c_char, c_void};
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -28,10 +28,11 @@ struct LinkMap {
 /// A loaded copy of `own_symbols.c`.
 pub(super) struct Library {
     handle: NonNull<c_void>,
+    file: File,
 }
 
 impl Library {
-    /// Loads it from memory, for good.
+    /// Loads it from memory.
     pub fn load() -> Option<Self> {
         // SAFETY: the name ends in NUL, and a new file descriptor has no other owner.
         let mut file = unsafe {
@@ -43,8 +44,7 @@ impl Library {
         let path = CString::new(format!("/proc/{:/>PID_WIDTH$}/fd/{}", std::process::id(), file.as_raw_fd())).ok()?;
         // SAFETY: the library is ours, and has no constructors.
         let handle = NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) })?;
-        let _ = file.into_raw_fd();
-        Some(Self { handle })
+        Some(Self { handle, file })
     }
 
     pub fn symbol(&self, name: &std::ffi::CStr) -> *mut c_void {
@@ -52,8 +52,8 @@ impl Library {
         unsafe { libc::dlsym(self.handle.as_ptr(), name.as_ptr()) }
     }
 
-    /// Makes this the copy that [`rename_in_child`] looks after. It takes no lock.
-    pub fn adopt(&self) {
+    /// Keeps it for good, as the copy that [`rename_in_child`] looks after. It takes no lock.
+    pub fn adopt(self) {
         let mut map: *mut LinkMap = ptr::null_mut();
         // SAFETY: this request writes one pointer, to a link map that lives as long as the library.
         unsafe {
@@ -61,6 +61,13 @@ impl Library {
                 PATH.store((*map).path, Ordering::Relaxed);
             }
         }
+        std::mem::forget(self.file);
+    }
+
+    /// Unloads a copy that was never used, so that lldb cannot pick it.
+    pub fn discard(self) {
+        // SAFETY: the library is loaded, and our caller has dropped the list that pointed into it.
+        unsafe { libc::dlclose(self.handle.as_ptr()) };
     }
 }
 

@@ -138,7 +138,7 @@ impl<P: Platform> Registry<P> {
     ///
     /// An address cannot say which load a free means, so one order cannot be told apart: load, load, free may be the
     /// first owner freeing late, or the second freeing on time after the first never did. It is taken as late, which
-    /// never costs live code its entry. If it was the other, the second entry stays until it is evicted.
+    /// spares the newer code. If it was the other, the second entry stays until it is evicted.
     pub fn notify_freeing_object(&self, address: u64) -> Result<Freed, UnknownAddress> {
         self.lock().free(address)
     }

@@ -30,7 +30,10 @@ pub(super) fn state() -> &'static Locked {
         let mut state = Lock::lock(&STATE);
         if state.placement().is_none() {
             state.place(list, placement);
-            library.iter().for_each(Library::adopt);
+            library.into_iter().for_each(Library::adopt);
+        } else {
+            drop((state, list));
+            library.into_iter().for_each(Library::discard);
         }
         PLACED.store(true, Ordering::Release);
     }

@@ -29,7 +29,7 @@ fn gdb_stops_on_a_line_prints_a_local_and_walks_the_stack() {
     for program in programs() {
         let printed = gdb(&format!("break {}\nrun\nprint local\nbacktrace\ncontinue", stop_here()), &program);
         let parts =
-            ["$1 = 42", "innermost (argument=6)", "middle (argument=5)", "main () at", "execute.rs", "exited normally"];
+            ["$1 = 42", "innermost (argument=6)", "middle (argument=5)", "main () at", "start_main", "exited normally"];
         assert_in_order(&printed, &parts);
     }
 }
@@ -39,7 +39,7 @@ fn lldb_stops_on_a_line_prints_a_local_and_walks_the_stack() {
     for program in programs() {
         let printed = lldb(&[&format!("b {}", stop_here()), "run", "frame variable local", "bt", "continue"], &program);
         let parts =
-            ["local = 42", "innermost(argument=6)", "middle(argument=5)", "main at", "execute.rs", "status = 0"];
+            ["local = 42", "innermost(argument=6)", "middle(argument=5)", "main at", "start_main", "status = 0"];
         assert_in_order(&printed, &parts);
     }
 }

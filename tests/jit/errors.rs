@@ -131,3 +131,26 @@ fn wrong_names() {
     let dumping = Jit::builder().dump_objects("/dev/null/folder").build().unwrap();
     assert!(matches!(dumping.add(constant(1)), Err(Error::Io { .. })));
 }
+
+#[test]
+fn limits_are_refused_before_llvm_runs_into_them() {
+    let deep = format!("@g = external global {}i8{}", "[1 x ".repeat(100_000), "]".repeat(100_000));
+    assert!(failure(ir(&deep)).to_string().contains("500 deep"));
+    assert!(failure(ir("@g = constant [100000000000 x i8] zeroinitializer")).to_string().contains("2 GiB"));
+    assert!(failure(ir("target triple = \"x86_64-pc-windows-msvc\"")).to_string().contains("windows"));
+    let brackets = "(".repeat(1000);
+    Jit::new().unwrap().add(ir(&format!("; {brackets}\n@s = constant [1000 x i8] c\"{brackets}\""))).unwrap();
+}
+
+#[test]
+fn an_unwind_table_may_not_claim_other_code() {
+    let text = |length: u32| {
+        format!(
+            r#"module asm ".text; start: ret; .section .eh_frame,\22a\22,@unwind"
+            module asm ".long 16, 0; .byte 1, 122, 82, 0, 1, 120, 16, 1, 27, 0, 0, 0"
+            module asm ".long 16, 24, start - ., {length}, 0""#
+        )
+    };
+    Jit::new().unwrap().add(ir(&text(1))).unwrap().link().unwrap();
+    assert!(failure(ir(&text(1 << 30))).to_string().contains("unwind tables"));
+}

@@ -16,7 +16,7 @@ fn every_kind_of_input() {
     let jit = Jit::new().unwrap();
     let files =
         [&["-S", "-emit-llvm"][..], &["-c", "-emit-llvm"], &["-c", "-fPIC"]].map(|flags| clang("stepping.c", flags));
-    for file in files.into_iter().chain([build("gcc", "stepping.c", &["-c", "-g", "-fPIC"])]) {
+    for file in files.into_iter().chain([build("gcc", "stepping.c", &["-c", "-g3", "-gz", "-fPIC"])]) {
         let module = jit.add(Source::detect(&file, fs::read(&file).unwrap())).unwrap();
         assert_eq!(unsafe { module.function::<unsafe extern "C" fn(i32) -> i32>("middle").unwrap().call(6) }, 7);
     }
@@ -186,4 +186,17 @@ fn a_short_soak_is_clean_and_flat() {
     let run = check(&example("soak"), &["4000"]);
     run.assert_clean();
     assert_eq!(run.counts(), (4000, 4000));
+}
+
+#[test]
+fn a_long_chain_of_imports_needs_no_deep_stack() {
+    let (jit, registry) = jit_with(Jit::builder());
+    let object = Source::object("line.o", jit.add(constant(1)).unwrap().object());
+    let chain = (0..3000).map(|_| jit.add(object.clone()).unwrap()).reduce(|before, next| {
+        next.import(&before).unwrap();
+        next
+    });
+    let last = chain.inspect(|last| last.link().unwrap()).unwrap();
+    let small = thread::Builder::new().stack_size(128 << 10).spawn(move || call_f(&last));
+    assert_eq!((small.unwrap().join().unwrap(), registry.len()), (1, 0));
 }

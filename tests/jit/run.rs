@@ -103,3 +103,26 @@ fn failures_name_their_cause() {
     }
     assert!(result(&mut command(JITSAN, &["run", "absent.ll"])).2.contains("cannot read absent.ll"));
 }
+
+#[test]
+fn a_cpp_program_ends_as_it_does_natively() {
+    let (native, file) = (build("g++", "endings.cpp", &[]), clang("endings.cpp", &["-c", "-emit-llvm"]));
+    for ending in ["return", "exit", "throw", "pthread_exit"] {
+        assert_eq!(result(&mut command(JITSAN, &["run", &file, ending])), result(&mut command(&native, &[ending])));
+    }
+}
+
+#[test]
+fn a_library_adds_only_its_own_symbols_and_may_use_anothers() {
+    let library = |flags: &[&str]| build_c("stepping.c", &[&["-shared", "-fPIC"], flags].concat());
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("in.ll");
+    fs::write(&file, "declare i32 @rand(i32)  define i32 @main() { %n = call i32 @rand(i32 6)  ret i32 %n }").unwrap();
+    let mut preloaded = command(JITSAN, &["run", "-shared-libs=libm.so.6"]);
+    assert_eq!(result(preloaded.arg(file).env("LD_PRELOAD", library(&["-Dmiddle=rand"]))).0, Some(7));
+
+    let user = build_c("hello.c", &["-shared", "-fPIC", "-Dmain=uses_other", "-Dputs=other"]);
+    let flag = format!("-shared-libs={user},{}", library(&["-Dmiddle=other"]));
+    let text = "declare i32 @uses_other()  define i32 @main() { %n = call i32 @uses_other()  ret i32 %n }";
+    assert_eq!(run_text(text, &[&flag]).0, (Some(0), String::new(), String::new()));
+}

@@ -133,3 +133,31 @@ fn inline_assembly() {
         }"#;
     assert_eq!(call_f(&Jit::new().unwrap().add(ir(text)).unwrap()), 42);
 }
+
+#[test]
+fn a_new_module_starts_with_fresh_thread_local_variables() {
+    let jit = Jit::new().unwrap();
+    for initial in [5, 0, 9] {
+        let text = format!(
+            "@n = thread_local global i32 {initial}
+             define i32 @f() {{ %old = atomicrmw add ptr @n, i32 1 monotonic  ret i32 %old }}"
+        );
+        let module = jit.add(ir(&text)).unwrap();
+        assert_eq!([call_f(&module), call_f(&module)], [initial, initial + 1]);
+    }
+}
+
+#[test]
+fn a_constructor_that_unwinds_poisons_its_module() {
+    extern "C-unwind" fn panics() {
+        panic::resume_unwind(Box::new(()));
+    }
+    let jit = Jit::new().unwrap();
+    let text = "declare void @panics()  define i32 @f() { ret i32 1 }
+        @llvm.global_ctors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 1, ptr @panics, ptr null }]";
+    let module = jit.add(ir(text)).unwrap();
+    unsafe { jit.define("panics", panics as *const _) };
+    let attempt = || panic::catch_unwind(panic::AssertUnwindSafe(|| call_f(&module))).unwrap_err();
+    assert!(attempt().is::<()>());
+    assert!(attempt().downcast_ref::<&str>().unwrap().contains("has unwound"));
+}

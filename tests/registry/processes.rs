@@ -34,3 +34,9 @@ fn a_panic_unregisters_and_poisons_nothing() {
     run.assert_clean();
     assert_eq!(run.counts(), (11, 11));
 }
+
+#[test]
+fn threads_that_race_to_the_first_use_leave_one_descriptor() {
+    (0..20).for_each(|_| drop(stdout(&mut command(host(Llvm::Shared), &["first-use"]))));
+    check(host(Llvm::Shared), &["first-use"]).assert_clean();
+}

@@ -135,6 +135,13 @@ fn exit_under_load() {
     churn_for(100);
 }
 
+fn first_use_on_many_threads() {
+    let together = std::sync::Barrier::new(8);
+    thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| (together.wait(), churn_for(1))))));
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    assert_eq!(maps.lines().filter(|line| line.contains("r-xp") && line.contains("memfd:jitsan")).count(), 1);
+}
+
 fn panics() {
     struct Bomb;
     impl From<Bomb> for Box<[u8]> {
@@ -157,6 +164,7 @@ fn main() {
         "beside-llvm" => beside_llvm(words[1].parse().unwrap()),
         "fork" => forks(words[1].parse().unwrap()),
         "exit" => exit_under_load(),
+        "first-use" => first_use_on_many_threads(),
         "panic" => panics(),
         other => panic!("no such mode: {other}"),
     }

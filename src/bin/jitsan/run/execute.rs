@@ -9,10 +9,10 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, OnceLock};
 use std::{fs, ptr};
 
+use jitsan::Registry;
 use jitsan::jit::inkwell::types::BasicTypeEnum;
 use jitsan::jit::inkwell::values::FunctionValue;
 use jitsan::jit::{Jit, Module, OptLevel, Source};
-use parking_lot::Mutex;
 
 use super::{Arguments, ResultType};
 use crate::exit::{self, Failure};
@@ -28,8 +28,8 @@ enum Convention {
     Print(ResultType),
 }
 
-/// The module that is running, for the sake of a program that calls `exit`.
-static RUNNING: Mutex<Option<Module>> = Mutex::new(None);
+/// The module that is running. It is never freed: threads, stream buffers and exit handlers may use it to the very end.
+static RUNNING: OnceLock<Module> = OnceLock::new();
 
 pub fn run(arguments: Arguments) -> std::result::Result<u8, Failure> {
     compile_and_run(arguments).map_err(|error| Failure { status: exit::RUN_FAILED, message: error.to_string() })
@@ -46,32 +46,22 @@ fn compile_and_run(arguments: Arguments) -> Result<u8> {
         fs::write(&path, module.object()).map_err(|why| format!("cannot write {}: {why}", path.display()))?;
     }
 
+    // The C library calls this once the main thread's objects and the program's own handlers are done.
     extern "C" fn finalize() {
-        let running = RUNNING.lock().take();
-        if let Some(module) = running {
+        if let Some(module) = RUNNING.get() {
             // SAFETY: the program is over.
             unsafe { module.finalize() };
-            // Threads that it started may still be in its code.
-            std::mem::forget(module);
+            module.key().map(|key| Registry::global().unregister(key));
         }
     }
-    *RUNNING.lock() = Some(module.clone());
+    let module = RUNNING.get_or_init(|| module);
     // SAFETY: `finalize` may run at exit, and a C program expects SIGPIPE to end it.
     unsafe {
         libc::atexit(finalize);
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
     }
     let words = [arguments.file.into_os_string()].into_iter().chain(arguments.arguments);
-    let status = call(&module, &arguments.entry, convention, words)?;
-
-    if fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1) {
-        RUNNING.lock().take();
-        // SAFETY: the program is over.
-        unsafe { module.finalize() };
-        // A stream's buffer may be in the module.
-        flush_c_streams();
-    }
-    Ok(status)
+    call(module, &arguments.entry, convention, words)
 }
 
 fn compile(arguments: &Arguments) -> Result<(Module, Convention)> {
@@ -147,10 +137,27 @@ fn convention(function: FunctionValue<'_>, asked: Option<ResultType>) -> std::re
     }
 }
 
+type Strings = *mut *mut c_char;
+type Main = unsafe extern "C" fn(c_int, Strings, Strings) -> c_int;
+
+/// Calls `main` from what looks like the outermost frame, as a C runtime does. An uncaught exception and
+/// `pthread_exit` then do what they do in a native program, instead of running into Rust's `catch_unwind`.
+#[unsafe(naked)]
+unsafe extern "C" fn start_main(count: c_int, arguments: Strings, environment: Strings, main: Main) -> c_int {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        ".cfi_undefined rip",
+        "push rax",
+        "call rcx",
+        "pop rcx",
+        "ret",
+        ".cfi_endproc"
+    )
+}
+
 fn call(module: &Module, entry: &str, convention: Convention, words: impl Iterator<Item = OsString>) -> Result<u8> {
-    type Main = unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) -> c_int;
     unsafe extern "C" {
-        static environ: *mut *mut c_char;
+        static environ: Strings;
     }
 
     // SAFETY: the user has asked for this call, and its type has been checked as far as the file allows. A function
@@ -162,7 +169,8 @@ fn call(module: &Module, entry: &str, convention: Convention, words: impl Iterat
                 let words: std::result::Result<Vec<_>, _> = words.map(|word| CString::new(word.into_vec())).collect();
                 let argv =
                     words?.into_iter().map(CString::into_raw).chain([ptr::null_mut()]).collect::<Vec<_>>().leak();
-                let status = module.function::<Main>(entry)?.call(argv.len() as c_int - 1, argv.as_mut_ptr(), environ);
+                let main = module.function::<Main>(entry)?.as_raw();
+                let status = start_main(argv.len() as c_int - 1, argv.as_mut_ptr(), environ, main);
                 return Ok(if returns { status as u8 } else { 0 });
             }
             Convention::Print(ResultType::Void) => {
@@ -180,14 +188,10 @@ fn call(module: &Module, entry: &str, convention: Convention, words: impl Iterat
             }
         }
     };
-    flush_c_streams();
-    writeln!(io::stdout(), "{result}")?;
-    Ok(0)
-}
-
-fn flush_c_streams() {
     // SAFETY: null means every stream.
     unsafe { libc::fflush(ptr::null_mut()) };
+    writeln!(io::stdout(), "{result}")?;
+    Ok(0)
 }
 
 /// As LLVM prints a float: C's `%e`, with its own words for the special values.
