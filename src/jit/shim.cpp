@@ -106,8 +106,9 @@ LLVMErrorRef jitsan_add_object(LLVMOrcObjectLayerRef LayerRef, LLVMOrcJITDylibRe
   LinkGraph &Graph = **Parsed;
 
   auto Mark = [&](Block &Target, const Twine &Suffix) {
-    StringRef Symbol = Graph.allocateName("jitsan." + Suffix);
-    Graph.addDefinedSymbol(Target, 0, Symbol, 0, Linkage::Strong, Scope::Default, false, true);
+    const auto Symbol = Graph.allocateContent("jitsan." + Suffix);
+    Graph.addDefinedSymbol(Target, 0, StringRef(Symbol.data(), Symbol.size()), 0, Linkage::Strong, Scope::Default,
+                           false, true);
   };
   for (Block *Section : Graph.blocks())
     if (uint64_t Index = Section->getAddress().getValue() >> 32)
