@@ -11,20 +11,42 @@ use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
 use crate::trace::{Address, Audit, Damage, Flaw, Moment, Site};
 
-/// With no other thread to finish the job, an entry that is out of step at this many registrations will stay so.
+/// An entry that is out of step at this many registrations, by a thread that could have mended it, will stay so.
 const STRIKES: u32 = 2;
+
+/// Threads beyond this many are not remembered as having seen a fault.
+const WITNESS_LIMIT: usize = 64;
 
 #[derive(Default)]
 struct Suspect {
     /// The call of the hook at which it was first seen.
     seen_at: Option<Site>,
-    seen_alone: bool,
+    /// The threads at whose calls it has been seen.
+    witnesses: Vec<u32>,
+    /// It is no glimpse of another thread's work in progress: there is no other thread, or one of them has seen it
+    /// twice. That one has been through the JIT's lock in between, so whoever was halfway through has finished.
+    lasts: bool,
     strikes: u32,
     /// It has been reported, or is not to be.
     judged: bool,
 }
 
 impl Suspect {
+    fn see(&mut self, moment: &Moment) {
+        match moment {
+            Moment::Hook { site, alone, .. } => {
+                self.seen_at.get_or_insert_with(|| site.clone());
+                self.lasts |= *alone || self.witnesses.contains(&site.thread);
+                if !self.lasts && self.witnesses.len() < WITNESS_LIMIT {
+                    self.witnesses.push(site.thread);
+                }
+            }
+            // The parent answers for it, if it is a fault at all.
+            Moment::Birth => self.judged = true,
+            Moment::Unloading | Moment::End { .. } => {}
+        }
+    }
+
     fn evidence(&self) -> Option<Evidence> {
         self.seen_at.as_ref().map(|site| Evidence::new("noticed", site))
     }
@@ -38,12 +60,21 @@ enum Step {
     Unlisted { was_ever_listed: bool },
 }
 
+impl Step {
+    /// The hook has been told, and only the links are still to be changed.
+    fn hook_came_first(self) -> bool {
+        matches!(self, Self::Lingering | Self::Unlisted { was_ever_listed: false })
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Suspects {
     flaws: HashMap<Flaw, Suspect>,
     steps: HashMap<Address, (Step, Suspect)>,
     /// Damaged entries that no registration has followed yet.
     stale: HashMap<Address, Damage>,
+    /// Nothing has happened since an audit that came just before a library was unloaded.
+    pub unloading: bool,
 }
 
 impl Suspects {
@@ -71,6 +102,7 @@ impl Suspects {
 
     pub fn audit(&mut self, audit: &Audit, entries: &Entries, found: &mut Vec<Occurrence>) {
         self.stale.extend(audit.damaged.iter().copied());
+        self.unloading = matches!(audit.moment, Moment::Unloading);
         self.judge_flaws(audit, entries, found);
         if audit.complete {
             self.judge_steps(audit, entries, found);
@@ -80,32 +112,40 @@ impl Suspects {
     fn judge_flaws(&mut self, audit: &Audit, entries: &Entries, found: &mut Vec<Occurrence>) {
         let mut earlier = std::mem::take(&mut self.flaws);
         for &flaw in &audit.flaws {
-            let before = earlier.remove(&flaw);
-            let certain = match &audit.moment {
-                // A thread that comes to the hook again has been through the JIT's lock, so whoever was halfway
-                // through a change has finished.
-                Moment::Hook { site, alone, .. } => {
-                    *alone
-                        || before.as_ref().and_then(|it| it.seen_at.as_ref()).is_some_and(|it| it.thread == site.thread)
-                }
-                Moment::Birth => false,
-                Moment::End { running, .. } => !running,
+            let mut suspect = earlier.remove(&flaw).unwrap_or_default();
+            suspect.see(&audit.moment);
+            let (certain, registering) = match audit.moment {
+                // A JIT may take a whole chain off the list, and then withdraw its entries one by one.
+                Moment::Hook { registering: false, .. } if matches!(flaw, Flaw::CutOff { .. }) => (false, false),
+                Moment::Hook { registering, .. } => (suspect.lasts, registering),
+                Moment::Birth | Moment::Unloading => (false, false),
+                Moment::End { running, .. } => (!running, false),
             };
-            let mut suspect = before.unwrap_or_else(|| first_sight(&audit.moment));
-            match flaw {
-                // Memory that is given back on the way out is a stale entry, like an image that is.
-                Flaw::Freed { entry } if certain && !matches!(audit.moment, Moment::Hook { registering: true, .. }) => {
-                    self.stale.extend((!suspect.judged).then_some((entry, Damage::EntryFreed)));
-                }
-                _ if certain && !std::mem::replace(&mut suspect.judged, true) => {
-                    let culprit = flaw.entry().and_then(|entry| entries.get(entry));
-                    let evidence =
-                        culprit.map(|entry| entry.evidence("register")).into_iter().chain(suspect.evidence());
-                    found.push(Occurrence { fault: Fault::Broken(flaw), origin: None, evidence: evidence.collect() });
-                }
-                _ => {}
+            if certain {
+                self.convict_flaw(flaw, &mut suspect, registering, entries, found);
             }
             self.flaws.insert(flaw, suspect);
+        }
+    }
+
+    fn convict_flaw(
+        &mut self,
+        flaw: Flaw,
+        suspect: &mut Suspect,
+        registering: bool,
+        entries: &Entries,
+        found: &mut Vec<Occurrence>,
+    ) {
+        match flaw {
+            _ if suspect.judged => {}
+            // Memory that is given back on the way out is a stale entry, like an image that is.
+            Flaw::Freed { entry } if !registering => drop(self.stale.insert(entry, Damage::EntryFreed)),
+            _ => {
+                suspect.judged = true;
+                let culprit = flaw.entry().and_then(|entry| entries.get(entry));
+                let evidence = culprit.map(|entry| entry.evidence("register")).into_iter().chain(suspect.evidence());
+                found.push(Occurrence { fault: Fault::Broken(flaw), origin: None, evidence: evidence.collect() });
+            }
         }
     }
 
@@ -117,8 +157,12 @@ impl Suspects {
 
         let mut earlier = std::mem::take(&mut self.steps);
         for (entry, step) in unannounced.chain(lingering).chain(unlisted) {
-            let mut suspect = earlier.remove(&entry).map_or_else(|| first_sight(&audit.moment), |(_, it)| it);
-            suspect.strikes += u32::from(matches!(audit.moment, Moment::Hook { registering: true, alone: true, .. }));
+            let mut suspect = earlier.remove(&entry).map(|(_, suspect)| suspect).unwrap_or_default();
+            suspect.see(&audit.moment);
+            if let Moment::Hook { site, registering: true, alone } = &audit.moment {
+                let by_announcer = step.hook_came_first() && suspect.witnesses.first() == Some(&site.thread);
+                suspect.strikes += u32::from(*alone || by_announcer);
+            }
             // Entries that are waiting to be announced may well see others announced before them.
             if suspect.strikes >= STRIKES && step != Step::Unannounced {
                 convict(entry, step, &mut suspect, entries, found);
@@ -127,7 +171,7 @@ impl Suspects {
         }
         // These came and went, and the hook heard of neither.
         for (entry, (step, mut suspect)) in sorted(earlier) {
-            if step == Step::Unannounced && suspect.seen_alone {
+            if step == Step::Unannounced && suspect.lasts {
                 convict(entry, step, &mut suspect, entries, found);
             }
         }
@@ -135,7 +179,7 @@ impl Suspects {
         if let Moment::End { interrupted, .. } = audit.moment {
             let excused = self.steps.values().filter(|(_, suspect)| !suspect.judged).count() <= interrupted;
             for (entry, (step, mut suspect)) in sorted(std::mem::take(&mut self.steps)) {
-                if !excused || suspect.seen_alone {
+                if !excused || suspect.lasts {
                     convict(entry, step, &mut suspect, entries, found);
                 }
             }
@@ -143,26 +187,20 @@ impl Suspects {
     }
 
     /// The list is gone, so the hook will hear no more. With `abandoned`, it lives on out of our sight.
-    pub fn close(self, abandoned: bool, entries: &Entries, found: &mut Vec<Occurrence>) {
+    pub fn close(mut self, abandoned: bool, entries: &Entries, found: &mut Vec<Occurrence>) {
+        let saw_the_end = self.unloading && !abandoned;
+        for (flaw, mut suspect) in sorted(std::mem::take(&mut self.flaws)).into_iter().filter(|_| saw_the_end) {
+            self.convict_flaw(flaw, &mut suspect, false, entries, found);
+        }
         for (entry, (step, mut suspect)) in sorted(self.steps) {
-            if suspect.seen_alone && !abandoned {
+            // `exec` gives no last look, so the links may have been changed since.
+            if saw_the_end || (suspect.lasts && !step.hook_came_first() && !abandoned) {
                 convict(entry, step, &mut suspect, entries, found);
             }
         }
         for (entry, damage) in sorted(self.stale) {
             found.extend(entries.get(entry).map(|entry| entry.stale(damage, false, None)));
         }
-    }
-}
-
-fn first_sight(moment: &Moment) -> Suspect {
-    match moment {
-        Moment::Hook { site, alone, .. } => {
-            Suspect { seen_at: Some(site.clone()), seen_alone: *alone, ..Suspect::default() }
-        }
-        // The parent answers for it, if it is a fault at all.
-        Moment::Birth => Suspect { judged: true, ..Suspect::default() },
-        Moment::End { .. } => Suspect::default(),
     }
 }
 

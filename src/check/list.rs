@@ -41,6 +41,7 @@ impl List {
 
     pub fn observe(&mut self, what: &What, findings: &mut Findings) {
         let mut found = Vec::new();
+        self.suspects.unloading = false;
         match what {
             What::Hook { site, version, notice } => self.hook(site, *version, notice, &mut found),
             What::WrongHook { site, hook } => {

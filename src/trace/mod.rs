@@ -195,7 +195,9 @@ pub enum Moment {
     Hook { site: Site, registering: bool, alone: bool },
     /// In the child of a fork that may have cut through another thread's work.
     Birth,
-    /// As the process or a library goes.
+    /// Some library is about to be unloaded. If `Closed` comes next, it was this list's, and this was its last state.
+    Unloading,
+    /// As the process ends.
     End {
         /// Some thread was running, and so may have been between two stores.
         running: bool,

@@ -9,6 +9,7 @@ use super::memory::Memory;
 use crate::trace::Address;
 
 const INT3: u8 = 0xcc;
+const RET: u8 = 0xc3;
 
 /// What a breakpoint is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,9 @@ struct Breakpoint {
     role: Option<Role>,
     /// The start of the instruction that it replaces.
     code: [u8; 4],
+    /// A later `ret` in the same file. Sending a thread there needs no access to its stack, and keeps a shadow stack
+    /// in step.
+    other_return: Option<Address>,
 }
 
 #[derive(Clone, Default)]
@@ -56,7 +60,8 @@ impl Breakpoints {
         let intact = length > 0 && memory.read(at, &mut code[..length]) && code[..length] == expected[..length];
         let planted = intact && code[0] != INT3 && memory.write(at, &[INT3]);
         if planted {
-            self.0.insert(at, Breakpoint { role: Some(role), code });
+            let other_return = memchr::memchr(RET, &expected[1..]).map(|distance| at.offset(1 + distance as u64));
+            self.0.insert(at, Breakpoint { role: Some(role), code, other_return });
         }
         planted
     }
@@ -96,13 +101,15 @@ impl Breakpoints {
     ///
     /// It knows the ways that hooks and prologues begin. For any other it returns false, and the thread must step.
     pub fn emulate(&self, memory: &Memory, registers: &mut user_regs_struct) -> bool {
-        let Some(Breakpoint { role: Some(_), code }) = self.0.get(&Address(registers.rip)) else { return true };
+        let Some(Breakpoint { role: Some(_), code, other_return }) = self.0.get(&Address(registers.rip)) else {
+            return true;
+        };
         match *code {
             // ret, rep ret
-            [0xc3, ..] | [0xf3, 0xc3, ..] => {
-                let Some(caller) = memory.pointer(Address(registers.rsp)) else { return false };
-                (registers.rip, registers.rsp) = (caller.0, registers.rsp.wrapping_add(8));
-            }
+            [RET, ..] | [0xf3, RET, ..] => match other_return.filter(|other| !self.0.contains_key(other)) {
+                Some(other) => registers.rip = other.0,
+                None => return false,
+            },
             // nop, endbr64
             [0x90, ..] => registers.rip += 1,
             [0xf3, 0x0f, 0x1e, 0xfa] => registers.rip += 4,
@@ -113,11 +120,12 @@ impl Breakpoints {
         true
     }
 
-    /// Takes a breakpoint out so that a thread can step over it, or puts it back.
-    pub fn set_lifted(&self, memory: &Memory, at: Address, lifted: bool) {
-        if let Some(Breakpoint { role: Some(_), code }) = self.0.get(&at) {
-            memory.write(at, &[if lifted { code[0] } else { INT3 }]);
+    /// Takes a breakpoint out so that a thread can step over it, or puts it back. Says whether that worked.
+    pub fn set_lifted(&self, memory: &Memory, at: Address, lifted: bool) -> bool {
+        if let Some(Breakpoint { role: Some(_), code, .. }) = self.0.get(&at) {
+            return memory.write(at, &[if lifted { code[0] } else { INT3 }]);
         }
+        true
     }
 }
 

@@ -38,8 +38,9 @@ impl Visit<'_, '_> {
         let folded = self.space.module_at(hook)?.interface.hook_is_folded;
         let wrong_hook = self.wrong_hook(hook, at);
 
-        let list = self.space.list(at, self.session)?;
-        if folded && list.last == descriptor {
+        self.space.list(at, self.session)?;
+        let list = self.space.lists.get_mut(&at)?;
+        if folded && !is_fresh_announcement(&self.space.memory, &list.ledger, descriptor) {
             return None;
         }
         (list.last, list.used, self.thread.uses_jit) = (descriptor, true, true);
@@ -171,6 +172,13 @@ impl Visit<'_, '_> {
             _ => false,
         });
     }
+}
+
+/// A folded hook is called at any time, so only a change that has been completed and not yet announced counts.
+fn is_fresh_announcement(memory: &Memory, ledger: &Ledger, descriptor: Descriptor) -> bool {
+    let at = descriptor.relevant;
+    let linked = memory.entry(at).is_some_and(|entry| ledger.is_led_to(memory, descriptor.first, at, &entry));
+    matches!((descriptor.action, ledger.knows(at), linked), (REGISTER, false, true) | (UNREGISTER, true, false))
 }
 
 /// Reads what the descriptor announces into the ledger, and says whether the entry's neighbours agree with it.

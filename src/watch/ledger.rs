@@ -95,6 +95,10 @@ impl Ledger {
         self.cost
     }
 
+    pub fn knows(&self, entry: Address) -> bool {
+        self.known.contains_key(&entry)
+    }
+
     /// Records the entry at `at` and reads its image. With `watch_code`, its code must stay mapped too.
     pub fn add(&mut self, memory: &Memory, at: Address, entry: &Entry, watch_code: bool) -> Image {
         let mut bytes = Vec::new();

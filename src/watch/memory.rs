@@ -33,14 +33,19 @@ pub struct Entry {
 
 /// It goes through `/proc/PID/mem`, as debuggers do, so it sees what they see whatever a page's protection.
 pub struct Memory {
-    file: File,
+    file: Option<File>,
     gone: Cell<bool>,
 }
 
 impl Memory {
     pub fn open(process: Pid) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(format!("/proc/{process}/mem"))?;
-        Ok(Self { file, gone: Cell::new(false) })
+        Ok(Self { file: Some(file), gone: Cell::new(false) })
+    }
+
+    /// Stands for memory that we may not open. Every access fails.
+    pub fn closed() -> Self {
+        Self { file: None, gone: Cell::new(true) }
     }
 
     /// Whether a read has failed because the process was killed under us. Such a failure says nothing of the program.
@@ -50,7 +55,7 @@ impl Memory {
 
     /// Reads until `buffer` is full or the memory ends, and says how far it got.
     pub fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize {
-        match self.file.read_at(buffer, at.0) {
+        match self.file.as_ref().map_or(Ok(0), |file| file.read_at(buffer, at.0)) {
             Ok(0) if !buffer.is_empty() => {
                 self.gone.set(true);
                 0
@@ -64,7 +69,7 @@ impl Memory {
     }
 
     pub fn write(&self, at: Address, bytes: &[u8]) -> bool {
-        self.file.write_all_at(bytes, at.0).is_ok()
+        self.file.as_ref().is_some_and(|file| file.write_all_at(bytes, at.0).is_ok())
     }
 
     pub fn byte(&self, at: Address) -> Option<u8> {

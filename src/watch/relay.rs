@@ -31,7 +31,8 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn we_received(&mut self, signal: SignalInfo) {
+    /// A signal `from_inside` the program was sent to its whole group, or was meant for its parent.
+    pub fn we_received(&mut self, signal: SignalInfo, from_inside: bool) {
         match signal.number {
             libc::SIGCHLD => return,
             libc::SIGCONT => self.stop = None,
@@ -39,12 +40,16 @@ impl Relay {
             _ => {}
         }
         // The terminal signals whole groups, except that a hang-up may go to the session's leader alone.
-        if signal.code != libc::SI_KERNEL || signal.number == libc::SIGHUP {
+        if !from_inside && (signal.code != libc::SI_KERNEL || signal.number == libc::SIGHUP) {
             pair(signal, &mut self.ours, &mut self.theirs);
         }
     }
 
-    pub fn program_received(&mut self, signal: SignalInfo) {
+    pub fn program_received(&mut self, signal: SignalInfo, program: Pid) {
+        // A program that reads Ctrl-Z as a key suspends itself, and expects its shell to notice.
+        if signal.number == libc::SIGTSTP && signal.sender == program.as_raw() {
+            self.stop = Some(signal.number);
+        }
         if signal.code <= 0 || signal.code == libc::SI_KERNEL {
             let now = Instant::now();
             self.theirs.retain(|&(_, due)| due > now);
@@ -59,10 +64,7 @@ impl Relay {
     /// Sends the signals whose grace is over to each of `processes`.
     pub fn forward(&mut self, now: Instant, processes: &[Pid]) {
         for (signal, _) in self.ours.extract_if(.., |&mut (_, due)| due <= now) {
-            // A program that signals its own group or its parent does not expect the signal back.
-            for &process in processes.iter().filter(|process| process.as_raw() != signal.sender) {
-                sys::kill(process, signal.number);
-            }
+            processes.iter().for_each(|&process| sys::kill(process, signal.number));
         }
     }
 

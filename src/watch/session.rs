@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::unistd::Pid;
 
 use super::interface::Interface;
-use super::maps::CodeMapping;
+use super::maps::Mapping;
 use crate::symbolize::{Binaries, Binary};
 use crate::trace::{Event, ListId, Run, What};
 
@@ -34,8 +34,16 @@ impl<'a> Session<'a> {
         ListId(self.lists)
     }
 
+    pub fn note_unreadable(&mut self, process: Pid, why: &io::Error) {
+        // A process that has already been killed has no command line, and there is nothing in it to miss.
+        let command = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
+        if let Some(name) = command.split(|&byte| byte == 0).next().filter(|name| !name.is_empty()) {
+            self.run.unsearched.insert(format!("{}: its memory cannot be read: {why}", String::from_utf8_lossy(name)));
+        }
+    }
+
     /// The file behind a mapping and its symbols, or `None` if it is not ELF, like a JIT's own code file.
-    pub fn load(&mut self, tid: Pid, mapping: &CodeMapping) -> io::Result<Option<(Arc<Binary>, Rc<Interface>)>> {
+    pub fn load(&mut self, tid: Pid, mapping: &Mapping) -> io::Result<Option<(Arc<Binary>, Rc<Interface>)>> {
         let Some(binary) = self.binaries.open(mapping.open(tid)?, &mapping.path)? else { return Ok(None) };
         let interface = self.interfaces.entry(binary.module.id).or_insert_with(|| Rc::new(Interface::of(&binary)));
         if !interface.hooks.is_empty() {

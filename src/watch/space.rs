@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use super::breakpoints::{Breakpoints, Role};
 use super::interface::Interface;
 use super::list::List;
-use super::maps::{self, CodeMapping};
+use super::maps::{self, Mapping};
 use super::memory::{Descriptor, Memory};
 use super::session::Session;
 use super::thread::Thread;
@@ -42,7 +42,7 @@ impl Loaded {
         Address(address).offset(self.bias)
     }
 
-    fn has(&self, mapping: &CodeMapping) -> bool {
+    fn has(&self, mapping: &Mapping) -> bool {
         // The first page may be mapped from below the first segment's address.
         mapping.inode == self.inode && (self.span.start.0 & !0xfff..self.span.end.0).contains(&mapping.start)
     }
@@ -89,15 +89,15 @@ pub struct Space {
 impl Space {
     /// The space of a process that has just called `exec`.
     pub fn new(process: Pid, session: &mut Session<'_>) -> io::Result<Self> {
-        let mut space = Self::empty(process)?;
+        let mut space = Self::empty(process, Memory::open(process)?);
         space.rescan(process, session);
         Ok(space)
     }
 
-    fn empty(process: Pid) -> io::Result<Self> {
-        Ok(Self {
+    fn empty(process: Pid, memory: Memory) -> Self {
+        Self {
             process,
-            memory: Memory::open(process)?,
+            memory,
             breakpoints: Breakpoints::default(),
             modules: Vec::new(),
             unwinder: None,
@@ -107,14 +107,20 @@ impl Space {
             cut_running: false,
             cut_mid_change: 0,
             unmaps_left: None,
-        })
+        }
     }
 
     /// The copy that thread number `forker` has just made for `child`.
-    pub fn fork(&self, forker: u32, child: Pid, session: &mut Session<'_>) -> io::Result<Self> {
+    pub fn fork(&self, forker: u32, child: Pid, session: &mut Session<'_>) -> Self {
+        // It has our breakpoints whether or not we can look into it, so it needs a space in any case.
+        let memory = Memory::open(child).unwrap_or_else(|why| {
+            session.note_unreadable(child, &why);
+            Memory::closed()
+        });
         let (breakpoints, modules, listeners) =
             (self.breakpoints.clone(), self.modules.clone(), self.listeners.clone());
-        let mut space = Self { breakpoints, modules, listeners, unmaps_left: self.unmaps_left, ..Self::empty(child)? };
+        let mut space =
+            Self { breakpoints, modules, listeners, unmaps_left: self.unmaps_left, ..Self::empty(child, memory) };
         space.breakpoints.synchronise(&space.memory);
         for (&at, list) in &self.lists {
             let Some(now) = space.memory.descriptor(at) else { continue };
@@ -125,20 +131,21 @@ impl Space {
             }
             space.lists.insert(at, copy);
         }
-        Ok(space)
+        space
     }
 
     /// Catches up with the files that have been loaded and unloaded.
     pub fn rescan(&mut self, tid: Pid, session: &mut Session<'_>) {
         // No mappings at all means that the process has been killed.
-        let Some(mappings) = maps::code_mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else { return };
+        let Some(mappings) = maps::file_mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else { return };
+        // Any mapping will do to keep a module: a program may have copied its code onto huge pages.
         for gone in self.modules.extract_if(.., |module| !mappings.iter().any(|mapping| module.has(mapping))) {
             self.breakpoints.forget(&gone.span);
             self.listeners.retain(|listener, _| !gone.span.contains(listener));
             self.lists.extract_if(gone.span, |_, _| true).for_each(|(_, list)| list.close(session));
             self.unwinder = None;
         }
-        for mapping in &mappings {
+        for mapping in mappings.iter().filter(|mapping| mapping.is_code) {
             if !self.modules.iter().any(|module| module.has(mapping))
                 && let Err(why) = self.load(tid, mapping, session)
             {
@@ -147,7 +154,7 @@ impl Space {
         }
     }
 
-    fn load(&mut self, tid: Pid, mapping: &CodeMapping, session: &mut Session<'_>) -> io::Result<()> {
+    fn load(&mut self, tid: Pid, mapping: &Mapping, session: &mut Session<'_>) -> io::Result<()> {
         let Some((binary, interface)) = session.load(tid, mapping)? else { return Ok(()) };
         let Some(bias) = binary.bias(mapping.start, mapping.offset) else { return Ok(()) };
         let span = Address(binary.span().start).offset(bias)..Address(binary.span().end).offset(bias);
@@ -267,15 +274,24 @@ impl Space {
 
     /// Audits every list for the last time. The process's last thread is exiting.
     pub fn audit_at_exit(&mut self, session: &mut Session<'_>) {
+        let moment = Moment::End { running: self.cut_running, interrupted: self.cut_mid_change };
+        self.audit_all(&moment, |_| true, session);
+    }
+
+    /// The dynamic linker does not say which library is going.
+    pub fn audit_before_unloading(&mut self, session: &mut Session<'_>) {
+        self.audit_all(&Moment::Unloading, |list| list.audit_is_due(0, false), session);
+    }
+
+    fn audit_all(&mut self, moment: &Moment, is_due: impl Fn(&mut List) -> bool, session: &mut Session<'_>) {
         for at in self.descriptors().collect::<Vec<_>>() {
             self.list(at, session);
         }
         for (&at, list) in &mut self.lists {
             let Some(now) = self.memory.descriptor(at) else { continue };
             // A forked child that never touched the list has nothing to answer for.
-            if list.used || now.first != list.last.first {
-                let moment = Moment::End { running: self.cut_running, interrupted: self.cut_mid_change };
-                list.audit(&self.memory, now.first, moment, session);
+            if (list.used || now.first != list.last.first) && is_due(list) {
+                list.audit(&self.memory, now.first, moment.clone(), session);
             }
         }
     }

@@ -40,11 +40,16 @@ pub fn clone_flags(tid: Pid) -> c_int {
 
 /// A traced thread is woken even for signals that it ignores, such as SIGCHLD. This keeps it from seeing an `EINTR`
 /// that it would not have seen alone.
-pub fn hide_interruption(tid: Pid) {
+///
+/// Restarting a call also restarts its timeout, so a stream of signals could put that off for ever. `just_hidden`
+/// therefore lets every second interruption through.
+pub fn hide_interruption(tid: Pid, just_hidden: &mut bool) {
     if let Ok(mut registers) = ptrace::getregs(tid)
         && NEVER_RESTARTED.contains(&registers.orig_rax.cast_signed())
         && registers.rax.cast_signed() == -i64::from(libc::EINTR)
+        && !std::mem::take(just_hidden)
     {
+        *just_hidden = true;
         registers.rax = (-ERESTARTNOHAND).cast_unsigned();
         let _ = ptrace::setregs(tid, registers);
     }

@@ -37,6 +37,8 @@ pub struct Thread {
     pub space: Option<SpaceId>,
     pub exiting: bool,
     pub watchpoints: Watchpoints,
+    /// The last interruption of a system call was hidden from it.
+    pub just_hidden: bool,
     /// It has written a descriptor or called a hook.
     pub uses_jit: bool,
     /// Its latest call of `notifyObjectLoaded`, until that reaches the hook.
@@ -59,6 +61,7 @@ impl Thread {
             space,
             exiting: false,
             watchpoints: Watchpoints::default(),
+            just_hidden: false,
             uses_jit: false,
             loading: None,
             freeing: None,

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::c_int;
-use std::fs;
 use std::time::{Duration, Instant};
 
 use nix::sys::ptrace;
@@ -84,7 +83,8 @@ impl<'a> Tracer<'a> {
             let deadline = [self.races.deadline(), self.relay.deadline(), self.kill_at].into_iter().flatten().min();
             let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if let Some(signal) = signals.wait(if idle && !self.is_done() { timeout } else { Some(Duration::ZERO) }) {
-                self.relay.we_received(signal);
+                let from_inside = self.threads.values().any(|thread| thread.process.as_raw() == signal.sender);
+                self.relay.we_received(signal, from_inside);
             }
         }
         Ok(self.session.run)
@@ -141,7 +141,7 @@ impl<'a> Tracer<'a> {
             Stop::Suspended if !self.leaving => sys::resume(tid, Resume::Listen, 0),
             Stop::Suspended | Stop::Paused => {
                 if self.leaving {
-                    syscalls::hide_interruption(tid);
+                    syscalls::hide_interruption(tid, &mut false);
                 }
                 self.arm(tid);
                 self.resume(tid, 0);
@@ -174,11 +174,11 @@ impl<'a> Tracer<'a> {
         let Some(info) = sys::signal_info(tid) else { return };
         let verdict = self.trap(tid).map_or(Verdict::Resume(signal), |trap| trap.handle(info));
         let Verdict::Resume(signal) = verdict else { return };
-        if signal != 0 {
-            if self.threads[&tid].process == self.root {
-                self.relay.program_received(info);
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|_| signal != 0) {
+            if thread.process == self.root {
+                self.relay.program_received(info, self.root);
             }
-            syscalls::hide_interruption(tid);
+            syscalls::hide_interruption(tid, &mut thread.just_hidden);
         }
         self.resume(tid, signal);
     }
@@ -195,25 +195,19 @@ impl<'a> Tracer<'a> {
             && let Some((at, _)) = thread.passing
             && ptrace::getregs(tid).is_ok_and(|registers| registers.rip == at.0)
         {
-            space.breakpoints.set_lifted(&space.memory, at, true);
+            if !space.breakpoints.set_lifted(&space.memory, at, true) {
+                // It would otherwise run into the breakpoint for ever.
+                return sys::resume(tid, how, libc::SIGTRAP);
+            }
             (thread.stepping, how) = (true, Resume::Step);
         }
         sys::resume(tid, how, signal);
     }
 
-    fn add_space(&mut self, process: Pid, space: std::io::Result<Space>) -> Option<SpaceId> {
-        let space = space.map_err(|why| {
-            // A process that has already been killed has no command line, and there is nothing in it to miss.
-            if let Ok(name) = fs::read_to_string(format!("/proc/{process}/cmdline"))
-                && let Some(name) = name.split('\0').next().filter(|name| !name.is_empty())
-            {
-                self.session.run.unsearched.insert(format!("{name}: its memory cannot be read: {why}"));
-            }
-        });
+    fn add_space(&mut self, space: Space) -> SpaceId {
         self.spaces_made += 1;
-        let id = SpaceId(self.spaces_made);
-        self.spaces.insert(id, space.ok()?);
-        Some(id)
+        self.spaces.insert(SpaceId(self.spaces_made), space);
+        SpaceId(self.spaces_made)
     }
 
     fn on_spawn(&mut self, tid: Pid) {
@@ -227,7 +221,7 @@ impl<'a> Tracer<'a> {
             }
             Some(parent) => {
                 let copy = parent.fork(number, child, &mut self.session);
-                self.add_space(child, copy)
+                Some(self.add_space(copy))
             }
             None => None,
         };
@@ -254,7 +248,8 @@ impl<'a> Tracer<'a> {
         self.leave_space(caller, false);
         let number = self.threads.remove(&caller).map_or(0, |thread| thread.number);
         let space = (!self.leaving).then(|| Space::new(leader, &mut self.session));
-        let space = space.and_then(|space| self.add_space(leader, space));
+        let space = space.and_then(|space| space.inspect_err(|why| self.session.note_unreadable(leader, why)).ok());
+        let space = space.map(|space| self.add_space(space));
         self.threads.insert(leader, Thread::new(leader, number, space));
         self.resume(leader, 0);
     }

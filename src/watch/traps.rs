@@ -17,8 +17,9 @@ use super::sys::SignalInfo;
 use super::thread::Thread;
 use crate::trace::{Address, Point, Site, Watchpoints};
 
-/// `r_state` while libraries are being added. The dynamic linker calls its hook again when they are all there.
+/// `r_state` before libraries are added or removed. The dynamic linker calls its hook again afterwards.
 const RT_ADD: u8 = 1;
+const RT_DELETE: u8 = 2;
 
 /// What to do with a thread once its signal has been looked at.
 pub enum Verdict {
@@ -89,11 +90,11 @@ impl<'session> Trap<'_, 'session> {
                 self.arm();
                 return found;
             }
-            Role::Loader { state } => {
-                if state.and_then(|state| self.space.memory.byte(state)) != Some(RT_ADD) {
-                    self.space.rescan(self.tid, self.session);
-                }
-            }
+            Role::Loader { state } => match state.and_then(|state| self.space.memory.byte(state)) {
+                Some(RT_ADD) => {}
+                Some(RT_DELETE) => self.space.audit_before_unloading(self.session),
+                _ => self.space.rescan(self.tid, self.session),
+            },
             Role::Factory => self.visit(registers).factory(),
             Role::FactoryReturn => self.visit(registers).factory_return(),
             Role::Load => self.visit(registers).load(),

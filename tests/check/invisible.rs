@@ -42,6 +42,7 @@ fn a_thread_that_blocks_every_signal_is_watched_all_the_same() {
 #[test]
 fn children_and_threads_are_followed() {
     assert_undisturbed("spawning", 4);
+    assert_undisturbed("code_moved_to_anonymous_memory", 1);
     assert_undisturbed("exec_from_a_thread", 2);
     assert_undisturbed("leader_exits_first", 100);
     (0..20).for_each(|_| check(&processes(), &["exit_amid_threads"]).assert_clean());
@@ -169,17 +170,22 @@ fn findings_survive_a_crash_and_a_hang() {
     assert_eq!(check_with(&["--timeout", "0.1"], &command("sleep", &["1000"])).status, 128 + 9);
 }
 
-#[test]
-fn it_needs_no_privileges() {
-    let (folder, built) = (public_folder(), [JITSAN.to_owned(), build_c("threads.c", &[])]);
-    let [jitsan, program] = built.map(|file| {
+fn check_unprivileged(program: &str, arguments: &[&str]) -> Checked {
+    let folder = public_folder();
+    let [jitsan, program] = [JITSAN, program].map(|file| {
         let copy = folder.path().join(file.rsplit('/').next().unwrap());
-        stdout(command("cp", &[&file]).arg(&copy));
+        stdout(command("cp", &[file]).arg(&copy));
         copy
     });
-    let run =
-        check_through(unprivileged(Command::new(jitsan)), &[], &command(program, &["two-locks", "2", "200", "1000"]));
-    run.root_cause("list-race");
+    check_through(unprivileged(Command::new(jitsan)), &[], &command(program, arguments))
+}
+
+#[test]
+fn it_needs_no_privileges() {
+    check_unprivileged(&build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]).root_cause("list-race");
+    let shut_out = check_unprivileged(&processes(), &["undumpable_child"]);
+    shut_out.assert_clean();
+    assert!(shut_out.stderr.contains("its memory cannot be read"), "{}", shut_out.stderr);
 }
 
 #[test]

@@ -105,5 +105,12 @@ fn a_hook_that_does_something_still_does_it() {
 fn calls_of_a_function_folded_into_the_hook_are_not_events() {
     let run = check(&build_c("folded_hook.c", &[]), &[]);
     run.assert_clean();
-    assert_eq!(run.counts(), (1, 1));
+    assert_eq!(run.counts(), (2, 1));
+}
+
+#[test]
+fn a_list_is_judged_by_its_last_state_when_its_library_is_closed() {
+    let host = build_c("plugin_host.c", &[]);
+    check(&host, &[&plugin(&[LOCAL, "-DUNLINKS_LAST"]), "close"]).assert_clean();
+    check(&host, &[&plugin(&[LOCAL, "-DLEAVES_SILENTLY"]), "close"]).root_cause("missed-notify");
 }

@@ -84,9 +84,13 @@ static void back_link(void) {
 
 static void *idle(void *unused) { return pause(), unused; }
 
-static void back_link_at_exit_beside_an_idle_thread(void) {
+static void beside_a_thread(void *(*start)(void *)) {
   pthread_t thread;
-  pthread_create(&thread, 0, idle, 0);
+  pthread_create(&thread, 0, start, 0);
+}
+
+static void back_link_at_exit_beside_an_idle_thread(void) {
+  beside_a_thread(idle);
   struct entry *victim = add_many(5000);
   if (!fixed)
     victim->prev = 0;
@@ -213,6 +217,28 @@ static void leaves_silently_and_is_reused(void) {
   add(victim);
 }
 
+static void comes_and_goes_silently_beside_a_thread(void) {
+  beside_a_thread(idle);
+  struct entry *victim = make("victim");
+  fixed ? (void)add(victim) : link_after(0, victim);
+  cycle();
+  fixed ? withdraw(victim) : unlink_entry(victim);
+}
+
+static pthread_barrier_t job_done;
+
+static void *pool_worker(void *unused) {
+  leaves_silently();
+  pthread_barrier_wait(&job_done);
+  return idle(unused);
+}
+
+static void leaves_silently_on_a_pool(void) {
+  pthread_barrier_init(&job_done, 0, 2);
+  beside_a_thread(pool_worker);
+  pthread_barrier_wait(&job_done);
+}
+
 static void version(void) {
   LIST.version = fixed ? 1 : 2;
   cycle();
@@ -276,6 +302,8 @@ int main(int argc, char **argv) {
                                              SCENARIO(leaves_silently),
                                              SCENARIO(leaves_silently_and_is_reused),
                                              SCENARIO(version),
+                                             SCENARIO(comes_and_goes_silently_beside_a_thread),
+                                             SCENARIO(leaves_silently_on_a_pool),
                                              SCENARIO(action),
                                              SCENARIO(image_listed_twice),
                                              SCENARIO(hostile_name),

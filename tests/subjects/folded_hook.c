@@ -8,6 +8,10 @@ int main(void) {
   void (*volatile unrelated)(void) = do_nothing;
   struct entry *entry = add(make("f"));
   unrelated();
+  struct entry *second = make("g");
+  link_after(0, second);
+  unrelated();
+  announce(REGISTER, second);
   withdraw(entry);
   unrelated();
 }

@@ -80,6 +80,18 @@ static void hook_before_the_links(void) {
   }
 }
 
+static void hook_before_the_links_then_exec(void) {
+  hook_before_the_links();
+  execlp("true", "true", (char *)0);
+}
+
+static void whole_list_taken_off_then_withdrawn(void) {
+  intact_at_exit();
+  struct entry *entry = LIST.first;
+  for (LIST.first = 0; entry; entry = entry->next)
+    announce(UNREGISTER, entry);
+}
+
 static void image_freed_once_unlinked(void) {
   struct entry *entry = add(make("brief"));
   unlink_entry(entry);
@@ -122,6 +134,8 @@ int main(int argc, char **argv) {
                                              SCENARIO(lazy_unregistering),
                                              SCENARIO(custom_format),
                                              SCENARIO(batches),
+                                             SCENARIO(hook_before_the_links_then_exec),
+                                             SCENARIO(whole_list_taken_off_then_withdrawn),
                                              SCENARIO(hook_before_the_links),
                                              SCENARIO(image_freed_once_unlinked),
                                              SCENARIO(one_section_for_a_whole_arena),

@@ -2,4 +2,14 @@
 
 #include "toy_jit.h"
 
-void plugin_cycle(void) { cycle(); }
+void plugin_cycle(void) {
+#if defined UNLINKS_LAST
+  struct entry *entry = add(make("f"));
+  announce(UNREGISTER, entry);
+  unlink_entry(entry);
+#elif defined LEAVES_SILENTLY
+  unlink_entry(add(make("f")));
+#else
+  cycle();
+#endif
+}

@@ -2,12 +2,14 @@
 
 #include "toy_jit.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 static char **arguments;
@@ -109,6 +111,27 @@ static void spawning(void) {
   withdraw(inherited);
 }
 
+static void undumpable_child(void) {
+  cycle();
+  prctl(PR_SET_DUMPABLE, 0);
+  pid_t child = fork();
+  if (child == 0)
+    cycle(), _exit(!dlopen("libm.so.6", RTLD_NOW));
+  require_success(child);
+}
+
+/* As programs do to get their code onto huge pages. */
+static void code_moved_to_anonymous_memory(void) {
+  extern char _init[], etext[];
+  char *start = _init - (uintptr_t)_init % PAGE;
+  size_t size = (etext - start + PAGE - 1) / PAGE * PAGE;
+  char *copy = memcpy(map_pages(size), start, size);
+  mprotect(copy, size, PROT_READ | PROT_EXEC);
+  REQUIRE(mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start);
+  REQUIRE(dlopen("libm.so.6", RTLD_NOW));
+  cycle();
+}
+
 static void *exec_again(void *unused) {
   cycle();
   execl(arguments[0], arguments[0], "once", (char *)0);
@@ -167,7 +190,8 @@ static void outliving_child(void) {
   usleep(20000);
 }
 
-/* Answers each line of input, and each SIGINT, SIGTERM and SIGRTMIN, with how many of those it has had. */
+/* Answers each line of input, and each SIGINT, SIGTERM and SIGRTMIN, with how many of those it has had.
+ * A line that begins with z makes it suspend itself first. */
 static void echo(void) {
   handle(SIGINT), handle(SIGTERM), handle(SIGRTMIN);
   cycle();
@@ -177,6 +201,8 @@ static void echo(void) {
     ssize_t length = read(0, line, sizeof line);
     if (length == 0 || (length < 0 && errno != EINTR))
       return;
+    if (length > 0 && line[0] == 'z')
+      raise(SIGTSTP);
     printf("%s signals=%d\n", length < 0 ? "signal" : "line", caught[SIGINT] + caught[SIGTERM] + caught[SIGRTMIN]);
     fflush(stdout);
   }
@@ -192,6 +218,8 @@ int main(int argc, char **argv) {
                                              SCENARIO(ignored_signal_wakes_nobody),
                                              SCENARIO(stopped_child),
                                              SCENARIO(spawning),
+                                             SCENARIO(undumpable_child),
+                                             SCENARIO(code_moved_to_anonymous_memory),
                                              SCENARIO(exec_from_a_thread),
                                              SCENARIO(leader_exits_first),
                                              SCENARIO(exit_amid_threads),
