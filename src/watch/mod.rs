@@ -11,6 +11,7 @@ mod interface;
 mod launch;
 mod ledger;
 mod list;
+mod loaded;
 mod maps;
 mod memory;
 mod races;

@@ -1,7 +1,6 @@
 //! One address space: its modules, its breakpoints and its lists.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::{fs, io};
@@ -10,14 +9,14 @@ use libc::user_regs_struct;
 use nix::unistd::Pid;
 
 use super::breakpoints::{Breakpoints, Role};
-use super::interface::Interface;
 use super::list::List;
+use super::loaded::Loaded;
 use super::maps::{self, Mapping};
 use super::memory::{Descriptor, Memory};
 use super::session::Session;
 use super::thread::Thread;
 use super::watchpoints;
-use crate::symbolize::{Binary, Registers, Unwinder};
+use crate::symbolize::{Registers, Unwinder};
 use crate::trace::{Address, Frame, Moment, Point, Site};
 
 /// Where `r_state` is in the dynamic linker's `r_debug`.
@@ -25,47 +24,6 @@ const R_STATE_OFFSET: u64 = 24;
 
 /// How many calls of `munmap` are looked at. Each costs a stop and a pass over the entries.
 const UNMAPS_WATCHED: u32 = 256;
-
-/// A file at its place in memory.
-#[derive(Clone)]
-pub struct Loaded {
-    pub binary: Arc<Binary>,
-    pub interface: Rc<Interface>,
-    pub is_executable: bool,
-    bias: u64,
-    pub span: Range<Address>,
-    inode: u64,
-}
-
-impl Loaded {
-    fn at(&self, address: u64) -> Address {
-        Address(address).offset(self.bias)
-    }
-
-    fn has(&self, mapping: &Mapping) -> bool {
-        // The first page may be mapped from below the first segment's address.
-        mapping.inode == self.inode && (self.span.start.0 & !0xfff..self.span.end.0).contains(&mapping.start)
-    }
-
-    /// The descriptor that the dynamic linker has bound this file's code to.
-    fn bound_descriptor(&self, memory: &Memory) -> Option<Address> {
-        memory.pointer(self.at(self.interface.descriptor_slot?)).filter(|&bound| bound != Address::NULL)
-    }
-
-    /// The descriptor that the code around one of this file's hooks writes.
-    fn descriptor_for(&self, memory: &Memory, hook: Address) -> Option<Address> {
-        match self.interface.descriptor_for(hook.0.wrapping_sub(self.bias)) {
-            Some(own) if !own.global => Some(self.at(own.address)),
-            own => self.bound_descriptor(memory).or(own.map(|own| self.at(own.address))),
-        }
-    }
-
-    /// Every descriptor that this file's code can name.
-    pub fn descriptors(&self, memory: &Memory) -> impl Iterator<Item = Address> {
-        let own = self.interface.descriptors.iter().map(|symbol| self.at(symbol.address));
-        self.bound_descriptor(memory).into_iter().chain(own)
-    }
-}
 
 pub struct Space {
     pub process: Pid,

@@ -1,0 +1,121 @@
+//! The options of a JIT.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::cache::Cache;
+use super::engine::{Engine, Transform};
+use super::error::Error;
+use super::frontend::Jit;
+use super::target::{OptLevel, Target};
+use crate::Registry;
+
+impl Jit {
+    /// A JIT with the default options: `O2`, position-independent, for the host's CPU.
+    pub fn new() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// Starts from the default options.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
+/// The options of a [`Jit`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder {
+    level: OptLevel,
+    cpu: Option<String>,
+    features: String,
+    not_pic: bool,
+    transform: Option<Arc<Transform>>,
+    cache: Option<Cache>,
+    dump_folder: Option<PathBuf>,
+    perf_map: bool,
+    registry: Option<Registry>,
+}
+
+impl Builder {
+    /// How hard to optimise. The default is [`OptLevel::O2`].
+    pub fn opt_level(self, level: OptLevel) -> Self {
+        Self { level, ..self }
+    }
+
+    /// The CPU to generate code for, such as `x86-64-v3`. The default is `native`: the host, with all its features.
+    pub fn cpu(self, name: impl Into<String>) -> Self {
+        Self { cpu: Some(name.into()), ..self }
+    }
+
+    /// Changes to the CPU's features, such as `+avx2,-fma`.
+    pub fn features(self, features: impl Into<String>) -> Self {
+        Self { features: features.into(), ..self }
+    }
+
+    /// Whether code is position-independent, as by default. If not, it uses the large code model.
+    pub fn pic(self, pic: bool) -> Self {
+        Self { not_pic: !pic, ..self }
+    }
+
+    /// Runs `transform` on a private copy of each IR module, before the optimiser.
+    pub fn transform(
+        self,
+        transform: impl Fn(&inkwell::module::Module<'_>) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { transform: Some(Arc::new(transform)), ..self }
+    }
+
+    /// Looks in `cache` before compiling, and keeps what is compiled there. By default nothing is cached.
+    ///
+    /// ```
+    /// use jitsan::jit::{Cache, Jit, Source};
+    ///
+    /// let cache = Cache::in_memory(64 << 20);
+    /// for _ in 0..3 {
+    ///     Jit::builder().cache(cache.clone()).build()?.add(Source::ir("f.ll", "define void @f() { ret void }"))?;
+    /// }
+    /// assert_eq!((cache.stats().misses, cache.stats().hits), (1, 2));
+    /// # Ok::<(), jitsan::jit::Error>(())
+    /// ```
+    pub fn cache(self, cache: Cache) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    /// Writes each module's object into `folder`, as `NAME-HASH.o`. See also [`Module::object`](super::Module::object).
+    pub fn dump_objects(self, folder: impl Into<PathBuf>) -> Self {
+        Self { dump_folder: Some(folder.into()), ..self }
+    }
+
+    /// Lists each function in `/tmp/perf-PID.map`, so that `perf report` names it.
+    ///
+    /// That format cannot say when code was freed, so an address that is reused gets one of its names.
+    pub fn perf_map(self, perf_map: bool) -> Self {
+        Self { perf_map, ..self }
+    }
+
+    /// Where code is registered. The default is [`Registry::global`]; a detached one hides the code from debuggers.
+    pub fn registry(self, registry: Registry) -> Self {
+        Self { registry: Some(registry), ..self }
+    }
+
+    /// Checks the options.
+    pub fn build(self) -> Result<Jit, Error> {
+        Ok(Jit(Arc::new(Engine {
+            target: Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?,
+            transform: self.transform,
+            cache: self.cache,
+            dump_folder: self.dump_folder,
+            perf_map: self.perf_map,
+            registry: self.registry.unwrap_or_else(Registry::global),
+            host: Default::default(),
+        })))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("cpu", &self.cpu).field("level", &self.level).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! The JIT as its users hold it.
+
+use std::ffi::c_void;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, thread};
+
+use crossbeam::queue::SegQueue;
+
+use super::engine::Engine;
+use super::error::Error;
+use super::host::Library;
+use super::module::Module;
+use super::source::Source;
+
+/// LLVM recurses deeply, and expects the stack that a main thread has.
+const COMPILER_STACK: usize = 8 << 20;
+
+/// Compiles sources into [`Module`]s. It is cheap to make, and clones share their options and host symbols.
+///
+/// Any threads may add, look up, call and drop at once. Modules may outlive the `Jit`.
+#[derive(Clone)]
+pub struct Jit(pub(super) Arc<Engine>);
+
+impl Jit {
+    /// Compiles a [`Source`] or a borrowed inkwell module, on this thread.
+    ///
+    /// ```
+    /// use jitsan::jit::{Jit, inkwell};
+    ///
+    /// let context = inkwell::context::Context::create();
+    /// let (module, builder, int) = (context.create_module("answer"), context.create_builder(), context.i32_type());
+    /// let function = module.add_function("answer", int.fn_type(&[], false), None);
+    /// builder.position_at_end(context.append_basic_block(function, "entry"));
+    /// builder.build_return(Some(&int.const_int(42, false)))?;
+    ///
+    /// let answer = Jit::new()?.add(&module)?.function::<unsafe extern "C" fn() -> i32>("answer")?;
+    /// // SAFETY: that is the function's type.
+    /// assert_eq!(unsafe { answer.call() }, 42);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn add(&self, source: impl Into<Source>) -> Result<Module, Error> {
+        let (name, object) = self.0.compile(source.into())?;
+        Ok(Module::new(Arc::clone(&self.0), name, object))
+    }
+
+    /// Compiles a batch on as many threads as there are cores. The results are in the order of the sources.
+    ///
+    /// ```
+    /// use jitsan::jit::{Jit, Source};
+    ///
+    /// let sources = (0..8).map(|n| Source::ir(format!("{n}.ll"), format!("define i32 @f() {{ ret i32 {n} }}")));
+    /// let modules = Jit::new()?.add_all(sources).into_iter().collect::<Result<Vec<_>, _>>()?;
+    /// assert_eq!(modules[7].name(), "7.ll");
+    /// # Ok::<(), jitsan::jit::Error>(())
+    /// ```
+    pub fn add_all(&self, sources: impl IntoIterator<Item = impl Into<Source>>) -> Vec<Result<Module, Error>> {
+        let (waiting, done) = (SegQueue::<(usize, Source)>::new(), SegQueue::new());
+        sources.into_iter().map(Into::into).enumerate().for_each(|job| waiting.push(job));
+        let work =
+            || std::iter::from_fn(|| waiting.pop()).for_each(|(index, source)| done.push((index, self.add(source))));
+        let helpers = thread::available_parallelism().map_or(1, usize::from).min(waiting.len()).saturating_sub(1);
+        thread::scope(|scope| {
+            // If a thread cannot be had, the others do its share.
+            (0..helpers)
+                .for_each(|_| drop(thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, work)));
+            work();
+        });
+        let mut results: Vec<_> = done.into_iter().collect();
+        results.sort_by_key(|&(index, _)| index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// Offers a host function or variable to the modules that are linked from now on, also those already added.
+    ///
+    /// A name is looked for in a module's imports, then here, then in the libraries, then in the process.
+    ///
+    /// ```
+    /// use jitsan::jit::{Error, Jit, Source};
+    ///
+    /// extern "C" fn seven() -> i32 {
+    ///     7
+    /// }
+    ///
+    /// let jit = Jit::new()?;
+    /// let text = "declare i32 @seven()  define i32 @f() { %n = call i32 @seven()  ret i32 %n }";
+    /// let module = jit.add(Source::ir("f.ll", text))?;
+    /// assert!(matches!(module.link(), Err(Error::Unresolved { .. })));
+    ///
+    /// // SAFETY: both functions have the types that the IR gives them.
+    /// unsafe {
+    ///     jit.define("seven", seven as *const _);
+    ///     assert_eq!(module.function::<unsafe extern "C" fn() -> i32>("f")?.call(), 7);
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// `address` must be what those modules take `name` for, for as long as they can run.
+    #[expect(unsafe_code, reason = "the caller vouches for the symbol")]
+    pub unsafe fn define(&self, name: impl Into<String>, address: *const c_void) {
+        let name = name.into();
+        Arc::make_mut(&mut self.0.host.lock()).symbols.insert(name, address.expose_provenance() as u64);
+    }
+
+    /// Loads a shared library into the process for good, with `RTLD_GLOBAL`, and offers its symbols like [`define`](Self::define).
+    ///
+    /// # Safety
+    ///
+    /// The library's constructors must be safe to run, and its symbols must be what modules take them for.
+    #[expect(unsafe_code, reason = "the caller vouches for the library")]
+    pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        let library = unsafe { Library::load(path.as_ref())? };
+        Arc::make_mut(&mut self.0.host.lock()).libraries.push(library);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Jit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jit")
+            .field("cpu", &self.0.target.cpu)
+            .field("level", &self.0.target.level)
+            .finish_non_exhaustive()
+    }
+}
