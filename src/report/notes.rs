@@ -71,6 +71,7 @@ fn why_no_jit(run: &Run) -> String {
     } else {
         format!("the hook in {} was never called, so registration is probably off", some_of(run.with_hook.iter()))
     };
+    let reason = if run.unsearched.is_empty() { reason } else { format!("as far as could be seen, {reason}") };
     let switch = SWITCHES.iter().find(|(part, _)| run.loaded.iter().any(|name| name.contains(part)));
     let fallback = "Most JITs have a switch for it, named after gdb or debug info";
     format!("{reason}. {}", switch.map_or(fallback, |(_, switch)| switch))

@@ -9,8 +9,9 @@ use nix::unistd::Pid;
 /// The kernel's code for "run this call again, unless a signal handler runs first".
 const ERESTARTNOHAND: i64 = 514;
 
-/// Calls that fail with `EINTR` whenever their thread is woken, instead of restarting.
-const NEVER_RESTARTED: [c_long; 7] = [
+/// Calls that fail with `EINTR` whenever their thread is woken, instead of restarting. The socket calls do so if the
+/// socket has a timeout.
+const NEVER_RESTARTED: &[c_long] = &[
     libc::SYS_epoll_wait,
     libc::SYS_epoll_pwait,
     libc::SYS_epoll_pwait2,
@@ -18,6 +19,16 @@ const NEVER_RESTARTED: [c_long; 7] = [
     libc::SYS_semop,
     libc::SYS_semtimedop,
     libc::SYS_io_getevents,
+    libc::SYS_read,
+    libc::SYS_readv,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_accept,
+    libc::SYS_accept4,
 ];
 
 /// The call's number, or `None` if the thread was stopped in its own code.
@@ -42,14 +53,15 @@ pub fn clone_flags(tid: Pid) -> c_int {
 /// that it would not have seen alone.
 ///
 /// Restarting a call also restarts its timeout, so a stream of signals could put that off for ever. `just_hidden`
-/// therefore lets every second interruption through.
+/// therefore lets every second interruption through, unless the call is known to have no timeout.
 pub fn hide_interruption(tid: Pid, just_hidden: &mut bool) {
     if let Ok(mut registers) = ptrace::getregs(tid)
         && NEVER_RESTARTED.contains(&registers.orig_rax.cast_signed())
         && registers.rax.cast_signed() == -i64::from(libc::EINTR)
         && !std::mem::take(just_hidden)
     {
-        *just_hidden = true;
+        let is_epoll = matches!(registers.orig_rax.cast_signed(), libc::SYS_epoll_wait | libc::SYS_epoll_pwait);
+        *just_hidden = !(is_epoll && (registers.r10 as c_int) < 0);
         registers.rax = (-ERESTARTNOHAND).cast_unsigned();
         let _ = ptrace::setregs(tid, registers);
     }

@@ -127,6 +127,8 @@ impl<'a> Tracer<'a> {
             return;
         };
         self.races.forget(tid);
+        // Any other stop shows that a restarted call has returned.
+        thread.just_hidden &= matches!(stop, Stop::Signal(signal) if signal != libc::SIGTRAP);
         let stepped = std::mem::take(&mut thread.stepping);
         if let (true, Some((at, _)), Some(space)) = (stepped, thread.passing, thread.space.map(|id| &self.spaces[&id]))
         {

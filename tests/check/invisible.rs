@@ -22,7 +22,7 @@ fn assert_undisturbed(scenario: &str, events: u64) {
 #[test]
 fn every_signal_reaches_its_handler() {
     assert_undisturbed("signals", 59);
-    assert_undisturbed("ignored_signal_wakes_nobody", 1);
+    assert_undisturbed("ignored_signal_wakes_nobody", 2);
     assert_undisturbed("stopped_child", 1);
 }
 

@@ -10,6 +10,7 @@
 #include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 static char **arguments;
@@ -83,6 +84,14 @@ static void ignored_signal_wakes_nobody(void) {
   if (fork() == 0)
     usleep(50000), _exit(0);
   REQUIRE(epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, 300) == 0);
+
+  int pair[2];
+  socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
+  setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 300000}, sizeof(struct timeval));
+  cycle();
+  if (fork() == 0)
+    usleep(50000), _exit(0);
+  REQUIRE(read(pair[0], &(char){0}, 1) < 0 && errno == EAGAIN);
 }
 
 static void stopped_child(void) {
