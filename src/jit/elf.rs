@@ -160,6 +160,7 @@ impl<'a> Object<'a> {
     /// Every function, local ones too, given where each section is.
     pub fn functions(&self, addresses: &[u64]) -> impl Iterator<Item = (&'a [u8], Range<u64>)> {
         self.symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_FUNC).filter_map(|symbol| {
+            self.home(symbol)?;
             let start = addresses.get(usize::from(symbol.st_shndx(LE).index()?))? + symbol.st_value(LE);
             Some((self.symbols.symbol_name(LE, symbol).ok()?, start..start + symbol.st_size(LE)))
         })
