@@ -30,7 +30,8 @@ def press(keys, expected):
 
 press("", "prompt> ")
 press(shlex.join(sys.argv[1:]) + "\n", r"ready \d+ tty=1")
-press("\x03", "signal signals=1")
+press("\x03", r"\^C")
+press("hello\n", "line signals=1")
 for suspend in ["\x1a", "\x1a", "z\n"]:
     press(suspend, "Stopped.*prompt> ")
     press("fg\n", "processes echo")
