@@ -29,7 +29,6 @@ unsafe extern "C" {
         stub: *const u8,
         stub_size: usize,
     ) -> LLVMErrorRef;
-    pub fn jitsan_remove_dylib(dylib: LLVMOrcJITDylibRef) -> LLVMErrorRef;
 }
 
 /// Sets up the x86 target, once.

@@ -24,6 +24,8 @@ struct Session {
     raw: LLVMOrcExecutionSessionRef,
     layer: LLVMOrcObjectLayerRef,
     dylibs_made: u64,
+    /// Emptied dylibs are used again. LLVM 22 keeps a kilobyte for every address that a dylib has ever had.
+    idle: Vec<LLVMOrcJITDylibRef>,
     removals: u64,
 }
 
@@ -67,8 +69,23 @@ impl Session {
             llvm::take_error(orc2::lljit::LLVMOrcCreateLLJIT(&raw mut jit, ptr::null_mut()))?;
             let raw = orc2::lljit::LLVMOrcLLJITGetExecutionSession(jit);
             orc2::LLVMOrcExecutionSessionSetErrorReporter(raw, on_error, ptr::null_mut());
-            Ok(Self { raw, layer: orc2::lljit::LLVMOrcLLJITGetObjLinkingLayer(jit), dylibs_made: 0, removals: 0 })
+            Ok(Self {
+                raw,
+                layer: orc2::lljit::LLVMOrcLLJITGetObjLinkingLayer(jit),
+                dylibs_made: 0,
+                idle: Vec::new(),
+                removals: 0,
+            })
         }
+    }
+
+    fn empty_dylib(&mut self) -> LLVMOrcJITDylibRef {
+        self.idle.pop().unwrap_or_else(|| {
+            self.dylibs_made += 1;
+            let name = llvm::c_name(&self.dylibs_made.to_string());
+            // SAFETY: the session is alive, and the name is new.
+            unsafe { orc2::LLVMOrcExecutionSessionCreateBareJITDylib(self.raw, name.as_ptr()) }
+        })
     }
 
     fn intern(&self, name: &str) -> orc2::LLVMOrcSymbolStringPoolEntryRef {
@@ -153,10 +170,7 @@ impl Link<'_> {
             Some(session) => session,
             none => none.insert(Session::new()?),
         };
-        session.dylibs_made += 1;
-        let (name, unique) = (llvm::c_name(name), llvm::c_name(&session.dylibs_made.to_string()));
-        // SAFETY: the session is alive, and the dylib's name is new.
-        let dylib = Dylib(unsafe { orc2::LLVMOrcExecutionSessionCreateBareJITDylib(session.raw, unique.as_ptr()) });
+        let (name, dylib) = (llvm::c_name(name), Dylib(session.empty_dylib()));
         let addresses = session.define(dylib.0, imports).and_then(|()| {
             let (layer, name) = (session.layer, name.as_ptr());
             // SAFETY: the slices have the lengths given, and outlive the lookup and, if that fails, the dylib.
@@ -185,9 +199,11 @@ impl Drop for Dylib {
         let mut guard = SESSION.lock();
         let Some(session) = guard.as_mut() else { return };
         session.removals += 1;
-        // SAFETY: the dylib is alive until now. If its memory cannot be unmapped it leaks, and nothing more can be done.
+        // SAFETY: the dylib is alive. If its memory cannot be unmapped it leaks, and nothing more can be done.
         unsafe {
-            let _ = llvm::take_error(llvm::jitsan_remove_dylib(self.0));
+            if llvm::take_error(orc2::LLVMOrcJITDylibClear(self.0)).is_ok() {
+                session.idle.push(self.0);
+            }
             if session.removals.is_multiple_of(REMOVALS_PER_SWEEP) {
                 orc2::LLVMOrcSymbolStringPoolClearDeadEntries(orc2::LLVMOrcExecutionSessionGetSymbolStringPool(
                     session.raw,

@@ -123,9 +123,4 @@ LLVMErrorRef jitsan_add_object(LLVMOrcObjectLayerRef LayerRef, LLVMOrcJITDylibRe
 
   return wrap(Layer->add(*reinterpret_cast<orc::JITDylib *>(DylibRef), std::move(*Parsed)));
 }
-
-LLVMErrorRef jitsan_remove_dylib(LLVMOrcJITDylibRef DylibRef) {
-  auto &Dylib = *reinterpret_cast<orc::JITDylib *>(DylibRef);
-  return wrap(Dylib.getExecutionSession().removeJITDylib(Dylib));
-}
 }
