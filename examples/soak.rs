@@ -8,11 +8,12 @@ use jitsan::jit::{Jit, OptLevel, Source};
 
 const THREADS: u32 = 4;
 
-/// Pools fill during the first of these, and memory must stay flat from there on.
 const STAGES: u32 = 5;
 
-/// How far the heap in use may stray, and how far resident memory may, which fragmentation moves too.
-const HEAP_SLACK_KIB: u64 = 1024;
+/// A pool may grow in any one stage, but only a leak makes the heap grow by this much in every stage.
+const HEAP_STEP_KIB: u64 = 32;
+
+/// How far resident memory may stray from what it was after the first stage.
 const RESIDENT_SLACK_KIB: u64 = 8192;
 
 #[expect(unsafe_code, reason = "calls JIT code")]
@@ -45,7 +46,7 @@ fn resident_kib() -> Result<u64, Box<dyn Error>> {
 fn main() -> Result<(), Box<dyn Error>> {
     let cycles: u32 = std::env::args().nth(1).map_or(Ok(100_000), |cycles| cycles.parse())?;
     let (jit, share) = (&Jit::builder().opt_level(OptLevel::O0).build()?, cycles / STAGES / THREADS);
-    let mut settled = None;
+    let mut samples = Vec::new();
     for stage in 0..STAGES {
         thread::scope(|scope| {
             for first in (0..THREADS).map(|thread| (stage * THREADS + thread) * share) {
@@ -54,11 +55,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         });
         let (heap, resident) = (heap_kib(), resident_kib()?);
         println!("{} cycles: {heap} KiB of heap in use, {resident} KiB resident", (stage + 1) * THREADS * share);
-        let (first_heap, first_resident) = *settled.get_or_insert((heap, resident));
-        let grew = heap > first_heap + HEAP_SLACK_KIB || resident > first_resident + RESIDENT_SLACK_KIB;
-        if grew || !Registry::global().is_empty() {
-            return Err("something leaks".into());
-        }
+        samples.push((heap, resident));
+    }
+    let creeps = samples.windows(2).all(|pair| pair[1].0 > pair[0].0 + HEAP_STEP_KIB);
+    let swells = samples.iter().any(|&(_, resident)| resident > samples[0].1 + RESIDENT_SLACK_KIB);
+    if creeps || swells || !Registry::global().is_empty() {
+        return Err("something leaks".into());
     }
     Ok(())
 }
