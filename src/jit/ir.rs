@@ -21,8 +21,8 @@ use sys::{LLVMDiagnosticSeverity, core};
 
 use super::elf::SIZE_LIMIT;
 use super::error::Error;
+use super::isolation;
 use super::llvm::{self, Fatal, sys};
-use super::rehearsal;
 use super::target::{Machine, OptLevel, Target};
 
 /// LLVM's parser recurses into brackets, and would overflow the stack. Compilers nest them a few dozen deep.
@@ -88,25 +88,17 @@ impl<'a> Ir<'a> {
         let machine = Machine::take(target)?;
         let (triple, layout) = (machine.llvm.get_triple(), machine.llvm.get_target_data().get_data_layout());
         machine.give_back();
-        let read = || Self::read(name, format, bytes, &triple, &layout);
-        if format == Format::Text && nesting(bytes) > NESTING_LIMIT {
-            return Err(Error::invalid(name, format!("its brackets nest more than {NESTING_LIMIT} deep")));
-        }
-        if format == Format::Bitcode {
-            // A child forked while another thread was setting LLVM's statics up would wait for them for ever.
-            static WARM: Once = Once::new();
-            WARM.call_once(|| {
-                let empty = bitcode(&Context::create().create_module(""));
-                drop(Self::read("", Format::OwnBitcode, &empty, &triple, &layout));
-            });
-            // Printing visits every part of the module, also those that the verifier takes on trust.
-            let rehearse = || drop(read().map(|ir| ir.module().print_to_string()));
-            let cannot_check = |why| Error::compile(name, format!("cannot fork to check the bitcode: {why}"));
-            if !rehearsal::survives(bytes.len(), rehearse).map_err(cannot_check)? {
-                return Err(Error::invalid(name, "the bitcode is damaged, and crashes or hangs LLVM's reader"));
+        let read = |format: Format, bytes: &[u8]| Self::read(name, format, bytes, &triple, &layout);
+        match format {
+            Format::Text if nesting(bytes) > NESTING_LIMIT => {
+                Err(Error::invalid(name, format!("its brackets nest more than {NESTING_LIMIT} deep")))
             }
+            Format::Bitcode => read(Format::Text, &disassemble(name, bytes, read)?).map_err(|error| match error {
+                Error::Parse { message, .. } => Error::invalid(name, message),
+                other => other,
+            }),
+            _ => read(format, bytes),
         }
-        read()
     }
 
     fn read(
@@ -230,6 +222,33 @@ impl<'a> Ir<'a> {
             .map(|failed| if failed == 0 { Ok(take_buffer(buffer)) } else { Err(llvm::take_message(message)) })
         };
         self.outcome(result)?
+    }
+}
+
+/// Turns bitcode into text in a child process, so that only the text parser, which checks everything, runs in ours.
+fn disassemble<'a>(
+    name: &str,
+    bytes: &[u8],
+    read: impl Fn(Format, &[u8]) -> Result<Ir<'a>, Error>,
+) -> Result<Vec<u8>, Error> {
+    const TEXT: u8 = b'+';
+    const COMPLAINT: u8 = b'-';
+
+    // A child forked while another thread was setting LLVM's statics up would wait for them for ever.
+    static WARM: Once = Once::new();
+    WARM.call_once(|| drop(read(Format::OwnBitcode, &bitcode(&Context::create().create_module("")))));
+
+    let answer = isolation::in_child(bytes.len(), || match read(Format::Bitcode, bytes) {
+        Ok(ir) => [ir.module().print_to_string().to_bytes(), &[TEXT]].concat(),
+        Err(Error::Invalid { message, .. }) => [message.as_bytes(), &[COMPLAINT]].concat(),
+        Err(other) => [other.to_string().as_bytes(), &[COMPLAINT]].concat(),
+    });
+    let answer = answer.map_err(|why| Error::compile(name, format!("cannot fork to read the bitcode: {why}")))?;
+    let mut answer = answer.unwrap_or_default();
+    match answer.pop() {
+        Some(TEXT) => Ok(answer),
+        Some(COMPLAINT) => Err(Error::invalid(name, String::from_utf8_lossy(&answer))),
+        _ => Err(Error::invalid(name, "the bitcode is damaged, and crashes or hangs LLVM's reader")),
     }
 }
 

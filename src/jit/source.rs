@@ -35,7 +35,7 @@ impl Source {
 
     /// LLVM bitcode.
     ///
-    /// LLVM's reader can crash on a damaged file, so compiling this source first tries it in a forked child.
+    /// LLVM's reader can crash on a damaged file, so this source is read in a forked child.
     pub fn bitcode(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         Self { name: name.into(), format: Format::Bitcode, bytes: Ok(bytes.into()) }
     }

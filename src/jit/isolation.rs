@@ -1,11 +1,14 @@
-//! Tries something in a forked child first, to learn whether it would crash us.
+//! Does work that might crash in a forked child, and takes only its result.
 //!
-//! LLVM's bitcode reader trusts its input. One wrong bit can make it read out of bounds or ask for all memory.
+//! LLVM's bitcode reader trusts its input. One wrong bit can make it corrupt the heap or ask for all memory.
 
 #![expect(unsafe_code, reason = "forks")]
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, io, ptr};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::FromRawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
 
 /// What the child may use, beyond what it inherits: these, and more for each MiB of input.
 const SECONDS: u64 = 20;
@@ -13,40 +16,44 @@ const SECONDS_PER_MIB: u64 = 2;
 const MEMORY: u64 = 512 << 20;
 const MEMORY_PER_MIB: u64 = 128 << 20;
 
-/// Whether `work`, on an input of `size` bytes, returns in a copy of this process.
+/// What `work` returns in a copy of this process, given an input of `size` bytes, or `None` if it never does.
 ///
 /// The copy has no other threads, so `work` must take no lock of ours.
-pub(super) fn survives(size: usize, work: impl FnOnce()) -> io::Result<bool> {
+pub(super) fn in_child(size: usize, work: impl FnOnce() -> Vec<u8>) -> io::Result<Option<Vec<u8>>> {
     let mebibytes = size as u64 >> 20;
     let pages = fs::read_to_string("/proc/self/statm").ok().and_then(|it| it.split(' ').next()?.parse::<u64>().ok());
     let memory = pages.map_or(libc::RLIM_INFINITY, |pages| pages * 4096 + MEMORY + MEMORY_PER_MIB * mebibytes);
 
-    // The answer comes through shared memory, since the host may ignore SIGCHLD or reap every child.
-    // SAFETY: a new mapping is zeroed, which is a valid `AtomicBool`, and it is unmapped after its last use. The child
-    // never returns into the caller's code, and glibc keeps `malloc` usable in it.
+    // The answer is a file with its length in front. An exit status would not do, since the host may ignore SIGCHLD
+    // or reap every child.
+    // SAFETY: the name is a C string, and a new file descriptor has no other owner.
+    let mut answer = match unsafe { libc::memfd_create(c"answer".as_ptr(), libc::MFD_CLOEXEC) } {
+        -1 => return Err(io::Error::last_os_error()),
+        // SAFETY: as above.
+        fd => unsafe { File::from_raw_fd(fd) },
+    };
+    // SAFETY: the child never returns into the caller's code, and glibc keeps `malloc` usable in it.
     unsafe {
-        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
-        let page = libc::mmap(ptr::null_mut(), 1, protection, flags, -1, 0);
-        if page == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        let returned = &*page.cast::<AtomicBool>();
-        let result = match libc::fork() {
-            -1 => Err(io::Error::last_os_error()),
+        match libc::fork() {
+            -1 => return Err(io::Error::last_os_error()),
             0 => {
                 confine(memory, SECONDS + SECONDS_PER_MIB * mebibytes);
-                returned.store(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_ok(), Ordering::SeqCst);
+                if let Ok(bytes) = catch_unwind(AssertUnwindSafe(work)) {
+                    let _ = answer.write_all(&bytes.len().to_ne_bytes()).and_then(|()| answer.write_all(&bytes));
+                }
                 libc::_exit(0)
             }
             child => {
                 let interrupted = || io::Error::last_os_error().kind() == io::ErrorKind::Interrupted;
                 while libc::waitpid(child, ptr::null_mut(), 0) < 0 && interrupted() {}
-                Ok(returned.load(Ordering::SeqCst))
             }
-        };
-        libc::munmap(page, 1);
-        result
+        }
     }
+    let mut bytes = Vec::new();
+    answer.rewind()?;
+    answer.read_to_end(&mut bytes)?;
+    let whole = bytes.split_first_chunk().filter(|(length, rest)| usize::from_ne_bytes(**length) == rest.len());
+    Ok(whole.map(|(_, rest)| rest.to_vec()))
 }
 
 /// Makes the child die quietly and soon, if it is going to.
