@@ -1,6 +1,7 @@
 //! Loads the small library that holds our descriptor and hook.
 
 #![expect(unsafe_code, reason = "calls into the dynamic linker")]
+#![cfg_attr(target_feature = "crt-static", allow(dead_code, reason = "a static executable has the symbols linked in"))]
 
 use std::ffi::{CString, c_char, c_void};
 use std::fs::File;
