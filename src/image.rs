@@ -88,16 +88,24 @@ pub fn for_function(name: &str, code: Range<u64>) -> Vec<u8> {
     [bytes_of(&header), bytes_of_slice(&sections), bytes_of_slice(&[Sym64::default(), function]), &strings].concat()
 }
 
-/// Where the image says its code is loaded. An image that is not 64-bit little-endian ELF says nothing.
-pub(crate) fn code_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
+/// Where the image says its code and data are. An image that is not 64-bit little-endian ELF says nothing.
+///
+/// Data counts because gdb ignores a section that overlaps an older one of any kind.
+pub(crate) fn loaded_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
     let sections = Header::parse(image).and_then(|header| header.section_headers(LE, image));
-    sections.unwrap_or_default().iter().filter_map(code_range)
+    sections.unwrap_or_default().iter().filter_map(loaded_range)
+}
+
+fn loaded_range(section: &Section) -> Option<Range<u64>> {
+    let start = section.sh_addr(LE);
+    let end = start.checked_add(section.sh_size(LE))?;
+    // A thread-local section's address is only that of its template.
+    let is_loaded = section.sh_flags(LE).contains(elf::SHF_ALLOC) && !section.sh_flags(LE).contains(elf::SHF_TLS);
+    (is_loaded && start != 0 && start < end).then_some(start..end)
 }
 
 /// Where a section is loaded, if it holds code and has been given an address.
+#[cfg(feature = "cli")]
 pub(crate) fn code_range(section: &Section) -> Option<Range<u64>> {
-    let start = section.sh_addr(LE);
-    let end = start.checked_add(section.sh_size(LE))?;
-    let is_code = section.sh_flags(LE).contains(elf::SHF_ALLOC | elf::SHF_EXECINSTR);
-    (is_code && start != 0 && start < end).then_some(start..end)
+    loaded_range(section).filter(|_| section.sh_flags(LE).contains(elf::SHF_EXECINSTR))
 }

@@ -7,6 +7,7 @@
 //! |---|---|---|
 //! | [`Registry`] | always | register any JIT's code; needs no LLVM |
 //! | `jit` | `llvm22` or `llvm19` | an ORC JIT that registers what it compiles |
+//! | `mlir` | `mlir22` | an execution engine for MLIR, which also takes the place of melior's |
 //! | `model` | `loom` | the same registry inside your own `loom::model` |
 //!
 //! The default feature, `cli`, only builds the `jitsan` command. Libraries turn it off.
@@ -19,13 +20,17 @@ compile_error!("the features `llvm19` and `llvm22` exclude each other: choose on
 pub mod image;
 #[cfg(feature = "_jit")]
 pub mod jit;
+#[cfg(feature = "mlir22")]
+pub mod mlir;
 #[cfg(feature = "loom")]
 pub mod model;
 pub mod registry;
 mod sync;
 
-// The parts of the `jitsan` command. They are public only for its binary and the fuzz targets, and may change in any
-// release.
+// The parts of the `jitsan` command and of the C library. They are public only for those and the fuzz targets, and may
+// change in any release.
+#[doc(hidden)]
+pub mod boundary;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod check;
@@ -52,6 +57,9 @@ mod manual {
     #[cfg(feature = "_jit")]
     #[doc = include_str!("../docs/jit.md")]
     struct Jit;
+    #[cfg(feature = "mlir22")]
+    #[doc = include_str!("../docs/mlir.md")]
+    struct Mlir;
     #[cfg(feature = "loom")]
     #[doc = include_str!("../docs/loom.md")]
     struct Loom;

@@ -102,7 +102,11 @@ impl Builder {
 
     /// Checks the options.
     pub fn build(self) -> Result<Jit, Error> {
-        Ok(Jit(Arc::new(Engine {
+        Ok(Jit(Arc::new(self.engine()?)))
+    }
+
+    pub(super) fn engine(self) -> Result<Engine, Error> {
+        Ok(Engine {
             target: Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?,
             transform: self.transform,
             cache: self.cache,
@@ -110,7 +114,7 @@ impl Builder {
             perf_map: self.perf_map,
             registry: self.registry.unwrap_or_else(Registry::global),
             host: Default::default(),
-        })))
+        })
     }
 }
 

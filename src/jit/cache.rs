@@ -11,7 +11,6 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::error::Error;
-use super::ir::Format;
 use super::llvm;
 use super::target::Target;
 
@@ -31,7 +30,7 @@ const SLACK_DIVISOR: u64 = 16;
 pub(super) struct CacheKey(blake3::Hash);
 
 impl CacheKey {
-    pub fn new(target: &Target, name: &str, format: Format, source: &[u8]) -> Self {
+    pub fn new(target: &Target, name: &str, format: &dyn std::fmt::Debug, source: &[u8]) -> Self {
         let mut hasher = blake3::Hasher::new();
         // The target's features are the host's own unless a CPU was named.
         let context = format!("{:?}", (env!("CARGO_PKG_VERSION"), llvm::version(), target, name, format));

@@ -44,13 +44,22 @@ pub(super) struct Object<'a> {
     symbols: SymbolTable<'a, Header>,
 }
 
+fn damaged(error: object::Error) -> String {
+    format!("it is not a whole 64-bit ELF object: {error}")
+}
+
 fn is_loaded(section: &Section) -> bool {
     section.sh_flags(LE).contains(elf::SHF_ALLOC) && !section.sh_flags(LE).contains(elf::SHF_EXCLUDE)
 }
 
 impl<'a> Object<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, String> {
-        let damaged = |error: object::Error| format!("it is not a whole 64-bit ELF object: {error}");
+        let object = Self::parse_again(bytes)?;
+        object.check().map_err(damaged)?.map_or(Ok(object), |problem| Err(problem.to_owned()))
+    }
+
+    /// For bytes that `parse` has accepted.
+    pub fn parse_again(bytes: &'a [u8]) -> Result<Self, String> {
         let header = Header::parse(bytes).map_err(damaged)?;
         if header.e_machine(LE) != elf::EM_X86_64 {
             return Err("it is an object for another machine than x86-64".to_owned());
@@ -60,8 +69,7 @@ impl<'a> Object<'a> {
         }
         let sections = header.sections(LE, bytes).map_err(damaged)?;
         let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
-        let object = Self { bytes, header, sections, symbols };
-        object.check().map_err(damaged)?.map_or(Ok(object), |problem| Err(problem.to_owned()))
+        Ok(Self { bytes, header, sections, symbols })
     }
 
     /// Checks what JITLink only asserts.

@@ -33,26 +33,38 @@ impl Engine {
     pub fn compile(&self, source: Source) -> Result<(String, Arc<[u8]>), Error> {
         let Source { name, format, bytes } = source;
         let bytes = bytes.map_err(|message| Error::invalid(&name, message))?;
-        let object = if format == Format::Object { bytes.into() } else { self.compile_ir(&name, format, &bytes)? };
-        Object::parse(&object).map_err(|message| Error::invalid(&name, message))?;
-        if let Some(folder) = &self.dump_folder {
-            outputs::dump_object(folder, &name, &object)?;
-        }
+        let object = match format {
+            Some(format) => {
+                let key = || CacheKey::new(&self.target, &name, &format, &bytes);
+                self.compile_ir(&name, key, || Ir::parse(&name, format, &bytes))?
+            }
+            None => bytes.into(),
+        };
+        self.accept(&name, &object)?;
         Ok((name, object))
     }
 
-    fn compile_ir(&self, name: &str, format: Format, bytes: &[u8]) -> Result<Arc<[u8]>, Error> {
-        let parse = || Ir::parse(name, format, bytes, &self.target);
-        let Some(transform) = &self.transform else {
-            return self.cached(|| CacheKey::new(&self.target, name, format, bytes), parse);
-        };
-        let ir = parse()?;
+    /// Refuses an object that could never be linked, so that adding it fails and not some later lookup.
+    pub fn accept(&self, name: &str, object: &[u8]) -> Result<(), Error> {
+        Object::parse(object).map_err(|message| Error::invalid(name, message))?;
+        self.dump_folder.as_ref().map_or(Ok(()), |folder| outputs::dump_object(folder, name, object))
+    }
+
+    /// `key` stands for what `ir` would return, which is then not needed on a hit.
+    pub fn compile_ir<'a>(
+        &self,
+        name: &str,
+        key: impl FnOnce() -> CacheKey,
+        ir: impl FnOnce() -> Result<Ir<'a>, Error>,
+    ) -> Result<Arc<[u8]>, Error> {
+        let Some(transform) = &self.transform else { return self.cached(key, ir) };
+        let ir = ir()?;
         let failure = |message: String| Error::Transform { file: name.to_owned(), message };
         transform(&ir.module()).map_err(failure)?;
         ir::verify(&ir.module()).map_err(|message| failure(format!("it left the module broken: {message}")))?;
         // A closure cannot be hashed, but what it made can.
         let transformed = self.cache.as_ref().map(|_| ir::bitcode(&ir.module())).unwrap_or_default();
-        self.cached(|| CacheKey::new(&self.target, name, Format::OwnBitcode, &transformed), || Ok(ir))
+        self.cached(|| CacheKey::new(&self.target, name, &Format::OwnBitcode, &transformed), || Ok(ir))
     }
 
     fn cached<'a>(

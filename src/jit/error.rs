@@ -18,6 +18,26 @@ pub enum Error {
     #[non_exhaustive]
     Invalid { file: String, message: String },
 
+    /// An MLIR pass pipeline does not parse, or one of its passes has failed.
+    #[error("cannot lower {file}: {message}")]
+    #[non_exhaustive]
+    Pipeline { file: String, message: String },
+
+    /// An MLIR operation has no translation to LLVM IR. The line is 0 if the operation has none.
+    #[error("{file}:{line}:{column}: `{operation}` has not been lowered to the LLVM dialect")]
+    #[non_exhaustive]
+    Unlowered { file: String, line: u32, column: u32, operation: String },
+
+    /// An MLIR function cannot be invoked with typed arguments.
+    #[error("{file} defines no function `{name}` with the attribute llvm.emit_c_interface")]
+    #[non_exhaustive]
+    NoInterface { file: String, name: String },
+
+    /// An MLIR function was invoked with other types than its own. Both are given as they are after lowering.
+    #[error("`{name}` has type {expected}, and was invoked as {given}")]
+    #[non_exhaustive]
+    Signature { name: String, expected: String, given: String },
+
     /// The IR transform returned an error.
     #[error("the transform failed on {file}: {message}")]
     #[non_exhaustive]
@@ -70,15 +90,15 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn invalid(file: &str, message: impl ToString) -> Self {
+    pub(crate) fn invalid(file: &str, message: impl ToString) -> Self {
         Self::Invalid { file: file.to_owned(), message: message.to_string() }
     }
 
-    pub(super) fn compile(file: &str, message: impl ToString) -> Self {
+    pub(crate) fn compile(file: &str, message: impl ToString) -> Self {
         Self::Compile { file: file.to_owned(), message: message.to_string() }
     }
 
-    pub(super) fn link(file: &str, message: impl ToString) -> Self {
+    pub(crate) fn link(file: &str, message: impl ToString) -> Self {
         Self::Link { file: file.to_owned(), message: message.to_string() }
     }
 }

@@ -9,24 +9,19 @@ use std::sync::Once;
 use std::{ptr, slice};
 
 use inkwell::context::Context;
-use inkwell::data_layout::DataLayout;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
-use inkwell::targets::TargetTriple;
 use inkwell::values::BasicValueEnum;
 use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
-use sys::prelude::{LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
+use sys::prelude::{LLVMContextRef, LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use sys::target_machine::{LLVMCodeGenFileType, LLVMTargetMachineEmitToMemoryBuffer};
 use sys::{LLVMDiagnosticSeverity, core};
 
 use super::elf::SIZE_LIMIT;
 use super::error::Error;
-use super::isolation;
 use super::llvm::{self, Fatal, sys};
-use super::target::{Machine, OptLevel, Target};
-
-/// LLVM's parser recurses into brackets, and would overflow the stack. Compilers nest them a few dozen deep.
-const NESTING_LIMIT: usize = 500;
+use super::target::{self, Machine, OptLevel, Target};
+use super::{isolation, nesting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -34,7 +29,6 @@ pub(super) enum Format {
     Bitcode,
     /// Bitcode that this process has just written, and that therefore cannot be damaged.
     OwnBitcode,
-    Object,
 }
 
 pub(super) fn verify(module: &Module<'_>) -> Result<(), String> {
@@ -84,38 +78,60 @@ extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
 }
 
 impl<'a> Ir<'a> {
-    pub fn parse(name: &'a str, format: Format, bytes: &[u8], target: &Target) -> Result<Self, Error> {
-        let machine = Machine::take(target)?;
-        let (triple, layout) = (machine.llvm.get_triple(), machine.llvm.get_target_data().get_data_layout());
-        machine.give_back();
-        let read = |format: Format, bytes: &[u8]| Self::read(name, format, bytes, &triple, &layout);
-        match format {
-            Format::Text if nesting(bytes) > NESTING_LIMIT => {
-                Err(Error::invalid(name, format!("its brackets nest more than {NESTING_LIMIT} deep")))
-            }
-            Format::Bitcode => read(Format::Text, &disassemble(name, bytes, read)?).map_err(|error| match error {
-                Error::Parse { message, .. } => Error::invalid(name, message),
-                other => other,
-            }),
-            _ => read(format, bytes),
+    pub fn parse(name: &'a str, format: Format, bytes: &[u8]) -> Result<Self, Error> {
+        // Found out first: the child that reads bitcode must take no lock.
+        target::layout()?;
+        if format != Format::Bitcode {
+            return Self::read(name, format, bytes);
         }
+        Self::read(name, Format::Text, &disassemble(name, bytes)?).map_err(|error| match error {
+            Error::Parse { message, .. } => Error::invalid(name, message),
+            other => other,
+        })
     }
 
-    fn read(
-        name: &'a str,
-        format: Format,
-        bytes: &[u8],
-        triple: &TargetTriple,
-        layout: &DataLayout,
-    ) -> Result<Self, Error> {
+    /// A context that has no module yet.
+    fn empty(name: &'a str) -> Self {
         let (context, errors) = (Context::create(), Box::<RefCell<Vec<String>>>::default());
-        let (raw, c_name) = (context.raw(), llvm::c_name(name));
+        // SAFETY: `errors` is dropped after the context.
+        unsafe {
+            let errors = (&raw const *errors).cast_mut().cast();
+            core::LLVMContextSetDiagnosticHandler(context.raw(), Some(on_diagnostic), errors);
+        }
+        Self { name, context: Some(context), module: ptr::null_mut(), errors }
+    }
+
+    fn context(&self) -> LLVMContextRef {
+        self.context.as_ref().map_or(ptr::null_mut(), Context::raw)
+    }
+
+    /// The module that `generate` makes in the context that it is given.
+    ///
+    /// # Safety
+    ///
+    /// That module must be ours to keep, and must pass the verifier.
+    #[cfg(feature = "mlir22")]
+    pub unsafe fn generate(
+        name: &'a str,
+        generate: impl FnOnce(LLVMContextRef) -> Result<LLVMModuleRef, Error>,
+    ) -> Result<Self, Error> {
+        let mut ir = Self::empty(name);
+        ir.module = generate(ir.context())?;
+        ir.retarget()?;
+        Ok(ir)
+    }
+
+    fn read(name: &'a str, format: Format, bytes: &[u8]) -> Result<Self, Error> {
+        if format == Format::Text {
+            nesting::check(name, bytes, b";")?;
+        }
+        let mut ir = Self::empty(name);
+        let (raw, c_name) = (ir.context(), llvm::c_name(name));
         let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
         let (module_out, message_out) = (&raw mut module, &raw mut message);
-        // SAFETY: `errors` is dropped after the context. The buffer is a copy, which the text parser consumes and the
-        // bitcode reader is done with when it returns. The guarded calls own nothing.
+        // SAFETY: the buffer is a copy, which the text parser consumes and the bitcode reader is done with when it
+        // returns. The guarded calls own nothing.
         let parsed = unsafe {
-            core::LLVMContextSetDiagnosticHandler(raw, Some(on_diagnostic), (&raw const *errors).cast_mut().cast());
             let buffer =
                 core::LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.as_ptr().cast(), bytes.len(), c_name.as_ptr());
             if format == Format::Text {
@@ -127,22 +143,29 @@ impl<'a> Ir<'a> {
                 parsed
             }
         };
-        let mut ir = Self { name, context: Some(context), module, errors };
+        ir.module = module;
         if ir.outcome(parsed).map_err(|message| Error::invalid(name, message))? != 0 {
             // SAFETY: the parser's message is ours.
             return Err(parse_error(name, &c_name.to_string_lossy(), &unsafe { llvm::take_message(message) }));
         }
 
-        let module = ir.module();
-        let stated = module.get_triple().as_str().to_string_lossy().into_owned();
+        let stated = ir.module().get_triple().as_str().to_string_lossy().into_owned();
         if !suits_this_machine(&stated) {
             return Err(Error::invalid(name, format!("it was made for {stated}, and this JIT runs x86-64 Linux code")));
         }
-        module.set_triple(triple);
-        module.set_data_layout(layout);
-        verify(&module).map_err(|message| Error::invalid(name, message))?;
-        drop(module);
+        ir.retarget()?;
+        verify(&ir.module()).map_err(|message| Error::invalid(name, message))?;
         Ok(ir)
+    }
+
+    fn retarget(&self) -> Result<(), Error> {
+        let (triple, layout) = (llvm::c_name(target::TRIPLE), target::layout()?);
+        // SAFETY: the module is alive, and copies both strings.
+        unsafe {
+            core::LLVMSetTarget(self.module, triple.as_ptr());
+            core::LLVMSetDataLayout(self.module, layout.as_ptr());
+        }
+        Ok(())
     }
 
     pub fn module(&self) -> impl std::ops::Deref<Target = Module<'_>> {
@@ -226,19 +249,15 @@ impl<'a> Ir<'a> {
 }
 
 /// Turns bitcode into text in a child process, so that only the text parser, which checks everything, runs in ours.
-fn disassemble<'a>(
-    name: &str,
-    bytes: &[u8],
-    read: impl Fn(Format, &[u8]) -> Result<Ir<'a>, Error>,
-) -> Result<Vec<u8>, Error> {
+fn disassemble(name: &str, bytes: &[u8]) -> Result<Vec<u8>, Error> {
     const TEXT: u8 = b'+';
     const COMPLAINT: u8 = b'-';
 
     // A child forked while another thread was setting LLVM's statics up would wait for them for ever.
     static WARM: Once = Once::new();
-    WARM.call_once(|| drop(read(Format::OwnBitcode, &bitcode(&Context::create().create_module("")))));
+    WARM.call_once(|| drop(Ir::read(name, Format::OwnBitcode, &bitcode(&Context::create().create_module("")))));
 
-    let answer = isolation::in_child(bytes.len(), || match read(Format::Bitcode, bytes) {
+    let answer = isolation::in_child(bytes.len(), || match Ir::read(name, Format::Bitcode, bytes) {
         Ok(ir) => [ir.module().print_to_string().to_bytes(), &[TEXT]].concat(),
         Err(Error::Invalid { message, .. }) => [message.as_bytes(), &[COMPLAINT]].concat(),
         Err(other) => [other.to_string().as_bytes(), &[COMPLAINT]].concat(),
@@ -271,20 +290,4 @@ fn suits_this_machine(triple: &str) -> bool {
         || (parts.next() == Some("x86_64")
             && !triple.ends_with("x32")
             && (triple.contains("-linux") || parts.all(is_ours)))
-}
-
-/// How deep the brackets of IR text go, outside strings and comments.
-fn nesting(text: &[u8]) -> usize {
-    let (mut depth, mut deepest, mut bytes) = (0_usize, 0, text.iter());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'(' | b'[' | b'{' | b'<' => depth += 1,
-            b')' | b']' | b'}' | b'>' => depth = depth.saturating_sub(1),
-            b'"' => drop(bytes.find(|&&byte| byte == b'"')),
-            b';' => drop(bytes.find(|&&byte| byte == b'\n')),
-            _ => {}
-        }
-        deepest = deepest.max(depth);
-    }
-    deepest
 }

@@ -21,13 +21,16 @@ mod elf;
 mod engine;
 mod error;
 mod frontend;
+#[cfg(feature = "mlir22")]
+pub(crate) mod generated;
 mod host;
 mod ir;
 mod isolation;
 mod lifetime;
 mod linked;
-mod llvm;
+pub(crate) mod llvm;
 mod module;
+pub(crate) mod nesting;
 mod orc;
 mod outputs;
 mod source;

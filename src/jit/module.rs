@@ -73,7 +73,7 @@ impl Module {
         if let Some(linked) = linked.get() {
             return Ok(linked);
         }
-        let object = Object::parse(object).map_err(|message| Error::invalid(name, message))?;
+        let object = Object::parse_again(object).map_err(|message| Error::invalid(name, message))?;
         let new = engine.link(name, &object, &imports)?;
         Ok(linked.get_or_init(|| new))
     }

@@ -10,7 +10,8 @@ use super::ir::{self, Format};
 #[derive(Clone)]
 pub struct Source {
     pub(super) name: String,
-    pub(super) format: Format,
+    /// `None` for an object.
+    pub(super) format: Option<Format>,
     /// The verifier's complaint, for a module that could not be copied because it is broken.
     pub(super) bytes: Result<Vec<u8>, String>,
 }
@@ -30,19 +31,19 @@ impl Source {
             }
             is_crlf
         });
-        Self { name: name.into(), format: Format::Text, bytes: Ok(text) }
+        Self { name: name.into(), format: Some(Format::Text), bytes: Ok(text) }
     }
 
     /// LLVM bitcode.
     ///
     /// LLVM's reader can crash on a damaged file, so this source is read in a forked child.
     pub fn bitcode(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), format: Format::Bitcode, bytes: Ok(bytes.into()) }
+        Self { name: name.into(), format: Some(Format::Bitcode), bytes: Ok(bytes.into()) }
     }
 
     /// A relocatable x86-64 ELF object, compiled with `-fPIC`.
     pub fn object(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), format: Format::Object, bytes: Ok(bytes.into()) }
+        Self { name: name.into(), format: None, bytes: Ok(bytes.into()) }
     }
 
     /// An object, bitcode or text, whichever its first bytes say.
@@ -59,7 +60,7 @@ impl Source {
 impl From<&inkwell::module::Module<'_>> for Source {
     fn from(module: &inkwell::module::Module<'_>) -> Self {
         let name = module.get_name().to_string_lossy().into_owned();
-        Self { name, format: Format::OwnBitcode, bytes: ir::verify(module).map(|()| ir::bitcode(module)) }
+        Self { name, format: Some(Format::OwnBitcode), bytes: ir::verify(module).map(|()| ir::bitcode(module)) }
     }
 }
 

@@ -2,7 +2,8 @@
 
 #![expect(unsafe_code, reason = "calls into LLVM")]
 
-use std::sync::LazyLock;
+use std::ffi::{CStr, CString};
+use std::sync::{LazyLock, OnceLock};
 
 use inkwell::OptimizationLevel;
 use inkwell::targets::{self, CodeModel, RelocMode, TargetMachine, TargetTriple};
@@ -36,7 +37,9 @@ pub enum OptLevel {
 pub(super) struct Target {
     pub cpu: String,
     pub features: String,
+    /// For the IR passes, and for code generation.
     pub level: OptLevel,
+    pub codegen: OptLevel,
     pub pic: bool,
 }
 
@@ -54,14 +57,31 @@ impl Target {
         }
         let host_features = cpu.is_none().then(|| HOST.1.clone());
         let features = host_features.into_iter().chain(extra).collect::<Vec<_>>().join(",");
-        Ok(Self { cpu: cpu.unwrap_or(&HOST.0).to_owned(), features, level, pic })
+        Ok(Self { cpu: cpu.unwrap_or(&HOST.0).to_owned(), features, level, codegen: level, pic })
     }
+
+    /// One to ask things of that are the same for all.
+    fn plain() -> Self {
+        let (cpu, level) = ("x86-64".to_owned(), OptLevel::O0);
+        Self { cpu, features: String::new(), level, codegen: level, pic: true }
+    }
+}
+
+/// The data layout, which no option changes.
+pub(super) fn layout() -> Result<&'static CStr, Error> {
+    static LAYOUT: OnceLock<CString> = OnceLock::new();
+    if let Some(layout) = LAYOUT.get() {
+        return Ok(layout);
+    }
+    let machine = Machine::take(&Target::plain())?;
+    let layout = machine.llvm.get_target_data().get_data_layout().as_str().to_owned();
+    machine.give_back();
+    Ok(LAYOUT.get_or_init(|| layout))
 }
 
 /// LLVM would only print a warning, and fail later or generate the wrong code.
 fn check_names(cpu: Option<&str>, features: &[String]) -> Result<(), Error> {
-    let plain = Target { cpu: "x86-64".to_owned(), features: String::new(), level: OptLevel::O0, pic: true };
-    let machine = Machine::take(&plain)?;
+    let machine = Machine::take(&Target::plain())?;
     let raw = machine.llvm.as_mut_ptr();
     // SAFETY: the machine is alive, and each name is a C string.
     let bad_cpu = cpu.filter(|cpu| !unsafe { llvm::jitsan_knows_cpu(raw, llvm::c_name(cpu).as_ptr()) });
@@ -97,7 +117,7 @@ impl Machine {
         drop(idle);
 
         llvm::initialize();
-        let level = match target.level {
+        let level = match target.codegen {
             OptLevel::O0 => OptimizationLevel::None,
             OptLevel::O1 => OptimizationLevel::Less,
             OptLevel::O2 => OptimizationLevel::Default,

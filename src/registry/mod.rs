@@ -128,7 +128,7 @@ impl<P: Platform> Registry<P> {
     /// Registers an image under a name that the caller chose and may use again, as LLVM's `notifyObjectLoaded` does.
     ///
     /// Every load gets an entry of its own, even if the last one under `address` has not been freed. Entries made this
-    /// way are evicted when newer code is registered over theirs, since their own code must be gone by then.
+    /// way are evicted when a newer image is loaded over their sections, since their own code must be gone by then.
     pub fn notify_object_loaded(&self, address: u64, image: impl Into<Box<[u8]>>) -> Result<Loaded, RegistryFull> {
         let image = image.into();
         self.lock().load(address, image)

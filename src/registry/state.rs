@@ -4,7 +4,7 @@ use super::by_address::{ByAddress, Freed, Loaded, UnknownAddress};
 use super::key::{Key, KeyError, RegistryFull, Slots};
 use super::list::{List, ListError, Node};
 use super::placement::Placement;
-use crate::image::code_ranges;
+use crate::image::loaded_ranges;
 use crate::sync::Platform;
 
 pub(super) struct State<P: Platform> {
@@ -45,7 +45,7 @@ impl<P: Platform> State<P> {
     pub fn insert(&mut self, image: Box<[u8]>) -> Result<(Key, Vec<Key>), RegistryFull> {
         let mut evicted = Vec::new();
         if self.by_address.tracks_code() {
-            for range in code_ranges(&image) {
+            for range in loaded_ranges(&image) {
                 while let Some(owner) = self.by_address.owner_within(&range) {
                     self.remove(owner).expect("only live entries own code");
                     evicted.push(owner);
@@ -64,13 +64,13 @@ impl<P: Platform> State<P> {
         let node = self.slots.remove(key)?;
         let image = self.list().remove(node);
         if self.by_address.tracks_code() {
-            code_ranges(&image).for_each(|range| self.by_address.release(&range, key));
+            loaded_ranges(&image).for_each(|range| self.by_address.release(&range, key));
         }
         Ok(image)
     }
 
     pub fn load(&mut self, address: u64, image: Box<[u8]>) -> Result<Loaded, RegistryFull> {
-        let code: Vec<_> = code_ranges(&image).collect();
+        let code: Vec<_> = loaded_ranges(&image).collect();
         let (key, evicted) = self.insert(image)?;
         code.into_iter().for_each(|range| self.by_address.claim(range, key));
         Ok(Loaded { key, reused: self.by_address.push(address, key), evicted })

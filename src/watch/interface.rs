@@ -6,6 +6,7 @@ use crate::symbolize::{Binary, Symbol};
 
 const HOOK: &str = "__jit_debug_register_code";
 const DESCRIPTOR: &str = "__jit_debug_descriptor";
+const PRELOADED: &str = "jitsan_preloaded";
 const LISTENER_FACTORIES: [&str; 2] =
     ["_ZN4llvm16JITEventListener29createGDBRegistrationListenerEv", "LLVMCreateGDBRegistrationListener"];
 
@@ -33,7 +34,8 @@ impl Interface {
         let (hooks, descriptors) = (binary.definitions(HOOK), binary.definitions(DESCRIPTOR));
         let descriptor_slot = binary.relocation(DESCRIPTOR, &[elf::R_X86_64_GLOB_DAT, elf::R_X86_64_64]);
         // A factory in a file that never touches a descriptor returns some other listener than LLVM's.
-        let uses_descriptor = descriptor_slot.is_some() || !descriptors.is_empty();
+        // So does the one in our preloaded library, which knows of LLVM's descriptor only for lldb's sake.
+        let uses_descriptor = (descriptor_slot.is_some() || !descriptors.is_empty()) && first(PRELOADED).is_none();
         // JITs that give their hook a second name put "jit" in that one too.
         let is_stranger = |name: &[u8]| !name.windows(3).any(|letters| letters.eq_ignore_ascii_case(b"jit"));
         Self {

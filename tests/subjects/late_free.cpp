@@ -12,7 +12,7 @@
 
 int main(int argc, char **argv) {
   const Arguments Args(argc, argv, 0);
-  auto *Gdb = JITEventListener::createGDBRegistrationListener();
+  auto *Gdb = CREATE_LISTENER();
   LoadedCode A("code_a"), B("code_b");
 
   // Blocks that are mapped are reused across threads.
@@ -46,6 +46,7 @@ int main(int argc, char **argv) {
       KeyB = load(B);
       BLoaded.set_value();
       ADone.get_future().wait();
+      reinterpret_cast<int (*)()>(B.Loader.getSymbol("code_b").getAddress())();
       if (!Args.has("keep"))
         unload(KeyB, [] {});
     });

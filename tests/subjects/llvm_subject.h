@@ -19,6 +19,19 @@
 using namespace llvm;
 using namespace llvm::orc;
 
+// Whose listener and debugger support the programs use. This is the only change that moves them to jitsan.
+#ifdef ON_JITSAN
+#include "jitsan.hpp"
+#define CREATE_LISTENER jitsan::createGDBRegistrationListener
+#define ENABLE_DEBUGGER_SUPPORT jitsan::enableDebuggerSupport
+#else
+#define CREATE_LISTENER JITEventListener::createGDBRegistrationListener
+#define ENABLE_DEBUGGER_SUPPORT enableDebuggerSupport
+#endif
+
+// Every JIT function calls this, so that a debugger can stop here and look at its caller.
+[[gnu::noinline]] inline void probe() { asm volatile(""); }
+
 // The command line: any words, and at most one number.
 struct Arguments {
   std::set<std::string> Words;
@@ -38,6 +51,7 @@ struct Arguments {
 // A module with `i32 Name()`, which returns Result after Padding other instructions.
 inline ThreadSafeModule makeModule(const std::string &Name, int Result = 0, int Padding = 0) {
   std::string Text = "define i32 @" + Name + "() uwtable {\n";
+  Text += "call void inttoptr (i64 " + std::to_string(reinterpret_cast<uint64_t>(&probe)) + " to ptr)()\n";
   for (int I = 0; I < Padding; ++I)
     Text += "fence seq_cst\n";
   auto Context = std::make_unique<LLVMContext>();
@@ -68,7 +82,7 @@ template <class F> std::unique_ptr<LLJIT> makeRuntimeDyldJit(F SetUp) {
 // An LLJIT on JITLink, with LLVM's debugger support.
 inline std::unique_ptr<LLJIT> makeJitLinkJit(unsigned Threads = 0) {
   auto Jit = cantFail(LLJITBuilder().setNumCompileThreads(Threads).create());
-  cantFail(enableDebuggerSupport(*Jit));
+  cantFail(ENABLE_DEBUGGER_SUPPORT(*Jit));
   return Jit;
 }
 

@@ -9,7 +9,7 @@
 
 int main(int argc, char **argv) {
   const Arguments Args(argc, argv, 50);
-  auto *Gdb = JITEventListener::createGDBRegistrationListener();
+  auto *Gdb = CREATE_LISTENER();
   auto OnRuntimeDyld = makeRuntimeDyldJit([&](auto &Layer) { Layer.registerJITEventListener(*Gdb); });
   // Never destroyed: tearing JITLink down is another fault, which jitlink_stale.cpp shows.
   LLJIT *OnJitLink = makeJitLinkJit().release();
@@ -26,7 +26,7 @@ int main(int argc, char **argv) {
   };
   auto load = [&](LLJIT &Jit, JITDylib &Dylib) {
     cantFail(Jit.addObjectFile(Dylib, MemoryBuffer::getMemBufferCopy(Object->getBuffer())));
-    cantFail(Jit.lookup(Dylib, "f"));
+    cantFail(Jit.lookup(Dylib, "f")).toPtr<int()>()();
   };
   std::thread A = repeat([&](int) {
     load(*OnRuntimeDyld, OnRuntimeDyld->getMainJITDylib());

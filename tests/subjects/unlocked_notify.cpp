@@ -25,17 +25,20 @@ int main(int argc, char **argv) {
     cantFail(Jit.getExecutionSession().lookup(makeJITDylibSearchOrder(&Jit.getMainJITDylib()), All));
   } else {
     std::mutex OneLock;
+    std::vector<ExecutorAddr> Functions(size_t{2} * Args.Count);
     auto work = [&](LLJIT *Jit, int First) {
       for (int Number = First; Number < First + Args.Count; ++Number) {
         const std::string Name = add(*Jit, Number);
         auto Held = Args.has("fixed") ? std::unique_lock(OneLock) : std::unique_lock<std::mutex>();
-        cantFail(Jit->lookup(Name));
+        Functions[Number] = cantFail(Jit->lookup(Name));
       }
     };
     LLJIT *Jits[] = {makeJitLinkJit().release(), makeJitLinkJit().release()};
     std::thread A(work, Jits[0], 0), B(work, Jits[1], Args.Count);
     A.join();
     B.join();
+    for (ExecutorAddr Function : Functions)
+      Function.toPtr<int()>()();
   }
   puts("done");
 }

@@ -63,7 +63,7 @@ pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
 
     let folder = format!("{SCRATCH}/subjects/{:016x}", hasher.finish());
     fs::create_dir_all(&folder).unwrap();
-    let built = format!("{folder}/{}", source.split('.').next().unwrap());
+    let built = format!("{folder}/{}", Path::new(source).file_stem().unwrap().display());
     let lock = File::create(format!("{folder}/lock")).unwrap();
     lock.lock().unwrap();
     if !Path::new(&built).exists() {
@@ -84,9 +84,13 @@ pub fn llvm_config(version: u32, arguments: &[&str]) -> String {
 
 /// Builds a subject against Debian's stripped, release-build libLLVM.
 pub fn build_on_llvm(name: &str, version: u32) -> String {
+    build_on_llvm_with(name, version, &[])
+}
+
+pub fn build_on_llvm_with(name: &str, version: u32, extra: &[&str]) -> String {
     let flags = llvm_config(version, &["--cxxflags", "--ldflags", "--libs"]);
     let flags: Vec<&str> = ["-O1", "-g1", "-pthread"].into_iter().chain(flags.split_whitespace()).collect();
-    build("g++", &format!("{name}.cpp"), &flags)
+    build("g++", &format!("{name}.cpp"), &[extra, &flags].concat())
 }
 
 /// A folder that any user may use.

@@ -27,4 +27,9 @@ impl Failure {
     pub fn own(message: impl Display) -> Self {
         Self { status: OWN_FAILURE, message: message.to_string() }
     }
+
+    #[cfg(feature = "_jit")]
+    pub fn run(message: impl Display) -> Self {
+        Self { status: RUN_FAILED, message: message.to_string() }
+    }
 }

@@ -1,21 +1,22 @@
-//! Compiles the file and calls its entry point.
+//! Compiles LLVM IR, bitcode or an object, and calls its entry point.
 
 #![expect(unsafe_code, reason = "the user has asked for this code to be run")]
 
 use std::error::Error;
 use std::ffi::{CString, OsString, c_char, c_int};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, OnceLock};
 use std::{fs, ptr};
 
 use jitsan::Registry;
-use jitsan::jit::inkwell::types::BasicTypeEnum;
 use jitsan::jit::inkwell::values::FunctionValue;
-use jitsan::jit::{Jit, Module, OptLevel, Source};
+use jitsan::jit::{Module, Source};
 
-use super::{Arguments, ResultType};
-use crate::exit::{self, Failure};
+use super::Arguments;
+use super::entry::{ResultType, scientific};
+use super::input::Input;
+use crate::exit::Failure;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -31,18 +32,21 @@ enum Convention {
 /// The module that is running. It is never freed: threads, stream buffers and exit handlers may use it to the very end.
 static RUNNING: OnceLock<Module> = OnceLock::new();
 
-pub fn run(arguments: Arguments) -> std::result::Result<u8, Failure> {
-    compile_and_run(arguments).map_err(|error| Failure { status: exit::RUN_FAILED, message: error.to_string() })
+pub fn run(arguments: Arguments, input: Input) -> std::result::Result<u8, Failure> {
+    let unknown = |name: &str| Failure::own(format!("--entry-point-result is `{name}`, not f32, i32, i64 or void"));
+    let asked = arguments.entry_point_result.as_deref().map(|it| ResultType::named(it).ok_or_else(|| unknown(it)));
+    if let Some(name) = arguments.foreign_architecture() {
+        return Err(Failure::own(format!("--march is `{name}`, and only x86-64 code can run here")));
+    }
+    if arguments.pass_pipeline.is_some() || arguments.line_tables {
+        return Err(Failure::own(format!("--pass-pipeline and -g are for MLIR, and {} is not MLIR", input.name)));
+    }
+    compile_and_run(asked.transpose()?, arguments, input).map_err(Failure::run)
 }
 
-fn compile_and_run(arguments: Arguments) -> Result<u8> {
-    if arguments.host_supports_jit {
-        writeln!(io::stdout(), "{}", Jit::new().is_ok())?;
-        return Ok(0);
-    }
-    let (module, convention) = compile(&arguments)?;
-    if arguments.dump_object_file {
-        let path = arguments.object_filename.unwrap_or_else(|| arguments.file.with_added_extension("o"));
+fn compile_and_run(asked: Option<ResultType>, arguments: Arguments, input: Input) -> Result<u8> {
+    let (module, convention) = compile(asked, &arguments, input)?;
+    if let Some(path) = arguments.object_file() {
         fs::write(&path, module.object()).map_err(|why| format!("cannot write {}: {why}", path.display()))?;
     }
 
@@ -64,28 +68,12 @@ fn compile_and_run(arguments: Arguments) -> Result<u8> {
     call(module, &arguments.entry, convention, words)
 }
 
-fn compile(arguments: &Arguments) -> Result<(Module, Convention)> {
-    let (name, bytes) = if arguments.file.as_os_str() == "-" {
-        let mut bytes = Vec::new();
-        ("<stdin>".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
-    } else {
-        (arguments.file.display().to_string(), fs::read(&arguments.file))
-    };
-    let bytes = bytes.map_err(|why| format!("cannot read {name}: {why}"))?;
-    if arguments.file.extension().is_some_and(|extension| extension == "mlir") {
-        return Err(
-            format!("{name} is MLIR; lower it, and turn it into LLVM IR with mlir-translate --mlir-to-llvmir").into()
-        );
-    }
-
+fn compile(asked: Option<ResultType>, arguments: &Arguments, input: Input) -> Result<(Module, Convention)> {
     // Only IR says what type the entry point has. An object's is taken on trust.
     let found = Arc::new(OnceLock::new());
-    let (entry, asked, slot) = (arguments.entry.clone(), arguments.entry_point_result, Arc::clone(&found));
-    let jit = Jit::builder()
-        .opt_level([OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O3][usize::from(arguments.level)])
-        .cpu(arguments.mcpu.as_deref().unwrap_or("native"))
-        .features(arguments.mattr.join(","))
-        .perf_map(arguments.perf_map)
+    let (entry, slot) = (arguments.entry.clone(), Arc::clone(&found));
+    let jit = arguments
+        .options(arguments.levels.last())
         .transform(move |module| {
             if let Some(function) = module.get_function(&entry) {
                 slot.get_or_init(|| convention(function, asked).map_err(|why| format!("`{entry}` {why}")));
@@ -93,26 +81,18 @@ fn compile(arguments: &Arguments) -> Result<(Module, Convention)> {
             Ok(())
         })
         .build()?;
-    for library in arguments.shared_libs.iter().filter(|path| !path.as_os_str().is_empty()) {
+    for library in arguments.libraries() {
         // A bare name is looked for here first, and then where the dynamic linker looks.
         // SAFETY: the user has asked for this library.
         unsafe { jit.load_library(library.canonicalize().as_ref().unwrap_or(library))? };
     }
-    let module = jit.add(Source::detect(name, bytes))?;
+    let module = jit.add(Source::detect(input.name, input.bytes))?;
     let trusted = asked.map_or(Convention::Main { returns: true }, Convention::Print);
     Ok((module, found.get().cloned().unwrap_or(Ok(trusted))?))
 }
 
 fn convention(function: FunctionValue<'_>, asked: Option<ResultType>) -> std::result::Result<Convention, String> {
-    let is_int =
-        |kind: BasicTypeEnum<'_>, bits: u32| kind.is_int_type() && kind.into_int_type().get_bit_width() == bits;
-    let returns = match function.get_type().get_return_type() {
-        None => Some(ResultType::Void),
-        Some(kind) if is_int(kind, 32) => Some(ResultType::I32),
-        Some(kind) if is_int(kind, 64) => Some(ResultType::I64),
-        Some(BasicTypeEnum::FloatType(kind)) if kind == kind.get_context().f32_type() => Some(ResultType::F32),
-        Some(_) => None,
-    };
+    let returns = ResultType::of(function);
     let parameters = function.get_type().get_param_types();
     let is_main = match &parameters[..] {
         [] => true,
@@ -192,14 +172,4 @@ fn call(module: &Module, entry: &str, convention: Convention, words: impl Iterat
     unsafe { libc::fflush(ptr::null_mut()) };
     writeln!(io::stdout(), "{result}")?;
     Ok(0)
-}
-
-/// As LLVM prints a float: C's `%e`, with its own words for the special values.
-fn scientific(value: f32) -> String {
-    let text = format!("{:.6e}", f64::from(value));
-    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
-        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
-        None if value.is_nan() => "nan".to_owned(),
-        None => text.to_uppercase(),
-    }
 }

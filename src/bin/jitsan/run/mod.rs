@@ -1,29 +1,37 @@
 //! `jitsan run`: its flags, which are mlir-runner's.
 
 #[cfg(feature = "_jit")]
+mod entry;
+#[cfg(feature = "_jit")]
 mod execute;
+#[cfg(feature = "_jit")]
+mod input;
+#[cfg(feature = "mlir22")]
+mod mlir;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::{Args, Command, ValueEnum};
+use clap::{Args, Command};
 
-#[cfg(feature = "_jit")]
-pub use self::execute::run;
+use crate::exit::Failure;
 
-/// Compile and run LLVM IR, bitcode or an object file, visibly to debuggers.
+/// Compile and run MLIR, LLVM IR, bitcode or an object file, visibly to debuggers.
 #[derive(Args)]
 #[command(args_override_self = true)]
 #[command(after_help = "\
 Every long option also works with one dash, as in mlir-runner.
 
 Examples:
+  mlir-opt in.mlir --convert-to-llvm | jitsan run -entry-point-result=void
+  gdb --args jitsan run in.mlir -g --pass-pipeline=convert-to-llvm -entry-point-result=void
   jitsan run hello.ll -- first second
   jitsan run kernel.bc -O3 -e kernel -entry-point-result=f32 -shared-libs=libm.so.6
 
 Exit status: that of a C-style main, or 1 if the file could not be compiled or linked.")]
 pub struct Arguments {
-    /// A .ll, .bc or .o file, or - for standard input.
+    /// A .mlir, .ll, .bc or .o file, or - for standard input.
     #[arg(default_value = "-")]
     file: PathBuf,
 
@@ -34,20 +42,20 @@ pub struct Arguments {
     #[arg(short = 'e', long = "e", value_name = "NAME", default_value = "main")]
     entry: String,
 
-    /// Call it with no arguments, and print its result of this type.
+    /// Call it with no arguments, and print its result of this type: f32, i32, i64 or void.
     #[arg(long, value_name = "TYPE", conflicts_with = "arguments")]
-    entry_point_result: Option<ResultType>,
+    entry_point_result: Option<String>,
 
     /// Libraries to link against, separated by commas.
     #[arg(long, value_name = "FILES", value_delimiter = ',')]
     shared_libs: Vec<PathBuf>,
 
     /// How hard to optimise: -O0 to -O3.
-    #[arg(short = 'O', value_name = "LEVEL", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=3))]
-    level: u8,
+    #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3))]
+    levels: Vec<u8>,
 
-    /// The architecture, which must be this machine's.
-    #[arg(long, value_parser = ["x86-64", "x86_64"])]
+    /// The architecture, which must be this machine's: x86_64.
+    #[arg(long)]
     march: Option<String>,
 
     /// The CPU to generate code for, in place of this machine's.
@@ -71,21 +79,22 @@ pub struct Arguments {
     #[arg(long)]
     host_supports_jit: bool,
 
-    /// Accepted for mlir-runner's sake. LLVM IR has no nested modules.
-    #[arg(long)]
+    /// Compile the one MLIR module that is nested in the file's along with it.
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), hide_default_value = true)]
     link_nested_modules: bool,
+
+    /// Lower MLIR with these passes first, written as for mlir-opt.
+    #[arg(long, value_name = "PASSES")]
+    pass_pipeline: Option<String>,
+
+    /// Let debuggers see the lines of an MLIR file.
+    #[arg(short = 'g')]
+    line_tables: bool,
 
     /// Let `perf report` name the functions.
     #[arg(long)]
     perf_map: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum ResultType {
-    F32,
-    I32,
-    I64,
-    Void,
 }
 
 /// Rewrites LLVM's spellings of options as clap's: `-shared-libs` gains a dash, and `--O2` loses one.
@@ -105,14 +114,34 @@ pub fn respell(words: &mut [OsString]) {
     }
 }
 
-#[cfg(not(feature = "_jit"))]
-pub fn run(arguments: Arguments) -> Result<u8, crate::exit::Failure> {
+#[cfg(feature = "_jit")]
+pub fn run(arguments: Arguments) -> Result<u8, Failure> {
     if arguments.host_supports_jit {
-        let _ = std::io::Write::write_all(&mut std::io::stdout(), b"false\n");
+        let _ = writeln!(io::stdout(), "{}", jitsan::jit::Jit::new().is_ok());
         return Ok(0);
     }
-    Err(crate::exit::Failure::own(
+    let input = input::Input::read(&arguments.file)?;
+    if !input.is_mlir {
+        return execute::run(arguments, input);
+    }
+    #[cfg(feature = "mlir22")]
+    return Ok(mlir::run(&arguments, &input));
+    #[cfg(not(feature = "mlir22"))]
+    Err(Failure::run(format!(
+        "{} is MLIR, and this build has no MLIR. Install it (on Debian: libmlir-22-dev), and then install jitsan again \
+         with `--features mlir22`.",
+        input.name
+    )))
+}
+
+#[cfg(not(feature = "_jit"))]
+pub fn run(arguments: Arguments) -> Result<u8, Failure> {
+    if arguments.host_supports_jit {
+        let _ = writeln!(io::stdout(), "false");
+        return Ok(0);
+    }
+    Err(Failure::own(
         "this build has no LLVM, which `jitsan run` needs. Install LLVM 22 (on Debian: llvm-22-dev), and then \
-         install jitsan again with `--features llvm22`. For LLVM 19 the feature is `llvm19`.",
+         install jitsan again with `--features llvm22`. For LLVM 19 the feature is `llvm19`, and for MLIR `mlir22`.",
     ))
 }

@@ -20,3 +20,5 @@ func.func @main() -> i32 {
   %r = arith.fptosi %corner : f32 to i32
   return %r : i32
 }
+// RESULT: i32
+// EXPECT: 32

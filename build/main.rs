@@ -1,11 +1,18 @@
 //! Compiles the little C and C++ that Rust cannot express.
 
+mod llvm;
+mod mlir;
+
 use std::env;
 use std::error::Error;
 use std::path::PathBuf;
-use std::process::Command;
+
+use self::llvm::Llvm;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const JIT_SHIM: &str = "src/jit/shim.cpp";
+const MLIR_SHIM: &str = "src/mlir/shim.cpp";
 
 fn main() -> Result<()> {
     let target = env::var("TARGET")?;
@@ -13,9 +20,14 @@ fn main() -> Result<()> {
         return Err(format!("jitsan supports x86-64 Linux only, and the target is {target}").into());
     }
     build_debugger_symbols()?;
+    if env::var_os("CARGO_FEATURE_MLIR22").is_some() {
+        let llvm = mlir::find()?;
+        llvm.build_shims(&[JIT_SHIM, MLIR_SHIM])?;
+        return mlir::link(&llvm);
+    }
     // llvm-sys says which LLVM it found.
     match ["DEP_LLVM_22_CONFIG_PATH", "DEP_LLVM_19_CONFIG_PATH"].into_iter().find_map(env::var_os) {
-        Some(llvm_config) => build_shim(llvm_config.into()),
+        Some(llvm_config) => Llvm(llvm_config.into()).build_shims(&[JIT_SHIM]),
         None => Ok(()),
     }
 }
@@ -40,24 +52,4 @@ fn build_debugger_symbols() -> Result<()> {
         return Err(format!("{command:?} failed").into());
     }
     Ok(())
-}
-
-fn build_shim(llvm_config: PathBuf) -> Result<()> {
-    const SHIM: &str = "src/jit/shim.cpp";
-    println!("cargo::rerun-if-changed={SHIM}");
-
-    let output = Command::new(&llvm_config).arg("--cxxflags").output()?;
-    if !output.status.success() {
-        return Err(format!("{} --cxxflags failed", llvm_config.display()).into());
-    }
-    let mut build = cc::Build::new();
-    for flag in String::from_utf8(output.stdout)?.split_whitespace() {
-        match flag.strip_prefix("-I") {
-            // Warnings in LLVM's headers are not ours to fix.
-            Some(headers) => build.flag("-isystem").flag(headers),
-            None => build.flag(flag),
-        };
-    }
-    // With assertions on, LLVM's headers call functions that a release build of it lacks.
-    Ok(build.cpp(true).debug(false).define("NDEBUG", None).file(SHIM).try_compile("jitsan_shim")?)
 }

@@ -1,0 +1,68 @@
+//! Links MLIR and LLVM in llvm-sys's place, and puts our execution engine in the place of MLIR's.
+//!
+//! Both are done by a linker script, because neither may depend on whether melior's archives come before ours.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::Result;
+use crate::llvm::Llvm;
+
+/// What follows `mlirExecutionEngine` in the names of `mlir-c/ExecutionEngine.h`.
+const ENGINE_FUNCTIONS: [&str; 8] =
+    ["Create", "Initialize", "Destroy", "InvokePacked", "LookupPacked", "Lookup", "RegisterSymbol", "DumpToObjectFile"];
+
+fn setting(name: &str) -> Option<String> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var(name).ok()
+}
+
+/// The LLVM that melior has been pointed at, or else the one that llvm-sys finds.
+pub fn find() -> Result<Llvm> {
+    let candidates = match setting("MLIR_SYS_220_PREFIX").or_else(|| setting("LLVM_SYS_221_PREFIX")) {
+        Some(prefix) => vec![Path::new(&prefix).join("bin/llvm-config")],
+        None => vec!["llvm-config-22".into(), "llvm-config".into()],
+    };
+    let will_do = |llvm: &Llvm| {
+        llvm.ask(&["--version"]).is_ok_and(|version| version.starts_with("22."))
+            && llvm.ask(&["--includedir"]).is_ok_and(|headers| Path::new(&headers).join("mlir-c/IR.h").exists())
+    };
+    let remedy = "the feature mlir22 needs LLVM 22 with MLIR. On Debian, install llvm-22-dev and libmlir-22-dev; \
+                  elsewhere, set MLIR_SYS_220_PREFIX to where they are";
+    Ok(candidates.into_iter().map(Llvm).find(will_do).ok_or(remedy)?)
+}
+
+pub fn link(llvm: &Llvm) -> Result<()> {
+    let folder = PathBuf::from(llvm.ask(&["--libdir"])?);
+    // As mlir-sys decides.
+    let shared = env::var_os("CARGO_FEATURE_MLIR22_SHARED").is_some()
+        || setting("MLIR_SYS_LINK_SHARED").is_some_and(|value| value == "1")
+        || !folder.join("libLLVMCore.a").exists();
+
+    let mut script = String::from("GROUP(\n");
+    let wanted: &[&str] = if shared { &["libMLIRCAPI"] } else { &["libMLIR", "libLLVM", "libPolly"] };
+    let mut names: Vec<_> = fs::read_dir(&folder)?.flatten().flat_map(|file| file.file_name().into_string()).collect();
+    names.retain(|name| name.ends_with(".a") && wanted.iter().any(|start| name.starts_with(start)));
+    names.retain(|name| name != "libMLIRCAPIExecutionEngine.a");
+    names.sort();
+    if shared {
+        names.extend(["libMLIR.so", "libLLVM.so"].map(String::from));
+    }
+    for name in names {
+        writeln!(script, "\"{}\"", folder.join(name).display())?;
+    }
+    let mode = if shared { "--link-shared" } else { "--link-static" };
+    writeln!(script, "{} -lstdc++ )", llvm.ask(&[mode, "--system-libs"])?)?;
+    // An assignment wins over a definition in any archive.
+    for function in ENGINE_FUNCTIONS {
+        writeln!(script, "EXTERN(jitsanExecutionEngine{function})")?;
+        writeln!(script, "mlirExecutionEngine{function} = jitsanExecutionEngine{function};")?;
+    }
+
+    let out = env::var("OUT_DIR")?;
+    fs::write(Path::new(&out).join("libjitsan_mlir.so"), script)?;
+    println!("cargo::rustc-link-search=native={out}");
+    println!("cargo::rustc-link-lib=dylib=jitsan_mlir");
+    Ok(())
+}

@@ -1,0 +1,83 @@
+/* Sound debugger registration for JIT compilers.
+ *
+ * Any thread may call any function at any time. A pointer may be null, which gives JITSAN_INVALID_ARGUMENT unless the
+ * function says otherwise. A function that fails changes nothing.
+ *
+ * The library also defines every function of mlir-c/ExecutionEngine.h, unless it was built without MLIR. */
+
+#ifndef JITSAN_H
+#define JITSAN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum jitsan_status {
+  JITSAN_OK = 0,
+  JITSAN_INVALID_ARGUMENT = 1,
+  /* The key's entry has already been unregistered. */
+  JITSAN_STALE_KEY = 2,
+  /* The key was never issued, or nothing is loaded under the address. */
+  JITSAN_UNKNOWN_KEY = 3,
+  /* There are 2^24 entries. */
+  JITSAN_FULL = 4,
+  /* The list has been overwritten, or jitsan has a bug. */
+  JITSAN_INTERNAL = 5
+} jitsan_status;
+
+/* Names one registration and never any other. It is never 0. */
+typedef uint64_t jitsan_key;
+
+/* What to show debuggers: an ELF file, or data for a custom reader. It is copied. */
+typedef struct jitsan_image {
+  const void *data;
+  size_t size;
+  /* Where each section of a 64-bit ELF object was loaded, by index, with 0 for those that were not. If the image
+   * already says so itself, leave these two 0. */
+  const uint64_t *addresses;
+  size_t address_count;
+} jitsan_image;
+
+/* Why this thread's latest failure happened, or "". The text lasts until its next failure. */
+const char *jitsan_last_error(void);
+
+/* Unregister the key before you free the code. */
+jitsan_status jitsan_register(const jitsan_image *image, jitsan_key *key);
+
+/* The same for code that has no object file. Debuggers get its name alone. */
+jitsan_status jitsan_register_function(const char *name, const void *code, size_t size, jitsan_key *key);
+
+jitsan_status jitsan_unregister(jitsan_key key);
+
+typedef struct jitsan_loaded {
+  jitsan_key key;
+  /* An earlier load under the same address that is still owed its free, or 0. */
+  jitsan_key reused;
+  /* How many earlier loads were unregistered because this one lies over them. Their frees are missing or late too. */
+  size_t evicted;
+} jitsan_loaded;
+
+/* Registers an image under a number that you choose and may use again, as LLVM's listeners do. `loaded` may be null. */
+jitsan_status jitsan_notify_object_loaded(uint64_t address, const jitsan_image *image, jitsan_loaded *loaded);
+
+/* Retires the oldest load under that number. */
+jitsan_status jitsan_notify_freeing_object(uint64_t address);
+
+/* How many entries are registered. */
+size_t jitsan_count(void);
+
+/* Walks the list as a debugger would, and checks it. */
+jitsan_status jitsan_verify(void);
+
+/* How many engines mlirExecutionEngineCreate has made here. If it stays 0, the program has been linked with MLIR's
+ * own. A library that was built without MLIR lacks this function. */
+uint64_t jitsan_mlir_engines_created(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,44 @@
+//! The way in for a front end of this crate's own, which writes LLVM IR straight into the JIT's context.
+
+#![expect(unsafe_code, reason = "takes a raw module")]
+
+use std::sync::Arc;
+
+use super::cache::CacheKey;
+use super::ir::Ir;
+use super::llvm::sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use super::{Builder, Error, Jit, Module, OptLevel};
+
+/// # Safety
+///
+/// `generate` gives its module away. That module passes the verifier, and still does after `finish`.
+pub(crate) unsafe trait Generator {
+    fn name(&self) -> &str;
+
+    /// Bytes that differ whenever the IR would.
+    fn fingerprint(&self) -> Vec<u8>;
+
+    fn generate(&self, context: LLVMContextRef) -> Result<LLVMModuleRef, Error>;
+
+    /// Adds to the module once it has its data layout.
+    fn finish(&self, module: &inkwell::module::Module<'_>);
+
+    /// How hard code generation should try when the IR passes are at `level`.
+    fn codegen(&self, level: OptLevel) -> OptLevel;
+}
+
+/// A JIT of its own for one generated module.
+pub(crate) fn compile(options: Builder, generator: &impl Generator) -> Result<(Jit, Module), Error> {
+    let (mut engine, name) = (options.engine()?, generator.name());
+    engine.target.codegen = generator.codegen(engine.target.level);
+    let key = || CacheKey::new(&engine.target, name, &"generated", &generator.fingerprint());
+    let object = engine.compile_ir(name, key, || {
+        // SAFETY: the trait's promise.
+        let ir = unsafe { Ir::generate(name, |context| generator.generate(context))? };
+        generator.finish(&ir.module());
+        Ok(ir)
+    })?;
+    engine.accept(name, &object)?;
+    let engine = Arc::new(engine);
+    Ok((Jit(Arc::clone(&engine)), Module::new(engine, name.to_owned(), object)))
+}

@@ -1,0 +1,189 @@
+//! One compiled MLIR module with its libraries.
+
+#![expect(unsafe_code, reason = "calls JIT code")]
+
+use std::ffi::{CStr, c_void};
+use std::fmt;
+use std::mem::MaybeUninit;
+use std::path::Path;
+use std::ptr::NonNull;
+
+use parking_lot::Mutex;
+
+use super::arguments::{self, Arguments, Output, Return};
+use super::diagnostics::Owner;
+use super::library::{self, Hooked};
+use super::module::Module;
+use super::sys::Operation;
+use super::translate::Translation;
+use super::wrappers::{C_INTERFACE, PACKED, TYPE};
+use crate::jit::{self, Builder, Error, Jit, generated};
+
+/// A function that takes an array of pointers: one to each argument, and then one to the place for the result.
+pub type PackedFunction = unsafe extern "C-unwind" fn(*mut *mut c_void);
+
+/// Compiles one MLIR module, and runs its functions. Any threads may use it at once.
+///
+/// It is linked at the first lookup or invocation, so symbols and libraries can be supplied until then, and again after
+/// one has failed. Dropping it runs the module's destructors, then the libraries' destroy hooks, and then unregisters
+/// and frees the code.
+pub struct ExecutionEngine {
+    libraries: Mutex<Vec<Hooked>>,
+    code: jit::Module,
+    jit: Jit,
+}
+
+impl ExecutionEngine {
+    /// Compiles a lowered module with the default options of [`Jit::builder`].
+    pub fn new(module: &Module) -> Result<Self, Error> {
+        Self::with_options(module, Jit::builder())
+    }
+
+    /// Compiles a lowered module with an optimisation level, a transformer, a cache or any other option of the JIT's.
+    pub fn with_options(module: &Module, options: Builder) -> Result<Self, Error> {
+        Self::compile(&module.translation(), options)
+    }
+
+    /// Compiles a module of your own context: the `ptr` of an `MlirModule`, such as melior's `module.to_raw().ptr`.
+    ///
+    /// # Safety
+    ///
+    /// It must be such a pointer, from the one MLIR in this program. Nothing else may use the module during this call.
+    pub unsafe fn from_raw(module: NonNull<c_void>, options: Builder) -> Result<Self, Error> {
+        // SAFETY: the caller's promise. An `MlirModule` is its operation.
+        Self::compile(&unsafe { Translation::new(Operation(module.as_ptr()), Owner::Caller) }, options)
+    }
+
+    fn compile(translation: &Translation<'_>, options: Builder) -> Result<Self, Error> {
+        let (jit, code) = generated::compile(options, translation)?;
+        Ok(Self { libraries: Mutex::default(), code, jit })
+    }
+
+    /// Offers a host function or variable to the module.
+    ///
+    /// # Safety
+    ///
+    /// `address` must be what the module takes `name` for, for as long as this engine lives.
+    pub unsafe fn register_symbol(&self, name: impl Into<String>, address: *const c_void) {
+        // SAFETY: the caller's promise.
+        unsafe { self.jit.define(name, address) };
+    }
+
+    /// Offers a shared library's symbols to the module. Its `__mlir_execution_engine_init` runs now, and its
+    /// `__mlir_execution_engine_destroy` when the engine is dropped.
+    ///
+    /// # Safety
+    ///
+    /// The library's constructors and hooks must be safe to run, and its symbols must be what the module takes them for.
+    pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        let hooked = unsafe { library::load(&self.jit, path.as_ref())? };
+        self.libraries.lock().extend(hooked);
+        Ok(())
+    }
+
+    /// Where a function or a global is, for as long as this engine lives. It runs no constructors.
+    pub fn lookup(&self, name: &str) -> Result<NonNull<c_void>, Error> {
+        self.code.address(name)
+    }
+
+    /// The packed form of the function `name`, for as long as this engine lives. It runs no constructors.
+    pub fn lookup_packed(&self, name: &str) -> Result<PackedFunction, Error> {
+        let address = self.lookup(&format!("{PACKED}{name}")).map_err(|error| match error {
+            Error::NotFound { file, .. } => Error::NotFound { file, name: name.to_owned() },
+            other => other,
+        })?;
+        // SAFETY: it is not null, and only an unsafe call can do anything with the pointer.
+        Ok(unsafe { std::mem::transmute::<NonNull<c_void>, PackedFunction>(address) })
+    }
+
+    /// Runs the module's constructors, if that has not been done. Otherwise the first invocation runs them.
+    ///
+    /// # Safety
+    ///
+    /// The constructors must be safe to run now, and the destructors when the engine is dropped.
+    pub unsafe fn initialize(&self) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.code.initialize() }
+    }
+
+    /// Calls the function `name` with a pointer to each argument, followed by one to the place for the result.
+    ///
+    /// # Safety
+    ///
+    /// The pointers must suit the function's type, and it must be safe to call so. See [`Self::initialize`] too.
+    pub unsafe fn invoke_packed(&self, name: &str, arguments: &mut [*mut c_void]) -> Result<(), Error> {
+        let function = self.lookup_packed(name)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.initialize()?;
+            function(arguments.as_mut_ptr());
+        }
+        Ok(())
+    }
+
+    /// Calls a function that has the attribute `llvm.emit_c_interface`, with a tuple of arguments.
+    ///
+    /// The scalars' types and the memrefs' ranks are checked against the function's, as far as lowering keeps them.
+    ///
+    /// # Safety
+    ///
+    /// Each memref must have the element type, sizes and layout that the function expects, and one that it writes to
+    /// must be passed by `&mut`. A returned memref must be newly allocated. See [`Self::initialize`] too.
+    pub unsafe fn invoke<R: Output>(&self, name: &str, mut arguments: impl Arguments) -> Result<R, Error> {
+        self.check_type::<_, R>(name, &arguments)?;
+        let mut result = MaybeUninit::<R>::uninit();
+        let mut place = result.as_mut_ptr();
+        let mut slots: Vec<_> = arguments.slots().collect();
+        match R::RETURN {
+            Return::Nothing => {}
+            Return::Value => slots.push(place.cast()),
+            Return::Descriptor => slots.insert(0, (&raw mut place).cast()),
+        }
+        // SAFETY: the slots suit the type, the caller vouches for the rest, and the call has written the result.
+        unsafe {
+            self.invoke_packed(&format!("{C_INTERFACE}{name}"), &mut slots)?;
+            Ok(result.assume_init())
+        }
+    }
+
+    fn check_type<A: Arguments, R: Output>(&self, name: &str, _: &A) -> Result<(), Error> {
+        let (expected, given) = (self.lowered_type(name)?, arguments::lowered_type::<A, R>());
+        if given == expected { Ok(()) } else { Err(Error::Signature { name: name.to_owned(), expected, given }) }
+    }
+
+    /// The type of a function that has a C interface, as LLVM prints it.
+    pub(super) fn lowered_type(&self, name: &str) -> Result<String, Error> {
+        let text = self.lookup(&format!("{TYPE}{name}")).map_err(|error| match error {
+            Error::NotFound { file, .. } => Error::NoInterface { file, name: name.to_owned() },
+            other => other,
+        })?;
+        // SAFETY: the wrappers have put a C string there.
+        Ok(unsafe { CStr::from_ptr(text.as_ptr().cast()) }.to_string_lossy().into_owned())
+    }
+
+    /// The object file that the module was compiled to.
+    pub fn object(&self) -> &[u8] {
+        self.code.object()
+    }
+
+    /// Writes [`object`](Self::object) to a file.
+    pub fn dump_to_object_file(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        std::fs::write(&path, self.object()).map_err(|cause| Error::Io { path: path.as_ref().to_owned(), cause })
+    }
+}
+
+impl Drop for ExecutionEngine {
+    fn drop(&mut self) {
+        // The destructors may need the libraries, whose threads may run the code until their hooks have returned.
+        // SAFETY: nothing can invoke the module any more.
+        unsafe { self.code.finalize() };
+        self.libraries.get_mut().clear();
+    }
+}
+
+impl fmt::Debug for ExecutionEngine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ExecutionEngine").field(&self.code).finish()
+    }
+}

@@ -1,0 +1,163 @@
+//! Shared libraries that have MLIR's init and destroy hooks.
+
+#![expect(unsafe_code, reason = "calls into the dynamic linker, and runs the hooks")]
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{LittleEndian as LE, elf};
+
+use super::sys::{self, StringRef};
+use crate::image::Header;
+use crate::jit::{Error, Jit};
+
+const INIT: &CStr = c"__mlir_execution_engine_init";
+const DESTROY: &CStr = c"__mlir_execution_engine_destroy";
+
+/// The async runtime's destroy hook ends it for the whole process, and its init hook does not bring it back. So each
+/// engine gets a copy of its own of a library that has this symbol.
+const ASYNC_RUNTIME: &CStr = c"mlirAsyncRuntimeCreateToken";
+
+/// A library whose init hook has run. Dropping this runs its destroy hook.
+pub(super) struct Hooked {
+    destroy: unsafe extern "C" fn(),
+    _copy: Option<PrivateCopy>,
+}
+
+/// Offers a library's symbols to `jit`.
+///
+/// # Safety
+///
+/// As for [`Jit::load_library`], and its hooks must be safe to run.
+pub(super) unsafe fn load(jit: &Jit, path: &Path) -> Result<Option<Hooked>, Error> {
+    unsafe extern "C" fn define(name: StringRef, address: *mut c_void, jit: *mut c_void) {
+        // SAFETY: the shim passes a live name and the JIT below, and our caller vouches for the symbol.
+        unsafe { (*jit.cast::<Jit>()).define(name.text(), address) };
+    }
+
+    // A bare name is looked for here first, as MLIR does, and then where the dynamic linker looks.
+    let path = &if path.exists() { std::path::absolute(path).unwrap_or(path.to_owned()) } else { path.to_owned() };
+    let failure = |why: io::Error| Error::Library { path: path.clone(), message: why.to_string() };
+    // SAFETY: the caller's promise.
+    unsafe {
+        let original = Handle::open(path, 0).map_err(failure)?;
+        let copy = match (original.symbol(ASYNC_RUNTIME), original.symbol(DESTROY)) {
+            (Some(_), Some(destroy)) => Some(PrivateCopy::load(&file_of(destroy)).map_err(failure)?),
+            _ => jit.load_library(path).map(|()| None)?,
+        };
+        let library = copy.as_ref().map_or(&original, |copy| &copy.handle);
+        let Some((init, destroy)) = library.symbol(INIT).zip(library.symbol(DESTROY)) else { return Ok(None) };
+        sys::jitsan_mlir_init_library(init.as_ptr(), define, std::ptr::from_ref(jit).cast_mut().cast());
+        Ok(Some(Hooked {
+            destroy: std::mem::transmute::<NonNull<c_void>, unsafe extern "C" fn()>(destroy),
+            _copy: copy,
+        }))
+    }
+}
+
+impl Drop for Hooked {
+    fn drop(&mut self) {
+        // SAFETY: whoever loaded the library vouched for its hooks, and it is still loaded.
+        unsafe { (self.destroy)() };
+    }
+}
+
+/// A loaded library. Dropping this leaves it loaded.
+struct Handle(NonNull<c_void>);
+
+// SAFETY: a library belongs to no thread.
+unsafe impl Send for Handle {}
+
+impl Handle {
+    /// # Safety
+    ///
+    /// This runs the library's constructors.
+    unsafe fn open(path: &Path, flags: c_int) -> io::Result<Self> {
+        let name = CString::new(path.as_os_str().as_bytes())?;
+        // SAFETY: the caller's promise, and `dlerror` gives null or a C string.
+        unsafe {
+            NonNull::new(libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags)).map(Self).ok_or_else(|| {
+                let why = NonNull::new(libc::dlerror()).map(|why| CStr::from_ptr(why.as_ptr()).to_string_lossy());
+                io::Error::other(why.unwrap_or_default().into_owned())
+            })
+        }
+    }
+
+    fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
+        // SAFETY: the library is loaded.
+        NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })
+    }
+}
+
+/// The file that a library's symbol was loaded from.
+fn file_of(symbol: NonNull<c_void>) -> PathBuf {
+    // SAFETY: `dladdr` fills the structure in, and the name lives as long as the library.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let name = if libc::dladdr(symbol.as_ptr(), &raw mut info) == 0 { c"" } else { CStr::from_ptr(info.dli_fname) };
+        std::ffi::OsStr::from_bytes(name.to_bytes()).into()
+    }
+}
+
+/// One more instance of a library, with globals of its own.
+struct PrivateCopy {
+    handle: Handle,
+    path: PathBuf,
+    /// Debuggers open it by `path`.
+    file: Option<File>,
+}
+
+impl PrivateCopy {
+    /// # Safety
+    ///
+    /// This runs the library's constructors, and dropping it runs the destructors.
+    unsafe fn load(original: &Path) -> io::Result<Self> {
+        let mut bytes = fs::read(original)?;
+        allow_unloading(&mut bytes);
+        // SAFETY: the name is a C string, and a new file descriptor has no other owner.
+        let mut file = unsafe {
+            match libc::memfd_create(c"mlir_async_runtime".as_ptr(), libc::MFD_CLOEXEC) {
+                -1 => return Err(io::Error::last_os_error()),
+                fd => File::from_raw_fd(fd),
+            }
+        };
+        file.write_all(&bytes)?;
+        let path = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+        // SAFETY: the caller's promise.
+        Ok(Self { handle: unsafe { Handle::open(&path, 0)? }, path, file: Some(file) })
+    }
+}
+
+impl Drop for PrivateCopy {
+    fn drop(&mut self) {
+        // SAFETY: the destroy hook has ended the copy's threads, and asking for what is loaded runs nothing.
+        let lingers = unsafe {
+            libc::dlclose(self.handle.0.as_ptr());
+            Handle::open(&self.path, libc::RTLD_NOLOAD).is_ok()
+        };
+        // The dynamic linker knows libraries by name, so the next copy must not get this one's.
+        if lingers {
+            std::mem::forget(self.file.take());
+        }
+    }
+}
+
+/// Clears `DF_1_NODELETE`, which LLVM sets in all its libraries.
+fn allow_unloading(library: &mut [u8]) {
+    const NODELETE: u8 = 0x8;
+    let flags_at = |bytes: &[u8]| {
+        let segments = Header::parse(bytes).ok()?.program_headers(LE, bytes).ok()?;
+        let entries = segments.iter().find_map(|segment| segment.dynamic(LE, bytes).ok()?)?;
+        let flags = entries.iter().find(|entry| entry.d_tag(LE) == elf::DT_FLAGS_1)?;
+        Some((&raw const flags.d_val).addr() - bytes.as_ptr().addr())
+    };
+    if let Some(at) = flags_at(library) {
+        library[at] &= !NODELETE;
+    }
+}

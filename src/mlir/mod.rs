@@ -1,0 +1,41 @@
+//! An execution engine for MLIR, on the [JIT layer](crate::jit).
+//!
+//! ```
+//! use jitsan::mlir::{ExecutionEngine, Module};
+//!
+//! let module = Module::parse("add.mlir", "
+//!     func.func @add(%a: i32, %b: i32) -> i32 attributes { llvm.emit_c_interface } {
+//!       %sum = arith.addi %a, %b : i32
+//!       return %sum : i32
+//!     }")?;
+//! let engine = ExecutionEngine::new(&module.lower("convert-to-llvm")?)?;
+//! // SAFETY: it only adds.
+//! assert_eq!(unsafe { engine.invoke::<i32>("add", (2, 3))? }, 5);
+//! # Ok::<(), jitsan::jit::Error>(())
+//! ```
+//!
+//! Linking this crate also puts this engine behind the functions of `mlir-c/ExecutionEngine.h`, which is what melior
+//! calls. `use jitsan as _;` is all that such a program needs, and [`engines_created`] shows that it has worked.
+
+mod arguments;
+#[doc(hidden)]
+pub mod c_api;
+mod diagnostics;
+mod engine;
+mod library;
+mod memref;
+mod module;
+mod sys;
+mod translate;
+mod wrappers;
+
+pub use self::arguments::{Argument, Arguments, Output};
+pub use self::c_api::engines_created;
+pub use self::engine::{ExecutionEngine, PackedFunction};
+pub use self::memref::{MemRef, OwnedMemRef, ShapeError};
+pub use self::module::Module;
+
+const _: () = {
+    const fn send_and_sync<T: Send + Sync>() {}
+    send_and_sync::<ExecutionEngine>();
+};

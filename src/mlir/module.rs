@@ -1,0 +1,139 @@
+//! MLIR source, parsed and lowered.
+
+#![expect(unsafe_code, reason = "calls into MLIR")]
+
+use std::fmt;
+use std::sync::Once;
+
+use super::diagnostics::{self, Complaint, Owner, Place};
+use super::sys::{self, StringRef};
+use super::translate::Translation;
+use crate::jit::{Error, nesting};
+
+const BYTECODE: &[u8] = b"ML\xefR";
+
+/// An MLIR module in a context of its own, which knows all of MLIR's dialects and passes.
+pub struct Module {
+    name: String,
+    operation: sys::Operation,
+    context: Context,
+    link_nested: bool,
+    has_lines: bool,
+}
+
+// SAFETY: it owns its context, which has no tie to a thread.
+unsafe impl Send for Module {}
+
+struct Context(sys::Context);
+
+impl Context {
+    fn new() -> Self {
+        // SAFETY: the context copies what it needs of the registry.
+        unsafe {
+            let registry = sys::mlirDialectRegistryCreate();
+            sys::mlirRegisterAllDialects(registry);
+            sys::jitsan_mlir_offer_all_translations(registry);
+            let context = sys::mlirContextCreateWithRegistry(registry, false);
+            sys::mlirDialectRegistryDestroy(registry);
+            Self(context)
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: its one module has been destroyed.
+        unsafe { sys::mlirContextDestroy(self.0) };
+    }
+}
+
+impl Module {
+    /// Parses and verifies text or bytecode. The name is the file that errors and debuggers show.
+    pub fn parse(name: impl Into<String>, source: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let (name, source, context) = (name.into(), source.as_ref(), Context::new());
+        let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
+        if !source.starts_with(BYTECODE) {
+            nesting::check(&name, source, b"//")?;
+        }
+        // SAFETY: the context and both strings are alive.
+        let (operation, complaints) = unsafe {
+            let parse = || sys::jitsan_mlir_parse(context.0, StringRef::new(source), StringRef::new(&name));
+            diagnostics::during(context.0, Owner::Us, parse)
+        };
+        if !operation.0.is_null() {
+            return Ok(Self { name, operation, context, link_nested: false, has_lines: false });
+        }
+        Err(match complaints.into_iter().next() {
+            Some(Complaint { place: Place { file, line, column }, message }) => {
+                Error::Parse { file, line, column, message }
+            }
+            None => Error::invalid(&name, "MLIR cannot read it"),
+        })
+    }
+
+    /// Runs passes, written as for mlir-opt's `--pass-pipeline`. The outer `builtin.module(…)` may be left out.
+    pub fn lower(self, pipeline: &str) -> Result<Self, Error> {
+        static PASSES: Once = Once::new();
+        const ANCHOR: &str = "builtin.module";
+
+        let pipeline = pipeline.trim();
+        let inside = || pipeline.strip_prefix(ANCHOR)?.trim_start().strip_prefix('(')?.strip_suffix(')');
+        let passes = inside().unwrap_or(pipeline);
+        nesting::check("the pass pipeline", passes.as_bytes(), b"//")?;
+        // SAFETY: the module, its context and the strings are alive, and the pass manager is ours.
+        let outcome = unsafe {
+            PASSES.call_once(|| sys::mlirRegisterAllPasses());
+            let manager = sys::mlirPassManagerCreateOnOperation(self.context.0, StringRef::new(ANCHOR));
+            let (inner, mut parsed) = (sys::mlirPassManagerGetAsOpPassManager(manager), false);
+            let refusal = sys::printed(|printer, data| {
+                parsed = sys::mlirOpPassManagerAddPipeline(inner, StringRef::new(passes), printer, data).0 != 0;
+            });
+            let run = || parsed && sys::mlirPassManagerRunOnOp(manager, self.operation).0 != 0;
+            let outcome = match diagnostics::during(self.context.0, Owner::Us, run) {
+                (true, _) => Ok(()),
+                _ if !parsed => Err(String::from_utf8_lossy(&refusal).trim_end().to_owned()),
+                (_, complaints) if complaints.is_empty() => Err("a pass failed without saying why".to_owned()),
+                (_, complaints) => Err(diagnostics::describe(&complaints)),
+            };
+            sys::mlirPassManagerDestroy(manager);
+            outcome
+        };
+        outcome.map_err(|message| Error::Pipeline { file: self.name.clone(), message })?;
+        Ok(self)
+    }
+
+    /// Gives the lowered functions line tables, so that `break FILE.mlir:LINE` works. Call it after the last `lower`.
+    pub fn with_line_tables(self) -> Result<Self, Error> {
+        let mut module = self.lower("ensure-debug-info-scope-on-llvm-func")?;
+        module.has_lines = true;
+        Ok(module)
+    }
+
+    /// Has the one module that is nested in this one compiled with it, as mlir-runner's `--link-nested-modules` does.
+    #[must_use]
+    pub fn with_nested_module_linked(mut self) -> Self {
+        self.link_nested = true;
+        self
+    }
+
+    pub(super) fn translation(&self) -> Translation<'_> {
+        // SAFETY: the module is verified, and it is not `Sync`, so nothing else uses it while it is borrowed.
+        let mut translation = unsafe { Translation::new(self.operation, Owner::Us) };
+        translation.name.clone_from(&self.name);
+        (translation.link_nested, translation.has_lines) = (self.link_nested, self.has_lines);
+        translation
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and its context goes after it.
+        unsafe { sys::mlirOperationDestroy(self.operation) };
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Module").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! What the engine adds to a module so that its functions can be invoked by name.
+
+#![expect(unsafe_code, reason = "inkwell panics on the types that it does not know")]
+
+use std::ffi::CString;
+use std::{ptr, slice};
+
+use llvm::sys::core::*;
+use llvm::sys::prelude::{LLVMBuilderRef, LLVMModuleRef, LLVMTypeRef, LLVMValueRef};
+use llvm::sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
+
+use crate::jit::{inkwell, llvm};
+
+/// `_mlir_NAME(void **)` calls `NAME` with the values that its array points to, and stores the result through the last.
+pub(super) const PACKED: &str = "_mlir_";
+/// The function that `llvm.emit_c_interface` adds, which takes memrefs by pointer.
+pub(super) const C_INTERFACE: &str = "_mlir_ciface_";
+/// A C string with the type of a function that has a C interface. Being in the object, it comes through the cache.
+pub(super) const TYPE: &str = "jitsan.type.";
+
+pub(super) fn add(module: &inkwell::module::Module<'_>) {
+    let module = module.as_mut_ptr();
+    // SAFETY: the module is alive and has passed the verifier, and the builder is ours.
+    unsafe {
+        let builder = LLVMCreateBuilderInContext(LLVMGetModuleContext(module));
+        let some = |function: LLVMValueRef| (!function.is_null()).then_some(function);
+        let all = std::iter::successors(some(LLVMGetFirstFunction(module)), |&it| some(LLVMGetNextFunction(it)));
+        let is_local = |function: LLVMValueRef| {
+            matches!(LLVMGetLinkage(function), LLVMLinkage::LLVMInternalLinkage | LLVMLinkage::LLVMPrivateLinkage)
+        };
+        for function in all.filter(|&it| LLVMIsDeclaration(it) == 0).collect::<Vec<_>>() {
+            let mut length = 0;
+            let name = LLVMGetValueName2(function, &raw mut length);
+            let name = slice::from_raw_parts(name.cast::<u8>(), length).to_owned();
+            let named = |prefix: &str| CString::new([prefix.as_bytes(), &name].concat()).unwrap_or_default();
+            let exists = |prefix: &str| !LLVMGetNamedFunction(module, named(prefix).as_ptr()).is_null();
+            if exists(C_INTERFACE) {
+                add_type(module, function, &named(TYPE));
+            }
+            if !is_local(function) && !exists(PACKED) {
+                add_packed(module, builder, function, &named(PACKED));
+            }
+        }
+        LLVMDisposeBuilder(builder);
+    }
+}
+
+unsafe fn parameters(kind: LLVMTypeRef) -> Vec<LLVMTypeRef> {
+    // SAFETY: the caller passes a function's type, and the vector has room.
+    unsafe {
+        let mut parameters = vec![ptr::null_mut(); LLVMCountParamTypes(kind) as usize];
+        LLVMGetParamTypes(kind, parameters.as_mut_ptr());
+        parameters
+    }
+}
+
+unsafe fn add_type(module: LLVMModuleRef, function: LLVMValueRef, name: &CString) {
+    // SAFETY: the caller passes a function of this module.
+    unsafe {
+        let text = llvm::take_message(LLVMPrintTypeToString(LLVMGlobalGetValueType(function)));
+        let text = LLVMConstStringInContext2(LLVMGetModuleContext(module), text.as_ptr().cast(), text.len(), 0);
+        let global = LLVMAddGlobal(module, LLVMTypeOf(text), name.as_ptr());
+        LLVMSetInitializer(global, text);
+        LLVMSetGlobalConstant(global, 1);
+    }
+}
+
+unsafe fn add_packed(module: LLVMModuleRef, builder: LLVMBuilderRef, function: LLVMValueRef, name: &CString) {
+    const NO_INLINE: &str = "noinline";
+    let unnamed = c"".as_ptr();
+    // SAFETY: the caller passes a function of this module, and a builder of its context.
+    unsafe {
+        let (context, kind) = (LLVMGetModuleContext(module), LLVMGlobalGetValueType(function));
+        let mut pointer = LLVMPointerTypeInContext(context, 0);
+        let packed_kind = LLVMFunctionType(LLVMVoidTypeInContext(context), &raw mut pointer, 1, 0);
+        let wrapper = LLVMAddFunction(module, name.as_ptr(), packed_kind);
+        LLVMPositionBuilderAtEnd(builder, LLVMAppendBasicBlockInContext(context, wrapper, unnamed));
+
+        let slot = |index: usize| {
+            let mut index = LLVMConstInt(LLVMInt64TypeInContext(context), index as u64, 0);
+            let slot = LLVMBuildGEP2(builder, pointer, LLVMGetParam(wrapper, 0), &raw mut index, 1, unnamed);
+            LLVMBuildLoad2(builder, pointer, slot, unnamed)
+        };
+        let load = |(index, kind): (usize, LLVMTypeRef)| LLVMBuildLoad2(builder, kind, slot(index), unnamed);
+        let mut arguments: Vec<_> = parameters(kind).into_iter().enumerate().map(load).collect();
+        let call = LLVMBuildCall2(builder, kind, function, arguments.as_mut_ptr(), arguments.len() as u32, unnamed);
+        LLVMSetInstructionCallConv(call, LLVMGetFunctionCallConv(function));
+        // Inlining would compile every function twice to save one call.
+        let no_inline = LLVMGetEnumAttributeKindForName(NO_INLINE.as_ptr().cast(), NO_INLINE.len());
+        LLVMAddCallSiteAttribute(call, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(context, no_inline, 0));
+        if LLVMGetTypeKind(LLVMGetReturnType(kind)) != LLVMTypeKind::LLVMVoidTypeKind {
+            LLVMBuildStore(builder, call, slot(arguments.len()));
+        }
+        LLVMBuildRetVoid(builder);
+    }
+}

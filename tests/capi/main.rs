@@ -1,0 +1,173 @@
+//! The libraries for C and C++, as `capi/install` installs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use support::*;
+
+fn install(name: &str, options: &[&str]) -> String {
+    let prefix = format!("{SCRATCH}/{name}");
+    let mut install = command(format!("{ROOT}/capi/install"), options);
+    stdout(install.arg(&prefix).env("PROFILE", "dev").env("CARGO_TARGET_DIR", format!("{SCRATCH}/capi-build")));
+    prefix
+}
+
+/// With MLIR, and without. They are built in one folder, so in turn.
+static PREFIXES: LazyLock<[String; 2]> =
+    LazyLock::new(|| [install("with-mlir", &[]), install("without-mlir", &["--without-mlir"])]);
+
+fn flags(prefix: &str, options: &[&str]) -> String {
+    let mut query = command("pkg-config", &["--cflags", "--libs", "jitsan"]);
+    let flags = stdout(query.args(options).env("PKG_CONFIG_PATH", format!("{prefix}/lib/pkgconfig")));
+    // Subjects are rebuilt when their flags change, and so when the headers do.
+    let mut hasher = DefaultHasher::new();
+    let headers = ["jitsan.h", "jitsan.hpp", "jitsan/listener.hpp", "jitsan/plugin.hpp"];
+    headers.map(|header| fs::read(format!("{prefix}/include/{header}")).unwrap()).hash(&mut hasher);
+    format!("{flags} -Wl,-rpath,{prefix}/lib -DHEADERS={}", hasher.finish())
+}
+
+/// A subject with the swap made.
+fn swapped(name: &str, llvm: u32) -> String {
+    let flags = flags(&PREFIXES[usize::from(llvm != 22)], &[]) + " -DON_JITSAN";
+    build_on_llvm_with(name, llvm, &flags.split_whitespace().collect::<Vec<_>>())
+}
+
+/// The name that gdb gives to each JIT function as it calls `probe`.
+fn frames(program: &Command) -> Vec<String> {
+    let printed = gdb("break probe\ncommands\nsilent\nframe 1\ncontinue\nend\nrun", program);
+    assert!(printed.contains("exited normally"), "{printed}");
+    let name = |line: &str| Some(line.strip_prefix("#1 ")?.split(" in ").nth(1)?.split(' ').next()?.to_owned());
+    printed.lines().filter_map(name).collect()
+}
+
+fn numbered(stem: &str, count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("{stem}_{number}")).collect()
+}
+
+const WARNING: &str = "notifyFreeingObject is missing or late";
+
+#[test]
+fn the_swap_cures_every_faulty_program() {
+    let cases = [
+        ("missing_free", &["40"][..], numbered("test", 40), 1),
+        ("missing_free", &["40", "vary"], numbered("test", 40), 1),
+        ("missing_free", &["40", "fixed"], numbered("test", 40), 0),
+        ("late_free", &[], vec!["code_b".to_owned()], 1),
+        ("jitlink_stale", &["vary"], numbered("gen", 10), 0),
+        ("jitlink_stale", &["destroy"], numbered("gen", 10), 0),
+        ("two_locks", &["50"], vec!["f".to_owned(); 100], 0),
+        ("unlocked_notify", &["100"], numbered("fn", 200), 0),
+    ];
+    for (name, arguments, expected, warnings) in cases {
+        let program = command(swapped(name, 22), arguments);
+        let run = check_with(&[], &program);
+        run.assert_clean();
+        assert_eq!(run.stderr.matches(WARNING).count(), warnings, "{name}: {}", run.stderr);
+        assert_eq!(frames(&program), expected, "{name} {arguments:?}");
+    }
+    check(&swapped("unlocked_notify", 22), &["--pool"]).assert_clean();
+}
+
+#[test]
+fn the_header_serves_llvm_19_too() {
+    let program = command(swapped("two_locks", 19), &["10"]);
+    check_with(&[], &program).assert_clean();
+    assert_eq!(frames(&program), ["f"; 20]);
+}
+
+#[test]
+fn the_plugin_follows_failure_transfer_removal_and_sections_of_one_name() {
+    let flags = ["-c", "-g", "-fPIC", "-ffunction-sections", "-fno-unique-section-names"];
+    let program = command(swapped("plugin_life", 22), &[&build("clang-22", "stepping.c", &flags)]);
+    let run = check_with(&[], &program);
+    run.assert_clean();
+    assert_eq!((run.stdout.as_str(), run.counts()), ("failed 0, transferred 1, removed 0, loaded 1, ", (2, 2)));
+    let printed = gdb("break innermost\nrun\nbacktrace", &program);
+    assert!(
+        ["#0  innermost (", " in middle (", "stepping.c:", " in main ("].iter().all(|it| printed.contains(it)),
+        "{printed}"
+    );
+}
+
+fn preloading(program: &Command) -> Command {
+    let mut preloaded = command("env", &[&format!("LD_PRELOAD={}/lib/libjitsan_preload.so", PREFIXES[0])]);
+    preloaded.arg(format!("JITDUMPDIR={SCRATCH}")).arg(program.get_program()).args(program.get_args());
+    preloaded
+}
+
+#[test]
+fn preloading_cures_a_missing_free_with_no_rebuild() {
+    let program = preloading(&command(build_on_llvm("missing_free", 22), &["40", "vary"]));
+    let run = check_with(&[], &program);
+    run.assert_clean();
+    assert_eq!(run.stderr.matches(WARNING).count(), 1, "{}", run.stderr);
+    assert_eq!(frames(&program), numbered("test", 40));
+}
+
+#[test]
+fn preloading_reaches_stock_mlir_runner() {
+    let program =
+        preloading(&command("mlir-runner-22", &[&subject("mlir/thread_local.mlir"), "-entry-point-result=i32"]));
+    let run = check_with(&[], &program);
+    run.assert_clean();
+    assert_eq!((run.stdout.as_str(), run.counts()), ("9\n", (3, 3)));
+    let printed = gdb("break _mlir_main\nrun\ninfo sharedlibrary", &program);
+    assert!(printed.contains("in _mlir_main ()") && printed.contains("/fd/"), "{printed}");
+}
+
+#[test]
+fn preloading_leaves_other_programs_as_they_are() {
+    assert_eq!(stdout(preloading(&command("echo", &["fine"])).env("LD_BIND_NOW", "1")), "fine\n");
+    let run = check_with(&[], &preloading(&command(build_on_llvm("missing_free", 19), &["fixed", "3"])));
+    run.assert_clean();
+    assert!(run.stderr.contains("is for LLVM 22, so this program keeps LLVM's own"), "{}", run.stderr);
+}
+
+#[test]
+fn every_c_function_works_from_the_shared_and_the_static_library() {
+    let (folder, llvm) = (tempfile::tempdir().unwrap(), llvm_config(22, &["--prefix"]));
+    let mlir = format!(
+        "-I{llvm}/include -L{llvm}/lib -Wl,-rpath,{llvm}/lib -lMLIRCAPIRegisterEverything -lMLIRCAPIIR -lMLIR -lLLVM -lstdc++"
+    );
+    let shared = format!("{} {mlir}", flags(&PREFIXES[0], &[]));
+    let archive =
+        format!("-I{llvm}/include {}", flags(&PREFIXES[0], &["--static"]).replace("-ljitsan", "-l:libjitsan.a"));
+    for flags in [shared, archive] {
+        let mut compile = command("gcc", &["-Wall", "-Wextra", "-Werror", &subject("c_api.c"), "-o", "c_api"]);
+        stdout(compile.args(flags.split_whitespace()).current_dir(&folder));
+        let mut program = command("./c_api", &[&format!("{llvm}/lib/libmlir_c_runner_utils.soX")]);
+        let run = check_with(&[], program.current_dir(&folder));
+        run.assert_clean();
+        assert_eq!(run.stdout, "1 done\n");
+        assert!(fs::read(folder.path().join("dumped.o")).unwrap().starts_with(b"\x7fELF"));
+    }
+}
+
+#[test]
+fn the_library_exports_what_the_two_headers_declare() {
+    let mlir = format!("{}/mlir-c/ExecutionEngine.h", llvm_config(22, &["--includedir"]));
+    let headers =
+        [mlir, format!("{ROOT}/capi/include/jitsan.h")].map(|path| fs::read_to_string(path).unwrap()).concat();
+    let before_brackets = headers.split('(').filter_map(|text| text.rsplit([' ', '*', '\n']).next());
+    let is_ours = |name: &&str| name.starts_with("jitsan_") || name.starts_with("mlirExecutionEngine");
+    let declared: BTreeSet<_> = before_brackets.filter(is_ours).filter(|name| !name.ends_with("IsNull")).collect();
+    let exported = stdout(&mut command("nm", &["-Dj", "--defined-only", &format!("{}/lib/libjitsan.so", PREFIXES[0])]));
+    assert_eq!(exported.lines().filter(is_ours).collect::<BTreeSet<_>>(), declared);
+}
+
+#[test]
+fn the_cmake_example_builds_and_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let search = format!("-DCMAKE_PREFIX_PATH={};{}", PREFIXES[0], llvm_config(22, &["--prefix"]));
+    stdout(command("cmake", &["-S", &format!("{ROOT}/capi/example"), "-B", ".", &search]).current_dir(&folder));
+    stdout(command("cmake", &["--build", "."]).current_dir(&folder));
+    let run = check(&format!("{}/backend", folder.path().display()), &[]);
+    run.assert_clean();
+    assert_eq!(run.stdout, "answer 42, registered 1, then 0\n");
+}

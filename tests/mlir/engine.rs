@@ -1,0 +1,215 @@
+//! The engine, from Rust.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use jitsan::Registry;
+use jitsan::jit::{Cache, Error, Jit, OptLevel, Source};
+use jitsan::mlir::{ExecutionEngine, MemRef, Module, OwnedMemRef};
+
+use crate::support::*;
+use crate::{LOWER, Program, library};
+
+fn lowered(text: &str) -> Module {
+    Module::parse("test.mlir", text).unwrap().lower(LOWER).unwrap()
+}
+
+fn engine(text: &str) -> ExecutionEngine {
+    ExecutionEngine::new(&lowered(text)).unwrap()
+}
+
+const ADD: &str = "func.func @add(%a: i32, %b: i32) -> i32 attributes {llvm.emit_c_interface} {
+                     %r = arith.addi %a, %b : i32  return %r : i32 }";
+
+#[test]
+fn a_function_can_be_reached_in_every_way() {
+    let registry = Registry::detached();
+    let engine = ExecutionEngine::with_options(&lowered(ADD), Jit::builder().registry(registry.clone())).unwrap();
+    let (mut a, mut b, mut sum) = (2, 3, 0);
+    let mut slots = [&raw mut a, &raw mut b, &raw mut sum].map(|slot: *mut i32| slot.cast());
+    unsafe {
+        assert_eq!(engine.invoke::<i32>("add", (40, 2)).unwrap(), 42);
+        engine.invoke_packed("add", &mut slots).unwrap();
+        assert_eq!(sum, 5);
+        slots[0].cast::<i32>().write(7);
+        engine.lookup_packed("_mlir_ciface_add").unwrap()(slots.as_mut_ptr());
+        assert_eq!(sum, 10);
+        let add: extern "C" fn(i32, i32) -> i32 = std::mem::transmute(engine.lookup("add").unwrap());
+        assert_eq!(add(1, 1), 2);
+    }
+    assert!(matches!(engine.lookup_packed("gone"), Err(Error::NotFound { name, .. }) if name == "gone"));
+    assert_eq!(registry.len(), 1);
+    drop(engine);
+    assert!(registry.is_empty());
+}
+
+#[test]
+fn memrefs_go_in_and_come_out() {
+    let matmul = engine(&Program::named("matmul.mlir").text);
+    let (mut a, mut b, mut c) = (std::array::from_fn::<_, 32, _>(|n| n as f32), [1.0_f32; 32], [0.0_f32; 16]);
+    let (left, right) = (MemRef::new(&mut a, [4, 8]).unwrap(), MemRef::new(&mut b, [8, 4]).unwrap());
+    unsafe { matmul.invoke::<()>("matmul", (&left, &right, &mut MemRef::new(&mut c, [4, 4]).unwrap())).unwrap() };
+    assert_eq!([c[0], c[15]], [28.0, 220.0]);
+
+    let copy = engine(
+        "!view = memref<?x?xi64, strided<[?, ?], offset: ?>>
+         #same = affine_map<(i, j) -> (i, j)>
+         func.func @copy(%from: !view, %rows: index, %columns: index) -> memref<?x?xi64>
+             attributes {llvm.emit_c_interface} {
+           %to = memref.alloc(%rows, %columns) : memref<?x?xi64>
+           linalg.copy ins(%from : !view) outs(%to : memref<?x?xi64>)
+           return %to : memref<?x?xi64>
+         }",
+    );
+    let mut data = [1_i64, 2, 3, 4, 5, 6];
+    let turned = MemRef::strided(&mut data, 2, [3, 2], [-1, 3]).unwrap();
+    let copied: OwnedMemRef<i64, 2> = unsafe { copy.invoke("copy", (&turned, 3_usize, 2_usize)).unwrap() };
+    assert_eq!((copied.sizes(), copied.strides()), ([3, 2], [2, 1]));
+    assert_eq!(copied.iter().copied().collect::<Vec<_>>(), [3, 6, 2, 5, 1, 4]);
+    assert!(turned.iter().eq(copied.iter()) && copied.get([3, 0]).is_none());
+}
+
+#[test]
+fn a_shape_must_fit_its_slice() {
+    let mut data = [0_u8; 6];
+    assert!(MemRef::new(&mut data, [2, 2]).unwrap_err().to_string().contains("[2, 2]"));
+    assert!(MemRef::new(&mut data, [usize::MAX, 2]).is_err());
+    for (offset, strides) in [(1, [3, 1]), (0, [-3, 1]), (0, [isize::MAX, isize::MAX]), (usize::MAX, [0, 0])] {
+        assert!(MemRef::strided(&mut data, offset, [2, 3], strides).is_err());
+    }
+    assert_eq!(MemRef::new(&mut data[..1], []).unwrap().iter().count(), 1);
+    assert_eq!(MemRef::new(&mut data[..0], [3, 0]).unwrap().iter().count(), 0);
+}
+
+#[test]
+fn wrong_types_and_ranks_are_refused() {
+    let engine = engine(&format!("{ADD} {}", Program::named("matmul.mlir").text));
+    let mut data = [0.0_f32; 32];
+    let flat = MemRef::new(&mut data, [32]).unwrap();
+    let errors = unsafe {
+        [
+            engine.invoke::<i32>("add", (1,)).map(drop),
+            engine.invoke::<i32>("add", (1, 2.0)).map(drop),
+            engine.invoke::<i64>("add", (1, 2)).map(drop),
+            engine.invoke::<()>("matmul", (&flat, &flat, &flat)),
+        ]
+    };
+    assert!(errors.iter().all(|error| matches!(error, Err(Error::Signature { .. }))), "{errors:?}");
+    assert_eq!(
+        errors[0].as_ref().unwrap_err().to_string(),
+        "`add` has type i32 (i32, i32), and was invoked as i32 (i32)"
+    );
+    assert!(matches!(unsafe { engine.invoke::<i32>("main", ()) }, Err(Error::NoInterface { .. })));
+}
+
+#[test]
+fn a_symbol_may_come_even_after_a_failed_lookup() {
+    extern "C" fn seven() -> i32 {
+        7
+    }
+    let engine = engine(
+        "func.func private @seven() -> i32
+         func.func @f() -> i32 attributes {llvm.emit_c_interface} { %r = call @seven() : () -> i32  return %r : i32 }",
+    );
+    assert!(matches!(engine.lookup("f"), Err(Error::Unresolved { missing, .. }) if missing == ["seven"]));
+    unsafe {
+        engine.register_symbol("seven", seven as *const c_void);
+        assert_eq!(engine.invoke::<i32>("f", ()).unwrap(), 7);
+    }
+}
+
+#[test]
+fn hooks_constructors_and_destructors_run_in_order() {
+    let note = |name: &str, letter: u8| {
+        format!(
+            "llvm.func @{name}() {{ %0 = llvm.mlir.constant({letter} : i8) : i8  llvm.call @note(%0) : (i8) -> ()  llvm.return }}"
+        )
+    };
+    let engine = engine(&format!(
+        "llvm.func @note(i8)  {} {} {}
+         llvm.mlir.global_ctors ctors = [@c], priorities = [0 : i32], data = [#llvm.zero]
+         llvm.mlir.global_dtors dtors = [@d], priorities = [0 : i32], data = [#llvm.zero]",
+        note("c", b'C'),
+        note("f", b'F'),
+        note("d", b'D')
+    ));
+    let path = build_on_llvm_with("mlir_hooks", 22, &["-shared", "-fPIC"]);
+    unsafe {
+        assert!(matches!(engine.load_library("absent.so"), Err(Error::Library { .. })));
+        engine.load_library(&path).unwrap();
+        let library = libc::dlopen(CString::new(path).unwrap().as_ptr(), libc::RTLD_LAZY);
+        let log: extern "C" fn() -> *const c_char = std::mem::transmute(libc::dlsym(library, c"hooks_log".as_ptr()));
+        engine.lookup("f").unwrap();
+        assert_eq!(CStr::from_ptr(log()), c"I");
+        (0..2).for_each(|_| engine.invoke_packed("f", &mut []).unwrap());
+        drop(engine);
+        assert_eq!(CStr::from_ptr(log()), c"ICFFDX");
+    }
+}
+
+#[test]
+fn async_and_openmp_engines_run_back_to_back_and_side_by_side() {
+    for (name, runtime, expected) in [("async.mlir", "mlir_async_runtime", 42), ("openmp.mlir", "omp", 4950)] {
+        let (program, runtime) = (Program::named(name), library(runtime));
+        let module = Module::parse(name, &program.text).unwrap().lower(&program.pipeline()).unwrap();
+        let mut earlier: Option<ExecutionEngine> = None;
+        for _ in 0..10 {
+            let (engine, mut result) = (ExecutionEngine::new(&module).unwrap(), 0);
+            unsafe { engine.load_library(&runtime).unwrap() };
+            drop(earlier.take());
+            unsafe { engine.invoke_packed("main", &mut [(&raw mut result).cast()]).unwrap() };
+            assert_eq!(result, expected);
+            earlier = Some(engine);
+        }
+    }
+    assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:mlir_async_runtime"));
+}
+
+#[test]
+fn the_transformer_sees_the_wrappers_and_the_level_counts() {
+    let (module, seen) = (lowered(&Program::named("affine.mlir").text), Arc::new(AtomicBool::new(false)));
+    let flag = Arc::clone(&seen);
+    let watching = Jit::builder().transform(move |ir| {
+        flag.store(ir.get_function("_mlir_main").is_some(), Ordering::Relaxed);
+        Err("no".to_owned())
+    });
+    assert!(matches!(ExecutionEngine::with_options(&module, watching), Err(Error::Transform { .. })));
+    assert!(seen.load(Ordering::Relaxed));
+
+    // The optimiser works the sum out.
+    for (level, is_folded) in [(OptLevel::O0, false), (OptLevel::O2, true)] {
+        let engine = ExecutionEngine::with_options(&module, Jit::builder().opt_level(level)).unwrap();
+        assert_eq!(engine.object().windows(5).any(|code| code == [0xb8, 0x1d, 1, 0, 0]), is_folded);
+    }
+}
+
+#[test]
+fn a_dumped_object_loads_again() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    engine(ADD).dump_to_object_file(&file).unwrap();
+    let module = Jit::new().unwrap().add(Source::object("add.o", std::fs::read(file).unwrap())).unwrap();
+    assert_eq!(unsafe { module.function::<unsafe extern "C" fn(i32, i32) -> i32>("add").unwrap().call(1, 2) }, 3);
+    assert!(matches!(engine(ADD).dump_to_object_file("/absent/add.o"), Err(Error::Io { .. })));
+}
+
+#[test]
+fn the_cache_tells_modules_apart() {
+    let cache = Cache::in_memory(1 << 20);
+    for (operation, expected) in [("addi", 8), ("muli", 15), ("addi", 8)] {
+        let module = lowered(&ADD.replace("addi", operation));
+        let engine = ExecutionEngine::with_options(&module, Jit::builder().cache(cache.clone())).unwrap();
+        assert_eq!(unsafe { engine.invoke::<i32>("add", (3, 5)) }.unwrap(), expected);
+    }
+    assert_eq!((cache.stats().misses, cache.stats().hits), (2, 1));
+}
+
+#[test]
+fn bad_source_is_an_error() {
+    let error = Module::parse("bad.mlir", "\u{feff}func.func @f() {\r\n  nonsense\r\n}").unwrap_err();
+    assert!(matches!(error, Error::Parse { line: 2, column: 3, .. }), "{error}");
+    assert!(Module::parse("deep.mlir", "module {".repeat(100_000)).unwrap_err().to_string().contains("500 deep"));
+    assert!(Module::parse("cut.mlirbc", b"ML\xefR\x0d").is_err());
+    let unlowered = ExecutionEngine::new(&Module::parse("add.mlir", ADD).unwrap()).unwrap_err();
+    assert!(matches!(unlowered, Error::Unlowered { line: 1, .. }), "{unlowered}");
+}

@@ -1,0 +1,168 @@
+//! `jitsan run` on MLIR, beside mlir-runner.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::*;
+use crate::{Program, library};
+
+type Outcome = (Option<i32>, String, String);
+
+fn outcome(command: &mut Command) -> Outcome {
+    let output = output(command);
+    (output.status.code(), without_addresses(&text(&output.stdout)), text(&output.stderr))
+}
+
+fn without_addresses(text: &str) -> String {
+    text.split(' ').filter(|word| !word.starts_with("0x")).collect::<Vec<_>>().join(" ")
+}
+
+/// What mlir-runner and jitsan each make of a file that they get on standard input.
+fn both(file: &Path, flags: &[&str]) -> [Outcome; 2] {
+    let folder = file.parent().unwrap();
+    [command("mlir-runner-22", &[]), command(JITSAN, &["run"])].map(|mut runner| {
+        outcome(runner.args(flags).stdin(File::open(file).unwrap()).env("JITDUMPDIR", folder).current_dir(folder))
+    })
+}
+
+fn both_on(text: &str, flags: &str) -> [Outcome; 2] {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("in"), text).unwrap();
+    both(&folder.path().join("in"), &flags.split_whitespace().collect::<Vec<_>>())
+}
+
+#[test]
+fn programs_print_what_they_do_under_mlir_runner_and_are_clean() {
+    let libraries = ["mlir_runner_utils", "mlir_c_runner_utils", "mlir_async_runtime", "omp"].map(library).join(",");
+    let names = fs::read_dir(subject("mlir")).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let programs: Vec<_> = names.filter(|name| name.ends_with(".mlir")).map(|name| Program::named(&name)).collect();
+    assert!(programs.len() >= 15);
+    for program in programs {
+        let (folder, pipeline) = (tempfile::tempdir().unwrap(), format!("--pass-pipeline={}", program.pipeline()));
+        let lowered = folder.path().join("lowered");
+        stdout(command("mlir-opt-22", &[&program.path, &pipeline, "-o"]).arg(&lowered));
+        let result = format!("-entry-point-result={}", program.comment("RESULT").unwrap());
+        let flags = ["-e", "main", &result, &format!("-shared-libs={libraries}")];
+
+        let [expected, _] = ["-O0", "--O3"].map(|level| {
+            let [theirs, ours] = both(&lowered, &[&flags[..], &[level]].concat());
+            assert_eq!(ours, theirs, "{} at {level}", program.path);
+            assert!(ours.0 == Some(0) && ours.1.contains(program.comment("EXPECT").unwrap()), "{ours:?}");
+            ours.1
+        });
+        let run = check(JITSAN, &[&["run", &program.path, &pipeline], &flags[..]].concat());
+        run.assert_clean();
+        assert_eq!((without_addresses(&run.stdout), run.counts()), (expected, (1, 1)), "{}", program.path);
+    }
+}
+
+const THREE: &str = "llvm.func @main() -> i32 { %0 = llvm.mlir.constant(3 : i32) : i32  llvm.return %0 : i32 }";
+
+#[test]
+fn failures_are_mlir_runners() {
+    let to_the_letter = [
+        (THREE, ""),
+        (THREE, "-entry-point-result=void"),
+        (THREE, "-entry-point-result=i64"),
+        (THREE, "-entry-point-result=f64"),
+        (THREE, "-e other"),
+        ("", ""),
+        ("llvm.func @main()", "-entry-point-result=void"),
+        ("llvm.func @main(%a: i32) { llvm.return }", "-entry-point-result=void"),
+        ("llvm.func @main() {\n llvm.return %gone : i32 }", ""),
+        ("llvm.func @main() -> f32 {\n llvm.return }", ""),
+    ];
+    for (text, flags) in to_the_letter {
+        let [theirs, ours] = both_on(text, flags);
+        assert_eq!((ours.0, &ours.1), (Some(1), &theirs.1), "{text} {flags}");
+        assert!(theirs.0 == Some(1) && ours.2.lines().all(|line| theirs.2.contains(line)), "{ours:?} {theirs:?}");
+    }
+    let missing = "llvm.func @g()  llvm.func @main() { llvm.call @g() : () -> ()  llvm.return }";
+    for (text, flags, part) in [
+        (missing, "-entry-point-result=void", "JIT session error: Symbols not found: [ g ]\n"),
+        (THREE, "-entry-point-result=i32 -march=aarch64", "Failed to create a TargetMachine"),
+        (THREE, "-entry-point-result=i32 -link-nested-modules", "must contain exactly one nested module"),
+        ("llvm.func internal @main() { llvm.return }", "-entry-point-result=void", "main"),
+    ] {
+        for run in both_on(text, flags) {
+            assert!(run.0 == Some(1) && run.2.contains(part), "{run:?}");
+        }
+    }
+}
+
+#[test]
+fn what_mlir_runner_forgives_is_forgiven() {
+    for (flags, warning) in [("-shared-libs=absent.so", "absent.so"), ("-mattr=+sse2,+warp", "'+warp' is not a")] {
+        for run in both_on(THREE, &format!("-entry-point-result=i32 -march=x86_64 -O3 -O1 {flags}")) {
+            assert!(run.0 == Some(0) && run.1 == "3\n" && run.2.contains(warning), "{run:?}");
+        }
+    }
+    let [theirs, ours] = both_on("", "--host-supports-jit");
+    assert_eq!(ours, theirs);
+}
+
+#[test]
+fn a_nested_module_is_linked_on_request() {
+    let text = format!(
+        "module {{ {} }} llvm.func @kernel() -> i32
+         llvm.func @main() -> i32 {{ %0 = llvm.call @kernel() : () -> i32  llvm.return %0 : i32 }}",
+        THREE.replace("main", "kernel")
+    );
+    let [theirs, ours] = both_on(&format!("// nested\n{text}"), "-entry-point-result=i32 -link-nested-modules");
+    assert_eq!((&ours, ours.1.as_str()), (&theirs, "3\n"));
+    assert_eq!(both_on(&format!("// nested\n{text}"), "-entry-point-result=i32").map(|run| run.0), [Some(1); 2]);
+}
+
+#[test]
+fn bytecode_runs_and_its_object_is_dumped_for_the_features_asked() {
+    let (folder, program) = (tempfile::tempdir().unwrap(), Program::named("result_f32.mlir"));
+    let pipeline = format!("--pass-pipeline={}", program.pipeline());
+    stdout(command("mlir-opt-22", &[&program.path, &pipeline, "--emit-bytecode", "-o", "in"]).current_dir(&folder));
+    let run = |flags: &[&str], object: &str| {
+        let printed = stdout(command(JITSAN, &["run", "in", "-dump-object-file"]).args(flags).current_dir(&folder));
+        assert_eq!(printed, "2.500000e+00\n");
+        stdout(command("objdump", &["-d", object]).current_dir(&folder))
+    };
+    assert!(run(&["-mattr=+avx"], "in.o").contains("\tvmovss"));
+    let without = run(&["--mattr=-avx", "-object-filename=other.o"], "other.o");
+    assert!(without.contains("\tmovss") && without.contains("<_mlir_main>:"), "{without}");
+}
+
+#[test]
+fn an_unlowered_operation_is_named_with_its_line() {
+    let matmul = Program::named("matmul.mlir").path;
+    for (passes, culprit) in [("canonicalize", "1:1: `func.func`"), ("convert-func-to-llvm", "2:3: `linalg.matmul`")] {
+        let run = outcome(&mut command(JITSAN, &["run", &matmul, "--pass-pipeline", passes]));
+        assert!(run.0 == Some(1) && run.2.contains(&format!("matmul.mlir:{culprit} has not been lowered")), "{run:?}");
+    }
+    let run = outcome(&mut command(JITSAN, &["run", &matmul, "--pass-pipeline=no-such-pass"]));
+    assert!(run.0 == Some(1) && run.2.contains("'no-such-pass' does not refer to a registered pass"), "{run:?}");
+}
+
+#[test]
+fn gdb_breaks_on_a_line_of_mlir() {
+    let program = Program::named("matmul.mlir");
+    let pipeline = format!("--pass-pipeline={}", program.pipeline());
+    for (file, folder) in [(&*program.path, ROOT.to_owned()), ("matmul.mlir", subject("mlir"))] {
+        let mut run = command(JITSAN, &["run", file, "-g", &pipeline, "-entry-point-result=i32"]);
+        let printed = gdb("break matmul.mlir:3\nrun\nbacktrace 2\ncontinue", run.current_dir(folder));
+        for part in
+            ["Breakpoint 1, matmul () at ", "matmul.mlir:3\n3\t  return", " main () at ", "matmul.mlir:14", "\n32\n"]
+        {
+            assert!(printed.contains(part), "no {part} in {printed}");
+        }
+    }
+}
+
+#[test]
+fn it_serves_in_a_lit_run_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: String| fs::write(folder.path().join(name), text).unwrap();
+    let config = "import lit.formats\nconfig.name = 'mlir'\nconfig.suffixes = ['.mlir']\n";
+    write("lit.cfg.py", format!("{config}config.test_format = lit.formats.ShTest()\n"));
+    let run =
+        format!("mlir-opt-22 %s -convert-to-llvm | {JITSAN} run -e main -entry-point-result=f32 | FileCheck-22 %s");
+    write("f32.mlir", format!("// RUN: {run}\n// CHECK: 2.5\n{}", Program::named("result_f32.mlir").text));
+    assert!(stdout(command(python_tool("lit"), &[]).arg(folder.path())).contains("Passed: 1"));
+}
