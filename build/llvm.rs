@@ -20,6 +20,7 @@ impl Llvm {
 
     pub fn build_shims(&self, shims: &[&str]) -> Result<()> {
         shims.iter().for_each(|shim| println!("cargo::rerun-if-changed={shim}"));
+        println!("cargo::rustc-env=JITSAN_LLVM_VERSION={}", self.ask(&["--version"])?);
         let mut build = cc::Build::new();
         for flag in self.ask(&["--cxxflags"])?.split_whitespace() {
             match flag.strip_prefix("-I") {

@@ -72,3 +72,12 @@ need_python() {
     $environment/bin/pip install --quiet --requirement tests/requirements.txt
     cp tests/requirements.txt $environment/
 }
+
+# The linters for the report's script, and what drives Chromium.
+need_node() {
+    command -v npm >/dev/null || need_packages nodejs npm
+    cmp -s tests/browser/{,node_modules/}package-lock.json && return
+    say "Installing into tests/browser/node_modules with npm"
+    npm ci --silent --prefix tests/browser
+    cp tests/browser/{,node_modules/}package-lock.json
+}

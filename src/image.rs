@@ -92,8 +92,16 @@ pub fn for_function(name: &str, code: Range<u64>) -> Vec<u8> {
 ///
 /// Data counts because gdb ignores a section that overlaps an older one of any kind.
 pub(crate) fn loaded_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
-    let sections = Header::parse(image).and_then(|header| header.section_headers(LE, image));
-    sections.unwrap_or_default().iter().filter_map(loaded_range)
+    sections(image).iter().filter_map(loaded_range)
+}
+
+#[cfg(feature = "loom")]
+pub(crate) fn code_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
+    sections(image).iter().filter_map(code_range)
+}
+
+fn sections(image: &[u8]) -> &[Section] {
+    Header::parse(image).and_then(|header| header.section_headers(LE, image)).unwrap_or_default()
 }
 
 fn loaded_range(section: &Section) -> Option<Range<u64>> {
@@ -105,7 +113,7 @@ fn loaded_range(section: &Section) -> Option<Range<u64>> {
 }
 
 /// Where a section is loaded, if it holds code and has been given an address.
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "loom"))]
 pub(crate) fn code_range(section: &Section) -> Option<Range<u64>> {
     loaded_range(section).filter(|_| section.sh_flags(LE).contains(elf::SHF_EXECINSTR))
 }

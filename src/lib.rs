@@ -36,7 +36,13 @@ pub mod boundary;
 pub mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+pub mod doctor;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod report;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod stress;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod symbolize;

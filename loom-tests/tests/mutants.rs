@@ -50,7 +50,8 @@ fn run(edits: &[(&str, &str, &str)], model: &str) -> (bool, String) {
     let copy = scratch.join("mutant");
     let _ = fs::remove_dir_all(&copy);
     fs::create_dir_all(&copy).unwrap();
-    let parts = ["Cargo.toml", "Cargo.lock", "build", "capi", "docs", "src", "examples", "tests", "loom-tests"];
+    let parts =
+        ["Cargo.toml", "Cargo.lock", "benches", "build", "capi", "docs", "src", "examples", "tests", "loom-tests"];
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     assert!(Command::new("cp").current_dir(root).arg("-r").args(parts).arg(&copy).status().unwrap().success());
 

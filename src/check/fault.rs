@@ -71,6 +71,11 @@ pub enum Fault {
         first: String,
         second: String,
     },
+    TestLeak {
+        test: String,
+        name: String,
+        keyed: bool,
+    },
 }
 
 /// A fault in words.
@@ -115,20 +120,32 @@ impl Fault {
             Self::BadVersion(_) | Self::BadAction(_) | Self::MalformedImage { .. } => Rule::BadDescriptor,
             Self::HookMismatch { .. } => Rule::HookMismatch,
             Self::SplitDescriptor { .. } => Rule::SplitDescriptor,
+            Self::TestLeak { .. } => Rule::TestLeak,
         }
     }
 
     pub fn severity(&self) -> Severity {
         match self {
-            Self::Stale { lasting: false, .. } | Self::DuplicateImage { .. } | Self::SplitDescriptor { .. } => {
-                Severity::Warning
-            }
+            Self::Stale { lasting: false, .. }
+            | Self::DuplicateImage { .. }
+            | Self::SplitDescriptor { .. }
+            | Self::TestLeak { .. } => Severity::Warning,
             _ => Severity::Error,
         }
     }
 
     pub fn cause(&self) -> Option<Cause> {
         if let Self::KeyReused { cause, .. } = self { Some(*cause) } else { None }
+    }
+
+    /// Whether the entry at fault is still listed though its code has gone.
+    pub(super) fn has_lost_code(&self) -> bool {
+        matches!(
+            self,
+            Self::KeyReused { cause: Cause::MissingFree, .. }
+                | Self::Overlap { .. }
+                | Self::Stale { damage: Damage::CodeUnmapped | Damage::ImageUnmapped, .. }
+        )
     }
 
     pub fn explain(&self) -> Explanation {
@@ -256,6 +273,11 @@ impl Fault {
                 format!("both {first} and {second} have a descriptor in use"),
                 "lldb reads only the first that it finds, and misses the other's code; gdb reads both",
                 "debug with gdb, or have the JITs share one descriptor under one lock",
+            ),
+            Self::TestLeak { test, name, keyed } => say(
+                format!("test {test} left {name} registered, and its code is gone"),
+                "any later test whose code lands there, or that gets the same key, runs into it",
+                fix_leak(*keyed),
             ),
         }
     }

@@ -1,6 +1,6 @@
 //! Counts each fault once per place, and puts consequences under their causes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
@@ -10,6 +10,9 @@ use crate::trace::{Address, Frame, Image, Module, Site};
 
 /// After this many places for one kind of fault, further places are counted together.
 const PLACES_PER_FAULT: usize = 8;
+
+/// After this many different stacks, further ones are counted under the first that came from their place.
+const STACKS: usize = 1 << 16;
 
 /// One event that shows a fault.
 #[derive(Clone, Debug)]
@@ -36,6 +39,8 @@ pub struct Finding {
     /// These two describe the first occurrence.
     pub explanation: Explanation,
     pub evidence: Vec<Evidence>,
+    /// The code that registered the entry at fault.
+    pub origin: Option<Frame>,
     /// The index of the finding that this one follows from.
     pub follows: Option<usize>,
 }
@@ -48,18 +53,52 @@ pub(super) struct Occurrence {
     pub evidence: Vec<Evidence>,
 }
 
+impl Occurrence {
+    /// The `test-leak` of the entry that `registration` made, if a test made it.
+    pub fn test_leak(registration: &Evidence, origin: Option<&Frame>) -> Option<Self> {
+        let (test, name) = (registration.site.test.as_ref()?.to_string(), registration.image.as_ref()?.name());
+        let fault = Fault::TestLeak { test, name, keyed: registration.key.is_some() };
+        Some(Self { fault, origin: origin.cloned(), evidence: vec![registration.clone()] })
+    }
+
+    /// The `test-leak` that this fault proves.
+    fn proved_leak(&self) -> Option<Self> {
+        let (registration, later) = self.evidence.split_first().filter(|_| self.fault.has_lost_code())?;
+        // A later test that unregisters it may be the one that has just freed its code.
+        let is_tidied = |then: &Evidence| then.role == "unregister" && then.site.test.is_some();
+        let outlived = later.iter().all(|then| then.site.test != registration.site.test && !is_tidied(then));
+        Self::test_leak(registration, self.origin.as_ref()).filter(|_| outlived)
+    }
+}
+
+/// Says whether this many occurrences of a fault, all with the stacks of this evidence, are to be left out.
+pub type Suppress<'a> = dyn FnMut(Rule, &[Evidence], u64) -> bool + 'a;
+
+/// What makes occurrences one finding.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Place {
+    kind: Kind,
+    origin: Option<Frame>,
+    owner: Arc<Module>,
+    /// Only for `test-leak`.
+    test: Option<String>,
+}
+
 type Kind = (Discriminant<Fault>, Severity, Option<Cause>);
 
 struct Tally {
     first: Occurrence,
-    owner: Arc<Module>,
+    place: Place,
     count: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Findings {
+    /// One for each place and set of stacks, since a suppression may match some stacks and not others.
     tallies: Vec<Tally>,
-    places: HashMap<Kind, Vec<usize>>,
+    index: HashMap<(Place, Vec<u64>), usize>,
+    /// When each entry that has had its `test-leak` was registered.
+    leaked: HashSet<u64>,
 }
 
 impl Findings {
@@ -69,23 +108,69 @@ impl Findings {
     }
 
     pub fn add_many(&mut self, owner: &Arc<Module>, occurrence: Occurrence, count: u64) {
-        let fault = &occurrence.fault;
-        let places = self.places.entry((discriminant(fault), fault.severity(), fault.cause())).or_default();
-        let is_here = |tally: &Tally| tally.first.origin == occurrence.origin && tally.owner == *owner;
-        let same = places.iter().find(|&&index| is_here(&self.tallies[index]));
-        match same.or(places.get(PLACES_PER_FAULT - 1)) {
-            Some(&index) => self.tallies[index].count += count,
-            None => {
-                places.push(self.tallies.len());
-                self.tallies.push(Tally { first: occurrence, owner: Arc::clone(owner), count });
-            }
+        if let Some(leak) = occurrence.proved_leak() {
+            self.add(owner, leak);
+        }
+        let Occurrence { fault, origin, evidence } = &occurrence;
+        let test = if let Fault::TestLeak { test, .. } = fault { Some(test.clone()) } else { None };
+        if test.is_some() && !evidence.iter().all(|registration| self.leaked.insert(registration.site.time)) {
+            return;
+        }
+        let kind = (discriminant(fault), fault.severity(), fault.cause());
+        let origin = origin.clone().filter(|_| self.tallies.len() < 2 * STACKS);
+        let place = Place { kind, origin, owner: Arc::clone(owner), test };
+        let stacks = evidence.iter().map(|it| it.site.stack.id).filter(|_| self.tallies.len() < STACKS).collect();
+        let index = *self.index.entry((place.clone(), stacks)).or_insert(self.tallies.len());
+        match self.tallies.get_mut(index) {
+            Some(tally) => tally.count += count,
+            None => self.tallies.push(Tally { first: occurrence, place, count }),
         }
     }
 
-    pub fn finish(mut self) -> Vec<Finding> {
-        self.tallies.sort_by_key(Tally::label);
-        let mut families: Vec<Vec<Tally>> = Vec::new();
+    /// Takes out what is suppressed and what follows from that, and says how many occurrences those are.
+    fn suppress(&mut self, suppress: &mut Suppress<'_>) -> u64 {
+        let matches = |tally: &mut Tally| suppress(tally.first.fault.rule(), &tally.first.evidence, tally.count);
+        let matched: Vec<Tally> = self.tallies.extract_if(.., matches).collect();
+        // A race harms any entry. Other faults harm only their own, which are known by the stack that registered them.
+        let is_race = |tally: &Tally| matches!(tally.first.fault, Fault::ListRace | Fault::NotifyRace);
+        let stack = |tally: &Tally| tally.first.evidence.first().map(|evidence| evidence.site.stack.id);
+        let mut causes = HashMap::<_, Vec<&Tally>>::new();
+        for tally in &matched {
+            causes.entry(stack(tally).filter(|_| !is_race(tally))).or_default().push(tally);
+        }
+        let follows = |tally: &mut Tally| {
+            let mut candidates = [stack(tally), None].into_iter().filter_map(|key| causes.get(&key)).flatten();
+            candidates.any(|cause| cause.explains(tally))
+        };
+        let followers: u64 = self.tallies.extract_if(.., follows).map(|tally| tally.count).sum();
+        followers + matched.iter().map(|tally| tally.count).sum::<u64>()
+    }
+
+    /// One tally for each place.
+    fn by_place(self) -> Vec<Tally> {
+        let (mut merged, mut places) = (Vec::<Tally>::new(), HashMap::<Kind, Vec<usize>>::new());
         for tally in self.tallies {
+            let places = places.entry(tally.place.kind).or_default();
+            let same = places.iter().find(|&&index| merged[index].place == tally.place);
+            // A `test-leak` is of use only under its own test's name.
+            match same.or(places.get(PLACES_PER_FAULT - 1).filter(|_| tally.place.test.is_none())) {
+                Some(&index) => merged[index].count += tally.count,
+                None => {
+                    places.push(merged.len());
+                    merged.push(tally);
+                }
+            }
+        }
+        merged
+    }
+
+    /// The findings, and how many occurrences were suppressed, or follow from one that was.
+    pub fn finish(mut self, suppress: &mut Suppress<'_>) -> (Vec<Finding>, u64) {
+        let suppressed = self.suppress(suppress);
+        let mut tallies = self.by_place();
+        tallies.sort_by_key(Tally::label);
+        let mut families: Vec<Vec<Tally>> = Vec::new();
+        for tally in tallies {
             match families.iter_mut().find(|family| family.iter().any(|earlier| earlier.explains(&tally))) {
                 Some(family) => family.push(tally),
                 None => families.push(vec![tally]),
@@ -103,7 +188,7 @@ impl Findings {
             findings
                 .extend(family.into_iter().enumerate().map(|(index, tally)| tally.finish((index > 0).then_some(root))));
         }
-        findings
+        (findings, suppressed)
     }
 }
 
@@ -115,7 +200,7 @@ impl Tally {
     fn explains(&self, later: &Self) -> bool {
         use Rule::*;
         let same_origin = self.first.origin == later.first.origin;
-        self.owner == later.owner
+        self.place.owner == later.place.owner
             && match (self.first.fault.rule(), later.first.fault.rule()) {
                 (ListRace, NotifyRace | ListCorrupt | StaleEntry)
                 | (ListRace | NotifyRace, DuplicateRegister | MissedNotify | UnknownUnregister | DuplicateImage)
@@ -130,7 +215,7 @@ impl Tally {
     }
 
     fn finish(self, follows: Option<usize>) -> Finding {
-        let Occurrence { fault, evidence, .. } = self.first;
+        let Occurrence { fault, evidence, origin } = self.first;
         Finding {
             rule: fault.rule(),
             severity: fault.severity(),
@@ -138,6 +223,7 @@ impl Tally {
             count: self.count,
             explanation: fault.explain(),
             evidence,
+            origin,
             follows,
         }
     }

@@ -57,6 +57,10 @@ impl List {
             What::AbortedLoad { site, key } => Rc::make_mut(&mut self.keys).aborted_load(*key, site),
             What::Audit(audit) => {
                 self.suspects.audit(audit, &self.entries, &mut found);
+                let codeless = audit.codeless.iter().filter_map(|&entry| self.entries.get(entry));
+                found.extend(
+                    codeless.filter_map(|it| Occurrence::test_leak(&it.evidence("register"), it.origin.as_ref())),
+                );
                 if let (Moment::Hook { registering: true, .. }, Some(latest)) = (&audit.moment, &self.latest) {
                     self.suspects.went_on(&self.entries, latest, &mut found);
                 }

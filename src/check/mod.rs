@@ -9,6 +9,7 @@ mod findings;
 mod keys;
 mod list;
 mod rule;
+mod suppressions;
 
 use std::collections::HashMap;
 
@@ -18,7 +19,8 @@ pub use self::findings::{Evidence, Finding};
 use self::findings::{Findings, Occurrence};
 use self::list::List;
 pub use self::rule::{Cause, Rule, Severity};
-use crate::trace::{Event, ListId, Notice, Site, What};
+pub use self::suppressions::{Suppression, Suppressions};
+use crate::trace::{Event, ListId, Names, Notice, Site, What};
 
 /// What a run's events add up to.
 #[derive(Debug)]
@@ -28,19 +30,18 @@ pub struct Verdict {
     pub unregistered: u64,
     /// Root causes, each followed by its consequences.
     pub findings: Vec<Finding>,
+    /// How many occurrences were left out of `findings`, and what each suppression matched.
+    pub suppressed: u64,
+    pub suppressions: Vec<Suppression>,
 }
 
 impl Verdict {
     pub fn saw_jit(&self) -> bool {
-        self.registered + self.unregistered > 0 || !self.findings.is_empty()
-    }
-
-    pub fn has(&self, severity: Severity) -> bool {
-        self.findings.iter().any(|finding| finding.severity == severity)
+        self.registered + self.unregistered > 0 || !self.findings.is_empty() || self.suppressed > 0
     }
 }
 
-/// Follows the events of one run. It keeps only what is still registered, and one example of each fault.
+/// Follows the events of one run. It keeps only what is still registered, and one example of each fault's stacks.
 #[derive(Default)]
 pub struct Checker {
     lists: HashMap<ListId, List>,
@@ -81,9 +82,12 @@ impl Checker {
         }
     }
 
-    pub fn finish(mut self) -> Verdict {
+    pub fn finish(self, mut suppressions: Suppressions, names: &mut dyn Names) -> Verdict {
+        let Self { lists, mut findings, registered, unregistered } = self;
         // These lists belong to processes that are still running, so what they have not done yet is no fault.
-        self.lists.into_values().for_each(|list| list.abandon(&mut self.findings));
-        Verdict { registered: self.registered, unregistered: self.unregistered, findings: self.findings.finish() }
+        lists.into_values().for_each(|list| list.abandon(&mut findings));
+        let (findings, suppressed) =
+            findings.finish(&mut |rule, evidence, count| suppressions.apply(rule, evidence, count, names));
+        Verdict { registered, unregistered, findings, suppressed, suppressions: suppressions.into_counts() }
     }
 }

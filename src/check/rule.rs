@@ -2,23 +2,21 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 macro_rules! named {
     ($(#[$meta:meta])* enum $name:ident { $($variant:ident = $text:literal,)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name { $($variant,)* }
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name { $(#[serde(rename = $text)] $variant,)* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+        }
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str(match self { $(Self::$variant => $text,)* })
-            }
-        }
-
-        impl Serialize for $name {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
             }
         }
     };
@@ -40,6 +38,7 @@ named! {
         CodeOverlap = "code-overlap",
         DuplicateImage = "duplicate-image",
         SplitDescriptor = "split-descriptor",
+        TestLeak = "test-leak",
     }
 }
 
@@ -55,5 +54,12 @@ named! {
     enum Cause {
         MissingFree = "missing-free",
         LateFree = "late-free",
+    }
+}
+
+impl Rule {
+    /// Whether it is one of the ways in which an entry that was left behind comes to light.
+    pub fn shows_a_leak(self) -> bool {
+        matches!(self, Self::KeyReused | Self::StaleEntry | Self::CodeOverlap)
     }
 }

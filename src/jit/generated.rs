@@ -2,6 +2,8 @@
 
 #![expect(unsafe_code, reason = "takes a raw module")]
 
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::cache::CacheKey;
@@ -41,4 +43,10 @@ pub(crate) fn compile(options: Builder, generator: &impl Generator) -> Result<(J
     engine.accept(name, &object)?;
     let engine = Arc::new(engine);
     Ok((Jit(Arc::clone(&engine)), Module::new(engine, name.to_owned(), object)))
+}
+
+/// Where a module of this JIT would find `name`, if it does not define that itself.
+pub(crate) fn host_symbol(jit: &Jit, name: &str) -> Option<NonNull<c_void>> {
+    let host = Arc::clone(&jit.0.host.lock());
+    NonNull::new(ptr::with_exposed_provenance_mut(host.find(name)? as usize))
 }

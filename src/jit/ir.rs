@@ -21,7 +21,7 @@ use super::elf::SIZE_LIMIT;
 use super::error::Error;
 use super::llvm::{self, Fatal, sys};
 use super::target::{self, Machine, OptLevel, Target};
-use super::{isolation, nesting};
+use super::{isolation, nesting, tiny};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -188,24 +188,31 @@ impl<'a> Ir<'a> {
     }
 
     pub fn compile(mut self, target: &Target) -> Result<Vec<u8>, Error> {
+        let is_quick = target.level == OptLevel::O0 && tiny::is_tiny(&self.module());
+        let target = Target { codegen: if is_quick { OptLevel::O0 } else { target.codegen }, ..target.clone() };
         // It is leaked along with the context if LLVM reports a fatal error.
-        let machine = ManuallyDrop::new(Machine::take(target)?);
-        let object = self.optimise(&machine, target.level).and_then(|()| self.emit(&machine));
-        if self.context.is_some() {
-            ManuallyDrop::into_inner(machine).give_back();
+        let mut machine = ManuallyDrop::new(Machine::take(&target)?);
+        let emitter = is_quick.then(|| machine.emitter()).flatten();
+        let object = self.optimise(&machine, target.level).and_then(|()| self.emit(&machine, emitter));
+        match self.context {
+            Some(_) if object.is_ok() => ManuallyDrop::into_inner(machine).give_back(),
+            Some(_) => drop(ManuallyDrop::into_inner(machine)),
+            None => {}
         }
         object.map_err(|message| Error::compile(self.name, message))
     }
 
     fn optimise(&mut self, machine: &Machine, level: OptLevel) -> Result<(), String> {
-        let passes = match level {
-            // Coroutines are the one thing that code generation cannot do without IR passes.
-            OptLevel::O0 if self.module().get_function("llvm.coro.begin").is_none() => return Ok(()),
-            OptLevel::O0 => c"default<O0>",
-            OptLevel::O1 => c"default<O1>",
-            OptLevel::O2 => c"default<O2>",
-            OptLevel::O3 => c"default<O3>",
+        // Coroutines and matrices are the two things that code generation cannot do without IR passes.
+        let uses = |start: &str| {
+            self.module().get_functions().any(|it| it.get_name().to_bytes().starts_with(start.as_bytes()))
         };
+        let matrices = if uses("llvm.matrix.") { "function(lower-matrix-intrinsics)," } else { "" };
+        if level == OptLevel::O0 && matrices.is_empty() && !uses("llvm.coro.") {
+            return Ok(());
+        }
+        let passes = llvm::c_name(&format!("{matrices}default<{level:?}>"));
+        let passes = passes.as_c_str();
         let options = PassBuilderOptions::create();
         options.set_loop_slp_vectorization(matches!(level, OptLevel::O2 | OptLevel::O3));
         let (module, machine, raw_options) = (self.module, machine.llvm.as_mut_ptr(), options.as_mut_ptr());
@@ -219,7 +226,7 @@ impl<'a> Ir<'a> {
         self.outcome(result)?
     }
 
-    fn emit(&mut self, machine: &Machine) -> Result<Vec<u8>, String> {
+    fn emit(&mut self, machine: &Machine, emitter: Option<*mut c_void>) -> Result<Vec<u8>, String> {
         // LLVM would run out of memory writing them out.
         let data = machine.llvm.get_target_data();
         let size = |value: BasicValueEnum<'_>| data.get_abi_size(&value.get_type());
@@ -235,10 +242,14 @@ impl<'a> Ir<'a> {
         let (module, machine) = (self.module, machine.llvm.as_mut_ptr());
         let (mut message, mut buffer) = (ptr::null_mut(), ptr::null_mut());
         let (message_out, buffer_out) = (&raw mut message, &raw mut buffer);
-        // SAFETY: both are alive, and the guarded call owns nothing. It gives us a buffer or a message.
+        // SAFETY: all three are alive, and the guarded call owns nothing. It gives us a buffer or a message.
         let result = unsafe {
             llvm::jitsan_forget_dso_local(module);
             llvm::guard(move || {
+                if let Some(emitter) = emitter {
+                    *buffer_out = llvm::jitsan_emit(emitter, module);
+                    return 0;
+                }
                 let kind = LLVMCodeGenFileType::LLVMObjectFile;
                 LLVMTargetMachineEmitToMemoryBuffer(machine, module, kind, message_out, buffer_out)
             })

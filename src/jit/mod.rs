@@ -35,6 +35,7 @@ mod orc;
 mod outputs;
 mod source;
 mod target;
+mod tiny;
 mod tls;
 mod unwind_tables;
 

@@ -31,12 +31,12 @@ pub(super) mod sealed {
     use super::{Return, c_void};
 
     pub trait Argument {
-        /// Adds the parameters that it becomes in the function behind the C interface.
-        fn lowered(into: &mut Vec<&'static str>);
+        /// The parameters that it becomes in the function behind the C interface.
+        fn lowered() -> Vec<&'static str>;
     }
 
     pub trait Arguments {
-        fn lowered() -> Vec<&'static str>;
+        fn lowered() -> Vec<Vec<&'static str>>;
         fn slots(&mut self) -> impl Iterator<Item = *mut c_void>;
     }
 
@@ -46,16 +46,22 @@ pub(super) mod sealed {
     }
 }
 
-/// The type as LLVM prints it.
-pub(super) fn lowered_type<A: Arguments, R: Output>() -> String {
-    format!("{} ({})", R::lowered(), A::lowered().join(", "))
+/// The types of the function and of its C interface, as LLVM prints them. Only both together fix the ranks.
+pub(super) fn lowered_types<A: Arguments, R: Output>() -> [String; 2] {
+    let (arguments, result) = (A::lowered(), R::lowered());
+    // A memref is passed by pointer, and its parts begin with one.
+    let mut passed: Vec<_> = arguments.iter().map(|parts| parts[0]).collect();
+    let by_pointer = matches!(R::RETURN, Return::Descriptor);
+    passed.splice(..0, by_pointer.then_some("ptr"));
+    let interface = format!("{} ({})", if by_pointer { "void" } else { &result }, passed.join(", "));
+    [format!("{result} ({})", arguments.concat().join(", ")), interface]
 }
 
 macro_rules! scalars {
     ($($lowered:literal: $([$($generic:ident)?] $kind:ty),*;)*) => {$($(
         impl<$($generic)?> sealed::Argument for $kind {
-            fn lowered(into: &mut Vec<&'static str>) {
-                into.push($lowered);
+            fn lowered() -> Vec<&'static str> {
+                vec![$lowered]
             }
         }
 
@@ -79,20 +85,20 @@ scalars! {
 }
 
 impl sealed::Argument for bool {
-    fn lowered(into: &mut Vec<&'static str>) {
-        into.push("i1");
+    fn lowered() -> Vec<&'static str> {
+        vec!["i1"]
     }
 }
 
 impl<T, const N: usize> sealed::Argument for &MemRef<'_, T, N> {
-    fn lowered(into: &mut Vec<&'static str>) {
-        into.extend(["ptr", "ptr"].into_iter().chain(std::iter::repeat_n("i64", 1 + 2 * N)));
+    fn lowered() -> Vec<&'static str> {
+        ["ptr", "ptr"].into_iter().chain(std::iter::repeat_n("i64", 1 + 2 * N)).collect()
     }
 }
 
 impl<T, const N: usize> sealed::Argument for &mut MemRef<'_, T, N> {
-    fn lowered(into: &mut Vec<&'static str>) {
-        <&MemRef<'_, T, N>>::lowered(into);
+    fn lowered() -> Vec<&'static str> {
+        <&MemRef<'_, T, N>>::lowered()
     }
 }
 
@@ -116,11 +122,8 @@ macro_rules! tuples {
     };
     (@one $($value:ident: $kind:ident)*) => {
         impl<$($kind: Argument),*> sealed::Arguments for ($($kind,)*) {
-            fn lowered() -> Vec<&'static str> {
-                let mut all = Vec::new();
-                let parts: &[fn(&mut Vec<&'static str>)] = &[$($kind::lowered),*];
-                parts.iter().for_each(|part| part(&mut all));
-                all
+            fn lowered() -> Vec<Vec<&'static str>> {
+                vec![$($kind::lowered()),*]
             }
 
             fn slots(&mut self) -> impl Iterator<Item = *mut c_void> {

@@ -75,6 +75,13 @@ impl Handle {
     fn engine(self) -> Result<Arc<ExecutionEngine>, Failure> {
         self.find(|engines| engines.get(&self.0).cloned())
     }
+
+    /// Whoever has an address may call it, so as in MLIR the destructors are now to run, constructors or no.
+    unsafe fn look_up<T>(self, find: impl FnOnce(&ExecutionEngine) -> Result<T, Failure>) -> Result<T, Failure> {
+        let engine = self.engine()?;
+        // SAFETY: the caller expects MLIR's behaviour, and a lookup that succeeds has linked the module.
+        find(&engine).inspect(|_| unsafe { engine.owe_destructors() })
+    }
 }
 
 unsafe fn path<'a>(path: StringRef) -> Result<&'a OsStr, Failure> {
@@ -155,7 +162,7 @@ pub unsafe extern "C-unwind" fn invoke_packed(
         let found = guard("InvokePacked", || {
             let (engine, name) = (engine.engine()?, name(function)?);
             let function = engine.lookup_packed(&format!("{C_INTERFACE}{name}"))?;
-            if arguments.is_null() && engine.lowered_type(name).is_ok_and(|kind| kind != "void ()") {
+            if arguments.is_null() && engine.lowered_types(name).is_ok_and(|types| types[0] != "void ()") {
                 return Err(Failure::Null("the array of arguments"));
             }
             engine.initialize()?;
@@ -168,14 +175,14 @@ pub unsafe extern "C-unwind" fn invoke_packed(
 #[unsafe(export_name = "jitsanExecutionEngineLookupPacked")]
 pub unsafe extern "C" fn lookup_packed(engine: Handle, function: StringRef) -> *mut c_void {
     // SAFETY: the caller's string is alive.
-    let found = guard("LookupPacked", || Ok(engine.engine()?.lookup_packed(unsafe { name(function) }?)?));
+    let found = guard("LookupPacked", || unsafe { engine.look_up(|it| Ok(it.lookup_packed(name(function)?)?)) });
     found.map_or(ptr::null_mut(), |function| function as *mut c_void)
 }
 
 #[unsafe(export_name = "jitsanExecutionEngineLookup")]
 pub unsafe extern "C" fn lookup(engine: Handle, symbol: StringRef) -> *mut c_void {
     // SAFETY: the caller's string is alive.
-    let found = guard("Lookup", || Ok(engine.engine()?.lookup(unsafe { name(symbol) }?)?));
+    let found = guard("Lookup", || unsafe { engine.look_up(|it| Ok(it.lookup(name(symbol)?)?)) });
     found.map_or(ptr::null_mut(), NonNull::as_ptr)
 }
 

@@ -7,6 +7,7 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::path::Path;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -16,7 +17,7 @@ use super::library::{self, Hooked};
 use super::module::Module;
 use super::sys::Operation;
 use super::translate::Translation;
-use super::wrappers::{C_INTERFACE, PACKED, TYPE};
+use super::wrappers::{C_INTERFACE, DESTRUCTORS, PACKED, TYPE};
 use crate::jit::{self, Builder, Error, Jit, generated};
 
 /// A function that takes an array of pointers: one to each argument, and then one to the place for the result.
@@ -25,10 +26,11 @@ pub type PackedFunction = unsafe extern "C-unwind" fn(*mut *mut c_void);
 /// Compiles one MLIR module, and runs its functions. Any threads may use it at once.
 ///
 /// It is linked at the first lookup or invocation, so symbols and libraries can be supplied until then, and again after
-/// one has failed. Dropping it runs the module's destructors, then the libraries' destroy hooks, and then unregisters
+/// one has failed. Dropping it runs the module's destructors if it has been initialised, then the libraries' destroy hooks, and then unregisters
 /// and frees the code.
 pub struct ExecutionEngine {
     libraries: Mutex<Vec<Hooked>>,
+    owes_destructors: AtomicBool,
     code: jit::Module,
     jit: Jit,
 }
@@ -56,7 +58,7 @@ impl ExecutionEngine {
 
     fn compile(translation: &Translation<'_>, options: Builder) -> Result<Self, Error> {
         let (jit, code) = generated::compile(options, translation)?;
-        Ok(Self { libraries: Mutex::default(), code, jit })
+        Ok(Self { libraries: Mutex::default(), owes_destructors: false.into(), code, jit })
     }
 
     /// Offers a host function or variable to the module.
@@ -83,13 +85,16 @@ impl ExecutionEngine {
     }
 
     /// Where a function or a global is, for as long as this engine lives. It runs no constructors.
+    ///
+    /// A name that the module lacks is looked for among the registered symbols, the libraries and the process.
     pub fn lookup(&self, name: &str) -> Result<NonNull<c_void>, Error> {
-        self.code.address(name)
+        self.code.link()?;
+        self.code.address(name).or_else(|error| generated::host_symbol(&self.jit, name).ok_or(error))
     }
 
     /// The packed form of the function `name`, for as long as this engine lives. It runs no constructors.
     pub fn lookup_packed(&self, name: &str) -> Result<PackedFunction, Error> {
-        let address = self.lookup(&format!("{PACKED}{name}")).map_err(|error| match error {
+        let address = self.code.address(&format!("{PACKED}{name}")).map_err(|error| match error {
             Error::NotFound { file, .. } => Error::NotFound { file, name: name.to_owned() },
             other => other,
         })?;
@@ -104,7 +109,7 @@ impl ExecutionEngine {
     /// The constructors must be safe to run now, and the destructors when the engine is dropped.
     pub unsafe fn initialize(&self) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        unsafe { self.code.initialize() }
+        unsafe { self.code.initialize().map(|()| self.owe_destructors()) }
     }
 
     /// Calls the function `name` with a pointer to each argument, followed by one to the place for the result.
@@ -148,18 +153,28 @@ impl ExecutionEngine {
     }
 
     fn check_type<A: Arguments, R: Output>(&self, name: &str, _: &A) -> Result<(), Error> {
-        let (expected, given) = (self.lowered_type(name)?, arguments::lowered_type::<A, R>());
-        if given == expected { Ok(()) } else { Err(Error::Signature { name: name.to_owned(), expected, given }) }
+        let mut pairs = self.lowered_types(name)?.into_iter().zip(arguments::lowered_types::<A, R>());
+        let mismatch = pairs.find(|(expected, given)| expected != given);
+        mismatch.map_or(Ok(()), |(expected, given)| Err(Error::Signature { name: name.to_owned(), expected, given }))
     }
 
-    /// The type of a function that has a C interface, as LLVM prints it.
-    pub(super) fn lowered_type(&self, name: &str) -> Result<String, Error> {
-        let text = self.lookup(&format!("{TYPE}{name}")).map_err(|error| match error {
+    /// The types of a function and of its C interface, as LLVM prints them.
+    pub(super) fn lowered_types(&self, name: &str) -> Result<Vec<String>, Error> {
+        let text = self.code.address(&format!("{TYPE}{name}")).map_err(|error| match error {
             Error::NotFound { file, .. } => Error::NoInterface { file, name: name.to_owned() },
             other => other,
         })?;
         // SAFETY: the wrappers have put a C string there.
-        Ok(unsafe { CStr::from_ptr(text.as_ptr().cast()) }.to_string_lossy().into_owned())
+        Ok(unsafe { CStr::from_ptr(text.as_ptr().cast()) }.to_string_lossy().lines().map(str::to_owned).collect())
+    }
+
+    /// Has the destructors run when the engine is dropped. The module must be linked.
+    ///
+    /// # Safety
+    ///
+    /// They must be safe to run then.
+    pub(super) unsafe fn owe_destructors(&self) {
+        self.owes_destructors.store(true, Ordering::Relaxed);
     }
 
     /// The object file that the module was compiled to.
@@ -176,8 +191,13 @@ impl ExecutionEngine {
 impl Drop for ExecutionEngine {
     fn drop(&mut self) {
         // The destructors may need the libraries, whose threads may run the code until their hooks have returned.
-        // SAFETY: nothing can invoke the module any more.
-        unsafe { self.code.finalize() };
+        let destructors = || self.code.address(&DESTRUCTORS.to_string_lossy()).ok();
+        let destructors = self.owes_destructors.load(Ordering::Relaxed).then(destructors).flatten();
+        // SAFETY: nothing can invoke the module any more, and whoever ran it has vouched for its destructors.
+        unsafe {
+            self.code.finalize();
+            destructors.inspect(|&all| std::mem::transmute::<NonNull<c_void>, unsafe extern "C" fn()>(all)());
+        }
         self.libraries.get_mut().clear();
     }
 }

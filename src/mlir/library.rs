@@ -36,9 +36,9 @@ pub(super) struct Hooked {
 ///
 /// As for [`Jit::load_library`], and its hooks must be safe to run.
 pub(super) unsafe fn load(jit: &Jit, path: &Path) -> Result<Option<Hooked>, Error> {
-    unsafe extern "C" fn define(name: StringRef, address: *mut c_void, jit: *mut c_void) {
-        // SAFETY: the shim passes a live name and the JIT below, and our caller vouches for the symbol.
-        unsafe { (*jit.cast::<Jit>()).define(name.text(), address) };
+    unsafe extern "C" fn collect(name: StringRef, address: *mut c_void, symbols: *mut c_void) {
+        // SAFETY: the shim passes a live name, and the vector below.
+        unsafe { (*symbols.cast::<Vec<(String, *mut c_void)>>()).push((name.text(), address)) };
     }
 
     // A bare name is looked for here first, as MLIR does, and then where the dynamic linker looks.
@@ -46,18 +46,25 @@ pub(super) unsafe fn load(jit: &Jit, path: &Path) -> Result<Option<Hooked>, Erro
     let failure = |why: io::Error| Error::Library { path: path.clone(), message: why.to_string() };
     // SAFETY: the caller's promise.
     unsafe {
-        let original = Handle::open(path, 0).map_err(failure)?;
-        let copy = match (original.symbol(ASYNC_RUNTIME), original.symbol(DESTROY)) {
-            (Some(_), Some(destroy)) => Some(PrivateCopy::load(&file_of(destroy)).map_err(failure)?),
-            _ => jit.load_library(path).map(|()| None)?,
+        jit.load_library(path)?;
+        let original = Handle::open(path, libc::RTLD_NOLOAD).map_err(failure)?;
+        // The hooks may be those of a library that this one is linked with.
+        let copy = match [ASYNC_RUNTIME, DESTROY].map(|name| original.symbol(name).map(file_of)) {
+            [Some(runtime), Some(hooked)] if runtime == hooked => Some(PrivateCopy::load(&runtime).map_err(failure)?),
+            _ => None,
         };
         let library = copy.as_ref().map_or(&original, |copy| &copy.handle);
         let Some((init, destroy)) = library.symbol(INIT).zip(library.symbol(DESTROY)) else { return Ok(None) };
-        sys::jitsan_mlir_init_library(init.as_ptr(), define, std::ptr::from_ref(jit).cast_mut().cast());
-        Ok(Some(Hooked {
-            destroy: std::mem::transmute::<NonNull<c_void>, unsafe extern "C" fn()>(destroy),
-            _copy: copy,
-        }))
+        let mut symbols = Vec::<(String, *mut c_void)>::new();
+        sys::jitsan_mlir_init_library(init.as_ptr(), collect, (&raw mut symbols).cast());
+        for (name, address) in symbols {
+            // The copy's idea of where its own functions are has been bound to the original.
+            let in_copy = || copy.as_ref()?.handle.symbol(&CString::new(name.as_str()).ok()?);
+            let address = in_copy().map_or(address, NonNull::as_ptr);
+            jit.define(name, address);
+        }
+        let destroy = std::mem::transmute::<NonNull<c_void>, unsafe extern "C" fn()>(destroy);
+        Ok(Some(Hooked { destroy, _copy: copy }))
     }
 }
 

@@ -35,6 +35,8 @@ impl Context {
             sys::jitsan_mlir_offer_all_translations(registry);
             let context = sys::mlirContextCreateWithRegistry(registry, false);
             sys::mlirDialectRegistryDestroy(registry);
+            // The pass that adds line tables fails without it, and does not load it.
+            sys::mlirContextGetOrLoadDialect(context, StringRef::new("llvm"));
             Self(context)
         }
     }
@@ -76,9 +78,7 @@ impl Module {
         static PASSES: Once = Once::new();
         const ANCHOR: &str = "builtin.module";
 
-        let pipeline = pipeline.trim();
-        let inside = || pipeline.strip_prefix(ANCHOR)?.trim_start().strip_prefix('(')?.strip_suffix(')');
-        let passes = inside().unwrap_or(pipeline);
+        let passes = [ANCHOR, "any"].iter().find_map(|anchor| inside(anchor, pipeline)).unwrap_or(pipeline);
         nesting::check("the pass pipeline", passes.as_bytes(), b"//")?;
         // SAFETY: the module, its context and the strings are alive, and the pass manager is ours.
         let outcome = unsafe {
@@ -123,6 +123,13 @@ impl Module {
         (translation.link_nested, translation.has_lines) = (self.link_nested, self.has_lines);
         translation
     }
+}
+
+/// What is in the brackets of `ANCHOR(…)`, if that is all of `pipeline`.
+fn inside<'a>(anchor: &str, pipeline: &'a str) -> Option<&'a str> {
+    let inside = pipeline.trim().strip_prefix(anchor)?.trim_start().strip_prefix('(')?.strip_suffix(')')?;
+    let step = |depth: isize, letter: char| Some(depth + isize::from(letter == '(') - isize::from(letter == ')'));
+    inside.chars().try_fold(0, |depth, letter| step(depth, letter).filter(|&depth| depth >= 0)).map(|_| inside)
 }
 
 impl Drop for Module {

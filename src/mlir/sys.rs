@@ -68,6 +68,7 @@ unsafe extern "C" {
     pub fn mlirContextCreateWithRegistry(_: DialectRegistry, threads: bool) -> Context;
     pub fn mlirContextDestroy(_: Context);
     pub fn mlirContextDetachDiagnosticHandler(_: Context, id: u64);
+    pub fn mlirContextGetOrLoadDialect(_: Context, name: StringRef) -> *mut c_void;
     pub fn mlirDiagnosticGetLocation(_: Diagnostic) -> Location;
     pub fn mlirDiagnosticGetSeverity(_: Diagnostic) -> c_int;
     pub fn mlirDiagnosticPrint(_: Diagnostic, _: Printer, data: *mut c_void);

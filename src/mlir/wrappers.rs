@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code, reason = "inkwell panics on the types that it does not know")]
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::{ptr, slice};
 
 use llvm::sys::core::*;
@@ -15,8 +15,11 @@ use crate::jit::{inkwell, llvm};
 pub(super) const PACKED: &str = "_mlir_";
 /// The function that `llvm.emit_c_interface` adds, which takes memrefs by pointer.
 pub(super) const C_INTERFACE: &str = "_mlir_ciface_";
-/// A C string with the type of a function that has a C interface. Being in the object, it comes through the cache.
+/// A C string with two lines: the type of a function, and of its C interface. Being in the object, it is cached too.
 pub(super) const TYPE: &str = "jitsan.type.";
+
+/// A function that runs the destructors as MLIR's engine does: by rising priority, which is against LLVM's manual.
+pub(super) const DESTRUCTORS: &CStr = c"jitsan.destructors";
 
 pub(super) fn add(module: &inkwell::module::Module<'_>) {
     let module = module.as_mut_ptr();
@@ -33,14 +36,15 @@ pub(super) fn add(module: &inkwell::module::Module<'_>) {
             let name = LLVMGetValueName2(function, &raw mut length);
             let name = slice::from_raw_parts(name.cast::<u8>(), length).to_owned();
             let named = |prefix: &str| CString::new([prefix.as_bytes(), &name].concat()).unwrap_or_default();
-            let exists = |prefix: &str| !LLVMGetNamedFunction(module, named(prefix).as_ptr()).is_null();
-            if exists(C_INTERFACE) {
-                add_type(module, function, &named(TYPE));
+            let twin = |prefix: &str| some(LLVMGetNamedFunction(module, named(prefix).as_ptr()));
+            if let Some(interface) = twin(C_INTERFACE) {
+                add_type(module, [function, interface], &named(TYPE));
             }
-            if !is_local(function) && !exists(PACKED) {
+            if !is_local(function) && twin(PACKED).is_none() {
                 add_packed(module, builder, function, &named(PACKED));
             }
         }
+        gather_destructors(module, builder);
         LLVMDisposeBuilder(builder);
     }
 }
@@ -54,10 +58,36 @@ unsafe fn parameters(kind: LLVMTypeRef) -> Vec<LLVMTypeRef> {
     }
 }
 
-unsafe fn add_type(module: LLVMModuleRef, function: LLVMValueRef, name: &CString) {
-    // SAFETY: the caller passes a function of this module.
+unsafe fn gather_destructors(module: LLVMModuleRef, builder: LLVMBuilderRef) {
+    // SAFETY: the caller passes a verified module, in which this global is an array of priorities, functions and data.
     unsafe {
-        let text = llvm::take_message(LLVMPrintTypeToString(LLVMGlobalGetValueType(function)));
+        let table = LLVMGetNamedGlobal(module, c"llvm.global_dtors".as_ptr());
+        if table.is_null() || LLVMGetInitializer(table).is_null() {
+            return;
+        }
+        let part =
+            |value: LLVMValueRef, index: u32| Some(LLVMGetAggregateElement(value, index)).filter(|it| !it.is_null());
+        let rows = (0..).map_while(|index| part(LLVMGetInitializer(table), index));
+        let mut rows: Vec<_> =
+            rows.filter_map(|row| Some((LLVMConstIntGetZExtValue(part(row, 0)?), part(row, 1)?))).collect();
+        rows.sort_by_key(|&(priority, _)| priority);
+
+        let context = LLVMGetModuleContext(module);
+        let kind = LLVMFunctionType(LLVMVoidTypeInContext(context), ptr::null_mut(), 0, 0);
+        let all = LLVMAddFunction(module, DESTRUCTORS.as_ptr(), kind);
+        LLVMPositionBuilderAtEnd(builder, LLVMAppendBasicBlockInContext(context, all, c"".as_ptr()));
+        for (_, destructor) in rows {
+            LLVMBuildCall2(builder, kind, destructor, ptr::null_mut(), 0, c"".as_ptr());
+        }
+        LLVMBuildRetVoid(builder);
+        LLVMDeleteGlobal(table);
+    }
+}
+
+unsafe fn add_type(module: LLVMModuleRef, functions: [LLVMValueRef; 2], name: &CString) {
+    // SAFETY: the caller passes functions of this module.
+    unsafe {
+        let text = functions.map(|it| llvm::take_message(LLVMPrintTypeToString(LLVMGlobalGetValueType(it)))).join("\n");
         let text = LLVMConstStringInContext2(LLVMGetModuleContext(module), text.as_ptr().cast(), text.len(), 0);
         let global = LLVMAddGlobal(module, LLVMTypeOf(text), name.as_ptr());
         LLVMSetInitializer(global, text);

@@ -17,6 +17,7 @@ mod by_address;
 mod key;
 mod library;
 pub(crate) mod list;
+mod occupancy;
 mod placement;
 mod process;
 mod state;

@@ -3,6 +3,7 @@
 use super::by_address::{ByAddress, Freed, Loaded, UnknownAddress};
 use super::key::{Key, KeyError, RegistryFull, Slots};
 use super::list::{List, ListError, Node};
+use super::occupancy::Occupancy;
 use super::placement::Placement;
 use crate::image::loaded_ranges;
 use crate::sync::Platform;
@@ -12,11 +13,13 @@ pub(super) struct State<P: Platform> {
     list: Option<(List<P>, Placement)>,
     slots: Slots<Node<P>>,
     by_address: ByAddress,
+    /// Where the live address-keyed entries lie.
+    occupancy: Occupancy,
 }
 
 impl<P: Platform> State<P> {
     pub const fn new(list: Option<(List<P>, Placement)>) -> Self {
-        Self { list, slots: Slots::new(), by_address: ByAddress::new() }
+        Self { list, slots: Slots::new(), by_address: ByAddress::new(), occupancy: Occupancy::new() }
     }
 
     pub fn placement(&self) -> Option<Placement> {
@@ -44,9 +47,9 @@ impl<P: Platform> State<P> {
     /// Registers an image, after evicting the address-keyed entries that lie under its code.
     pub fn insert(&mut self, image: Box<[u8]>) -> Result<(Key, Vec<Key>), RegistryFull> {
         let mut evicted = Vec::new();
-        if self.by_address.tracks_code() {
+        if !self.occupancy.is_empty() {
             for range in loaded_ranges(&image) {
-                while let Some(owner) = self.by_address.owner_within(&range) {
+                while let Some(owner) = self.occupancy.owner_within(&range) {
                     self.remove(owner).expect("only live entries own code");
                     evicted.push(owner);
                 }
@@ -63,8 +66,8 @@ impl<P: Platform> State<P> {
     pub fn remove(&mut self, key: Key) -> Result<Box<[u8]>, KeyError> {
         let node = self.slots.remove(key)?;
         let image = self.list().remove(node);
-        if self.by_address.tracks_code() {
-            loaded_ranges(&image).for_each(|range| self.by_address.release(&range, key));
+        if !self.occupancy.is_empty() {
+            loaded_ranges(&image).for_each(|range| self.occupancy.release(&range, key));
         }
         Ok(image)
     }
@@ -72,7 +75,7 @@ impl<P: Platform> State<P> {
     pub fn load(&mut self, address: u64, image: Box<[u8]>) -> Result<Loaded, RegistryFull> {
         let code: Vec<_> = loaded_ranges(&image).collect();
         let (key, evicted) = self.insert(image)?;
-        code.into_iter().for_each(|range| self.by_address.claim(range, key));
+        code.into_iter().for_each(|range| self.occupancy.claim(range, key));
         Ok(Loaded { key, reused: self.by_address.push(address, key), evicted })
     }
 

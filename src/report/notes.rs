@@ -1,7 +1,7 @@
 //! Says what a run could not show, so that silence is not taken for success.
 
-use super::counted;
-use crate::check::Verdict;
+use super::words::{counted, signal_name, some_of};
+use crate::check::{Suppression, Verdict};
 use crate::trace::{Exit, Run, Watchpoints};
 
 /// How to turn registration on, by part of the name of a loaded file. Hosts come before the LLVM that they load.
@@ -21,17 +21,11 @@ const SWITCHES: [(&str, &str); 9] = [
     ),
 ];
 
-/// At most this many files are named in one note.
-const NAMED_FILES: usize = 5;
-
 pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     let mut notes = Vec::new();
     match run.exit {
         _ if run.timed_out => notes.push("the time limit ran out, so the program was killed".to_owned()),
-        Exit::Signal(signal) => {
-            let name = nix::sys::signal::Signal::try_from(signal).map_or("a real-time signal", |it| it.as_str());
-            notes.push(format!("the program was killed by signal {signal} ({name})"));
-        }
+        Exit::Signal(signal) => notes.push(format!("the program was killed by {}", signal_name(signal))),
         Exit::Code(_) => {}
     }
     if !verdict.saw_jit() {
@@ -96,8 +90,11 @@ fn races(run: &Run) -> String {
     format!("{exercised}. Hardware watchpoints {why}, so a list-race could show only as a notify-race")
 }
 
-fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
-    let more = names.len().saturating_sub(NAMED_FILES);
-    let named = names.take(NAMED_FILES).map(String::as_str).collect::<Vec<_>>().join(", ");
-    if more > 0 { format!("{named} and {more} more") } else { named }
+/// What the suppressions did, if there are any.
+pub(super) fn suppressions(suppressed: u64, lines: &[Suppression]) -> Option<String> {
+    let unused = lines.iter().filter(|line| line.matched == 0);
+    let unused: Vec<_> = unused.map(|it| format!("line {} ({})", it.line, it.text)).collect();
+    let which = if unused.is_empty() { String::new() } else { format!(": {}", some_of(unused.iter())) };
+    let (suppressed, all) = (counted(suppressed, "occurrence"), counted(lines.len(), "suppression"));
+    (!lines.is_empty()).then(|| format!("{suppressed} suppressed; {} of {all} unused{which}", unused.len()))
 }

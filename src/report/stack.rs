@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::symbolize::Location;
+use super::words::counted;
+use crate::trace::Location;
 
 /// Source files here belong to the compiler, the C library or a dependency, not to the reader.
 const FOREIGN_SOURCES: [&str; 6] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/rustc/", "/.cargo/", "/sysdeps/"];
@@ -31,7 +32,7 @@ pub(super) fn lines(stack: &[Location], in_listener: bool) -> Vec<String> {
         let is_called_by_user = stack.get(index + 1).is_some_and(is_users) && at.function.is_some();
         if index == 0 || is_users(at) || is_called_by_user || (!has_source && lines.len() < BARE_FRAMES) {
             if skipped > 0 {
-                lines.push(format!("... {}", super::counted(skipped, "frame")));
+                lines.push(format!("... {}", counted(skipped, "frame")));
             }
             lines.push(line(at, if index == 0 && in_listener { "(LLVM's GDB listener)" } else { "??" }));
             skipped = 0;
@@ -40,6 +41,10 @@ pub(super) fn lines(stack: &[Location], in_listener: bool) -> Vec<String> {
         }
     }
     lines
+}
+
+pub(super) fn all_lines(stack: &[Location]) -> Vec<String> {
+    stack.iter().map(|at| line(at, "??")).collect()
 }
 
 fn function(at: &Location) -> &str {

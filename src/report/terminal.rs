@@ -1,76 +1,85 @@
 //! The report as a person reads it.
 
-use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Event, Finding, Report, counted, stack};
+use super::finding::{Event, Finding};
+use super::run::Report;
+use super::words::{Inert, counted};
+use super::{notes, stack};
 use crate::check::Severity;
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
 
-/// Text that may come from the program, and so must not be able to drive the terminal.
-struct Inert<'a>(&'a str);
-
-impl fmt::Display for Inert<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|letter| match letter {
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => write!(f, "{}", letter.escape_unicode()),
-            _ if letter.is_control() => write!(f, "{}", letter.escape_default()),
-            _ => f.write_char(letter),
-        })
+pub(super) fn style(severity: Severity) -> Style {
+    match severity {
+        Severity::Error => AnsiColor::Red,
+        Severity::Warning => AnsiColor::Yellow,
     }
+    .on_default()
+    .bold()
+}
+
+/// Each root cause in full, with its consequences under it.
+pub(super) fn write_findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
+    for (index, root) in findings.iter().enumerate().filter(|(_, finding)| finding.follows.is_none()) {
+        writeln!(out)?;
+        root.write_in_full(out)?;
+        for consequence in findings.iter().filter(|finding| finding.follows == Some(index)) {
+            write!(out, "  {BOLD}leads to{BOLD:#} ")?;
+            consequence.write_headline(out)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn write_notes(notes: &[String], out: &mut dyn Write) -> io::Result<()> {
+    notes.iter().try_for_each(|note| writeln!(out, "  {BOLD}note:{BOLD:#} {}", Inert(note)))
 }
 
 impl Report {
     /// Writes the report with colours. `anstream` takes them out again where they are not wanted.
-    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        for (index, root) in self.findings.iter().enumerate().filter(|(_, finding)| finding.follows.is_none()) {
-            writeln!(out)?;
-            root.write_in_full(out)?;
-            for consequence in self.findings.iter().filter(|finding| finding.follows == Some(index)) {
-                write!(out, "  {BOLD}leads to{BOLD:#} ")?;
-                consequence.write_headline(out)?;
-            }
-        }
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        write_findings(&self.findings, out)?;
         if !self.findings.is_empty() {
             writeln!(out)?;
         }
+        writeln!(out, "{BOLD}jitsan:{BOLD:#} {}", self.summary())?;
+        if let Some(why) = &self.incomplete {
+            writeln!(out, "  {0}warning:{0:#} {1}", style(Severity::Warning), Inert(why))?;
+        }
+        write_notes(&self.all_notes(), out)
+    }
 
-        let count = |severity: Severity| self.findings.iter().filter(|finding| finding.severity == severity).count();
-        let findings = match (count(Severity::Error), count(Severity::Warning)) {
+    pub(super) fn summary(&self) -> String {
+        let findings = match (self.count(Severity::Error), self.count(Severity::Warning)) {
             (0, 0) => "no findings".to_owned(),
             (errors, warnings) => format!("{}, {}", counted(errors, "error"), counted(warnings, "warning")),
         };
-        match (self.registered, self.unregistered) {
-            (0, 0) if self.findings.is_empty() => {
-                writeln!(out, "{BOLD}jitsan:{BOLD:#} no JIT was seen, so nothing was checked")?;
-            }
-            (added, removed) => {
-                writeln!(out, "{BOLD}jitsan:{BOLD:#} {findings} ({added} registered, {removed} unregistered)")?;
-            }
+        match (self.registered, self.unregistered, self.suppressed) {
+            (0, 0, 0) if self.findings.is_empty() => "no JIT was seen, so nothing was checked".to_owned(),
+            (added, removed, _) => format!("{findings} ({added} registered, {removed} unregistered)"),
         }
-        self.notes.iter().try_for_each(|note| writeln!(out, "  {BOLD}note:{BOLD:#} {}", Inert(note)))
+    }
+
+    pub(super) fn all_notes(&self) -> Vec<String> {
+        notes::suppressions(self.suppressed, &self.suppressions).into_iter().chain(self.notes.clone()).collect()
     }
 }
 
 impl Finding {
-    fn write_headline(&self, out: &mut impl Write) -> io::Result<()> {
-        let colour = match self.severity {
-            Severity::Error => AnsiColor::Red,
-            Severity::Warning => AnsiColor::Yellow,
-        };
-        let style = colour.on_default().bold();
+    fn write_headline(&self, out: &mut dyn Write) -> io::Result<()> {
+        let style = style(self.severity);
         let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
         writeln!(out, "{style}{}[{}]{style:#}: {}{times}", self.severity, self.rule, Inert(&self.message))
     }
 
-    fn write_in_full(&self, out: &mut impl Write) -> io::Result<()> {
+    fn write_in_full(&self, out: &mut dyn Write) -> io::Result<()> {
         self.write_headline(out)?;
-        if let Some((cause, reason)) = self.cause.zip(self.reason) {
-            writeln!(out, "  {BOLD}cause:{BOLD:#} {cause}: {reason}")?;
+        if let Some((cause, reason)) = self.cause.zip(self.reason.as_ref()) {
+            writeln!(out, "  {BOLD}cause:{BOLD:#} {cause}: {}", Inert(reason))?;
         }
         let mut shown: Option<(u32, Vec<String>)> = None;
         for event in &self.events {
@@ -84,13 +93,14 @@ impl Finding {
             shown = Some((event.thread, lines));
         }
         writeln!(out, "\n  {BOLD}effect:{BOLD:#} {}", Inert(&self.effect))?;
-        writeln!(out, "  {BOLD}fix:{BOLD:#} {}", self.fix)
+        writeln!(out, "  {BOLD}fix:{BOLD:#} {}", Inert(&self.fix))?;
+        self.known.iter().try_for_each(|known| writeln!(out, "  {BOLD}known fault in LLVM:{BOLD:#} {}", Inert(known)))
     }
 }
 
 impl Event {
-    fn title(&self) -> String {
-        let (verb, remark) = match self.role {
+    pub(super) fn title(&self) -> String {
+        let (verb, remark) = match self.role.as_str() {
             "load" => ("loads", ""),
             "load-again" => ("loads", "  <- the same key"),
             "late-free" => ("frees its object", "  <- too late"),
@@ -109,6 +119,7 @@ impl Event {
         };
         let code = self.code.as_ref().map(|code| format!(" {code}")).unwrap_or_default();
         let key = self.key.as_ref().map(|key| format!(" under key {key}")).unwrap_or_default();
-        format!("{verb}{code}{key}{remark}")
+        let test = self.test.as_ref().map(|test| format!(" in test {test}")).unwrap_or_default();
+        format!("{verb}{code}{key}{test}{remark}")
     }
 }

@@ -18,6 +18,10 @@ use object::{LittleEndian as LE, Object, elf};
 use crate::image::Header;
 use crate::trace::Module;
 
+/// The two symbols that debuggers look for.
+pub const HOOK: &str = "__jit_debug_register_code";
+pub const DESCRIPTOR: &str = "__jit_debug_descriptor";
+
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const PAGE: u64 = 4096;
 
@@ -39,7 +43,7 @@ impl From<Metadata> for Stamp {
 }
 
 /// A mapped file. It stays open, so it can still be read after the program has deleted it.
-struct Mapped {
+pub(super) struct Mapped {
     file: File,
     path: PathBuf,
     stamp: Stamp,
@@ -68,16 +72,16 @@ impl Mapped {
         }
     }
 
-    fn sections(&self) -> SectionTable<'_, Header> {
+    pub(super) fn sections(&self) -> SectionTable<'_, Header> {
         Header::parse(&*self.bytes).and_then(|header| header.sections(LE, &*self.bytes)).unwrap_or_default()
     }
 
-    fn symbols(&self, kind: elf::SectionType) -> SymbolTable<'_, Header> {
+    pub(super) fn symbols(&self, kind: elf::SectionType) -> SymbolTable<'_, Header> {
         self.sections().symbols(LE, &*self.bytes, kind).unwrap_or_default()
     }
 
     /// The symbols called `name`, with their indices. Most files lack the string, and then no symbol is read.
-    fn find(&self, kind: elf::SectionType, name: &str) -> Vec<(usize, &elf::Sym64<LE>)> {
+    pub(super) fn find(&self, kind: elf::SectionType, name: &str) -> Vec<(usize, &elf::Sym64<LE>)> {
         let table = self.symbols(kind);
         let strings = self.sections().section(table.string_section()).and_then(|s| s.data(LE, &*self.bytes));
         let needle = [name.as_bytes(), b"\0"].concat();
@@ -124,7 +128,7 @@ pub struct Symbol {
 /// A 64-bit x86 executable or library.
 pub struct Binary {
     pub module: Arc<Module>,
-    main: Mapped,
+    pub(super) main: Mapped,
     debug: Option<Mapped>,
 }
 
@@ -133,7 +137,7 @@ impl Binary {
         &self.main.bytes
     }
 
-    fn tables(&self) -> impl Iterator<Item = (&Mapped, elf::SectionType)> {
+    pub(super) fn tables(&self) -> impl Iterator<Item = (&Mapped, elf::SectionType)> {
         let debug = self.debug.iter().map(|debug| (debug, elf::SHT_SYMTAB));
         [(&self.main, elf::SHT_SYMTAB)].into_iter().chain(debug).chain([(&self.main, elf::SHT_DYNSYM)])
     }
@@ -174,7 +178,7 @@ impl Binary {
         })
     }
 
-    fn segments(&self) -> &[elf::ProgramHeader64<LE>] {
+    pub(super) fn segments(&self) -> &[elf::ProgramHeader64<LE>] {
         Header::parse(self.bytes()).and_then(|header| header.program_headers(LE, self.bytes())).unwrap_or_default()
     }
 

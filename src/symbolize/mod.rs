@@ -1,9 +1,10 @@
 //! Stacks: the files behind them, unwinding, names and lines.
 
 mod binary;
+mod linkage;
 mod names;
 mod unwind;
 
-pub use self::binary::{Binaries, Binary, Symbol};
-pub use self::names::{Location, Symbolizer, demangle};
+pub use self::binary::{Binaries, Binary, DESCRIPTOR, HOOK, Symbol};
+pub use self::names::{Symbolizer, demangle};
 pub use self::unwind::{Registers, Unwinder};

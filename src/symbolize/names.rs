@@ -4,49 +4,39 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use addr2line::Loader;
-use serde::Serialize;
 
 use super::Binaries;
-use crate::trace::Frame;
+use crate::trace::{Frame, Location, Names};
 
-/// A frame as people read it. Inlining gives one machine frame several.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Location {
-    pub function: Option<String>,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-    pub module: Option<String>,
-    /// As the module's file counts addresses, so `addr2line` takes it.
-    pub address: u64,
-}
-
-pub struct Symbolizer<'a> {
-    binaries: &'a Binaries,
+#[derive(Default)]
+pub struct Symbolizer {
     dwarf: HashMap<u32, Option<Loader>>,
     known: HashMap<Frame, Vec<Location>>,
 }
 
-impl<'a> Symbolizer<'a> {
-    pub fn new(binaries: &'a Binaries) -> Self {
-        Self { binaries, dwarf: HashMap::new(), known: HashMap::new() }
-    }
+/// A symbolizer with the files that its frames are in.
+struct WithFiles<'a>(&'a mut Symbolizer, &'a Binaries);
 
-    pub fn stack(&mut self, frames: &[Frame]) -> Vec<Location> {
-        let mut stack = Vec::new();
-        for frame in frames {
-            if !self.known.contains_key(frame) {
-                let locations = self.locate(frame);
-                self.known.insert(frame.clone(), locations);
-            }
-            stack.extend_from_slice(&self.known[frame]);
+impl Names for WithFiles<'_> {
+    fn frame(&mut self, frame: &Frame) -> &[Location] {
+        let Self(symbolizer, binaries) = self;
+        if !symbolizer.known.contains_key(frame) {
+            let locations = symbolizer.locate(frame, binaries);
+            symbolizer.known.insert(frame.clone(), locations);
         }
-        stack
+        &symbolizer.known[frame]
+    }
+}
+
+impl Symbolizer {
+    pub fn with<'a>(&'a mut self, binaries: &'a Binaries) -> impl Names {
+        WithFiles(self, binaries)
     }
 
-    fn locate(&mut self, frame: &Frame) -> Vec<Location> {
+    fn locate(&mut self, frame: &Frame, binaries: &Binaries) -> Vec<Location> {
         let module = frame.module.as_ref().map(|module| module.path.to_string_lossy().into_owned());
         let bare = Location { module, address: frame.address, ..Location::default() };
-        let Some(binary) = frame.module.as_ref().and_then(|module| self.binaries.get(module)) else {
+        let Some(binary) = frame.module.as_ref().and_then(|module| binaries.get(module)) else {
             return vec![bare];
         };
 

@@ -8,7 +8,7 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
 
 use super::Binary;
-use crate::trace::Frame;
+use crate::trace::{Frame, Stack};
 
 /// ORC puts some 40 frames of its own between the hook and its caller.
 const MAX_FRAMES: usize = 128;
@@ -43,7 +43,7 @@ pub struct Unwinder {
     tables: UnwinderX86_64<SectionData>,
     cache: CacheX86_64,
     modules: Vec<(Range<u64>, u64, Arc<Binary>)>,
-    stacks: HashMap<Vec<u64>, Arc<[Frame]>>,
+    stacks: HashMap<Vec<u64>, Stack>,
 }
 
 impl Unwinder {
@@ -77,7 +77,7 @@ impl Unwinder {
     }
 
     /// The stack at `registers`. `read` fills a buffer from the program's memory and says how far it got.
-    pub fn unwind(&mut self, registers: Registers, read: impl Fn(u64, &mut [u8]) -> usize) -> Arc<[Frame]> {
+    pub fn unwind(&mut self, registers: Registers, read: impl Fn(u64, &mut [u8]) -> usize) -> Stack {
         let (mut chunk, mut start, mut length) = ([0; CHUNK], 0, 0);
         let mut word = |address: u64| {
             if address < start || address - start >= (length as u64).saturating_sub(7) {
@@ -96,13 +96,13 @@ impl Unwinder {
             .collect();
 
         if let Some(stack) = self.stacks.get(&addresses) {
-            return Arc::clone(stack);
+            return stack.clone();
         }
         if self.stacks.len() == REMEMBERED_STACKS {
             self.stacks.clear();
         }
-        let stack: Arc<[Frame]> = addresses.iter().map(|&address| self.frame(address)).collect();
-        self.stacks.insert(addresses, Arc::clone(&stack));
+        let stack = Stack::new(addresses.iter().map(|&address| self.frame(address)).collect());
+        self.stacks.insert(addresses, stack.clone());
         stack
     }
 

@@ -1,16 +1,22 @@
 //! What the watcher saw. These are observations only: `check` decides what they mean.
+//!
+//! The serialised form of these types is the trace file, which every later release must read.
 
+pub mod file;
 mod run;
+mod site;
 
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::run::{Exit, RaceCoverage, Run, Watchpoints};
+pub use self::site::{Frame, Location, Module, Names, Site, Stack};
 
 /// An address in the watched program.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Address(pub u64);
 
 impl Address {
@@ -27,56 +33,26 @@ impl fmt::Display for Address {
     }
 }
 
-/// An executable or a library.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Module {
-    /// Tells apart different files that had one path during the run.
-    pub id: u32,
-    pub path: PathBuf,
-}
-
-impl Module {
-    pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-    }
-}
-
-/// An instruction: at an address as its module's file counts them, or at an absolute one outside any module.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Frame {
-    pub module: Option<Arc<Module>>,
-    pub address: u64,
-}
-
-/// Who did something, and from where.
-#[derive(Clone, Debug)]
-pub struct Site {
-    pub process: u32,
-    /// Threads are numbered from 1 in the order of their birth, across all processes.
-    pub thread: u32,
-    /// Innermost first.
-    pub stack: Arc<[Frame]>,
-}
-
 /// One descriptor in one address space.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ListId(pub u64);
 
 /// An `ObjectKey` given to one of LLVM's GDB listeners.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ListenerKey {
     pub listener: Address,
     pub key: Address,
 }
 
 /// Something that happened to a list.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
     pub list: ListId,
     pub what: What,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum What {
     /// Comes before a list's other events. `owner` defines the descriptor.
     Opened { process: u32, owner: Arc<Module> },
@@ -100,8 +76,26 @@ pub enum What {
     Closed,
 }
 
+impl What {
+    pub fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
+        let sites = match self {
+            Self::Hook { site, .. }
+            | Self::WrongHook { site, .. }
+            | Self::Freeing { site, .. }
+            | Self::AbortedLoad { site, .. }
+            | Self::Audit(Audit { moment: Moment::Hook { site, .. }, .. }) => [Some(site), None],
+            Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1)],
+            Self::Opened { .. } | Self::Forked { .. } | Self::Released { .. } | Self::Audit(_) | Self::Closed => {
+                [None, None]
+            }
+        };
+        sites.into_iter().flatten()
+    }
+}
+
 /// What the descriptor said at the hook.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Notice {
     Register {
         entry: Address,
@@ -123,7 +117,7 @@ pub enum Notice {
 }
 
 /// An entry's image as it was when it was announced.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Image {
     pub address: Address,
     pub size: u64,
@@ -146,7 +140,8 @@ impl Image {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ImageDefect {
     /// Some of the memory that the entry names is not there.
     Unreadable,
@@ -155,7 +150,8 @@ pub enum ImageDefect {
 }
 
 /// What has become of a listed entry since it was announced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Damage {
     ImageChanged,
     ImageUnmapped,
@@ -167,7 +163,7 @@ pub enum Damage {
 }
 
 /// A comparison of the list in memory with the entries that were announced.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Audit {
     pub moment: Moment,
     /// Whether the walk reached the end of the list. If not, `unlisted` is empty.
@@ -181,15 +177,18 @@ pub struct Audit {
     pub unlisted: Vec<Unlisted>,
     /// Each entry is named here once at most in its life.
     pub damaged: Vec<(Address, Damage)>,
+    /// Listed to the end, with their code unmapped. It is looked for only in a run of tests.
+    pub codeless: Vec<Address>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Unlisted {
     pub entry: Address,
     pub was_ever_listed: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Moment {
     /// Just after a `Hook` event. `alone` says that the process has no other thread.
     Hook { site: Site, registering: bool, alone: bool },
@@ -207,7 +206,8 @@ pub enum Moment {
 }
 
 /// A broken link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Flaw {
     BackLink {
         entry: Address,
@@ -252,7 +252,8 @@ impl Flaw {
 }
 
 /// Where a thread can be held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Point {
     /// Just after a store to `first_entry`.
     Write,

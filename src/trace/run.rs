@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// Facts about a whole run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     pub exit: Exit,
     pub timed_out: bool,
@@ -21,7 +23,8 @@ pub struct Run {
     pub races: RaceCoverage,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Exit {
     Code(i32),
     Signal(i32),
@@ -34,7 +37,7 @@ impl Default for Exit {
 }
 
 /// How far races were exercised.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RaceCoverage {
     /// Whether they were looked for at all.
     pub wanted: bool,
@@ -50,7 +53,8 @@ pub struct RaceCoverage {
     pub watchpoints: Watchpoints,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Watchpoints {
     /// None has fired, either because none was needed or because they do not work.
     #[default]

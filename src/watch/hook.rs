@@ -6,7 +6,7 @@ use std::sync::Arc;
 use libc::user_regs_struct;
 
 use super::breakpoints::Role;
-use super::ledger::{IMAGE_LIMIT, Ledger};
+use super::ledger::{CodeWatch, IMAGE_LIMIT, Ledger};
 use super::memory::{Descriptor, Memory};
 use super::session::Session;
 use super::space::Space;
@@ -59,7 +59,12 @@ impl Visit<'_, '_> {
         let (memory, list) = (&self.space.memory, self.space.lists.get_mut(&at)?);
         let cost = list.ledger.cost();
         let key = load.map(|(key, _)| key);
-        let (notice, looks_right) = read_notice(memory, Rc::make_mut(&mut list.ledger), descriptor, key, origin);
+        let watch = match key {
+            Some(_) => CodeWatch::Always,
+            None if self.session.runs_tests => CodeWatch::AtTheEnd,
+            None => CodeWatch::Never,
+        };
+        let (notice, looks_right) = read_notice(memory, Rc::make_mut(&mut list.ledger), descriptor, key, origin, watch);
         if memory.is_gone() {
             return None;
         }
@@ -188,13 +193,14 @@ fn read_notice(
     descriptor: Descriptor,
     key: Option<ListenerKey>,
     origin: Option<Frame>,
+    watch: CodeWatch,
 ) -> (Notice, bool) {
     let (at, first) = (descriptor.relevant, descriptor.first);
     let entry = memory.entry(at);
     let linked = entry.is_some_and(|entry| ledger.is_led_to(memory, first, at, &entry));
     match descriptor.action {
         REGISTER => {
-            let image = entry.map(|entry| Arc::new(ledger.add(memory, at, &entry, key.is_some())));
+            let image = entry.map(|entry| Arc::new(ledger.add(memory, at, &entry, watch)));
             let sound = |e| ledger.is_followed(memory, &e, at) && (first == at) == (e.prev == Address::NULL);
             (Notice::Register { entry: at, image, key, origin }, linked && entry.is_some_and(sound))
         }

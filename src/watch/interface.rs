@@ -2,10 +2,8 @@
 
 use object::elf;
 
-use crate::symbolize::{Binary, Symbol};
+use crate::symbolize::{Binary, DESCRIPTOR, HOOK, Symbol};
 
-const HOOK: &str = "__jit_debug_register_code";
-const DESCRIPTOR: &str = "__jit_debug_descriptor";
 const PRELOADED: &str = "jitsan_preloaded";
 const LISTENER_FACTORIES: [&str; 2] =
     ["_ZN4llvm16JITEventListener29createGDBRegistrationListenerEv", "LLVMCreateGDBRegistrationListener"];

@@ -20,6 +20,14 @@ const STRANGER_LIMIT: usize = 1 << 16;
 /// A new image is compared with this many before it.
 const RECENT: usize = 64;
 
+/// When to look whether an entry's code is still mapped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CodeWatch {
+    Always,
+    AtTheEnd,
+    Never,
+}
+
 #[derive(Clone)]
 struct Known {
     image: Address,
@@ -27,8 +35,9 @@ struct Known {
     /// `None` if there is no point in reading the image again: it never could be read, or its damage is known.
     fingerprint: Option<u64>,
     live: LiveParts,
-    /// An address in its code that must stay mapped.
+    /// An address in its code that must stay mapped, or else one that need not but is of interest at the end.
     code: Option<Address>,
+    loose_code: Option<Address>,
     /// The number of the last audit that found it in the list.
     listed_at: u64,
     was_ever_listed: bool,
@@ -99,8 +108,8 @@ impl Ledger {
         self.known.contains_key(&entry)
     }
 
-    /// Records the entry at `at` and reads its image. With `watch_code`, its code must stay mapped too.
-    pub fn add(&mut self, memory: &Memory, at: Address, entry: &Entry, watch_code: bool) -> Image {
+    /// Records the entry at `at` and reads its image.
+    pub fn add(&mut self, memory: &Memory, at: Address, entry: &Entry, watch: CodeWatch) -> Image {
         let mut bytes = Vec::new();
         let is_mapped = |address: Address| memory.byte(address).is_some();
         let bare = Image { address: entry.image, size: entry.size, ..Image::default() };
@@ -114,7 +123,8 @@ impl Ledger {
             inspect::inspect(entry.image, &mut bytes, is_mapped)
         };
         // Code that is not mapped even now runs in another process.
-        let code = image.code.first().map(|range| range.start).filter(|&code| watch_code && is_mapped(code));
+        let code = image.code.first().map(|range| range.start).filter(|&at| watch != CodeWatch::Never && is_mapped(at));
+        let (code, loose_code) = if watch == CodeWatch::Always { (code, None) } else { (None, code) };
         let fingerprint = readable.then_some(image.fingerprint);
         let (address, size) = (entry.image, entry.size);
         let known = Known {
@@ -123,6 +133,7 @@ impl Ledger {
             fingerprint,
             live,
             code,
+            loose_code,
             listed_at: 0,
             was_ever_listed: false,
             unmapped: None,
@@ -190,6 +201,7 @@ impl Ledger {
             lingering: Vec::new(),
             unlisted: Vec::new(),
             damaged: Vec::new(),
+            codeless: Vec::new(),
         };
         match self.walk(memory, first, &mut audit) {
             Ok(()) => self.find_unlisted(memory, &mut audit),
@@ -221,6 +233,10 @@ impl Ledger {
                 if let Some(damage) = known.damage(memory, &entry, &mut buffer) {
                     known.fingerprint = None;
                     audit.damaged.push((at, damage));
+                }
+                let is_gone = |code: Address| matches!(audit.moment, Moment::End { .. }) && memory.byte(code).is_none();
+                if known.loose_code.is_some_and(is_gone) {
+                    audit.codeless.push(at);
                 }
             } else if strangers.len() > STRANGER_LIMIT {
                 return Err(Flaw::Endless { entries: STRANGER_LIMIT });

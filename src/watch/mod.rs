@@ -42,6 +42,17 @@ pub struct Options {
     pub watchpoints: bool,
     /// Go on until every process has ended, instead of letting the rest go when the first does.
     pub wait_for_children: bool,
+    /// The program is one run of tests. SIGTERM then ends it as the timeout does, whatever outlives it is killed, and
+    /// entries that have lost their code are looked for.
+    pub runs_tests: bool,
+}
+
+/// Hears of things as they happen, while the thread that did them is still stopped.
+pub trait Observer {
+    fn event(&mut self, event: Event, binaries: &Binaries);
+
+    /// One thread has made another, in its own process or in a new one.
+    fn birth(&mut self, _parent: u32, _child: u32) {}
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,11 +78,11 @@ pub fn watch(
     command: &[OsString],
     options: &Options,
     binaries: &mut Binaries,
-    sink: &mut dyn FnMut(Event),
+    observer: &mut dyn Observer,
 ) -> Result<Run, Error> {
     let signals = sys::Signals::take_over(relay::signals()).map_err(Error::while_trying_to("block signals"))?;
     let child = launch::launch(command, &signals)?;
-    let session = session::Session::new(binaries, sink);
+    let session = session::Session::new(binaries, observer, options.runs_tests);
     let run = tracer::Tracer::new(child.pid, options, session).run(&signals)?;
     match child.exec_error() {
         Some(cause) => Err(Error::Exec { program: command[0].clone(), cause }),

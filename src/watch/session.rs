@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use nix::unistd::Pid;
 
+use super::Observer;
 use super::interface::Interface;
 use super::maps::Mapping;
 use crate::symbolize::{Binaries, Binary};
@@ -15,18 +16,19 @@ use crate::trace::{Event, ListId, Run, What};
 pub struct Session<'a> {
     binaries: &'a mut Binaries,
     interfaces: HashMap<u32, Rc<Interface>>,
-    sink: &'a mut dyn FnMut(Event),
+    pub observer: &'a mut dyn Observer,
+    pub runs_tests: bool,
     lists: u64,
     pub run: Run,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(binaries: &'a mut Binaries, sink: &'a mut dyn FnMut(Event)) -> Self {
-        Self { binaries, interfaces: HashMap::new(), sink, lists: 0, run: Run::default() }
+    pub fn new(binaries: &'a mut Binaries, observer: &'a mut dyn Observer, runs_tests: bool) -> Self {
+        Self { binaries, interfaces: HashMap::new(), observer, runs_tests, lists: 0, run: Run::default() }
     }
 
     pub fn emit(&mut self, list: ListId, what: What) {
-        (self.sink)(Event { list, what });
+        self.observer.event(Event { list, what }, self.binaries);
     }
 
     pub fn new_list(&mut self) -> ListId {

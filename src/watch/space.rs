@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 use std::{fs, io};
 
 use libc::user_regs_struct;
@@ -24,6 +25,9 @@ const R_STATE_OFFSET: u64 = 24;
 
 /// How many calls of `munmap` are looked at. Each costs a stop and a pass over the entries.
 const UNMAPS_WATCHED: u32 = 256;
+
+/// When the first event happened.
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct Space {
     pub process: Pid,
@@ -227,7 +231,8 @@ impl Space {
         let (unwinder, memory) = self.unwinder();
         let registers = Registers { pc: registers.rip, sp: registers.rsp, bp: registers.rbp };
         let stack = unwinder.unwind(registers, |at, buffer| memory.read_some(Address(at), buffer));
-        Site { process: thread.process.as_raw().cast_unsigned(), thread: thread.number, stack }
+        let (process, time) = (thread.process.as_raw().cast_unsigned(), START.elapsed().as_nanos() as u64);
+        Site { process, thread: thread.number, time, stack, test: None }
     }
 
     /// Audits every list for the last time. The process's last thread is exiting.

@@ -29,6 +29,8 @@ pub struct Tracer<'a> {
     /// The program has ended, and we are detaching from whatever it left running.
     leaving: bool,
     kill_at: Option<Instant>,
+    /// Every process has been sent SIGKILL, and so must any that is born now.
+    killing: bool,
     threads: HashMap<Pid, Thread>,
     /// New threads whose first stop came before their parent's report of them.
     unclaimed: HashMap<Pid, Stop>,
@@ -53,6 +55,7 @@ impl<'a> Tracer<'a> {
             root_is_gone: false,
             leaving: false,
             kill_at: options.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            killing: false,
             threads: HashMap::from([(root, Thread::new(root, 1, None))]),
             unclaimed: HashMap::new(),
             spaces: HashMap::new(),
@@ -84,7 +87,11 @@ impl<'a> Tracer<'a> {
             let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if let Some(signal) = signals.wait(if idle && !self.is_done() { timeout } else { Some(Duration::ZERO) }) {
                 let from_inside = self.threads.values().any(|thread| thread.process.as_raw() == signal.sender);
-                self.relay.we_received(signal, from_inside);
+                if self.options.runs_tests && signal.number == libc::SIGTERM && !from_inside {
+                    self.kill_at = Some(Instant::now());
+                } else {
+                    self.relay.we_received(signal, from_inside);
+                }
             }
         }
         Ok(self.session.run)
@@ -111,8 +118,13 @@ impl<'a> Tracer<'a> {
         }
         if self.kill_at.take_if(|&mut due| due <= now).is_some() {
             self.session.run.timed_out = true;
-            self.processes().into_iter().for_each(|process| sys::kill(process, libc::SIGKILL));
+            self.kill_all();
         }
+    }
+
+    fn kill_all(&mut self) {
+        self.killing = true;
+        self.processes().into_iter().for_each(|process| sys::kill(process, libc::SIGKILL));
     }
 
     fn on_stop(&mut self, tid: Pid, stop: Stop) {
@@ -230,7 +242,8 @@ impl<'a> Tracer<'a> {
         let process = if flags & libc::CLONE_THREAD != 0 { process } else { child };
         self.threads_made += 1;
         self.threads.insert(child, Thread::new(process, self.threads_made, space));
-        if self.session.run.timed_out {
+        self.session.observer.birth(number, self.threads_made);
+        if self.killing {
             sys::kill(process, libc::SIGKILL);
         }
         self.arm(tid);
@@ -286,7 +299,9 @@ impl<'a> Tracer<'a> {
             return;
         }
         self.session.run.exit = exit;
-        if !self.options.wait_for_children && !self.session.run.timed_out {
+        if self.options.runs_tests {
+            self.kill_all();
+        } else if !self.options.wait_for_children && !self.killing {
             self.start_leaving();
         }
     }

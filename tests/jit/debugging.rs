@@ -90,3 +90,14 @@ fn perf_names_jit_functions_on_request() {
     assert!(report(&["--perf-map"]).contains("hot_loop"));
     assert!(!report(&[]).contains("hot_loop"));
 }
+
+/// The others start debuggers or jitsan, which cannot work under ptrace.
+#[test]
+fn our_own_tests_are_clean_under_stress() {
+    let mut stress = command(JITSAN, &["stress", "--rounds=3", "--deny-warnings", "--"]);
+    stress.arg(std::env::current_exe().unwrap()).args(["modules::", "runtime::", "errors::", "cache::"]);
+    let output = output(&mut stress);
+    let report = text(&output.stderr);
+    assert!(output.status.success() && report.contains("no failure and 0 warnings in 3 rounds"), "{report}");
+    assert!(!report.contains("no JIT was seen"), "{report}");
+}

@@ -100,6 +100,12 @@ fn wrong_types_and_ranks_are_refused() {
         errors[0].as_ref().unwrap_err().to_string(),
         "`add` has type i32 (i32, i32), and was invoked as i32 (i32)"
     );
+    // This has as many parts as a memref of rank 2.
+    let mixed = self::engine(
+        "func.func @f(%a: memref<?xf32>, %b: index, %c: index) attributes {llvm.emit_c_interface} { return }",
+    );
+    let error = unsafe { mixed.invoke::<()>("f", (&MemRef::new(&mut [0.0_f32], [1, 1]).unwrap(),)) };
+    assert!(matches!(error, Err(Error::Signature { .. })));
     assert!(matches!(unsafe { engine.invoke::<i32>("main", ()) }, Err(Error::NoInterface { .. })));
 }
 

@@ -43,7 +43,7 @@ fn programs_print_what_they_do_under_mlir_runner_and_are_clean() {
         let lowered = folder.path().join("lowered");
         stdout(command("mlir-opt-22", &[&program.path, &pipeline, "-o"]).arg(&lowered));
         let result = format!("-entry-point-result={}", program.comment("RESULT").unwrap());
-        let flags = ["-e", "main", &result, &format!("-shared-libs={libraries}")];
+        let flags = ["-e", "main", "-enable-matrix", &result, &format!("-shared-libs={libraries}")];
 
         let [expected, _] = ["-O0", "--O3"].map(|level| {
             let [theirs, ours] = both(&lowered, &[&flags[..], &[level]].concat());
@@ -93,10 +93,19 @@ fn failures_are_mlir_runners() {
 
 #[test]
 fn what_mlir_runner_forgives_is_forgiven() {
-    for (flags, warning) in [("-shared-libs=absent.so", "absent.so"), ("-mattr=+sse2,+warp", "'+warp' is not a")] {
+    for (flags, warning) in [
+        ("-shared-libs=absent.so", "absent.so"),
+        ("-dump-object-file -object-filename=/absent/o", "/absent/o"),
+        ("-mattr=+sse2,+warp", "'+warp' is not a"),
+    ] {
         for run in both_on(THREE, &format!("-entry-point-result=i32 -march=x86_64 -O3 -O1 {flags}")) {
             assert!(run.0 == Some(0) && run.1 == "3\n" && run.2.contains(warning), "{run:?}");
         }
+    }
+    for flags in ["--shared-libs= --object-filename= --march= --O3=1", "--host-supports-jit=false -dump-object-file=0"]
+    {
+        let [theirs, ours] = both_on(THREE, &format!("-entry-point-result=i32 {flags}"));
+        assert_eq!((&ours, ours.0), (&theirs, Some(0)));
     }
     let [theirs, ours] = both_on("", "--host-supports-jit");
     assert_eq!(ours, theirs);
@@ -132,8 +141,12 @@ fn bytecode_runs_and_its_object_is_dumped_for_the_features_asked() {
 #[test]
 fn an_unlowered_operation_is_named_with_its_line() {
     let matmul = Program::named("matmul.mlir").path;
-    for (passes, culprit) in [("canonicalize", "1:1: `func.func`"), ("convert-func-to-llvm", "2:3: `linalg.matmul`")] {
-        let run = outcome(&mut command(JITSAN, &["run", &matmul, "--pass-pipeline", passes]));
+    for (passes, culprit) in [
+        ("canonicalize", "1:1: `func.func`"),
+        ("any(cse)", "1:1: `func.func`"),
+        ("convert-func-to-llvm", "2:3: `linalg.matmul`"),
+    ] {
+        let run = outcome(&mut command(JITSAN, &["run", &matmul, "-g", "--pass-pipeline", passes]));
         assert!(run.0 == Some(1) && run.2.contains(&format!("matmul.mlir:{culprit} has not been lowered")), "{run:?}");
     }
     let run = outcome(&mut command(JITSAN, &["run", &matmul, "--pass-pipeline=no-such-pass"]));
@@ -165,4 +178,13 @@ fn it_serves_in_a_lit_run_line() {
         format!("mlir-opt-22 %s -convert-to-llvm | {JITSAN} run -e main -entry-point-result=f32 | FileCheck-22 %s");
     write("f32.mlir", format!("// RUN: {run}\n// CHECK: 2.5\n{}", Program::named("result_f32.mlir").text));
     assert!(stdout(command(python_tool("lit"), &[]).arg(folder.path())).contains("Passed: 1"));
+}
+
+#[test]
+fn a_library_may_use_the_async_runtime() {
+    let text = "llvm.func @main() -> i32 { %0 = llvm.call @middle() : () -> i32  llvm.return %0 : i32 }  llvm.func @middle() -> i32";
+    let runtime = library("mlir_async_runtime");
+    let user = build_c("hello.c", &["-shared", "-fPIC", "-Dmain=middle", "-Dputs=mlirAsyncRuntimGetNumWorkerThreads"]);
+    let [theirs, ours] = both_on(text, &format!("-entry-point-result=i32 -shared-libs={runtime},{user}"));
+    assert_eq!((&ours, ours.0), (&theirs, Some(0)));
 }

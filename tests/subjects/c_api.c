@@ -100,6 +100,7 @@ static void engine(const char *library) {
   argument = 4;
   ((void (*)(void **))mlirExecutionEngineLookupPacked(engine, S("f")))(arguments);
   CHECK(result == 8 && ((int (*)(int))mlirExecutionEngineLookup(engine, S("f")))(5) == 10);
+  CHECK(mlirExecutionEngineLookup(engine, S("twice")) == (void *)twice && mlirExecutionEngineLookup(engine, S("free")));
   mlirExecutionEngineDumpToObjectFile(engine, S("dumped.o"));
   CHECK(jitsan_count() == 1);
   mlirExecutionEngineDestroy(engine);

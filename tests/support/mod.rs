@@ -136,7 +136,7 @@ pub fn check_through(mut jitsan: Command, options: &[&str], program: &Command) -
     Checked { status: output.status.code().unwrap(), stdout: text(&output.stdout), stderr, json }
 }
 
-fn same_environment<'a>(wrapper: &'a mut Command, program: &Command) -> &'a mut Command {
+pub fn same_environment<'a>(wrapper: &'a mut Command, program: &Command) -> &'a mut Command {
     if let Some(folder) = program.get_current_dir() {
         wrapper.current_dir(folder);
     }

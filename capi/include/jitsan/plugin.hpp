@@ -7,6 +7,7 @@
 #include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
 #include "llvm/Object/ELF.h"
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <string>
@@ -72,7 +73,7 @@ class Plugin final : public llvm::orc::ObjectLinkingLayer::Plugin {
 public:
   ~Plugin() override {
     for (const auto &[Owner, Key] : Registered)
-      jitsan_unregister(Key);
+      jitsan_notify_freeing_object(Key);
   }
 
   void notifyMaterializing(Responsibility &Link, llvm::jitlink::LinkGraph &Graph, llvm::jitlink::JITLinkContext &,
@@ -101,8 +102,11 @@ public:
     if (!Object)
       return llvm::Error::success();
     const jitsan_image Image = Object->image();
-    jitsan_key Key;
-    if (jitsan_register(&Image, &Key) != JITSAN_OK)
+    // If another plugin fails after this, the code is freed and we are not told. Entries that are made this way are
+    // evicted before anything is loaded over them. The numbers are no addresses, so no listener's key is among them.
+    static std::atomic<uint64_t> NextKey{uint64_t{1} << 62};
+    const uint64_t Key = NextKey++;
+    if (jitsan_notify_object_loaded(Key, &Image, nullptr) != JITSAN_OK)
       return llvm::createStringError(llvm::Twine("jitsan: ") + jitsan_last_error());
     llvm::Error Failure = Link.withResourceKeyDo([&](ResourceKey Owner) {
       const std::lock_guard Held(Lock);
@@ -110,7 +114,7 @@ public:
     });
     // The tracker has been removed meanwhile, and the linker is about to free the code.
     if (Failure)
-      jitsan_unregister(Key);
+      jitsan_notify_freeing_object(Key);
     return Failure;
   }
 
@@ -122,7 +126,7 @@ public:
   llvm::Error notifyRemovingResources(llvm::orc::JITDylib &, ResourceKey Owner) override {
     const std::lock_guard Held(Lock);
     while (const auto Entry = Registered.extract(Owner))
-      jitsan_unregister(Entry.mapped());
+      jitsan_notify_freeing_object(Entry.mapped());
     return llvm::Error::success();
   }
 
@@ -133,7 +137,7 @@ public:
   }
 
 private:
-  using Entries = std::multimap<ResourceKey, jitsan_key>;
+  using Entries = std::multimap<ResourceKey, uint64_t>;
 
   std::shared_ptr<Linking> take(Responsibility &Link) {
     const std::lock_guard Held(Lock);

@@ -2,23 +2,23 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use jitsan::check::{Checker, Severity};
-use jitsan::report::Report;
-use jitsan::symbolize::{Binaries, Symbolizer};
-use jitsan::trace::Exit;
+use jitsan::report::{TimelineBuilder, html};
+use jitsan::trace::file;
 use jitsan::watch;
 
 use crate::exit::{self, Failure};
+use crate::files::{self, Output, seconds};
+use crate::recorder::{Recorder, Recording};
 
 /// Watch one run of a program, and report what is wrong with its JIT registration.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   jitsan check -- ./backend_tests
+  jitsan check --trace run.trace --html run.html --suppressions llvm.supp -- ./backend_tests
   jitsan check --json report.json --require-jit -- python3 -m pytest
 
 Exit status: 66 with an error finding; otherwise the program's own, or 128 + its signal.
@@ -27,6 +27,18 @@ pub struct Arguments {
     /// Also write the report to FILE as JSON.
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+
+    /// Also write the report to FILE as a web page, with a timeline.
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Save every event to FILE, for `jitsan report`.
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
+    /// Leave out the findings that a RULE:PATTERN line of FILE matches.
+    #[arg(long, value_name = "FILE")]
+    suppressions: Option<PathBuf>,
 
     /// Exit with 66 on warnings too.
     #[arg(long)]
@@ -53,64 +65,43 @@ pub struct Arguments {
     wait_for_children: bool,
 
     /// The program and its arguments.
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0, such as 30 or 0.5")
-}
-
 pub fn run(arguments: Arguments) -> Result<u8, Failure> {
-    let cannot_write = |path: &Path, why: io::Error| Failure::own(format!("cannot write {}: {why}", path.display()));
-    // Made first, so that a wrong path does not cost a long run.
-    let json = match &arguments.json {
-        Some(path) => Some((File::create(path).map_err(|why| cannot_write(path, why))?, path)),
-        None => None,
-    };
+    let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
+    let program = files::program(&arguments.command);
+    files::keep_apart(
+        arguments.suppressions.iter().chain(&program),
+        [&arguments.json, &arguments.html, &arguments.trace].into_iter().flatten(),
+    )?;
+    let (json, page) = (Output::create(arguments.json.as_ref())?, Output::create(arguments.html.as_ref())?);
+    let command: Vec<String> = arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let mut recorder = Recorder::default();
+    recorder.timeline = page.is_wanted().then(|| TimelineBuilder::new(html::ENTRY_LIMIT));
+    if let Some(path) = &arguments.trace {
+        let writer = File::create(path).and_then(|file| file::Writer::new(file, command.clone()));
+        recorder.trace = Some(Ok(writer.map_err(|why| files::cannot_write(path, why))?));
+    }
     let options = watch::Options {
         timeout: arguments.timeout,
         race_budget: Duration::from_millis(arguments.race_budget.into()),
         watchpoints: !arguments.no_watchpoints,
         wait_for_children: arguments.wait_for_children,
+        runs_tests: false,
     };
+    let Recording { report, saw_jit, timeline, trace } = recorder.record(&arguments.command, &options, suppressions)?;
 
-    let (mut binaries, mut checker) = (Binaries::default(), Checker::default());
-    let run = watch::watch(&arguments.command, &options, &mut binaries, &mut |event| checker.observe(event))?;
-    let verdict = checker.finish();
-    let report = Report::new(&verdict, &run, &mut Symbolizer::new(&binaries));
-
-    // If nobody is reading standard error, the JSON file and the status still count.
+    // If nobody is reading standard error, the files and the status still count.
     let _ = report.write_text(&mut anstream::stderr().lock());
-    if let Some((file, path)) = json {
-        write_json(file, &report).map_err(|why| cannot_write(path, why))?;
-    }
+    json.write_json(&report).and(page.write(|out| report.write_html(&command, &timeline, out)))?;
+    trace.map_err(|why| files::cannot_write(&arguments.trace.unwrap_or_default(), why))?;
 
-    Ok(match run.exit {
-        _ if verdict.has(Severity::Error) || (arguments.deny_warnings && verdict.has(Severity::Warning)) => {
-            exit::FINDINGS
-        }
-        _ if arguments.require_jit && !verdict.saw_jit() => exit::NO_JIT,
-        Exit::Code(code) => code as u8,
-        Exit::Signal(signal) => exit::SIGNAL + signal as u8,
+    Ok(match (report.exit_signal, report.exit_code) {
+        _ if exit::has_findings(&report, arguments.deny_warnings) => exit::FINDINGS,
+        _ if arguments.require_jit && !saw_jit => exit::NO_JIT,
+        (Some(signal), _) => exit::SIGNAL + signal as u8,
+        (None, code) => code.unwrap_or(0) as u8,
     })
-}
-
-fn write_json(file: File, report: &Report) -> io::Result<()> {
-    let mut out = BufWriter::new(file);
-    serde_json::to_writer_pretty(&mut out, report)?;
-    writeln!(out)?;
-    out.flush()
-}
-
-impl From<watch::Error> for Failure {
-    fn from(error: watch::Error) -> Self {
-        let status = match &error {
-            watch::Error::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => exit::NOT_FOUND,
-            watch::Error::Exec { .. } => exit::CANNOT_RUN,
-            _ => exit::OWN_FAILURE,
-        };
-        Self { status, message: error.to_string() }
-    }
 }

@@ -2,10 +2,16 @@
 
 use std::fmt::Display;
 
+use jitsan::check::Severity;
+use jitsan::report::Report;
+use jitsan::report::stress::StressReport;
+
 /// `run` could not compile or link its file. lli and mlir-runner use this status too.
 #[cfg(feature = "_jit")]
 pub const RUN_FAILED: u8 = 1;
-/// There is an error finding, or a warning under `--deny-warnings`.
+/// `doctor` has found something to mend.
+pub const UNWELL: u8 = 1;
+/// There is an error finding, a warning under `--deny-warnings`, or a failing order.
 pub const FINDINGS: u8 = 66;
 /// No JIT was seen, under `--require-jit`.
 pub const NO_JIT: u8 = 67;
@@ -16,6 +22,22 @@ pub const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 /// Added to the number of the signal that killed the program.
 pub const SIGNAL: u8 = 128;
+pub const INTERRUPTED: u8 = SIGNAL + libc::SIGINT as u8;
+
+pub fn has_findings(report: &Report, deny_warnings: bool) -> bool {
+    report.count(Severity::Error) > 0
+        || (deny_warnings && (report.count(Severity::Warning) > 0 || report.incomplete.is_some()))
+}
+
+/// A search that was interrupted has not shown that there is nothing to find.
+pub fn of_stress(report: &StressReport, deny_warnings: bool) -> u8 {
+    match () {
+        () if !report.failures.is_empty() || (deny_warnings && !report.warnings.is_empty()) => FINDINGS,
+        () if report.interrupted => INTERRUPTED,
+        () if !report.ran_tests() => OWN_FAILURE,
+        () => 0,
+    }
+}
 
 /// A reason to stop, and the status to stop with.
 pub struct Failure {

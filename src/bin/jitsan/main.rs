@@ -1,17 +1,33 @@
 //! The `jitsan` command: its arguments, and the wiring between the parts.
 
 mod check;
+mod doctor;
 mod exit;
+mod files;
+mod recorder;
+mod report;
 mod run;
+mod stress;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use jitsan::report::Inert;
+
+use self::exit::Failure;
 
 /// Finds faults in the way JIT compilers tell debuggers about their code.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "jitsan", version)]
+#[command(after_help = "\
+Examples:
+  jitsan check -- ./backend_tests     watch one run
+  jitsan stress -- cargo test         find the tests that fail only together
+  jitsan doctor ./backend_tests       why doesn't my debugger see my JIT code?
+
+`jitsan COMMAND --help` has more.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -20,29 +36,76 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Check(check::Arguments),
+    Stress(stress::Arguments),
+    Replay(stress::ReplayArguments),
+    Report(report::Arguments),
     Run(run::Arguments),
+    Doctor(doctor::Arguments),
+    /// Print a script that makes a shell complete jitsan's commands and options.
+    #[command(after_help = "\
+Examples:
+  jitsan completions bash > ~/.local/share/bash-completion/completions/jitsan
+  jitsan completions fish > ~/.config/fish/completions/jitsan.fish")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The ways in which jitsan starts itself. They are apart so that no shell offers them.
+#[derive(Parser)]
+enum Internal {
+    #[command(name = "__run")]
+    Run(stress::RunArguments),
+    #[command(name = "__capture")]
+    Capture { words: Vec<String> },
+    #[command(name = "__probe")]
+    Probe,
+}
+
+fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, Failure>, clap::Error> {
+    if words.get(1).is_some_and(|command| command.as_encoded_bytes().starts_with(b"__")) {
+        return Ok(match Internal::try_parse_from(words)? {
+            Internal::Run(arguments) => stress::run_once(arguments),
+            Internal::Capture { words } => jitsan::stress::capture(words).map(|()| 0).map_err(Failure::own),
+            Internal::Probe => Ok(doctor::probe()),
+        });
+    }
+    if words.get(1).is_some_and(|command| command == "run") {
+        let rest = words.split_off(2);
+        match run::respell(rest) {
+            Ok(rest) => words.extend(rest),
+            Err(failure) => return Ok(Err(failure)),
+        }
+    }
+    Ok(match Arguments::try_parse_from(words)?.command {
+        Command::Check(arguments) => check::run(arguments),
+        Command::Stress(arguments) => stress::run(arguments),
+        Command::Replay(arguments) => stress::replay(arguments),
+        Command::Report(arguments) => report::run(arguments),
+        Command::Run(arguments) => run::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "jitsan", &mut script);
+            std::io::stdout().write_all(&script).map(|()| 0).map_err(Failure::own)
+        }
+    })
 }
 
 fn main() -> ExitCode {
-    let mut words: Vec<_> = std::env::args_os().collect();
-    if words.get(1).is_some_and(|command| command == "run") {
-        run::respell(&mut words[2..]);
-    }
-    let arguments = match Arguments::try_parse_from(words) {
-        Ok(arguments) => arguments,
+    ExitCode::from(match dispatch(std::env::args_os().collect()) {
+        Ok(Ok(status)) => status,
+        Ok(Err(failure)) => {
+            // It may quote the program. With standard error gone, the status is all that can be said.
+            let lines: Vec<_> =
+                failure.message.lines().map(|line| Inert(&line.replace('\t', "    ")).to_string()).collect();
+            let _ = writeln!(std::io::stderr(), "jitsan: {}", lines.join("\n"));
+            failure.status
+        }
         Err(error) => {
             let _ = error.print();
             // clap's own status, 2, could be taken for the program's.
-            return if error.use_stderr() { exit::OWN_FAILURE.into() } else { ExitCode::SUCCESS };
+            if error.use_stderr() { exit::OWN_FAILURE } else { 0 }
         }
-    };
-    let result = match arguments.command {
-        Command::Check(arguments) => check::run(arguments),
-        Command::Run(arguments) => run::run(arguments),
-    };
-    ExitCode::from(result.unwrap_or_else(|failure| {
-        // With standard error gone, the status is all that can be said.
-        let _ = writeln!(std::io::stderr(), "jitsan: {}", failure.message);
-        failure.status
-    }))
+    })
 }

@@ -1,5 +1,6 @@
 llvm.mlir.global_ctors ctors = [@late, @early], priorities = [200 : i32, 100 : i32], data = [#llvm.zero, #llvm.zero]
-llvm.mlir.global_dtors dtors = [@end], priorities = [100 : i32], data = [#llvm.zero]
+llvm.mlir.global_dtors dtors = [@late, @end, @early], priorities = [9 : i32, 5 : i32, 5 : i32],
+    data = [#llvm.zero, #llvm.zero, #llvm.zero]
 llvm.func @early() {
   vector.print str "early "
   llvm.return
@@ -17,4 +18,4 @@ llvm.func @end() {
   llvm.return
 }
 // RESULT: void
-// EXPECT: early late main end
+// EXPECT: early late main endearly late

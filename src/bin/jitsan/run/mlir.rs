@@ -77,13 +77,19 @@ fn compile_and_run(arguments: &Arguments, input: &Input) -> Result<(), Refusal> 
     }
     engine.lookup_packed(&arguments.entry)?;
     if let Some(path) = arguments.object_file() {
-        engine.dump_to_object_file(path)?;
+        let to_stdout = || io::stdout().write_all(engine.object()).and_then(|()| io::stdout().flush());
+        if let Err(why) = if path.as_os_str() == "-" { to_stdout() } else { std::fs::write(&path, engine.object()) } {
+            warn(format!("warning: cannot write {}: {why}", path.display()));
+        }
     }
 
     let mut result = 0_u64;
-    // SAFETY: the user has asked for this call, and its result fits. A program expects SIGPIPE to end it.
+    // SAFETY: the user has asked for this call, and its result fits. The signals that Rust takes over get their
+    // usual effects back.
     unsafe {
-        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        for signal in [libc::SIGPIPE, libc::SIGSEGV, libc::SIGBUS] {
+            libc::signal(signal, libc::SIG_DFL);
+        }
         engine.invoke_packed(&arguments.entry, &mut [(&raw mut result).cast()])?;
     }
     drop(engine);

@@ -8,13 +8,15 @@ mod execute;
 mod input;
 #[cfg(feature = "mlir22")]
 mod mlir;
+mod spelling;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::{Args, Command};
+use clap::Args;
 
+pub use self::spelling::respell;
 use crate::exit::Failure;
 
 /// Compile and run MLIR, LLVM IR, bitcode or an object file, visibly to debuggers.
@@ -84,6 +86,10 @@ pub struct Arguments {
     #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), hide_default_value = true)]
     link_nested_modules: bool,
 
+    /// Accepted for mlir-runner's sake. Matrix intrinsics always work.
+    #[arg(long)]
+    enable_matrix: bool,
+
     /// Lower MLIR with these passes first, written as for mlir-opt.
     #[arg(long, value_name = "PASSES")]
     pass_pipeline: Option<String>,
@@ -95,23 +101,6 @@ pub struct Arguments {
     /// Let `perf report` name the functions.
     #[arg(long)]
     perf_map: bool,
-}
-
-/// Rewrites LLVM's spellings of options as clap's: `-shared-libs` gains a dash, and `--O2` loses one.
-pub fn respell(words: &mut [OsString]) {
-    let command = Arguments::augment_args(Command::new("run"));
-    let is_long = |name: &[u8]| {
-        command.get_arguments().filter_map(|it| it.get_long()).chain(["help"]).any(|long| long.as_bytes() == name)
-    };
-    for word in words.iter_mut().take_while(|word| *word != "--") {
-        match word.as_encoded_bytes() {
-            &[b'-', b'-', b'O', level] => *word = format!("-O{}", char::from(level)).into(),
-            [b'-', rest @ ..] if rest.split(|&byte| byte == b'=').next().is_some_and(is_long) => {
-                *word = [OsString::from("-"), word.clone()].into_iter().collect();
-            }
-            _ => {}
-        }
-    }
 }
 
 #[cfg(feature = "_jit")]

@@ -1,0 +1,85 @@
+//! `jitsan doctor`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use jitsan::doctor::{self, Level, Remark};
+use jitsan::report::Inert;
+use jitsan::symbolize::Binaries;
+use jitsan::trace::Event;
+use jitsan::{Registry, image, watch};
+
+use crate::exit::{self, Failure};
+
+/// Say what works on this machine, and what debuggers will see of a program's JIT code.
+#[derive(clap::Args)]
+#[command(after_help = "\
+The program is not run.
+
+Examples:
+  jitsan doctor
+  jitsan doctor ./backend_tests
+  jitsan doctor python3 venv/lib/python3.11/site-packages/llvmlite/binding/libllvmlite.so
+
+Exit status: 1 if there is a problem, 125 if a file cannot be read, and otherwise 0.")]
+pub struct Arguments {
+    /// An executable or a library. The libraries that it is linked with are looked at too.
+    program: Option<PathBuf>,
+
+    /// Libraries that it loads with dlopen.
+    libraries: Vec<PathBuf>,
+}
+
+/// `jitsan __probe`: writes a descriptor while there is a second thread, which is when watchpoints are set.
+pub fn probe() -> u8 {
+    let registry = Registry::global();
+    let register = move || registry.register(image::for_function("probe", 0..0)).is_ok();
+    u8::from(!std::thread::spawn(register).join().unwrap_or(false))
+}
+
+struct Deaf;
+
+impl watch::Observer for Deaf {
+    fn event(&mut self, _: Event, _: &Binaries) {}
+}
+
+fn write_section(out: &mut impl Write, heading: &str, remarks: &[Remark]) -> io::Result<()> {
+    const BOLD: Style = Style::new().bold();
+    writeln!(out, "{BOLD}{}{BOLD:#}", Inert(heading))?;
+    for Remark { level, text, fix } in remarks {
+        let (word, colour) = match level {
+            Level::Fine => ("ok", AnsiColor::Green),
+            Level::Note => ("note", AnsiColor::Yellow),
+            Level::Problem => ("problem", AnsiColor::Red),
+        };
+        writeln!(out, "  {0}{word:7}{0:#} {1}", colour.on_default().bold(), Inert(text))?;
+        fix.iter().try_for_each(|fix| writeln!(out, "          {BOLD}fix:{BOLD:#} {}", Inert(fix)))?;
+    }
+    Ok(())
+}
+
+pub fn run(arguments: Arguments) -> Result<u8, Failure> {
+    let options = watch::Options {
+        timeout: Some(Duration::from_secs(30)),
+        race_budget: Duration::from_millis(1),
+        watchpoints: true,
+        wait_for_children: false,
+        runs_tests: false,
+    };
+    let probe =
+        watch::watch(&["/proc/self/exe".into(), "__probe".into()], &options, &mut Binaries::default(), &mut Deaf);
+    let debuggers = doctor::Debuggers::find();
+    let mut sections =
+        vec![("This machine".to_owned(), doctor::machine(probe.map_err(|why| why.to_string()), &debuggers))];
+    if let Some(program) = &arguments.program {
+        let remarks = doctor::program(program, &arguments.libraries, &debuggers).map_err(Failure::own)?;
+        sections.push((program.display().to_string(), remarks));
+    }
+    let mut out = anstream::stdout().lock();
+    // If nobody is reading, the status still counts.
+    let _ = sections.iter().try_for_each(|(heading, remarks)| write_section(&mut out, heading, remarks));
+    let unwell = sections.iter().flat_map(|(_, remarks)| remarks).any(|remark| remark.level == Level::Problem);
+    Ok(if unwell { exit::UNWELL } else { 0 })
+}

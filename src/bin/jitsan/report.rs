@@ -1,0 +1,186 @@
+//! `jitsan report`, and the outputs that it shares with `stress`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use jitsan::check::{Checker, Suppressions};
+use jitsan::report::stress::{SCHEMA, StressReport};
+use jitsan::report::{Inert, Report, TimelineBuilder, html};
+use jitsan::trace::file;
+use serde_json::Value;
+
+use crate::exit::{self, Failure};
+use crate::files::{self, Output, cannot_read};
+
+/// Show saved traces, or merge stress reports.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  jitsan report run.trace --html run.html
+  jitsan report shard-*.json --json stress.json --junit stress.xml
+
+Exit status: 66 with an error finding or a failing order, 125 if a file cannot be read, and otherwise 0.")]
+pub struct Arguments {
+    /// Files from `jitsan check --trace`, or from `jitsan stress --json`.
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Leave out the findings of a trace that a RULE:PATTERN line of FILE matches.
+    #[arg(long, value_name = "FILE")]
+    suppressions: Option<PathBuf>,
+
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+#[derive(clap::Args)]
+pub struct Outputs {
+    /// Also write the report to FILE as JSON.
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+
+    /// Also write it to FILE as a web page, with timelines.
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Also write a stress report to FILE as JUnit XML.
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+
+    /// Exit with 66 on warnings too.
+    #[arg(long)]
+    deny_warnings: bool,
+}
+
+pub struct Created {
+    json: Output,
+    html: Output,
+    junit: Output,
+    deny_warnings: bool,
+}
+
+impl Outputs {
+    pub fn create<'a>(&'a self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<Created, Failure> {
+        let paths = [&self.json, &self.html, &self.junit];
+        files::keep_apart(inputs, paths.into_iter().flatten())?;
+        let [json, html, junit] = paths.map(|path| Output::create(path.as_ref()));
+        Ok(Created { json: json?, html: html?, junit: junit?, deny_warnings: self.deny_warnings })
+    }
+}
+
+impl Created {
+    /// Returns the exit status.
+    pub fn write_stress(self, report: &StressReport) -> Result<u8, Failure> {
+        // If nobody is reading standard error, the files and the status still count.
+        let _ = report.write_text(&mut anstream::stderr().lock());
+        let written = [
+            self.json.write_json(report),
+            self.html.write(|out| report.write_html(out)),
+            self.junit.write(|out| report.write_junit(out)),
+        ];
+        written.into_iter().try_for_each(|result| result)?;
+        Ok(exit::of_stress(report, self.deny_warnings))
+    }
+}
+
+/// The file past any byte-order mark, and whether it is a trace.
+fn open(path: &Path) -> Result<(impl BufRead, bool), Failure> {
+    const MARK: &[u8] = "\u{feff}".as_bytes();
+    let look = || {
+        let (mut file, mut start) = (File::open(path)?, Vec::new());
+        (&mut file).take((MARK.len() + file::MAGIC.len()) as u64).read_to_end(&mut start)?;
+        let start = start.strip_prefix(MARK).unwrap_or(&start).to_vec();
+        let is_trace = start.starts_with(file::MAGIC);
+        io::Result::Ok((BufReader::new(io::Cursor::new(start).chain(file)), is_trace))
+    };
+    look().map_err(|why| cannot_read(path, why))
+}
+
+pub fn read_stress(path: &Path) -> Result<StressReport, Failure> {
+    match open(path)? {
+        (_, true) => Err(cannot_read(path, "it is a trace, not a stress report")),
+        (input, false) => parse_stress(input).map_err(|why| cannot_read(path, why)),
+    }
+}
+
+fn parse_stress(input: impl BufRead) -> Result<StressReport, String> {
+    const NEITHER: &str = "it is not a trace from `check --trace`, nor a report from `stress --json`";
+    let value: Value = serde_json::from_reader(input).map_err(|why| format!("{NEITHER}: {why}"))?;
+    match value["schema"].as_u64() {
+        Some(newer) if newer > SCHEMA.into() => Err(format!(
+            "it is a version {newer} report, and this jitsan reads up to version {SCHEMA}; install a newer one"
+        )),
+        Some(1..) if value.get("failures").is_some() => {
+            serde_json::from_value(value).map_err(|why| format!("the stress report is damaged: {why}"))
+        }
+        _ => Err(NEITHER.to_owned()),
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<u8, Failure> {
+    let Arguments { files, suppressions, outputs } = &arguments;
+    let mut opened = Vec::new();
+    let mut merged: Option<StressReport> = None;
+    for path in files {
+        match open(path)? {
+            (input, true) => opened.push((path, input)),
+            (input, false) => {
+                let report = parse_stress(input).map_err(|why| cannot_read(path, why))?;
+                match &mut merged {
+                    Some(merged) => merged.merge(report),
+                    None => merged = Some(report),
+                }
+            }
+        }
+    }
+    let refusal = match &merged {
+        Some(_) if !opened.is_empty() => "traces and stress reports cannot be shown together",
+        Some(_) if suppressions.is_some() => {
+            "a stress report takes no --suppressions; give them to `stress` or `replay`"
+        }
+        Some(report) => return outputs.create(files)?.write_stress(report),
+        None if outputs.junit.is_some() => "--junit is for stress reports, and a trace has no tests",
+        None if opened.len() > 1 && (outputs.json.is_some() || outputs.html.is_some()) => {
+            "--json and --html take one trace at a time"
+        }
+        None => {
+            let (suppressions, mut status) = (files::suppressions(suppressions.as_ref())?, 0);
+            for (path, input) in opened {
+                status = status.max(show_trace(path, input, &arguments, suppressions.clone())?);
+            }
+            return Ok(status);
+        }
+    };
+    Err(Failure::own(refusal))
+}
+
+fn show_trace(
+    path: &Path,
+    input: impl BufRead,
+    arguments: &Arguments,
+    suppressions: Suppressions,
+) -> Result<u8, Failure> {
+    let mut checker = Checker::default();
+    let mut timeline = arguments.outputs.html.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT));
+    let read = file::read(input, |event, names| {
+        timeline.iter_mut().for_each(|timeline| timeline.observe(&event, names));
+        checker.observe(event);
+    });
+    let file::Contents { command, mut names, run, is_damaged } = read.map_err(|why| cannot_read(path, why))?;
+    let report = Report::new(&checker.finish(suppressions, &mut names), run.as_ref(), &mut names);
+
+    let outputs = arguments.outputs.create(arguments.files.iter().chain(&arguments.suppressions))?;
+    let mut stderr = anstream::stderr().lock();
+    if arguments.files.len() > 1 {
+        let _ = writeln!(stderr, "\n{}:", Inert(&path.display().to_string()));
+    }
+    let _ = report.write_text(&mut stderr);
+    let timeline = timeline.map(TimelineBuilder::finish).unwrap_or_default();
+    outputs.json.write_json(&report).and(outputs.html.write(|out| report.write_html(&command, &timeline, out)))?;
+    Ok(match is_damaged {
+        _ if exit::has_findings(&report, outputs.deny_warnings) => exit::FINDINGS,
+        true => exit::OWN_FAILURE,
+        false => 0,
+    })
+}

@@ -1,0 +1,71 @@
+//! Rewrites a command line as LLVM's tools take it into one that clap takes.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+
+use clap::{Args, Command};
+
+use super::Arguments;
+use crate::exit::Failure;
+use crate::files::cannot_read;
+
+/// `-shared-libs` gains a dash, `--O2` loses one, `@FILE` becomes its words, and an option that is empty or off goes.
+pub fn respell(mut words: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
+    let for_program = words.split_off(words.iter().position(|word| word == "--").unwrap_or(words.len()));
+    let command = Arguments::augment_args(Command::new("run"));
+    let option = |name: &str| command.get_arguments().find(|option| option.get_long() == Some(name));
+    let mut respelt = Vec::new();
+    for word in with_response_files(words)? {
+        let text = word.to_string_lossy();
+        let Some(bare) = text.strip_prefix("--").or(text.strip_prefix('-')) else {
+            respelt.push(word);
+            continue;
+        };
+        let (name, value) = bare.split_once('=').map_or((bare, None), |(name, value)| (name, Some(value)));
+        let is_level = matches!(name, "O0" | "O1" | "O2" | "O3");
+        let is_switch = is_level || option(name).is_some_and(|option| !option.get_action().takes_values());
+        match value.map(str::to_ascii_lowercase).as_deref() {
+            Some("") if option(name).is_some() && name != "e" && name != "entry-point-result" => {}
+            Some("0" | "false") if is_switch => {}
+            None | Some("1" | "true") if is_switch => {
+                respelt.push(format!("{}{name}", if is_level { "-" } else { "--" }).into())
+            }
+            // clap would take LLVM's `-enable-thing` for `-e nable-thing`.
+            _ if !text.starts_with("--")
+                && (option(name).is_some() || name == "help" || name.len() > 2 && name.contains('-')) =>
+            {
+                respelt.push([OsString::from("-"), word].into_iter().collect());
+            }
+            _ => respelt.push(word),
+        }
+    }
+    Ok([respelt, for_program].concat())
+}
+
+/// As in LLVM's tools, an `@` word that names no file stays as it is. So does one after the file to run, which is the
+/// program's.
+fn with_response_files(words: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
+    let mut expanded: Vec<OsString> = Vec::new();
+    for word in words {
+        let is_programs = expanded.iter().any(|word| {
+            Path::new(word).is_file() && Path::new(word).extension().is_none_or(|extension| extension != "mlir")
+        });
+        match word
+            .to_str()
+            .and_then(|word| word.strip_prefix('@'))
+            .map(Path::new)
+            .filter(|it| it.is_file() && !is_programs)
+        {
+            Some(file) => {
+                let text = fs::read_to_string(file).map_err(|why| cannot_read(file, why))?.replace('\r', "");
+                let split = shlex::split(text.trim_start_matches('\u{feff}'));
+                expanded.extend(
+                    split.ok_or_else(|| cannot_read(file, "a quote is not closed"))?.into_iter().map(Into::into),
+                );
+            }
+            None => expanded.push(word),
+        }
+    }
+    Ok(expanded)
+}

@@ -1,0 +1,44 @@
+//! `jitsan __run`: one watched run of the tests, for `stress`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jitsan::report::TimelineBuilder;
+use jitsan::report::stress::Harness;
+use jitsan::stress::{Attribution, Watched};
+use jitsan::watch;
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+
+use crate::exit::Failure;
+use crate::files;
+use crate::recorder::{Recorder, Recording};
+
+/// A stress report keeps the timeline of each failure, which after shrinking is short.
+const TIMELINE_LIMIT: usize = 2000;
+
+#[derive(clap::Args)]
+pub struct RunArguments {
+    folder: PathBuf,
+    race_budget_ms: u64,
+    harness: Harness,
+    #[arg(long)]
+    suppressions: Option<PathBuf>,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run_once(arguments: RunArguments) -> Result<u8, Failure> {
+    // If `stress` is killed, so is this process, and with it all that it traces.
+    prctl::set_pdeathsig(Signal::SIGKILL).map_err(Failure::own)?;
+    let mut recorder = Recorder::default();
+    recorder.attribution = Some(Attribution::new(arguments.harness, &arguments.folder).map_err(Failure::own)?);
+    recorder.timeline = Some(TimelineBuilder::new(TIMELINE_LIMIT));
+    let race_budget = Duration::from_millis(arguments.race_budget_ms);
+    let options =
+        watch::Options { timeout: None, race_budget, watchpoints: true, wait_for_children: false, runs_tests: true };
+    let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
+    let Recording { report, timeline, .. } = recorder.record(&arguments.command, &options, suppressions)?;
+    Watched { report, timeline }.save(&arguments.folder).map(|()| 0).map_err(Failure::own)
+}

@@ -1,0 +1,42 @@
+//! Works out, without running a program, whether debuggers will see its JIT code.
+
+mod files;
+mod machine;
+mod verdict;
+
+use std::path::{Path, PathBuf};
+
+pub use self::machine::{Debuggers, machine};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Fine,
+    Note,
+    Problem,
+}
+
+pub struct Remark {
+    pub level: Level,
+    pub text: String,
+    pub fix: Option<String>,
+}
+
+impl Level {
+    fn remark(self, text: impl Into<String>) -> Remark {
+        Remark { level: self, text: text.into(), fix: None }
+    }
+}
+
+impl Remark {
+    fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+}
+
+/// `opened` are the libraries that the program loads with `dlopen`.
+pub fn program(program: &Path, opened: &[PathBuf], debuggers: &Debuggers) -> Result<Vec<Remark>, String> {
+    let mut remarks = Vec::new();
+    let files = files::load_order(program, opened, &mut remarks)?;
+    remarks.extend(verdict::judge(&files, debuggers.gdb_version()));
+    Ok(remarks)
+}

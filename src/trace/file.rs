@@ -1,0 +1,170 @@
+//! The trace file: one JSON record to a line, each written as it happens. `docs/formats.md` describes it.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, BufRead, Read, Write};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Frame, Location, Names, Run};
+
+const VERSION: u32 = 1;
+
+/// How every version's first line begins.
+pub const MAGIC: &[u8] = br#"{"jitsan_trace":"#;
+
+/// The longest line is an audit of a full registry that has lost every entry.
+const LINE_LIMIT: u64 = 1 << 30;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    jitsan_trace: u32,
+    #[serde(default)]
+    command: Vec<String>,
+}
+
+/// Frames and stacks come before their first use. Frames are numbered from 0 in the order of their records.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Record {
+    Frame { frame: Frame, locations: Vec<Location> },
+    Stack { id: u64, frames: Vec<usize> },
+    Event(Event),
+    End(Run),
+}
+
+pub struct Writer<W> {
+    out: W,
+    frames: HashMap<Frame, usize>,
+    stacks: HashSet<u64>,
+    lines: Vec<u8>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(out: W, command: Vec<String>) -> io::Result<Self> {
+        let mut writer = Self { out, frames: HashMap::new(), stacks: HashSet::new(), lines: Vec::new() };
+        writer.add(&Header { jitsan_trace: VERSION, command })?;
+        writer.flush().map(|()| writer)
+    }
+
+    fn add(&mut self, record: &impl Serialize) -> io::Result<()> {
+        serde_json::to_writer(&mut self.lines, record)?;
+        self.lines.write_all(b"\n")
+    }
+
+    /// Nothing waits in a buffer, so that a kill loses nothing.
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.write_all(self.lines.drain(..).as_slice())
+    }
+
+    pub fn event(&mut self, mut event: Event, names: &mut dyn Names) -> io::Result<()> {
+        for site in event.what.sites() {
+            if self.stacks.insert(site.stack.id) {
+                let frames = site.stack.iter().map(|frame| self.frame(frame, names)).collect::<io::Result<_>>()?;
+                self.add(&Record::Stack { id: site.stack.id, frames })?;
+            }
+        }
+        self.add(&Record::Event(event))?;
+        self.flush()
+    }
+
+    fn frame(&mut self, frame: &Frame, names: &mut dyn Names) -> io::Result<usize> {
+        let next = self.frames.len();
+        let number = *self.frames.entry(frame.clone()).or_insert(next);
+        if number == next {
+            self.add(&Record::Frame { frame: frame.clone(), locations: names.frame(frame).to_vec() })?;
+        }
+        Ok(number)
+    }
+
+    pub fn finish(mut self, run: &Run) -> io::Result<()> {
+        self.add(&Record::End(run.clone()))?;
+        self.flush()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is not a jitsan trace, or ends inside its first line")]
+    NotATrace,
+    #[error("it is a version {0} trace, and this jitsan reads up to version {VERSION}; install a newer one")]
+    Newer(u32),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// The names that a trace carries.
+#[derive(Default)]
+pub struct Recorded(HashMap<Frame, Vec<Location>>);
+
+impl Names for Recorded {
+    fn frame(&mut self, frame: &Frame) -> &[Location] {
+        self.0.get(frame).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// What is left of a trace once its events have been handed on.
+pub struct Contents {
+    pub command: Vec<String>,
+    pub names: Recorded,
+    /// How the run ended, or why the trace does not say.
+    pub run: Result<Run, String>,
+    /// The trace goes on past a line that cannot be read. A kill does not do that.
+    pub is_damaged: bool,
+}
+
+/// Hands on every event up to the end, or up to the first line that is cut or damaged.
+pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded)) -> Result<Contents, Error> {
+    let mut line = Vec::new();
+    let mut next_line = |line: &mut Vec<u8>| {
+        line.clear();
+        input.by_ref().take(LINE_LIMIT).read_until(b'\n', line)
+    };
+    next_line(&mut line)?;
+    let header: serde_json::Value = serde_json::from_slice(&line).map_err(|_| Error::NotATrace)?;
+    let Header { command, .. } = match header["jitsan_trace"].as_u64().map(|it| it.try_into().unwrap_or(u32::MAX)) {
+        Some(1..=VERSION) => serde_json::from_value(header).map_err(|_| Error::NotATrace)?,
+        Some(0) | None => return Err(Error::NotATrace),
+        Some(newer) => return Err(Error::Newer(newer)),
+    };
+
+    let (mut names, mut frames) = (Recorded::default(), Vec::new());
+    let mut stacks = HashMap::<u64, Arc<[Frame]>>::new();
+    let mut number = 1_u64;
+    let run = loop {
+        number += 1;
+        next_line(&mut line)?;
+        let understood = match serde_json::from_slice(&line) {
+            Ok(Record::Frame { frame, locations }) => {
+                names.0.insert(frame.clone(), locations);
+                frames.push(frame);
+                Some(())
+            }
+            Ok(Record::Stack { id, frames: numbers }) => {
+                let found: Option<_> = numbers.into_iter().map(|number| frames.get(number).cloned()).collect();
+                found.map(|found| drop(stacks.insert(id, found)))
+            }
+            Ok(Record::Event(mut event)) => {
+                let filled = event.what.sites().try_for_each(|site| {
+                    site.stack.frames = Arc::clone(stacks.get(&site.stack.id)?);
+                    Some(())
+                });
+                filled.map(|()| each(event, &mut names))
+            }
+            Ok(Record::End(run)) => {
+                while next_line(&mut line)? > 0 && line.trim_ascii().is_empty() {}
+                if line.is_empty() {
+                    break Ok(run);
+                }
+                line.push(b'\n');
+                break Err(format!("the trace has more after its end at line {number}"));
+            }
+            Err(_) => None,
+        };
+        if understood.is_none() {
+            let how = if line.ends_with(b"\n") { "is damaged" } else { "was cut short" };
+            break Err(format!("the trace {how} at line {number}"));
+        }
+    };
+    Ok(Contents { command, names, is_damaged: run.is_err() && line.ends_with(b"\n"), run })
+}

@@ -1,0 +1,129 @@
+//! `doctor`'s verdicts, against what the real debuggers then see.
+
+use std::fs;
+
+use crate::support::*;
+
+fn doctor(arguments: &[&str]) -> (i32, String) {
+    let output = output(command(JITSAN, &["doctor"]).args(arguments));
+    (output.status.code().unwrap(), text(&output.stdout) + &text(&output.stderr))
+}
+
+#[test]
+fn the_machine() {
+    let (status, said) = doctor(&[]);
+    let llvm = if cfg!(feature = "llvm22") { "built for LLVM 22." } else { "LLVM 19." };
+    for part in ["ptrace works", "hardware watchpoints", "GNU gdb", "lldb version", llvm] {
+        assert!(status == 0 && said.contains(part), "no {part} in {said}");
+    }
+    let forbidden = output(&mut command(build_c("without_ptrace.c", &[]), &[JITSAN, "doctor"]));
+    assert!(forbidden.status.code() == Some(1) && text(&forbidden.stdout).contains("fix: A seccomp filter"));
+}
+
+const LOCAL: &str = "-DTOY_LINKAGE=static";
+const IMPORTS: &str = "-DTOY_IMPORTS";
+const DIRECT_CALL: &str = "-Wl,-Bsymbolic-functions";
+
+/// The flags of the program, and of each of its libraries, and something that `doctor` must say.
+const LAYOUTS: [(&str, &[&str], &str); 16] = [
+    ("-DNAME=program", &[], "global but not exported"),
+    ("-DNAME=program -DTOY_LINKAGE=static -static", &[], "is local"),
+    ("-DNAME=program -s -Wl,--export-dynamic-symbol=done", &[], "is stripped"),
+    ("-DNAME=program -s -rdynamic", &[], "is exported"),
+    ("-DNAME=program -O2 -Dnoinline=used", &[], "probably been inlined"),
+    (
+        IMPORTS,
+        &["-Wl,--default-symver", "-Wl,--default-symver,-Bsymbolic-functions"],
+        "gdb will see the JIT code of libsecond",
+    ),
+    (IMPORTS, &["-s"], "is exported"),
+    (IMPORTS, &["-s -fvisibility=hidden"], "will not see any JIT code"),
+    (IMPORTS, &[LOCAL, LOCAL], "finds the symbol in libfirst.so first"),
+    (IMPORTS, &["", ""], "interposed by the one in libfirst.so"),
+    (IMPORTS, &["", DIRECT_CALL], "calls the hook in libsecond.so"),
+    (IMPORTS, &["", IMPORTS], "will see the JIT code of libsecond.so"),
+    ("-DNAME=program", &[DIRECT_CALL], "interposed by the one in program"),
+    ("-DNAME=program", &["-Wl,-Bsymbolic"], "where gdb reads the one in program"),
+    ("-DNAME=program -DTOY_LINKAGE=static", &[""], "lldb will not see the JIT code of libfirst.so"),
+    ("-DNAME=program -DTOY_IMPORTS", &[DIRECT_CALL], "copy relocation"),
+];
+
+/// Which of the functions in `jits` gdb and lldb know by the time that the program is done.
+fn known(program: &str, jits: &[&str]) -> [Vec<bool>; 2] {
+    let program = command(program, &[]);
+    let by_gdb = gdb("break done\nrun\ninfo functions ^jit_of_", &program);
+    let by_lldb = lldb(&["breakpoint set -n done", "run", "image lookup -r -s ^jit_of_"], &program);
+    assert!(by_gdb.contains("Breakpoint 1, ") && by_lldb.contains("stop reason = breakpoint"), "{by_gdb}{by_lldb}");
+    [by_gdb, by_lldb].map(|printed| jits.iter().map(|jit| printed.contains(&format!("jit_of_{jit}"))).collect())
+}
+
+fn compile(folder: &tempfile::TempDir, flags: &str) {
+    stdout(command("gcc", &["-O1", &subject("two_jits.c")]).args(flags.split_whitespace()).current_dir(folder));
+}
+
+#[test]
+fn verdicts_agree_with_gdb_and_lldb() {
+    for (flags, libraries, says) in LAYOUTS {
+        let (folder, mut jits, mut links) = (tempfile::tempdir().unwrap(), Vec::new(), String::new());
+        for (flags, name) in libraries.iter().zip(["first", "second"]) {
+            compile(&folder, &format!("-shared -fPIC -DNAME={name} {flags} -o lib{name}.so"));
+            links += &format!(" -L. -Wl,--no-as-needed,-rpath,$ORIGIN -l{name}");
+            jits.push((name, format!("lib{name}.so")));
+        }
+        compile(&folder, &format!("-DPROGRAM {flags} {links} -o program"));
+        jits.extend(flags.contains("-DNAME").then(|| ("program", "program".to_owned())));
+
+        let program = format!("{}/program", folder.path().display());
+        let (status, said) = doctor(&[&program]);
+        let verdicts = ["gdb", "lldb"].map(|debugger| {
+            let will_see = |file: &String| said.contains(&format!("{debugger} will see the JIT code of {file}"));
+            jits.iter().map(|(_, file)| will_see(file)).collect::<Vec<_>>()
+        });
+        let names: Vec<_> = jits.iter().map(|(name, _)| *name).collect();
+        assert_eq!(verdicts, known(&program, &names), "{flags} {libraries:?}\n{said}");
+        let is_well = verdicts.iter().flatten().all(|&seen| seen);
+        assert!(said.contains(says) && status == i32::from(!is_well), "{flags} {libraries:?}\n{said}");
+    }
+}
+
+#[test]
+fn two_pairs_in_one_file_hide_one_jit() {
+    let folder = tempfile::tempdir().unwrap();
+    compile(&folder, &format!("-c -DNAME=first {LOCAL} -o first.o"));
+    compile(&folder, "-DPROGRAM -DNAME=program first.o -o program");
+    let program = format!("{}/program", folder.path().display());
+    let (status, said) = doctor(&[&program]);
+    assert!(
+        status == 1 && said.contains("is defined twice") && said.contains("will see at most one of the JITs"),
+        "{said}"
+    );
+    assert!(known(&program, &["first", "program"]).iter().all(|seen| seen != &[true, true]));
+}
+
+#[test]
+fn real_programs() {
+    let (status, said) = doctor(&["lli-22"]);
+    assert!(status == 0 && said.contains("gdb will see the JIT code of libLLVM"), "{said}");
+    assert_eq!(doctor(&["clang-22"]).0, 0);
+    let find = "import llvmlite, glob; print(*glob.glob(llvmlite.__path__[0] + '/binding/*.so'), end='')";
+    let library = stdout(&mut command(python_tool("python"), &["-c", find]));
+    let (status, said) = doctor(&[&python_tool("pytest"), &library]);
+    assert!(
+        status == 0
+            && said.contains("its interpreter")
+            && said.contains("libllvmlite.so: __jit_debug_descriptor is local"),
+        "{said}"
+    );
+    let (status, said) = doctor(&["luajit"]);
+    assert!(status == 1 && said.contains("luajit is stripped"), "{said}");
+}
+
+#[test]
+fn a_file_that_is_no_program_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for contents in [&b""[..], b"text", b"\x7fELF\x01"] {
+        fs::write(&file, contents).unwrap();
+        assert_eq!(doctor(&[file.path().to_str().unwrap()]).0, 125);
+    }
+    assert!(doctor(&["absent"]).1.contains("cannot read absent") && doctor(&["/"]).1.contains("not a file"));
+}

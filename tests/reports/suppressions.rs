@@ -1,0 +1,76 @@
+//! Suppressions, and LLVM's known faults.
+
+use std::fs;
+
+use crate::support::*;
+
+fn suppressing(file: impl AsRef<[u8]>, program: &str, arguments: &[&str]) -> Checked {
+    let path = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&path, file).unwrap();
+    check_with(&["--deny-warnings", "--suppressions", path.path().to_str().unwrap()], &command(program, arguments))
+}
+
+#[test]
+fn llvms_own_faults_are_named_and_the_advised_line_suppresses_them() {
+    for (name, says) in [
+        ("jitlink_stale", "never unregisters"),
+        ("unlocked_notify", "after it has unlocked"),
+        ("two_locks", "two mutexes"),
+    ] {
+        for program in [22, 19].map(|version| build_on_llvm(name, version)) {
+            let run = check(&program, &[]);
+            let known = run.findings()[0]["known"].as_str().unwrap_or_else(|| panic!("{}", run.stderr));
+            assert!(known.contains(says) && run.stderr.contains(&format!("known fault in LLVM: {known}")));
+            // The list that two_locks corrupts may end it, or give findings that have no stack to match.
+            if name != "two_locks" {
+                let run = suppressing(known.split('`').nth(1).unwrap(), &program, &[]);
+                run.assert_clean();
+                assert!(run.json["suppressed"].as_u64() > Some(0));
+            }
+        }
+    }
+    for name in ["missing_free", "late_free"] {
+        assert!(!check(&build_on_llvm(name, 22), &[]).stderr.contains("known fault"));
+    }
+}
+
+#[test]
+fn functions_modules_and_files_match_and_unused_lines_are_counted() {
+    let faults = build_c("faults.c", &[]);
+    for line in ["code-overlap:^overlap$", "code-overlap:^faults$", "*:subjects/fau*.c", " Code-Overlap : main # why"] {
+        let run = suppressing(format!("list-race:*\n{line}\n"), &faults, &["overlap"]);
+        run.assert_clean();
+        assert!(run.stderr.contains("1 occurrence suppressed; 1 of 2 suppressions unused: line 1 (list-race:*)"));
+    }
+    for line in ["stale-entry:overlap", "code-overlap:^verlap", "# code-overlap:overlap"] {
+        assert_eq!(suppressing(line, &faults, &["overlap"]).status, 66);
+    }
+}
+
+#[test]
+fn a_suppression_hides_only_the_stacks_that_it_matches() {
+    // The vendor's code is also the next to come to the hook after the other's fault.
+    let run = suppressing("*:^vendor$", &build_c("two_owners.c", &[]), &[]);
+    let finding = run.root_cause("stale-entry");
+    assert!(finding["count"] == 1 && finding["events"][0]["functions"][0] == "under" && run.json["suppressed"] == 1);
+}
+
+#[test]
+fn the_file_may_come_from_any_editor() {
+    let text = "\u{feff}# known\r\n\r\n  \t\r\ncode-overlap:overlap\r\n";
+    let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for file in [text.as_bytes(), &wide, b"# caf\xe9\rcode-overlap:overlap"] {
+        suppressing(file, &build_c("faults.c", &[]), &["overlap"]).assert_clean();
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_before_the_program_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    for (line, says) in [("overlap", "expected RULE:PATTERN"), ("overlap:f", "one of list-race"), ("*:", "empty")] {
+        fs::write(folder.path().join("s"), format!("# fine\r\n\r\n{line}")).unwrap();
+        let (status, message) = crate::jitsan(&folder, &["check", "--suppressions=s", "touch", "ran"]);
+        assert!(status == 125 && message.contains("s: line 3: ") && message.contains(says), "{message}");
+    }
+    assert!(!folder.path().join("ran").exists());
+}

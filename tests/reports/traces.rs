@@ -1,0 +1,134 @@
+//! `check --trace` and `report`.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use crate::support::*;
+use crate::{jitsan, json};
+
+fn fixture(name: &str) -> String {
+    format!("{ROOT}/tests/fixtures/{name}")
+}
+
+#[test]
+fn a_trace_gives_the_same_report_without_the_program() {
+    let faults = build_c("faults.c", &[]);
+    let source = fs::read_to_string(subject("faults.c")).unwrap();
+    let scenarios = source.split("SCENARIO(").skip(1).map(|rest| rest.split(')').next().unwrap());
+    let scenarios = scenarios.filter(|&scenario| scenario != "hangs_afterwards");
+    let mut programs: Vec<_> = scenarios.map(|scenario| (faults.clone(), vec![scenario])).collect();
+    assert!(programs.len() > 15);
+    programs
+        .extend(["missing_free", "late_free", "jitlink_stale", "two_locks"].map(|it| (build_on_llvm(it, 22), vec![])));
+    programs.extend([(faults.clone(), vec!["overlap", "fixed"]), ("/bin/true".to_owned(), vec![])]);
+    for (program, arguments) in programs {
+        let folder = tempfile::tempdir().unwrap();
+        fs::copy(program, folder.path().join("program")).unwrap();
+        let live = jitsan(&folder, &[&["check", "--trace=t", "--json=live", "./program"], &arguments[..]].concat());
+        fs::remove_file(folder.path().join("program")).unwrap();
+        let later = jitsan(&folder, &["report", "t", "--json=later"]);
+        assert!(live.1.ends_with(&later.1) && (live.0 == 66) == (later.0 == 66), "{live:?} {later:?}");
+        assert_eq!(json(folder.path().join("live")), json(folder.path().join("later")));
+    }
+}
+
+#[test]
+fn a_trace_survives_a_kill() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut check = command(JITSAN, &["check", "--trace=t", &build_c("many.c", &[]), "10", "under", "wait"]);
+    let mut check = check.current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
+    assert_eq!(BufReader::new(check.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "waiting");
+    check.kill().unwrap();
+    check.wait().unwrap();
+    let (status, report) = jitsan(&folder, &["report", "t"]);
+    for part in ["error[code-overlap]", "many.c:", "22 registered", "warning: the trace was cut short"] {
+        assert!(status == 66 && report.contains(part), "no {part} in {report}");
+    }
+}
+
+#[test]
+fn a_sound_run_has_no_finding_wherever_its_trace_is_cut_or_damaged() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(jitsan(&folder, &["check", "--trace=t", &build_c("habits.c", &[]), "batches"]).0, 0);
+    let trace = fs::read(folder.path().join("t")).unwrap();
+    let header = trace.iter().position(|&byte| byte == b'\n').unwrap();
+    for cut in (header..trace.len() - 2).step_by(trace.len() / 60) {
+        for (rest, expected) in [(&b""[..], 0), (b"\0\0\n{}\n", 125)] {
+            fs::write(folder.path().join("cut"), [&trace[..cut + 1], rest].concat()).unwrap();
+            let (status, report) = jitsan(&folder, &["report", "cut", "--html=page"]);
+            assert!(status == expected && report.contains("warning: the trace"), "{cut}: {report}");
+        }
+    }
+    fs::write(folder.path().join("cut"), &trace[..trace.len() / 2]).unwrap();
+    assert_eq!(jitsan(&folder, &["report", "cut", "--deny-warnings"]).0, 66);
+    fs::write(folder.path().join("twice"), trace.repeat(2)).unwrap();
+    assert!(matches!(jitsan(&folder, &["report", "twice"]), (125, said) if said.contains("more after its end")));
+}
+
+#[test]
+fn what_is_not_a_trace_or_is_too_new_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    jitsan(&folder, &["check", "--json=check.json", "true"]);
+    let check = fs::read_to_string(folder.path().join("check.json")).unwrap();
+    for (contents, says) in [
+        ("{\"jitsan_trace\":2,\"command\":7}\n", "version 2 trace"),
+        ("{\"schema\": 2}", "version 2 report"),
+        ("{\"schema\": 1, \"failures\": 3}", "damaged"),
+        ("{\"jitsan_trace\":", "not a jitsan trace"),
+        (&check, "not a trace"),
+        ("\x7fELF", "not a trace"),
+        ("", "not a trace"),
+    ] {
+        fs::write(folder.path().join("file"), contents).unwrap();
+        let (status, message) = jitsan(&folder, &["report", "file"]);
+        assert!(
+            status == 125 && message.starts_with("jitsan: cannot read file") && message.contains(says),
+            "{message}"
+        );
+    }
+    assert_eq!(jitsan(&folder, &["report", &fixture("v1.trace"), &fixture("v1.stress.json")]).0, 125);
+    assert!(jitsan(&folder, &["replay", &fixture("v1.trace")]).1.contains("not a stress report"));
+}
+
+#[test]
+fn an_output_never_overwrites_an_input() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(fixture("v1.trace"), folder.path().join("t")).unwrap();
+    assert!(jitsan(&folder, &["report", "t", "--html", "./t"]).1.contains("would be overwritten"));
+    assert!(jitsan(&folder, &["check", "--trace=t", "./t"]).1.contains("would be overwritten"));
+    assert_eq!(fs::read(folder.path().join("t")).unwrap(), fs::read(fixture("v1.trace")).unwrap());
+}
+
+/// These files are never regenerated: every release must open them.
+#[test]
+fn version_1_files_open_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let (status, report) = jitsan(&folder, &["report", &fixture("v1.trace"), "--json=trace", "--html=page"]);
+    let trace = json(folder.path().join("trace"));
+    assert!(status == 66 && trace["incomplete"].is_null() && report.contains("late_free.cpp:"), "{report}");
+    let mut rules: Vec<_> =
+        trace["findings"].as_array().unwrap().iter().map(|it| it["rule"].as_str().unwrap()).collect();
+    rules.sort();
+    rules.dedup();
+    assert_eq!(rules.join(" "), fs::read_to_string(fixture("v1.rules")).unwrap().trim());
+
+    let (status, report) =
+        jitsan(&folder, &["report", &fixture("v1.stress.json"), "--json=stress", "--junit=xml", "--html=page"]);
+    assert!(status == 66 && report.contains("test Backend.Forgets left this entry"), "{report}");
+    assert_covers(&json(folder.path().join("stress")), &json(fixture("v1.stress.json")));
+
+    fs::write(folder.path().join("s"), fs::read(fixture("v1.supp")).unwrap()).unwrap();
+    assert!(
+        jitsan(&folder, &["report", &fixture("v1.trace"), "--suppressions=s"]).1.contains("0 of 3 suppressions unused")
+    );
+}
+
+/// Later releases may add fields.
+fn assert_covers(now: &serde_json::Value, then: &serde_json::Value) {
+    match then {
+        serde_json::Value::Object(fields) => fields.iter().for_each(|(name, value)| assert_covers(&now[name], value)),
+        serde_json::Value::Array(values) => values.iter().enumerate().for_each(|(at, it)| assert_covers(&now[at], it)),
+        _ => assert_eq!(now, then),
+    }
+}

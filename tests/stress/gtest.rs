@@ -1,0 +1,208 @@
+//! GoogleTest, and through it what all harnesses share.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::support::*;
+use crate::{order, run, stress, with};
+
+const POLLUTER: &str = "Small/Sizes.Fit/2";
+const VICTIM: &str = "Cache.Victim";
+
+fn suite(fault: &str, arguments: &[&str]) -> Command {
+    with(command(build("g++", "gtest_suite.cpp", &["-lgtest", "-pthread"]), arguments), &[("FAULT", fault)])
+}
+
+#[test]
+fn one_polluter_among_forty_tests() {
+    let tests = suite("pair", &["--gtest_brief=1", "--gtest_color=yes"]);
+    let run = stress("--rounds 8", &tests);
+    run.assert_pinned(&[POLLUTER, VICTIM], &tests);
+    assert_eq!(run.json["suites"][0]["tests"].as_array().unwrap().len(), 40);
+    assert!(run.stderr.contains("Cache.Victim failed after Small/Sizes.Fit/2") && !run.stderr.contains('\x1b'));
+}
+
+#[test]
+fn two_polluters_shrink_to_three_tests() {
+    assert_eq!(
+        order(stress("--rounds 8", &suite("two", &[])).only_failure()),
+        ["AbortDeathTest.Dies", POLLUTER, VICTIM]
+    );
+}
+
+#[test]
+fn a_sound_suite_is_clean_and_filters_are_respected() {
+    let run = stress("--rounds 6", &suite("", &[]));
+    run.assert_clean(6);
+    assert!(run.stderr.contains("no JIT was seen") && run.stderr.contains("never reached: Cache.Skipped"));
+    stress("--rounds 6", &suite("pair", &["--gtest_filter=-*Sizes*"])).assert_clean(6);
+    for filter in ["--gtest_filter=Absent", "--gtest_filter=*Skipped"] {
+        let run = stress("", &suite("", &[filter]));
+        assert!(run.status == 125 && run.stderr.contains("no test ran"), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn every_way_of_failing_is_shrunk() {
+    for (fault, says) in [
+        ("crash", "Cache.Victim was killed by signal 6 (SIGABRT) after"),
+        ("exit", "Cache.Victim ended the process with status 0 after"),
+        ("at-exit", "the process was killed by signal 6 (SIGABRT) after"),
+    ] {
+        let run = stress("--rounds 8", &suite(fault, &[]));
+        assert!(order(run.only_failure()) == [POLLUTER, VICTIM] && run.stderr.contains(says), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn a_failure_that_comes_half_the_time_is_shrunk() {
+    let run = stress("--rounds 100", &suite("flaky", &[]));
+    assert_eq!(order(run.only_failure()), [POLLUTER, VICTIM], "{}", run.stderr);
+}
+
+#[test]
+fn a_test_that_fails_alone_is_called_that() {
+    let run = stress("--rounds 4", &suite("alone", &[]));
+    assert_eq!((order(run.only_failure()), &run.only_failure()["rounds_failed"]), (vec![VICTIM], &4.into()));
+    assert!(run.stderr.contains("fails alone") && run.stderr.contains("always"), "{}", run.stderr);
+}
+
+#[test]
+fn the_victims_of_one_polluter_are_one_failure() {
+    let run = stress("--rounds 8", &suite("two-victims", &[]));
+    let failure = run.only_failure();
+    assert_eq!([order(failure)[0], order(&failure["also"][0])[0]], [POLLUTER; 2]);
+}
+
+#[test]
+fn the_budget_bounds_shrinking() {
+    let run = stress("--rounds 8 --shrink-budget 1", &suite("two", &[]));
+    assert!(order(run.only_failure()).len() > 3 && run.stderr.contains("a smaller order may exist"), "{}", run.stderr);
+}
+
+fn assert_all_dead(children: &Path) {
+    let children = fs::read_to_string(children).unwrap();
+    assert!(!children.is_empty());
+    for child in children.lines() {
+        let state = fs::read_to_string(format!("/proc/{child}/stat")).unwrap_or_default();
+        assert!(state.is_empty() || state.contains(") Z "), "{state}");
+    }
+}
+
+#[test]
+fn a_hung_test_is_ended_with_its_children_and_then_left_out() {
+    let children = tempfile::NamedTempFile::new().unwrap();
+    let tests = with(suite("hang-alone", &[]), &[("CHILDREN", children.path().to_str().unwrap())]);
+    let run = stress("--rounds 6 --jobs 1 --timeout 2", &tests);
+    let failure = run.only_failure();
+    assert_eq!(
+        (order(failure), &failure["kind"], &failure["rounds_failed"]),
+        (vec![VICTIM], &"timed_out".into(), &1.into())
+    );
+    assert_all_dead(children.path());
+}
+
+#[test]
+fn ctrl_c_reports_the_best_so_far() {
+    for (fault, options, last_words, status) in
+        [("hang", "2", "rerunning for test", 66), ("hang-alone", "999", "stressing", 130)]
+    {
+        let children = tempfile::NamedTempFile::new().unwrap();
+        let tests = with(suite(fault, &[]), &[("CHILDREN", children.path().to_str().unwrap())]);
+        let mut jitsan = command(JITSAN, &["stress", "--seed=1", "--timeout", options, "--"]);
+        same_environment(&mut jitsan, &tests).arg(tests.get_program());
+        let mut jitsan = jitsan.stderr(Stdio::piped()).spawn().unwrap();
+        let mut stderr = BufReader::new(jitsan.stderr.take().unwrap());
+        assert!(stderr.by_ref().lines().any(|line| line.unwrap().contains(last_words)));
+        while fs::metadata(&children).unwrap().len() == 0 {
+            std::thread::yield_now();
+        }
+        stdout(&mut command("sh", &["-c", &format!("kill -INT {}", jitsan.id())]));
+        let report = std::io::read_to_string(stderr).unwrap();
+        assert!(report.contains("best result so far") && report.contains(VICTIM) >= (status == 66), "{report}");
+        assert_eq!(jitsan.wait().unwrap().code(), Some(status));
+        assert_all_dead(children.path());
+    }
+}
+
+#[test]
+fn a_terminal_gets_a_bar_and_colour() {
+    let tests = suite("alone", &[]);
+    let on_terminal = |settings: &[(&str, &str)]| {
+        let mut python =
+            command("python3", &["-c", "import pty, sys; pty.spawn(sys.argv[1:])", JITSAN, "stress", "--"]);
+        same_environment(&mut python, &tests).arg(tests.get_program()).env("TERM", "xterm").env_remove("NO_COLOR");
+        stdout(&mut with(python, settings))
+    };
+    let screen = on_terminal(&[]);
+    assert!(
+        screen.contains("/20 rounds") && !screen.contains("round 0 failed") && screen.contains("\x1b[31m"),
+        "{screen}"
+    );
+    assert!(!on_terminal(&[("NO_COLOR", "1")]).contains("\x1b[31m"));
+    assert!(stress("--rounds 1", &tests).stderr.contains("jitsan: round 0 failed\n"));
+}
+
+#[test]
+fn shards_split_a_seeds_rounds_and_merge_again() {
+    let tests = suite("pair", &[]);
+    let whole = stress("--rounds 10", &tests);
+    let shards = [1, 2, 3].map(|number| stress(&format!("--rounds 10 --shard {number}/3"), &tests));
+    assert_eq!(shards.each_ref().map(|shard| shard.json["rounds"].as_u64()), [4, 3, 3].map(Some));
+    let merged = run(&["report", &shards[0].file(), &shards[1].file(), &shards[2].file()], &tests);
+    for field in ["order", "rounds_failed"] {
+        assert_eq!(merged.only_failure()[field], whole.only_failure()[field]);
+    }
+    assert!(merged.json["rounds"] == 10 && !merged.stderr.contains("shards"));
+    assert!(run(&["report", &shards[0].file()], &tests).stderr.contains("covers 1 of 3 shards"));
+    assert_eq!(run(&["replay", &merged.file()], &tests).status, 66);
+}
+
+#[test]
+fn replay_says_when_the_suite_has_changed_or_is_mended() {
+    let saved = stress("--rounds 8", &suite("pair", &[]));
+    let grown = run(&["replay", &saved.file()], &with(suite("pair", &[]), &[("SIZE", "43")]));
+    assert!(
+        grown.status == 66
+            && grown.stderr.contains("has changed since the report was made: gtest_suite has 3 tests more")
+    );
+    let mended = run(&["replay", &saved.file()], &suite("", &[]));
+    assert!(mended.status == 0 && mended.stderr.contains("reproduced 0 of 5"), "{}", mended.stderr);
+    let gone = run(&["replay", &saved.file()], &with(suite("pair", &[]), &[("GTEST_FILTER", "-*Victim")]));
+    assert!(gone.status == 125 && gone.stderr.contains("Cache.Victim is gone"), "{}", gone.stderr);
+}
+
+#[test]
+fn ten_thousand_long_names_fit() {
+    let tests = with(suite("pair", &[]), &[("SIZE", "10000"), ("STEM", &"a [b]: 'c\"-".repeat(25))]);
+    assert_eq!(order(stress("--rounds 3", &tests).only_failure()), [POLLUTER, VICTIM]);
+}
+
+#[test]
+fn a_test_that_forgets_to_unregister_on_real_llvm_is_named() {
+    let program = build_on_llvm_with("gtest_llvm", 22, &["-lgtest_main", "-lgtest"]);
+    let run = stress("--rounds 6", &command(&program, &[]));
+    let failure = run.only_failure();
+    let ["Backend.Forgets", other] = order(failure)[..] else { panic!("{}", run.stderr) };
+    let story = format!("test Backend.Forgets left this entry; test {other} ran into it");
+    assert!(run.stderr.contains(&story) && failure["findings"][0]["events"][0]["test"] == "Backend.Forgets");
+    assert!(run.stderr.contains("warning[test-leak]: test Backend.Forgets left forgotten"), "{}", run.stderr);
+
+    let alone = stress("--rounds 1", &command(&program, &["--gtest_filter=*Forgets"]));
+    assert!(alone.status == 0 && alone.stderr.contains("warning[test-leak]: test Backend.Forgets"), "{}", alone.stderr);
+    let sound = stress("--rounds 4", &with(command(&program, &[]), &[("FIXED", "1")]));
+    sound.assert_clean(4);
+    assert_eq!(sound.json["registered"], 160);
+
+    let suppressions = run.folder.path().join("known");
+    fs::write(&suppressions, "*:Backend_Forgets_Test\n").unwrap();
+    stress(&format!("--rounds 2 --suppressions {}", suppressions.display()), &command(&program, &[])).assert_clean(2);
+}
+
+#[test]
+fn an_exit_between_tests_is_a_failure_and_lost_output_is_none() {
+    assert_eq!(order(stress("--rounds 8", &suite("set-up", &[])).only_failure()), [POLLUTER, "Types/1.AreSmall"]);
+    stress("--rounds 2", &suite("redirect", &[])).assert_clean(2);
+}

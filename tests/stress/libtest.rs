@@ -1,0 +1,87 @@
+//! Rust's libtest, as a test binary and through cargo.
+
+use std::fs;
+use std::process::Command;
+
+use crate::support::*;
+use crate::{order, stress, with};
+
+const PAIR: [&str; 2] = ["with_a_long_name::polluter", "with_a_long_name::victim_été"];
+
+/// clippy-driver is rustc with the lints that the rest of the code gets.
+fn suite(fault: &str, arguments: &[&str]) -> Command {
+    let program = build("clippy-driver", "libtest_suite.rs", &["--test", "--edition=2024", "-Dwarnings", "-g"]);
+    with(command(program, arguments), &[("FAULT", fault)])
+}
+
+#[test]
+fn one_polluter_among_forty_tests() {
+    let tests = suite("pair", &["--quiet"]);
+    let run = stress("--rounds 9", &tests);
+    run.assert_pinned(&PAIR, &tests);
+    assert_eq!(run.json["suites"][0]["tests"].as_array().unwrap().len(), 40);
+}
+
+#[test]
+fn a_sound_suite_is_clean_and_filters_are_respected() {
+    stress("--rounds 6", &suite("", &[])).assert_clean(6);
+    stress("--rounds 6", &suite("pair", &["long", "--skip", "polluter"])).assert_clean(6);
+    assert_eq!(order(stress("--rounds 1", &suite("", &["--ignored"])).only_failure()), ["ignored"]);
+    assert_eq!(stress("", &suite("", &["--exact", "long"])).status, 125);
+}
+
+#[test]
+fn tests_that_fail_only_side_by_side_are_found_unless_threads_are_forbidden() {
+    let run = stress("--rounds 3", &suite("together", &[]));
+    let mut tests = order(run.only_failure());
+    tests.sort();
+    assert_eq!(tests, ["with_a_long_name::left", "with_a_long_name::right"]);
+    stress("--rounds 3", &suite("together", &["--test-threads", "1"])).assert_clean(3);
+    let mut wrapped = with(command("env", &["RUST_TEST_THREADS=1"]), &[("FAULT", "together")]);
+    stress("--rounds 3", wrapped.arg(suite("", &[]).get_program())).assert_clean(3);
+}
+
+#[test]
+fn an_event_on_a_thread_of_a_tests_own_is_that_tests_even_among_others() {
+    for threads in ["--test-threads=1", "--test-threads=4"] {
+        let run = stress("--rounds 12", &suite("stale", &[threads]));
+        let events = &run.only_failure()["findings"][0]["events"];
+        assert_eq!([&events[0]["test"], &events[1]["test"]], PAIR, "{}", run.stderr);
+    }
+}
+
+#[test]
+fn cargo_test_with_several_binaries() {
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = "[package]\nname = 'user'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n\
+                    [[test]]\nname = 'forty'\npath = 'forty.rs'\n[[test]]\nname = 'own'\npath = 'own.rs'\nharness = false\n";
+    let library = "//! ```should_panic\n//! panic!()\n//! ```\n\
+                   #[test] fn has_cargos_setting() { assert_eq!(std::env::var(\"CARGO_PKG_NAME\").unwrap(), \"user\") }";
+    for (name, text) in [("Cargo.toml", manifest), ("lib.rs", library), ("own.rs", "fn main() {}")] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    fs::copy(subject("libtest_suite.rs"), folder.path().join("forty.rs")).unwrap();
+    let cargo = |arguments: &[&str]| {
+        let mut cargo = with(command(env!("CARGO"), arguments), &[("FAULT", "pair"), ("CARGO_TARGET_DIR", "target")]);
+        cargo.current_dir(&folder);
+        cargo
+    };
+    let run = stress("--rounds 6", &cargo(&["test"]));
+    run.assert_pinned(&PAIR, &cargo(&[]));
+    let suites: Vec<_> = run.json["suites"].as_array().unwrap().iter().map(|suite| &suite["name"]).collect();
+    assert_eq!(suites, ["user/user", "user/forty", "user/own"]);
+    stress("--rounds 6", &cargo(&["test", "--test", "forty", "victim", "--", "--nocapture"])).assert_clean(6);
+
+    fs::write(folder.path().join("lib.rs"), "nonsense").unwrap();
+    assert_eq!(stress("", &cargo(&["test"])).status, 125);
+}
+
+#[test]
+fn ten_thousand_long_names_fit() {
+    let (folder, stem) = (tempfile::tempdir().unwrap(), "a".repeat(250));
+    let tests: String = (0..10_000).map(|number| format!("#[test] fn {stem}{number}() {{}}\n")).collect();
+    fs::write(folder.path().join("big.rs"), fs::read_to_string(subject("libtest_suite.rs")).unwrap() + &tests).unwrap();
+    stdout(command("rustc", &["--test", "--edition=2024", "big.rs"]).current_dir(&folder));
+    let run = stress("--rounds 2", &with(command(folder.path().join("big"), &[]), &[("FAULT", "pair")]));
+    assert_eq!(order(run.only_failure()), PAIR);
+}

@@ -1,0 +1,93 @@
+//! Forty Rust tests. FAULT says what is wrong with them, if anything.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+static DIRTY: AtomicBool = AtomicBool::new(false);
+
+fn fault(name: &str) -> bool {
+    std::env::var("FAULT").is_ok_and(|fault| fault == name)
+}
+
+/// The version with the action, the relevant entry and the first.
+#[unsafe(no_mangle)]
+static mut __jit_debug_descriptor: [usize; 3] = [1, 0, 0];
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn __jit_debug_register_code() {
+    std::hint::black_box(&raw const __jit_debug_descriptor);
+}
+
+/// Registers an image for a custom reader, for good.
+fn register(image: &[u8]) {
+    static LOCK: Mutex<()> = Mutex::new(());
+    let _held = LOCK.lock();
+    // SAFETY: the lock is held, and entries are never freed.
+    unsafe {
+        let first = __jit_debug_descriptor[2];
+        let entry = Box::into_raw(Box::new([first, 0, image.as_ptr() as usize, image.len()])) as usize;
+        if first != 0 {
+            (*(first as *mut [usize; 4]))[1] = entry;
+        }
+        __jit_debug_descriptor = [1 | 1 << 32, entry, entry];
+    }
+    __jit_debug_register_code();
+}
+
+mod with_a_long_name {
+    use super::*;
+
+    #[test]
+    fn polluter() {
+        DIRTY.store(true, SeqCst);
+        if fault("stale") {
+            let image = vec![1; 64].leak();
+            std::thread::scope(|scope| drop(scope.spawn(|| register(image))));
+            image.fill(std::hint::black_box(2));
+        }
+    }
+
+    #[test]
+    fn victim_été() {
+        assert!(!(fault("pair") && DIRTY.load(SeqCst)), "polluted");
+        if fault("stale") {
+            register(b"another image");
+        }
+    }
+
+    static BUSY: AtomicBool = AtomicBool::new(false);
+
+    fn use_alone() {
+        if fault("together") {
+            assert!(!BUSY.swap(true, SeqCst));
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            BUSY.store(false, SeqCst);
+        }
+    }
+
+    #[test]
+    fn left() {
+        use_alone();
+    }
+
+    #[test]
+    fn right() {
+        use_alone();
+    }
+}
+
+#[test]
+#[ignore]
+fn ignored() {
+    panic!();
+}
+
+macro_rules! plain {
+    ($($name:ident)*) => {$(
+        #[test]
+        fn $name() {}
+    )*};
+}
+
+plain!(a b c d e f g h i j k l m n o p q r s t u v w x y z aa ab ac ad ae af ag ah ai);
