@@ -19,7 +19,7 @@ const RUN_ELSEWHERE: [(&str, &str, &str); 8] = [
     ("capi/install", "tests/capi/main.rs", "capi/install"),
     ("cargo run -p jitsan-loom-tests", "loom-tests/tests/models.rs", "CARGO_BIN_EXE_"),
     ("cargo build --features llvm22 --bin jitsan --example soak", "scripts/test", "--features llvm22"),
-    ("target/debug/jitsan check -- target/debug/examples/soak", "tests/jit/debugging.rs", "example(\"soak\")"),
+    ("target/debug/jitsan check -- target/debug/examples/soak", "tests/jit/modules.rs", "example(\"soak\")"),
 ];
 
 fn pages() -> Vec<String> {

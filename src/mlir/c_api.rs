@@ -6,7 +6,6 @@
 //! Each is as unsafe as MLIR's own: pointers that are not null must be what the header says.
 
 #![expect(unsafe_code, reason = "called from C")]
-#![expect(clippy::missing_safety_doc, reason = "MLIR's header is their contract")]
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, c_int, c_void};

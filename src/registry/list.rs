@@ -106,6 +106,11 @@ impl<P: Platform> Node<P> {
         unsafe { self.0.as_ref() }
     }
 
+    pub fn image(&self) -> &[u8] {
+        // SAFETY: the image lives as long as the entry, and nothing writes to it.
+        unsafe { std::slice::from_raw_parts(self.entry().image, self.entry().size) }
+    }
+
     pub fn address(&self) -> usize {
         self.0.addr().get()
     }

@@ -4,7 +4,6 @@
 //! found by hashing, and only the few stretches in one region are kept in order.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ops::{Range, RangeInclusive};
 
 use foldhash::fast::FixedState;
@@ -29,6 +28,8 @@ pub(super) struct Occupancy {
     /// Each region's stretches are disjoint and in order.
     regions: HashMap<u64, Vec<Stretch>, FixedState>,
     vast: Vec<(Range<u64>, Key)>,
+    /// The region that was emptied last. It stays in the map, since the next load is likely to land there.
+    idle: Option<u64>,
 }
 
 /// No range here is empty.
@@ -50,11 +51,11 @@ fn overlapping(stretches: &[Stretch], part: &Range<u32>) -> Range<usize> {
 
 impl Occupancy {
     pub const fn new() -> Self {
-        Self { regions: HashMap::with_hasher(FixedState::with_seed(0)), vast: Vec::new() }
+        Self { regions: HashMap::with_hasher(FixedState::with_seed(0)), vast: Vec::new(), idle: None }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.regions.is_empty() && self.vast.is_empty()
+        self.regions.len() == usize::from(self.idle.is_some()) && self.vast.is_empty()
     }
 
     /// Some entry that overlaps `range`.
@@ -80,11 +81,12 @@ impl Occupancy {
         for region in regions(&range) {
             let (stretches, part) = (self.regions.entry(region).or_default(), clip(&range, region));
             let (own, mut new) = (overlapping(stretches, &part), Stretch { start: part.start, end: part.end, owner });
-            for old in &stretches[own.clone()] {
+            for _ in own.clone() {
+                let old = stretches.remove(own.start);
                 (new.start, new.end) = (new.start.min(old.start), new.end.max(old.end));
             }
-            stretches.drain(own.clone());
             stretches.insert(own.start, new);
+            self.idle.take_if(|idle| *idle == region);
         }
     }
 
@@ -94,12 +96,16 @@ impl Occupancy {
             return self.vast.retain(|&(_, other)| other != owner);
         }
         for region in regions(range) {
-            let Entry::Occupied(mut found) = self.regions.entry(region) else { continue };
-            let stretches = found.get_mut();
-            let there = overlapping(stretches, &clip(range, region));
-            stretches.extract_if(there, |stretch| stretch.owner == owner).for_each(drop);
-            if stretches.is_empty() {
-                found.remove();
+            let Some(stretches) = self.regions.get_mut(&region) else { continue };
+            for index in overlapping(stretches, &clip(range, region)).rev() {
+                if stretches[index].owner == owner {
+                    stretches.remove(index);
+                }
+            }
+            if stretches.is_empty()
+                && let Some(earlier) = self.idle.replace(region).filter(|&earlier| earlier != region)
+            {
+                self.regions.remove(&earlier);
             }
         }
     }

@@ -73,9 +73,9 @@ impl<P: Platform> State<P> {
     }
 
     pub fn load(&mut self, address: u64, image: Box<[u8]>) -> Result<Loaded, RegistryFull> {
-        let code: Vec<_> = loaded_ranges(&image).collect();
         let (key, evicted) = self.insert(image)?;
-        code.into_iter().for_each(|range| self.occupancy.claim(range, key));
+        let ranges = self.slots.get(key).into_iter().flat_map(|node| loaded_ranges(node.image()));
+        ranges.for_each(|range| self.occupancy.claim(range, key));
         Ok(Loaded { key, reused: self.by_address.push(address, key), evicted })
     }
 

@@ -53,6 +53,8 @@ struct History {
     ran: HashSet<String>,
     /// Tests that hang or end the process by themselves, and so would only keep the others from running.
     left_out: Vec<String>,
+    /// The causes of failures that were only the detector's doing. Their tests are left out too.
+    untraceable: HashSet<String>,
     /// The tests of the latest rounds, in order, and whether each passed.
     recent: VecDeque<Vec<(String, bool)>>,
 }
@@ -94,7 +96,10 @@ pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result
     let mut campaign = Campaign { plan, runner, suites: &suites, histories, report, tell };
     let error = campaign.run_rounds().err().filter(|error| !matches!(error, Error::Interrupted));
 
-    let Campaign { mut report, histories, .. } = campaign;
+    let Campaign { mut report, mut histories, .. } = campaign;
+    for History { ran, untraceable, .. } in &mut histories {
+        ran.retain(|test| !untraceable.contains(&format!("test {test}")));
+    }
     report.suites = suites.iter().zip(histories).map(|(suite, history)| suite.record(&history.ran)).collect();
     (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
     Ok((report, error))
@@ -171,7 +176,7 @@ impl Campaign<'_> {
 
             let mut symptoms = distinct(trial.outcome.symptoms());
             failed |= !symptoms.is_empty();
-            symptoms.retain(|symptom| !self.count_if_known(suite, symptom));
+            symptoms.retain(|symptom| !self.count_if_known(index, symptom));
             waiting.extend((!symptoms.is_empty()).then_some(Unexamined { round, suite: index, trial, symptoms }));
         }
         self.report.rounds += 1;
@@ -179,19 +184,20 @@ impl Campaign<'_> {
         Ok(())
     }
 
-    fn count_if_known(&mut self, suite: &Suite, symptom: &Symptom) -> bool {
-        if let Some(failure) = self.report.failure_mut(&suite.name, &symptom.cause) {
+    fn count_if_known(&mut self, suite: usize, symptom: &Symptom) -> bool {
+        if let Some(failure) = self.report.failure_mut(&self.suites[suite].name, &symptom.cause) {
             failure.rounds_failed += 1;
             return true;
         }
-        self.report.unexamined.binary_search(&symptom.cause).is_ok()
+        self.histories[suite].untraceable.contains(&symptom.cause)
+            || self.report.unexamined.binary_search(&symptom.cause).is_ok()
     }
 
     fn examine_all(&mut self, waiting: &mut Vec<Unexamined>) {
         waiting.sort_by_key(|it| it.round);
         for Unexamined { round, suite, trial, symptoms } in waiting.drain(..) {
             for symptom in symptoms {
-                if self.count_if_known(&self.suites[suite], &symptom) {
+                if self.count_if_known(suite, &symptom) {
                 } else if self.report.all_failures().count() < CAUSE_LIMIT {
                     self.examine(
                         round,
@@ -229,6 +235,13 @@ impl Campaign<'_> {
         // What was first seen is what later rounds are compared with, even if a smaller order shows it more exactly.
         let failure =
             Failure { round, cause: symptom.cause.clone(), ..investigation.investigate(sighting, &knowledge) };
+        if suite.fails_only_when_watched(self.runner, &failure) {
+            let test = failure.order.concat();
+            let why = "fails under ptrace and passes without, so it was left out; it may start a debugger";
+            self.report.add_note(format!("{test} {why}"));
+            history.untraceable.insert(failure.cause);
+            return history.left_out.extend((history.left_out.len() + 1 < suite.tests.len()).then_some(test));
+        }
         let ends_the_run = matches!(failure.kind, Kind::Crashed | Kind::TimedOut) && failure.test.is_some();
         if failure.alone && ends_the_run && history.left_out.len() + 1 < suite.tests.len() {
             history.left_out.extend(failure.order.iter().cloned());

@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use clap::ValueEnum;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::Error;
-use super::progress::{GTEST_RUNNING, LOG, PYTEST_EVENTS, Progress};
+use super::progress::{End, GTEST_RUNNING, LOG, PYTEST_EVENTS, Progress};
 use crate::report::stress::Harness;
 use crate::report::{Report, Timeline};
 
@@ -134,6 +134,14 @@ pub(super) fn tail(text: &str) -> String {
     lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
 }
 
+/// A run's own folder, and its log.
+fn new_folder() -> io::Result<(TempDir, File)> {
+    let folder = tempfile::Builder::new().prefix("jitsan-").tempdir()?;
+    File::create(folder.path().join(PYTEST_EVENTS))?;
+    let log = File::options().append(true).create(true).open(folder.path().join(LOG))?;
+    Ok((folder, log))
+}
+
 pub struct Runner {
     /// How long a run may go without a test starting or ending.
     pub timeout: Duration,
@@ -158,9 +166,7 @@ impl Runner {
         if self.is_interrupted() {
             return Err(Error::Interrupted);
         }
-        let folder = tempfile::Builder::new().prefix("jitsan-").tempdir()?;
-        let log = File::options().append(true).create(true).open(folder.path().join(LOG))?;
-        File::create(folder.path().join(PYTEST_EVENTS))?;
+        let (folder, log) = new_folder()?;
         // LeakSanitizer cannot work under ptrace, and would fail every run.
         let invocation = ["ASAN_OPTIONS", "LSAN_OPTIONS"]
             .iter()
@@ -196,6 +202,28 @@ impl Runner {
         };
         let watched = serde_json::from_reader(BufReader::new(result)).map_err(io::Error::from)?;
         Ok(Outcome { watched, progress, stuck, folder })
+    }
+
+    /// Whether the same run gets to its end and succeeds when nothing traces it.
+    pub(super) fn passes_unwatched(
+        &self,
+        harness: Harness,
+        prepare: impl FnOnce(&Path) -> Result<Invocation, Error>,
+    ) -> Result<bool, Error> {
+        let (folder, log) = new_folder()?;
+        let Invocation { words, environment, folder: place } = prepare(folder.path())?;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(environment).current_dir(place).process_group(0);
+        let mut progress = Progress::open(harness, folder.path())?;
+        let mut child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).spawn()?;
+        let waited = self.wait(&mut child, &mut progress, &log);
+        if !matches!(child.try_wait(), Ok(Some(_))) {
+            let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
+        }
+        let status = child.wait()?;
+        progress.catch_up()?;
+        let has_passed = progress.tests.iter().any(|test| test.end == Some(End::Passed));
+        Ok(waited?.is_none() && status.success() && has_passed)
     }
 
     /// Returns when the run has ended, or with the reason to end it.

@@ -205,7 +205,8 @@ mod tests {
                 let mut runs = 0_u64;
                 let shrunk = solve(40, Some(39), 400, |order| {
                     runs += 1;
-                    needs(culprits)(order) && xxhash_rust::xxh3::xxh3_64_with_seed(&runs.to_le_bytes(), seed) % 4 == 0
+                    needs(culprits)(order)
+                        && xxhash_rust::xxh3::xxh3_64_with_seed(&runs.to_le_bytes(), seed).is_multiple_of(4)
                 });
                 shrunk.best == culprits
             });

@@ -6,7 +6,7 @@
 void first(void) __attribute__((weak));
 void second(void) __attribute__((weak));
 
-__attribute__((noinline, visibility("default"))) void done(void) { __asm__ volatile(""); }
+__attribute__((__noinline__, visibility("default"))) void done(void) { __asm__ volatile(""); }
 #endif
 
 #ifdef NAME

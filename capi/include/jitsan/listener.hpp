@@ -6,6 +6,7 @@
 
 #include "../jitsan.h"
 
+#include "llvm/BinaryFormat/ELF.h"
 #include "llvm/ExecutionEngine/JITEventListener.h"
 #include "llvm/Object/ObjectFile.h"
 
@@ -36,7 +37,8 @@ class Listener final : public llvm::JITEventListener {
 public:
   void notifyObjectLoaded(ObjectKey Key, const llvm::object::ObjectFile &Object,
                           const llvm::RuntimeDyld::LoadedObjectInfo &Info) override {
-    if (!Object.isELF() || !Object.isLittleEndian() || Object.getBytesInAddress() != 8) {
+    const llvm::ArrayRef<llvm::ELF::Elf64_Shdr> Sections = sectionsOf(Object);
+    if (Sections.empty()) {
       const auto Patched = Info.getObjectForDebug(Object);
       if (Patched.getBinary())
         load(Key, *Patched.getBinary(), nullptr, 0);
@@ -44,16 +46,16 @@ public:
     }
     // LLVM would copy and parse the object to fill these in, and the registry would then copy it again.
     uint64_t Few[32];
-    std::vector<uint64_t> Many;
-    size_t Count = 0;
-    for (const llvm::object::SectionRef &Section : Object.sections()) {
-      if (Count == std::size(Few))
-        Many.assign(Few, Few + Count);
-      const uint64_t Address = Info.getSectionLoadAddress(Section);
-      (Count < std::size(Few) ? Few[Count] : Many.emplace_back()) = Address;
-      ++Count;
+    std::vector<uint64_t> Many(Sections.size() > std::size(Few) ? Sections.size() : 0);
+    uint64_t *const Addresses = Many.empty() ? Few : Many.data();
+    for (size_t Index = 0; Index < Sections.size(); ++Index) {
+      // LLVM refers to an ELF section by the address of its header.
+      llvm::object::DataRefImpl Header;
+      Header.p = reinterpret_cast<uintptr_t>(&Sections[Index]);
+      const bool IsLoaded = Sections[Index].sh_flags & llvm::ELF::SHF_ALLOC;
+      Addresses[Index] = IsLoaded ? Info.getSectionLoadAddress({Header, &Object}) : 0;
     }
-    load(Key, Object, Many.empty() ? Few : Many.data(), Count);
+    load(Key, Object, Addresses, Sections.size());
   }
 
   // An object that had nothing for debuggers was never registered, so an unknown key is no error.
@@ -64,6 +66,18 @@ private:
   struct Bytes : llvm::object::Binary {
     static llvm::MemoryBufferRef of(const Binary &Object) { return Object.*(&Bytes::Data); }
   };
+
+  // Empty unless it is plain 64-bit little-endian ELF. LLVM has checked the table by now.
+  static llvm::ArrayRef<llvm::ELF::Elf64_Shdr> sectionsOf(const llvm::object::ObjectFile &Object) {
+    using namespace llvm::ELF;
+    const char *Start = Bytes::of(Object).getBufferStart();
+    if (!Object.isELF() || Start[EI_CLASS] != ELFCLASS64 || Start[EI_DATA] != ELFDATA2LSB ||
+        reinterpret_cast<uintptr_t>(Start) % alignof(Elf64_Shdr) != 0)
+      return {};
+    const auto *Header = reinterpret_cast<const Elf64_Ehdr *>(Start);
+    return {reinterpret_cast<const Elf64_Shdr *>(Start + Header->e_shoff),
+            Header->e_shoff ? Header->e_shnum : size_t{0}};
+  }
 
   static void load(ObjectKey Key, const llvm::object::ObjectFile &Object, const uint64_t *Addresses, size_t Count) {
     const jitsan_image Image{Bytes::of(Object).getBufferStart(), Bytes::of(Object).getBufferSize(), Addresses, Count};

@@ -15,7 +15,7 @@ use memchr::memmem;
 
 use super::Error;
 use super::runner::{Invocation, Outcome, Runner};
-use crate::report::stress::{self, Harness, Selection, Settings};
+use crate::report::stress::{self, Failure, Harness, Kind, Selection, Settings};
 
 /// A shell takes a longer line, but no person would.
 const PLAIN_COMMAND_LIMIT: usize = 16 << 10;
@@ -105,6 +105,19 @@ impl Suite {
     pub fn plain_command(&self, runner: &Runner, selection: &Selection, settings: &Settings) -> Option<String> {
         let plain = self.driver.plain(&Request { runner, tests: &self.tests, selection, settings })?;
         under_pressure(plain, settings).for_shell(&self.here).filter(|line| line.len() <= PLAIN_COMMAND_LIMIT)
+    }
+
+    /// Whether a failure is only jitsan's doing, as for a test that starts a debugger.
+    pub fn fails_only_when_watched(&self, runner: &Runner, failure: &Failure) -> bool {
+        let Failure { selection, settings, .. } = failure;
+        let request = Request { runner, tests: &self.tests, selection, settings };
+        let passes = || {
+            runner.runs.fetch_add(1, Ordering::Relaxed);
+            let prepare = |folder: &Path| Ok(under_pressure(self.driver.arrange(&request, folder)?, settings));
+            runner.passes_unwatched(self.kind, prepare).unwrap_or(false)
+        };
+        // Twice, since a test that nearly always fails may pass once by luck.
+        failure.alone && failure.kind != Kind::Finding && failure.reproduced == failure.tried && passes() && passes()
     }
 
     /// Whether the plain command fails to fail. Under pytest it imports fewer files, and fixtures may reorder its tests.

@@ -1,0 +1,41 @@
+/* Usage: events keep|churn|bare COUNT
+ *
+ * `keep` registers COUNT functions. The other two print the nanoseconds for each of COUNT stops: `churn` calls the
+ * hook, and `bare` has a child run into a breakpoint, and does nothing but let it go on. */
+
+#include "../tests/subjects/toy_jit.h"
+
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <time.h>
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+static void bare(int count) {
+  const pid_t child = fork();
+  if (child == 0) {
+    REQUIRE(ptrace(PTRACE_TRACEME, 0, 0, 0) == 0);
+    for (int stop = 0; stop < count; ++stop)
+      __asm__ volatile("int3");
+    _exit(0);
+  }
+  for (int status; waitpid(child, &status, 0) == child && WIFSTOPPED(status);)
+    ptrace(PTRACE_CONT, child, 0, 0);
+}
+
+int main(int argc, char **argv) {
+  REQUIRE(argc == 3);
+  const int count = atoi(argv[2]);
+  const double start = now();
+  if (strcmp(argv[1], "bare") == 0)
+    bare(count);
+  for (int event = 0; strcmp(argv[1], "churn") == 0 && event < count; event += 2)
+    cycle();
+  for (int event = 0; strcmp(argv[1], "keep") == 0 && event < count; ++event)
+    add(make("kept"));
+  printf("%f\n", (now() - start) / count);
+}

@@ -1,0 +1,111 @@
+// Usage: listener pair llvm|jitsan FUNCTIONS    nanoseconds to load and free one object through a JITEventListener
+//        listener flat LIVE THREADS             the same through jitsan's registry, beside LIVE other entries
+//        listener bytes LIVE                    heap bytes for each entry, beyond its image
+//        listener keep COUNT                    registers COUNT objects through LLVM's listener, for the detector
+
+#include "../tests/subjects/llvm_subject.h"
+#include "jitsan.hpp"
+
+#include <chrono>
+#include <malloc.h>
+#include <unistd.h>
+
+// This many make an object of about 2 KB.
+constexpr int FewFunctions = 13;
+
+static std::unique_ptr<MemoryBuffer> objectWith(int Functions) {
+  std::string Text;
+  for (int Number = 0; Number < Functions; ++Number)
+    Text += "define void @f" + std::to_string(Number) + "(ptr %f) uwtable { call void %f() ret void }\n";
+  auto Context = std::make_unique<LLVMContext>();
+  SMDiagnostic Diagnostic;
+  auto Parsed = parseAssemblyString(Text, Diagnostic, *Context);
+  return compile({std::move(Parsed), std::move(Context)});
+}
+
+struct InMemory {
+  std::unique_ptr<object::ObjectFile> Object;
+  SectionMemoryManager Memory;
+  RuntimeDyld Loader{Memory, Memory};
+  std::unique_ptr<RuntimeDyld::LoadedObjectInfo> Info;
+
+  explicit InMemory(MemoryBufferRef Buffer)
+      : Object(cantFail(object::ObjectFile::createObjectFile(Buffer))), Info(Loader.loadObject(*Object)) {}
+};
+
+// Nanoseconds of wall time for each step, when each of the threads takes Steps of them.
+template <class F> static double timeSteps(int Threads, uint64_t Steps, F Step) {
+  std::vector<std::thread> Running;
+  Running.reserve(Threads);
+  const auto Start = std::chrono::steady_clock::now();
+  for (int Thread = 0; Thread < Threads; ++Thread)
+    Running.emplace_back([=] {
+      for (uint64_t Number = 0; Number < Steps; ++Number)
+        Step(Number % 1024 * Threads + Thread);
+    });
+  for (std::thread &Thread : Running)
+    Thread.join();
+  const std::chrono::duration<double, std::nano> Taken = std::chrono::steady_clock::now() - Start;
+  return Taken.count() / static_cast<double>(Steps * Threads);
+}
+
+// One object as if it had been loaded at many places, with a page for each section as RuntimeDyld gives it.
+struct Copies {
+  const InMemory &Code;
+  size_t Sections = std::distance(Code.Object->section_begin(), Code.Object->section_end());
+
+  void load(uint64_t Number) const {
+    uint64_t Addresses[16];
+    for (size_t Index = 0; Index < Sections; ++Index)
+      Addresses[Index] = ((Number + 1) * Sections + Index) * 4096;
+    const jitsan_image Image{Code.Object->getData().data(), Code.Object->getData().size(), Addresses, Sections};
+    jitsan_loaded Loaded;
+    if (jitsan_notify_object_loaded(Number * 256, &Image, &Loaded) != JITSAN_OK || Loaded.evicted || Loaded.reused)
+      abort();
+  }
+};
+
+static size_t heap() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
+static double measure(StringRef Mode, char **Words) {
+  const auto Buffer = objectWith(Mode == "pair" ? atoi(Words[1]) : FewFunctions);
+  const InMemory Code(*Buffer);
+  auto *Llvm = JITEventListener::createGDBRegistrationListener();
+  if (Mode == "pair") {
+    auto *Listener = StringRef(Words[0]) == "llvm" ? Llvm : jitsan::createGDBRegistrationListener();
+    return timeSteps(1, 1'000'000'000 / (Buffer->getBufferSize() + 10'000), [&](uint64_t Number) {
+      Listener->notifyObjectLoaded(Number * 256 + 256, *Code.Object, *Code.Info);
+      Listener->notifyFreeingObject(Number * 256 + 256);
+    });
+  }
+  const uint64_t Count = atoi(Words[0]);
+  if (Mode == "keep") {
+    for (uint64_t Number = 0; Number < Count; ++Number) {
+      const auto *Kept = new InMemory(*Buffer);
+      Llvm->notifyObjectLoaded(reinterpret_cast<uint64_t>(Kept), *Kept->Object, *Kept->Info);
+    }
+    return 0;
+  }
+  // The entries that come and go lie scattered among those that stay.
+  const Copies Many{Code};
+  const size_t Before = heap();
+  for (uint64_t Number = 0; Number < Count; ++Number)
+    Many.load(2 * Number);
+  if (Mode == "bytes")
+    return static_cast<double>(heap() - Before) / static_cast<double>(Count) -
+           static_cast<double>(Buffer->getBufferSize());
+  return timeSteps(atoi(Words[1]), 200'000, [&](uint64_t Number) {
+    const uint64_t Between = 2 * Number * std::max<uint64_t>(1, Count / 2048) + 1;
+    Many.load(Between);
+    jitsan_notify_freeing_object(Between * 256);
+  });
+}
+
+int main(int argc, char **argv) {
+  const Arguments Setup(1, argv, 0);
+  if (argc < 3)
+    return 2;
+  printf("%f\n", measure(argv[1], argv + 2));
+  fflush(stdout);
+  _exit(0);
+}
