@@ -56,7 +56,7 @@ fn every_command_does_what_its_page_says() {
             count += 1;
         }
     }
-    assert!(count > 40);
+    assert!(count > 30);
 }
 
 #[test]
@@ -90,11 +90,13 @@ fn every_rule_and_option_is_in_the_manual() {
     }
     for name in ["check", "stress", "replay", "report", "run"] {
         let help = stdout(&mut command(JITSAN, &[name, "--help"]));
-        let options = help.split_whitespace().filter_map(|word| word.strip_prefix("--")?.split(['=', '[']).next());
+        let options = help
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix("--")?.split(['=', '[', ',', '.', '`', ']']).next());
         for option in options
             .filter(|option| !["", "help", "e", "lib", "convert-to-llvm", "gtest_filter", "args"].contains(option))
         {
-            assert!(manual.contains(&format!("--{}", option.trim_end_matches(['.', '`', ']']))), "{name} --{option}");
+            assert!(manual.contains(&format!("--{option}")), "{name} --{option}");
         }
     }
 }

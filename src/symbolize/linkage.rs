@@ -47,9 +47,13 @@ impl Binary {
         loaded.any(|section| {
             let bytes = section.data(LE, self.bytes()).unwrap_or_default();
             let lands = |end: usize, step: i64| section.sh_addr(LE).wrapping_add_signed(end as i64 + step) == address;
-            let is_relative = |(at, &four): (usize, &[u8; 4])| {
-                lands(at + 4, i32::from_le_bytes(four).into())
-                    || (four[0] == SHORT_JUMP && lands(at + 2, four[1].cast_signed().into()))
+            let is_relative = |(at, &[before, a, b, c, d]): (usize, &[u8; 5])| {
+                // A call, a jump, a conditional jump, or an operand that is relative to the instruction pointer.
+                let takes_four = matches!(before, 0xe8 | 0xe9 | 0x80..=0x8f) || before & 0xc7 == 0x05;
+                let step = i32::from_le_bytes([a, b, c, d]);
+                // Padding ends in four zeros.
+                (takes_four && step != 0 && lands(at + 5, step.into()))
+                    || (before == SHORT_JUMP && lands(at + 2, a.cast_signed().into()))
             };
             let is_code = section.sh_flags(LE).contains(elf::SHF_EXECINSTR);
             let is_absolute = || memmem::find(bytes, &address.to_le_bytes()[..if is_code { 4 } else { 8 }]).is_some();

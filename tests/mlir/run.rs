@@ -105,7 +105,7 @@ fn what_mlir_runner_forgives_is_forgiven() {
     for flags in ["--shared-libs= --object-filename= --march= --O3=1", "--host-supports-jit=false -dump-object-file=0"]
     {
         let [theirs, ours] = both_on(THREE, &format!("-entry-point-result=i32 {flags}"));
-        assert_eq!((&ours, ours.0), (&theirs, Some(0)));
+        assert_eq!([(ours.0, &*ours.1), (theirs.0, &*theirs.1)], [(Some(0), "3\n"); 2]);
     }
     let [theirs, ours] = both_on("", "--host-supports-jit");
     assert_eq!(ours, theirs);

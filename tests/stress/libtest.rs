@@ -82,6 +82,9 @@ fn ten_thousand_long_names_fit() {
     let tests: String = (0..10_000).map(|number| format!("#[test] fn {stem}{number}() {{}}\n")).collect();
     fs::write(folder.path().join("big.rs"), fs::read_to_string(subject("libtest_suite.rs")).unwrap() + &tests).unwrap();
     stdout(command("rustc", &["--test", "--edition=2024", "big.rs"]).current_dir(&folder));
-    let run = stress("--rounds 2", &with(command(folder.path().join("big"), &[]), &[("FAULT", "pair")]));
+    let run = crate::run(
+        &["stress", "--seed=2", "--rounds=4"],
+        &with(command(folder.path().join("big"), &[]), &[("FAULT", "pair")]),
+    );
     assert_eq!(order(run.only_failure()), PAIR);
 }

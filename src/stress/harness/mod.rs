@@ -116,8 +116,10 @@ impl Suite {
             let prepare = |folder: &Path| Ok(under_pressure(self.driver.arrange(&request, folder)?, settings));
             runner.passes_unwatched(self.kind, prepare).unwrap_or(false)
         };
+        // A hang is not tried, because without ptrace its children could not all be found and ended.
+        let can_tell = matches!(failure.kind, Kind::Failed | Kind::Crashed);
         // Twice, since a test that nearly always fails may pass once by luck.
-        failure.alone && failure.kind != Kind::Finding && failure.reproduced == failure.tried && passes() && passes()
+        failure.alone && can_tell && failure.reproduced == failure.tried && passes() && passes()
     }
 
     /// Whether the plain command fails to fail. Under pytest it imports fewer files, and fixtures may reorder its tests.

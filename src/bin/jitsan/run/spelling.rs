@@ -33,7 +33,7 @@ pub fn respell(mut words: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
             }
             // clap would take LLVM's `-enable-thing` for `-e nable-thing`.
             _ if !text.starts_with("--")
-                && (option(name).is_some() || name == "help" || name.len() > 2 && name.contains('-')) =>
+                && (option(name).is_some() || name == "help" || name.starts_with("enable-")) =>
             {
                 respelt.push([OsString::from("-"), word].into_iter().collect());
             }
