@@ -95,7 +95,7 @@ pub(crate) fn loaded_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
     sections(image).iter().filter_map(loaded_range)
 }
 
-#[cfg(feature = "loom")]
+#[allow(dead_code, reason = "only the loom model needs it")]
 pub(crate) fn code_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
     sections(image).iter().filter_map(code_range)
 }
@@ -113,7 +113,6 @@ fn loaded_range(section: &Section) -> Option<Range<u64>> {
 }
 
 /// Where a section is loaded, if it holds code and has been given an address.
-#[cfg(any(feature = "cli", feature = "loom"))]
 pub(crate) fn code_range(section: &Section) -> Option<Range<u64>> {
     loaded_range(section).filter(|_| section.sh_flags(LE).contains(elf::SHF_EXECINSTR))
 }

@@ -1,7 +1,7 @@
 //! Modules so small that LLVM's fixed costs are nearly all of the time that they take.
 //!
-//! Such a module is copied as text, which has less to set up than bitcode. At `O0` it gets the quickest code generator,
-//! with passes that have been used before. Having no loops, its code cannot run much slower for that.
+//! Such a module is copied as text, which has less to set up than bitcode. At `O0` it gets the quickest code generator.
+//! Having no loops, its code cannot run much slower for that.
 
 #![expect(unsafe_code, reason = "inkwell panics on the values that it does not know")]
 
@@ -13,8 +13,7 @@ use super::llvm::sys::core::*;
 
 const INSTRUCTIONS: usize = 64;
 
-/// Whether it is only a few short arrays, and functions of one block. Debug info, assembly and the tables of exceptions
-/// and collectors are kept away from passes that are reused, in which they might leave state.
+/// Whether it is only a few short arrays and plain functions of one block, with no debug info or assembly.
 pub(super) fn is_tiny(module: &Module<'_>) -> bool {
     fn some<T>(pointer: *mut T) -> Option<*mut T> {
         (!pointer.is_null()).then_some(pointer)
