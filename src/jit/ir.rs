@@ -10,7 +10,6 @@ use std::{ptr, slice};
 
 use inkwell::context::Context;
 use inkwell::module::Module;
-use inkwell::passes::PassBuilderOptions;
 use inkwell::values::BasicValueEnum;
 use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use sys::prelude::{LLVMContextRef, LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
@@ -210,15 +209,20 @@ impl<'a> Ir<'a> {
         }
         let passes = llvm::c_name(&format!("{matrices}default<{level:?}>"));
         let passes = passes.as_c_str();
-        let options = PassBuilderOptions::create();
-        options.set_loop_slp_vectorization(matches!(level, OptLevel::O2 | OptLevel::O3));
-        let (module, machine, raw_options) = (self.module, machine.llvm.as_mut_ptr(), options.as_mut_ptr());
-        // SAFETY: all three are alive, and the guarded call owns nothing.
+        let (module, machine) = (self.module, machine.llvm.as_mut_ptr());
+        let slp = matches!(level, OptLevel::O2 | OptLevel::O3);
+        #[cfg(feature = "llvm22")]
+        let options = inkwell::passes::PassBuilderOptions::create();
+        #[cfg(feature = "llvm22")]
+        let (run, tuning) = {
+            options.set_loop_slp_vectorization(slp);
+            (sys::transforms::pass_builder::LLVMRunPasses, options.as_mut_ptr())
+        };
+        #[cfg(feature = "llvm19")]
+        let (run, tuning) = (llvm::jitsan_run_passes, slp);
+        // SAFETY: the module, the machine and the options are alive, and the guarded call owns nothing.
         let result = unsafe {
-            llvm::guard(move || {
-                sys::transforms::pass_builder::LLVMRunPasses(module, passes.as_ptr(), machine, raw_options)
-            })
-            .map(|error| llvm::take_error(error))
+            llvm::guard(move || run(module, passes.as_ptr(), machine, tuning)).map(|error| llvm::take_error(error))
         };
         self.outcome(result)?
     }

@@ -19,6 +19,8 @@ unsafe extern "C" {
     pub fn jitsan_emulate_tls(machine: LLVMTargetMachineRef);
     pub fn jitsan_knows_cpu(machine: LLVMTargetMachineRef, name: *const c_char) -> bool;
     pub fn jitsan_knows_feature(machine: LLVMTargetMachineRef, name: *const c_char) -> bool;
+    #[cfg(feature = "llvm19")]
+    pub fn jitsan_run_passes(_: LLVMModuleRef, _: *const c_char, _: LLVMTargetMachineRef, slp: bool) -> LLVMErrorRef;
     pub fn jitsan_forget_dso_local(module: LLVMModuleRef);
     pub fn jitsan_add_object(
         layer: LLVMOrcObjectLayerRef,

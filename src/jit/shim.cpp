@@ -13,6 +13,11 @@
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Target/TargetMachine.h"
 
+#if LLVM_VERSION_MAJOR < 20
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Passes/StandardInstrumentations.h"
+#endif
+
 #include <csetjmp>
 #include <cstdio>
 #include <mutex>
@@ -77,6 +82,33 @@ bool jitsan_knows_feature(LLVMTargetMachineRef Machine, const char *Name) {
   auto Features = reinterpret_cast<TargetMachine *>(Machine)->getMCSubtargetInfo()->getAllProcessorFeatures();
   return any_of(Features, [&](const SubtargetFeatureKV &Feature) { return StringRef(Feature.Key) == Name; });
 }
+
+#if LLVM_VERSION_MAJOR < 20
+// LLVMRunPasses has timers on its stack there, which are linked into a global list. Abandoning it after a fatal error
+// would leave that list pointing into the stack, for other threads to write through.
+LLVMErrorRef jitsan_run_passes(LLVMModuleRef Module, const char *Passes, LLVMTargetMachineRef Machine, bool Slp) {
+  PipelineTuningOptions Tuning;
+  Tuning.SLPVectorization = Slp;
+  PassInstrumentationCallbacks Callbacks;
+  OptNoneInstrumentation OptNone(false);
+  OptNone.registerCallbacks(Callbacks);
+  PassBuilder Builder(reinterpret_cast<TargetMachine *>(Machine), Tuning, std::nullopt, &Callbacks);
+  LoopAnalysisManager Loops;
+  FunctionAnalysisManager Functions;
+  CGSCCAnalysisManager Cycles;
+  ModuleAnalysisManager Modules;
+  Builder.registerLoopAnalyses(Loops);
+  Builder.registerFunctionAnalyses(Functions);
+  Builder.registerCGSCCAnalyses(Cycles);
+  Builder.registerModuleAnalyses(Modules);
+  Builder.crossRegisterProxies(Loops, Functions, Cycles, Modules);
+  ModulePassManager Pipeline;
+  if (Error Failure = Builder.parsePassPipeline(Pipeline, Passes))
+    return wrap(std::move(Failure));
+  Pipeline.run(*unwrap(Module), Modules);
+  return nullptr;
+}
+#endif
 
 // What a module only declares may be anywhere in the address space, whatever its front end assumed.
 void jitsan_forget_dso_local(LLVMModuleRef Module) {
