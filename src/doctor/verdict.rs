@@ -173,5 +173,11 @@ fn judge_jit(files: &[Loaded], index: usize, gdb_version: Option<u32>) -> Vec<Re
             blind("lldb", why, "debug with gdb, or have the JITs share one hook and one descriptor under one lock")
         }
     };
-    vec![gdb, lldb]
+    let is_rival = |&it: &usize| it != hook && (defines(it, THE_HOOK) || defines(it, THE_DESCRIPTOR));
+    let rival = (1..files.len()).find(is_rival).filter(|_| start == 1 && lldb.level == Fine);
+    let chance = rival.map(|rival| {
+        let text = format!("now and then it will not: it loads libraries in parallel, and {} may win", name(rival));
+        Note.remark(text).fix("put `settings set target.parallel-module-load false` in ~/.lldbinit")
+    });
+    [gdb, lldb].into_iter().chain(chance).collect()
 }

@@ -48,11 +48,14 @@ const LAYOUTS: [(&str, &[&str], &str); 16] = [
     ("-DNAME=program -DTOY_IMPORTS", &[DIRECT_CALL], "copy relocation"),
 ];
 
+/// Without it, about one run in a hundred takes the pair in the second library.
+const IN_ORDER: &str = "settings set target.parallel-module-load false";
+
 /// Which of the functions in `jits` gdb and lldb know by the time that the program is done.
 fn known(program: &str, jits: &[&str]) -> [Vec<bool>; 2] {
     let program = command(program, &[]);
     let by_gdb = gdb("break done\nrun\ninfo functions ^jit_of_", &program);
-    let by_lldb = lldb(&["breakpoint set -n done", "run", "image lookup -r -s ^jit_of_"], &program);
+    let by_lldb = lldb(&[IN_ORDER, "breakpoint set -n done", "run", "image lookup -r -s ^jit_of_"], &program);
     assert!(by_gdb.contains("Breakpoint 1, ") && by_lldb.contains("stop reason = breakpoint"), "{by_gdb}{by_lldb}");
     [by_gdb, by_lldb].map(|printed| jits.iter().map(|jit| printed.contains(&format!("jit_of_{jit}"))).collect())
 }
@@ -81,6 +84,8 @@ fn verdicts_agree_with_gdb_and_lldb() {
         });
         let names: Vec<_> = jits.iter().map(|(name, _)| *name).collect();
         assert_eq!(verdicts, known(&program, &names), "{flags} {libraries:?}\n{said}");
+        let have_pairs = libraries.iter().filter(|&&flags| flags != IMPORTS).count();
+        assert_eq!(said.contains(IN_ORDER), have_pairs == 2, "{flags} {libraries:?}\n{said}");
         let is_well = verdicts.iter().flatten().all(|&seen| seen);
         assert!(said.contains(says) && status == i32::from(!is_well), "{flags} {libraries:?}\n{said}");
     }
