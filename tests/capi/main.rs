@@ -95,6 +95,18 @@ fn the_plugin_follows_failure_transfer_removal_and_sections_of_one_name() {
     );
 }
 
+#[test]
+fn two_backends_with_hidden_symbols_leave_each_others_code_alone() {
+    let flags = flags(&PREFIXES[0], &[]) + " -DON_JITSAN -shared -fPIC -fvisibility=hidden";
+    let libraries = ["kept", "dropped"].map(|name| {
+        let flags = format!("{flags} -DBACKEND=\"jit_{name}\"");
+        build_on_llvm_with("two_backends", 22, &flags.split_whitespace().collect::<Vec<_>>())
+    });
+    let program = command(build("g++", "two_backends.cpp", &[]), &[&libraries[0], &libraries[1]]);
+    let printed = gdb("break done\nrun\ninfo functions ^jit_[kd]", &program);
+    assert!(printed.contains("jit_kept") && !printed.contains("jit_dropped"), "{printed}");
+}
+
 fn preloading(program: &Command) -> Command {
     let mut preloaded = command("env", &[&format!("LD_PRELOAD={}/lib/libjitsan_preload.so", PREFIXES[0])]);
     preloaded.arg(format!("JITDUMPDIR={SCRATCH}")).arg(program.get_program()).args(program.get_args());

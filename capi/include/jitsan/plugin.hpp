@@ -7,8 +7,8 @@
 #include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
 #include "llvm/Object/ELF.h"
 
-#include <atomic>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -65,17 +65,25 @@ private:
   std::map<const llvm::jitlink::Block *, size_t> ByBlock;
 };
 
+// A load that is reported as freed when this goes.
+class Load {
+public:
+  Load() = default;
+  Load(const Load &) = delete;
+  Load &operator=(const Load &) = delete;
+  ~Load() { jitsan_notify_freeing_object(key()); }
+
+  // A counter would not do: each library that includes this header may get its own. The high bit keeps clear of the
+  // addresses that listeners use as keys.
+  uint64_t key() const { return reinterpret_cast<uintptr_t>(this) | uint64_t{1} << 62; }
+};
+
 // Registers an object before its symbols are ready, and unregisters it before its memory is freed.
 class Plugin final : public llvm::orc::ObjectLinkingLayer::Plugin {
   using Responsibility = llvm::orc::MaterializationResponsibility;
   using ResourceKey = llvm::orc::ResourceKey;
 
 public:
-  ~Plugin() override {
-    for (const auto &[Owner, Key] : Registered)
-      jitsan_notify_freeing_object(Key);
-  }
-
   void notifyMaterializing(Responsibility &Link, llvm::jitlink::LinkGraph &Graph, llvm::jitlink::JITLinkContext &,
                            llvm::MemoryBufferRef Object) override {
     // A graph that was built by hand has no object.
@@ -103,19 +111,15 @@ public:
       return llvm::Error::success();
     const jitsan_image Image = Object->image();
     // If another plugin fails after this, the code is freed and we are not told. Entries that are made this way are
-    // evicted before anything is loaded over them. The numbers are no addresses, so no listener's key is among them.
-    static std::atomic<uint64_t> NextKey{uint64_t{1} << 62};
-    const uint64_t Key = NextKey++;
-    if (jitsan_notify_object_loaded(Key, &Image, nullptr) != JITSAN_OK)
+    // evicted before anything is loaded over them.
+    auto New = std::make_unique<Load>();
+    if (jitsan_notify_object_loaded(New->key(), &Image, nullptr) != JITSAN_OK)
       return llvm::createStringError(llvm::Twine("jitsan: ") + jitsan_last_error());
-    llvm::Error Failure = Link.withResourceKeyDo([&](ResourceKey Owner) {
+    // It fails if the tracker has been removed meanwhile, and the linker is about to free the code.
+    return Link.withResourceKeyDo([&](ResourceKey Owner) {
       const std::lock_guard Held(Lock);
-      Registered.emplace(Owner, Key);
+      Registered.emplace(Owner, std::move(New));
     });
-    // The tracker has been removed meanwhile, and the linker is about to free the code.
-    if (Failure)
-      jitsan_notify_freeing_object(Key);
-    return Failure;
   }
 
   llvm::Error notifyFailed(Responsibility &Link) override {
@@ -125,19 +129,18 @@ public:
 
   llvm::Error notifyRemovingResources(llvm::orc::JITDylib &, ResourceKey Owner) override {
     const std::lock_guard Held(Lock);
-    while (const auto Entry = Registered.extract(Owner))
-      jitsan_notify_freeing_object(Entry.mapped());
+    Registered.erase(Owner);
     return llvm::Error::success();
   }
 
   void notifyTransferringResources(llvm::orc::JITDylib &, ResourceKey To, ResourceKey From) override {
     const std::lock_guard Held(Lock);
     while (const auto Entry = To == From ? Entries::node_type() : Registered.extract(From))
-      Registered.emplace(To, Entry.mapped());
+      Registered.emplace(To, std::move(Entry.mapped()));
   }
 
 private:
-  using Entries = std::multimap<ResourceKey, uint64_t>;
+  using Entries = std::multimap<ResourceKey, std::unique_ptr<Load>>;
 
   std::shared_ptr<Linking> take(Responsibility &Link) {
     const std::lock_guard Held(Lock);
