@@ -11,8 +11,10 @@ fn main() {
         return;
     }
     let prefix = settings.find_map(|name| env::var(name).ok());
-    let config = prefix.map_or("llvm-config-22".to_owned(), |prefix| format!("{prefix}/bin/llvm-config"));
-    if let Ok(answer) = Command::new(config).arg("--libdir").output() {
+    // The same order as in jitsan's own build.
+    let configs = prefix.map(|prefix| format!("{prefix}/bin/llvm-config")).into_iter();
+    let mut configs = configs.chain(["llvm-config-22", "llvm-config"].map(String::from));
+    if let Some(answer) = configs.find_map(|config| Command::new(config).arg("--libdir").output().ok()) {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-rpath,{}", String::from_utf8_lossy(&answer.stdout).trim());
     }
 }

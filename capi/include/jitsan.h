@@ -1,7 +1,7 @@
 /* Sound debugger registration for JIT compilers.
  *
  * Any thread may call any function at any time. A pointer may be null, which gives JITSAN_INVALID_ARGUMENT unless the
- * function says otherwise. A function that fails changes nothing.
+ * function says otherwise. A function that fails leaves the registry as it was.
  *
  * The library also defines every function of mlir-c/ExecutionEngine.h, unless it was built without MLIR. */
 
@@ -44,7 +44,7 @@ typedef struct jitsan_image {
 /* Why this thread's latest failure happened, or "". The text lasts until its next failure. */
 const char *jitsan_last_error(void);
 
-/* Unregister the key before you free the code. */
+/* Unregister the key before you free the code. On failure it is set to 0, which names no entry. */
 jitsan_status jitsan_register(const jitsan_image *image, jitsan_key *key);
 
 /* The same for code that has no object file. Debuggers get its name alone. */
