@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-const SLOT_BITS: u32 = 24;
+pub(super) const SLOT_BITS: u32 = 24;
 const GENERATION_BITS: u32 = 24;
 const LAST_GENERATION: u32 = (1 << GENERATION_BITS) - 1;
 
@@ -35,7 +35,7 @@ impl Key {
         (self.0 >> (SLOT_BITS + GENERATION_BITS)) as u16
     }
 
-    fn slot(self) -> u32 {
+    pub(super) fn slot(self) -> u32 {
         (self.0 >> GENERATION_BITS) as u32 & (CAPACITY as u32 - 1)
     }
 
@@ -135,6 +135,11 @@ impl<T> Slots<T> {
             return Err(KeyError::Stale(key));
         }
         slot.value.as_ref().ok_or(KeyError::Stale(key))
+    }
+
+    /// The newest key that was issued for a slot.
+    pub fn key_at(&self, slot: u32) -> Key {
+        Key::new(self.tag, slot, self.slots[slot as usize].generation)
     }
 
     pub fn remove(&mut self, key: Key) -> Result<T, KeyError> {

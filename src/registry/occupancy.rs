@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 
 use foldhash::fast::FixedState;
 
-use super::Key;
+use super::key::SLOT_BITS;
 
 /// 256 KiB, which is 64 sections where each has a page to itself.
 const REGION_BITS: u32 = 18;
@@ -16,18 +16,40 @@ const REGION_BITS: u32 = 18;
 /// A range longer than this, 64 MiB, is not cut up. Few such fit in memory, so those are searched one by one.
 const VAST: u64 = 256 << REGION_BITS;
 
-/// The part of a range that lies in one region, as offsets.
+/// The slot of a live entry.
+type Owner = u32;
+
+/// The part of a range that lies in one region: two offsets and the owner. An entry has one for each of its sections, so
+/// they are packed.
 #[derive(Clone, Copy)]
-struct Stretch {
-    start: u32,
-    end: u32,
-    owner: Key,
+struct Stretch(u64);
+
+impl Stretch {
+    /// An offset may be the region's very end.
+    const OFFSET_BITS: u32 = REGION_BITS + 1;
+
+    fn new(part: Range<u32>, owner: Owner) -> Self {
+        const { assert!(2 * Self::OFFSET_BITS + SLOT_BITS <= u64::BITS) };
+        Self((u64::from(owner) << Self::OFFSET_BITS | u64::from(part.end)) << Self::OFFSET_BITS | u64::from(part.start))
+    }
+
+    fn start(self) -> u32 {
+        self.0 as u32 % (1 << Self::OFFSET_BITS)
+    }
+
+    fn end(self) -> u32 {
+        Self(self.0 >> Self::OFFSET_BITS).start()
+    }
+
+    fn owner(self) -> Owner {
+        (self.0 >> (2 * Self::OFFSET_BITS)) as Owner
+    }
 }
 
 pub(super) struct Occupancy {
     /// Each region's stretches are disjoint and in order.
     regions: HashMap<u64, Vec<Stretch>, FixedState>,
-    vast: Vec<(Range<u64>, Key)>,
+    vast: Vec<(Range<u64>, Owner)>,
     /// The region that was emptied last. It stays in the map, since the next load is likely to land there.
     idle: Option<u64>,
 }
@@ -45,8 +67,8 @@ fn clip(range: &Range<u64>, region: u64) -> Range<u32> {
 
 /// The indices of the stretches that overlap `part`.
 fn overlapping(stretches: &[Stretch], part: &Range<u32>) -> Range<usize> {
-    let first = stretches.partition_point(|stretch| stretch.end <= part.start);
-    first..first + stretches[first..].iter().take_while(|stretch| stretch.start < part.end).count()
+    let first = stretches.partition_point(|stretch| stretch.end() <= part.start);
+    first..first + stretches[first..].iter().take_while(|stretch| stretch.start() < part.end).count()
 }
 
 impl Occupancy {
@@ -59,10 +81,10 @@ impl Occupancy {
     }
 
     /// Some entry that overlaps `range`.
-    pub fn owner_within(&self, range: &Range<u64>) -> Option<Key> {
+    pub fn owner_within(&self, range: &Range<u64>) -> Option<Owner> {
         let in_region = |region: u64| {
             let stretches = self.regions.get(&region)?;
-            stretches[overlapping(stretches, &clip(range, region))].first().map(|stretch| stretch.owner)
+            stretches[overlapping(stretches, &clip(range, region))].first().map(|stretch| stretch.owner())
         };
         let found = match regions(range) {
             touched if range.end - range.start > VAST => {
@@ -74,31 +96,31 @@ impl Occupancy {
     }
 
     /// Gives `range` to `owner`. No other entry may lie there, but the sections of one image may overlap each other.
-    pub fn claim(&mut self, range: Range<u64>, owner: Key) {
+    pub fn claim(&mut self, range: Range<u64>, owner: Owner) {
         if range.end - range.start > VAST {
             return self.vast.push((range, owner));
         }
         for region in regions(&range) {
-            let (stretches, part) = (self.regions.entry(region).or_default(), clip(&range, region));
-            let (own, mut new) = (overlapping(stretches, &part), Stretch { start: part.start, end: part.end, owner });
+            let (stretches, mut part) = (self.regions.entry(region).or_default(), clip(&range, region));
+            let own = overlapping(stretches, &part);
             for _ in own.clone() {
                 let old = stretches.remove(own.start);
-                (new.start, new.end) = (new.start.min(old.start), new.end.max(old.end));
+                part = part.start.min(old.start())..part.end.max(old.end());
             }
-            stretches.insert(own.start, new);
+            stretches.insert(own.start, Stretch::new(part, owner));
             self.idle.take_if(|idle| *idle == region);
         }
     }
 
     /// Undoes `claim`, if there was one.
-    pub fn release(&mut self, range: &Range<u64>, owner: Key) {
+    pub fn release(&mut self, range: &Range<u64>, owner: Owner) {
         if range.end - range.start > VAST {
             return self.vast.retain(|&(_, other)| other != owner);
         }
         for region in regions(range) {
             let Some(stretches) = self.regions.get_mut(&region) else { continue };
             for index in overlapping(stretches, &clip(range, region)).rev() {
-                if stretches[index].owner == owner {
+                if stretches[index].owner() == owner {
                     stretches.remove(index);
                 }
             }
@@ -130,8 +152,8 @@ mod tests {
     proptest! {
         #[test]
         fn it_evicts_what_a_plain_list_would(images in prop::collection::vec(prop::collection::vec(range(), 1..3), 1..12)) {
-            let (mut occupancy, mut plain) = (Occupancy::new(), HashMap::<Key, Vec<Range<u64>>>::new());
-            for (image, key) in images.into_iter().zip((1..).map(Key::from_bits)) {
+            let (mut occupancy, mut plain) = (Occupancy::new(), HashMap::<Owner, Vec<Range<u64>>>::new());
+            for (image, key) in images.into_iter().zip((0..1 << SLOT_BITS).rev()) {
                 for new in &image {
                     let overlaps = |old: &Vec<Range<u64>>| old.iter().any(|it| it.start < new.end && new.start < it.end);
                     while let Some(owner) = occupancy.owner_within(new) {

@@ -49,7 +49,7 @@ impl<P: Platform> State<P> {
         let mut evicted = Vec::new();
         if !self.occupancy.is_empty() {
             for range in loaded_ranges(&image) {
-                while let Some(owner) = self.occupancy.owner_within(&range) {
+                while let Some(owner) = self.occupancy.owner_within(&range).map(|slot| self.slots.key_at(slot)) {
                     self.remove(owner).expect("only live entries own code");
                     evicted.push(owner);
                 }
@@ -67,7 +67,7 @@ impl<P: Platform> State<P> {
         let node = self.slots.remove(key)?;
         let image = self.list().remove(node);
         if !self.occupancy.is_empty() {
-            loaded_ranges(&image).for_each(|range| self.occupancy.release(&range, key));
+            loaded_ranges(&image).for_each(|range| self.occupancy.release(&range, key.slot()));
         }
         Ok(image)
     }
@@ -75,7 +75,7 @@ impl<P: Platform> State<P> {
     pub fn load(&mut self, address: u64, image: Box<[u8]>) -> Result<Loaded, RegistryFull> {
         let (key, evicted) = self.insert(image)?;
         let ranges = self.slots.get(key).into_iter().flat_map(|node| loaded_ranges(node.image()));
-        ranges.for_each(|range| self.occupancy.claim(range, key));
+        ranges.for_each(|range| self.occupancy.claim(range, key.slot()));
         Ok(Loaded { key, reused: self.by_address.push(address, key), evicted })
     }
 
