@@ -92,7 +92,7 @@ def pairs() -> list[Pair]:
         Pair("mcjit-tiny", printed("./cycles mcjit 200"), printed("./cycles jitsan 200"), at_least=1.7),
         Pair("cache-matmul", engines("cycle matmul.mlir 2 10")[0], printed("./cycles cached 200 matmul.mlir"), 25),
         *(Pair(f"code-O{level}", *engines(f"call kernel.mlir {level} 100"), at_least=0.95) for level in range(4)),
-        Pair("code-tiny", *engines("call tiny.mlir 0 100000000"), at_least=0.95),
+        Pair("code-tiny", *engines("call scalar.mlir 0 30000000"), at_least=0.95),
         Pair("million-entries", *flat(1), at_most=2, rounds=3),
         Pair("million-entries-2-threads", *flat(2), at_most=2, rounds=3),
         Pair("entry-bytes", printed("./listener bytes 1000000"), lambda: (200, ""), at_most=1, unit="B", rounds=1),

@@ -187,13 +187,16 @@ impl<'a> Ir<'a> {
     }
 
     pub fn compile(mut self, target: &Target) -> Result<Vec<u8>, Error> {
-        let is_quick = target.level == OptLevel::O0 && tiny::is_tiny(&self.module());
-        let target = Target { codegen: if is_quick { OptLevel::O0 } else { target.codegen }, ..target.clone() };
+        let is_tiny = target.level == OptLevel::O0 && tiny::is_tiny(&self.module());
+        let codegen = if is_tiny && tiny::is_plain(&self.module()) { OptLevel::O0 } else { target.codegen };
         // It is leaked along with the context if LLVM reports a fatal error.
-        let machine = ManuallyDrop::new(Machine::take(&target)?);
-        let object = self.optimise(&machine, target.level).and_then(|()| self.emit(&machine));
-        if self.context.is_some() {
-            ManuallyDrop::into_inner(machine).give_back();
+        let mut machine = ManuallyDrop::new(Machine::take(&Target { codegen, ..target.clone() })?);
+        let emitter = is_tiny.then(|| machine.emitter()).flatten();
+        let object = self.optimise(&machine, target.level).and_then(|()| self.emit(&machine, emitter));
+        match self.context {
+            Some(_) if object.is_ok() => ManuallyDrop::into_inner(machine).give_back(),
+            Some(_) => drop(ManuallyDrop::into_inner(machine)),
+            None => {}
         }
         object.map_err(|message| Error::compile(self.name, message))
     }
@@ -227,7 +230,7 @@ impl<'a> Ir<'a> {
         self.outcome(result)?
     }
 
-    fn emit(&mut self, machine: &Machine) -> Result<Vec<u8>, String> {
+    fn emit(&mut self, machine: &Machine, emitter: Option<*mut c_void>) -> Result<Vec<u8>, String> {
         // LLVM would run out of memory writing them out.
         let data = machine.llvm.get_target_data();
         let size = |value: BasicValueEnum<'_>| data.get_abi_size(&value.get_type());
@@ -243,10 +246,14 @@ impl<'a> Ir<'a> {
         let (module, machine) = (self.module, machine.llvm.as_mut_ptr());
         let (mut message, mut buffer) = (ptr::null_mut(), ptr::null_mut());
         let (message_out, buffer_out) = (&raw mut message, &raw mut buffer);
-        // SAFETY: both are alive, and the guarded call owns nothing. It gives us a buffer or a message.
+        // SAFETY: all three are alive, and the guarded call owns nothing. It gives us a buffer or a message.
         let result = unsafe {
             llvm::jitsan_forget_dso_local(module);
             llvm::guard(move || {
+                if let Some(emitter) = emitter {
+                    *buffer_out = llvm::jitsan_emit(emitter, module);
+                    return 0;
+                }
                 let kind = LLVMCodeGenFileType::LLVMObjectFile;
                 LLVMTargetMachineEmitToMemoryBuffer(machine, module, kind, message_out, buffer_out)
             })

@@ -216,4 +216,17 @@ fn a_tiny_module_compiles_to_the_same_bytes_whatever_came_before() {
         let again = jit.add(ir(texts[index])).unwrap();
         assert!(again.object() == first[index].object() && call_f(&again) == index as i32 + 1, "{}", texts[index]);
     }
+
+    // Each of these leaves pointers in the passes that compile it.
+    let troublesome = [
+        "define void @f() { ret void }  define void @g() { ret void }  !llvm.module.flags = !{!0}
+         !0 = !{i32 5, !\"CG Profile\", !1}  !1 = !{!2}  !2 = !{ptr @f, ptr @g, i64 3}",
+        "declare void @llvm.pseudoprobe(i64, i64, i32, i64)
+         define void @f() { call void @llvm.pseudoprobe(i64 1, i64 1, i32 0, i64 -1)  ret void }
+         !llvm.pseudo_probe_desc = !{!0}  !0 = !{i64 1, i64 2, !\"f\"}",
+    ];
+    for text in troublesome {
+        jit.add(ir(text)).unwrap();
+        assert!(jit.add(ir(texts[0])).unwrap().object() == first[0].object(), "after {text}");
+    }
 }
