@@ -28,8 +28,12 @@ pub(super) fn add(module: &inkwell::module::Module<'_>) {
         let builder = LLVMCreateBuilderInContext(LLVMGetModuleContext(module));
         let some = |function: LLVMValueRef| (!function.is_null()).then_some(function);
         let all = std::iter::successors(some(LLVMGetFirstFunction(module)), |&it| some(LLVMGetNextFunction(it)));
-        let is_local = |function: LLVMValueRef| {
-            matches!(LLVMGetLinkage(function), LLVMLinkage::LLVMInternalLinkage | LLVMLinkage::LLVMPrivateLinkage)
+        let is_exported = |function: LLVMValueRef| {
+            use LLVMLinkage::{LLVMAvailableExternallyLinkage, LLVMInternalLinkage, LLVMPrivateLinkage};
+            !matches!(
+                LLVMGetLinkage(function),
+                LLVMInternalLinkage | LLVMPrivateLinkage | LLVMAvailableExternallyLinkage
+            )
         };
         for function in all.filter(|&it| LLVMIsDeclaration(it) == 0).collect::<Vec<_>>() {
             let mut length = 0;
@@ -40,7 +44,7 @@ pub(super) fn add(module: &inkwell::module::Module<'_>) {
             if let Some(interface) = twin(C_INTERFACE) {
                 add_type(module, [function, interface], &named(TYPE));
             }
-            if !is_local(function) && twin(PACKED).is_none() {
+            if is_exported(function) && twin(PACKED).is_none() {
                 add_packed(module, builder, function, &named(PACKED));
             }
         }

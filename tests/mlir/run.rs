@@ -112,6 +112,35 @@ fn what_mlir_runner_forgives_is_forgiven() {
 }
 
 #[test]
+fn small_modules_are_compiled_as_mlir_runner_does() {
+    // The quickest code generator does not fuse these.
+    let fusable = "llvm.func @fuse(%a: f32, %b: f32, %c: f32) -> f32 {
+          %0 = llvm.fmul %a, %b {fastmathFlags = #llvm.fastmath<contract>} : f32
+          %1 = llvm.fadd %0, %c {fastmathFlags = #llvm.fastmath<contract>} : f32
+          llvm.return %1 : f32 }
+        llvm.func @main() -> f32 {
+          %a = llvm.mlir.constant(0.1 : f32) : f32  %b = llvm.mlir.constant(10.0 : f32) : f32
+          %c = llvm.mlir.constant(-1.0 : f32) : f32
+          %0 = llvm.call @fuse(%a, %b, %c) : (f32, f32, f32) -> f32  llvm.return %0 : f32 }";
+    let body_is_dropped = format!("llvm.func available_externally @elsewhere() {{ llvm.return }}  {THREE}");
+    for (text, flags) in [(fusable, "-O0"), (&body_is_dropped, "-O2 -entry-point-result=i32")] {
+        let [theirs, ours] = both_on(text, flags);
+        assert_eq!((&ours, ours.0), (&theirs, Some(0)));
+    }
+}
+
+#[test]
+fn a_response_file_may_follow_any_word() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("lit.tmp"), THREE).unwrap();
+    fs::write(folder.path().join("flags"), "-entry-point-result=i32\r\n").unwrap();
+    for words in [&["lit.tmp", "@flags"][..], &["-shared-libs", &library("omp"), "@flags", "lit.tmp"]] {
+        let [theirs, ours] = both(&folder.path().join("lit.tmp"), words);
+        assert_eq!((&ours, ours.1.as_str()), (&theirs, "3\n"));
+    }
+}
+
+#[test]
 fn a_nested_module_is_linked_on_request() {
     let text = format!(
         "module {{ {} }} llvm.func @kernel() -> i32

@@ -4,7 +4,7 @@
 mod entry;
 #[cfg(feature = "_jit")]
 mod execute;
-#[cfg(feature = "_jit")]
+#[cfg_attr(not(feature = "_jit"), expect(dead_code, reason = "without LLVM, nothing is compiled"))]
 mod input;
 #[cfg(feature = "mlir22")]
 mod mlir;

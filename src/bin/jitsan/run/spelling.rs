@@ -7,6 +7,7 @@ use std::path::Path;
 use clap::{Args, Command};
 
 use super::Arguments;
+use super::input::Input;
 use crate::exit::Failure;
 use crate::files::cannot_read;
 
@@ -15,8 +16,12 @@ pub fn respell(mut words: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
     let for_program = words.split_off(words.iter().position(|word| word == "--").unwrap_or(words.len()));
     let command = Arguments::augment_args(Command::new("run"));
     let option = |name: &str| command.get_arguments().find(|option| option.get_long() == Some(name));
+    let takes_value = |word: &OsString| {
+        let name = word.to_str().and_then(|word| word.strip_prefix('-')).map(|name| name.trim_start_matches('-'));
+        name.and_then(option).is_some_and(|it| it.get_action().takes_values() && !it.is_require_equals_set())
+    };
     let mut respelt = Vec::new();
-    for word in with_response_files(words)? {
+    for word in with_response_files(words, takes_value)? {
         let text = word.to_string_lossy();
         let Some(bare) = text.strip_prefix("--").or(text.strip_prefix('-')) else {
             respelt.push(word);
@@ -43,20 +48,21 @@ pub fn respell(mut words: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
     Ok([respelt, for_program].concat())
 }
 
-/// As in LLVM's tools, an `@` word that names no file stays as it is. So does one after the file to run, which is the
-/// program's.
-fn with_response_files(words: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
-    let mut expanded: Vec<OsString> = Vec::new();
+/// As in LLVM's tools, an `@` word that names no file stays as it is. So does one after a file that is not MLIR, since
+/// it is an argument for that program.
+fn with_response_files(
+    words: Vec<OsString>,
+    takes_value: impl Fn(&OsString) -> bool,
+) -> Result<Vec<OsString>, Failure> {
+    let follows_a_program = |before: &[OsString]| {
+        let operands = (0..before.len()).filter(|&index| index == 0 || !takes_value(&before[index - 1]));
+        let mut files = operands.map(|index| Path::new(&before[index])).filter(|path| path.is_file());
+        files.any(|file| Input::read(file).is_ok_and(|input| !input.is_mlir))
+    };
+    let mut expanded = Vec::new();
     for word in words {
-        let is_programs = expanded.iter().any(|word| {
-            Path::new(word).is_file() && Path::new(word).extension().is_none_or(|extension| extension != "mlir")
-        });
-        match word
-            .to_str()
-            .and_then(|word| word.strip_prefix('@'))
-            .map(Path::new)
-            .filter(|it| it.is_file() && !is_programs)
-        {
+        let file = word.to_str().and_then(|word| word.strip_prefix('@')).map(Path::new);
+        match file.filter(|it| it.is_file() && !follows_a_program(&expanded)) {
             Some(file) => {
                 let text = fs::read_to_string(file).map_err(|why| cannot_read(file, why))?.replace('\r', "");
                 let split = shlex::split(text.trim_start_matches('\u{feff}'));
