@@ -24,7 +24,8 @@ fn a_trace_gives_the_same_report_without_the_program() {
     programs.extend([(faults.clone(), vec!["overlap", "fixed"]), ("/bin/true".to_owned(), vec![])]);
     for (program, arguments) in programs {
         let folder = tempfile::tempdir().unwrap();
-        fs::copy(program, folder.path().join("program")).unwrap();
+        // If we wrote it ourselves, a child of another test could inherit it open, and so keep it from being run.
+        stdout(command("cp", &[&program, "program"]).current_dir(&folder));
         let live = jitsan(&folder, &[&["check", "--trace=t", "--json=live", "./program"], &arguments[..]].concat());
         fs::remove_file(folder.path().join("program")).unwrap();
         let later = jitsan(&folder, &["report", "t", "--json=later"]);
