@@ -17,6 +17,13 @@ impl StressReport {
     pub fn write_junit(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut report = quick_junit::Report::new("jitsan stress");
         report.add_test_suites(self.suites.iter().map(|suite| self.junit_suite(suite)));
+        if let Some(error) = &self.error {
+            let (mut suite, mut status) =
+                (TestSuite::new("jitsan"), TestCaseStatus::non_success(NonSuccessKind::Error));
+            status.set_message("stopped early").set_description(error);
+            suite.add_test_case(TestCase::new("stress", status));
+            report.add_test_suite(suite);
+        }
         report.serialize(out).map_err(io::Error::other)
     }
 

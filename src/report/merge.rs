@@ -25,14 +25,17 @@ impl StressReport {
             }
             return;
         }
+        let tests = |failure: &Failure| failure.order.iter().cloned().collect::<HashSet<_>>();
         let has_one_cause = |old: &&mut Failure| {
             let same_polluters = !new.alone && old.polluters() == new.polluters();
             let are_tests = old.kind != Kind::Finding && new.kind != Kind::Finding && !new.order.is_empty();
+            // Tests that run side by side start in any order.
+            let clash = old.settings.threads > 1 && new.settings.threads > 1 && tests(old) == tests(&new);
             old.suite == new.suite
                 && old.minimal
                 && new.minimal
                 && are_tests
-                && (same_polluters || old.order == new.order)
+                && (same_polluters || clash || old.order == new.order)
         };
         match self.failures.iter_mut().find(has_one_cause) {
             Some(old) => old.also.push(new),
@@ -73,6 +76,7 @@ impl StressReport {
         self.runs = self.runs.saturating_add(other.runs);
         self.registered = self.registered.saturating_add(other.registered);
         self.interrupted |= other.interrupted;
+        self.error = self.error.take().or(other.error);
         self.shards.extend(other.shards);
         for mut failure in other.failures {
             let also = std::mem::take(&mut failure.also);

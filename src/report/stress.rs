@@ -1,5 +1,7 @@
 //! The report on a stress run. Its serialised form is the `--json` file, which every later release must read.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
@@ -33,6 +35,9 @@ pub struct StressReport {
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
     pub interrupted: bool,
+    /// Why the rounds could not go on.
+    #[serde(default)]
+    pub error: Option<String>,
     /// It comes from `replay`, and each round is the reruns of one failure.
     pub replayed: bool,
     pub notes: Vec<String>,
@@ -145,6 +150,7 @@ pub struct Failure {
     pub shrink_runs: u32,
     /// Other tests that fail after the very same earlier tests.
     pub also: Vec<Self>,
+    #[serde(default)]
     pub timeline: Timeline,
 }
 
@@ -159,6 +165,14 @@ impl StressReport {
     /// The failures, with those that are grouped under others.
     pub fn all_failures(&self) -> impl Iterator<Item = &Failure> {
         self.failures.iter().flat_map(|failure| [failure].into_iter().chain(&failure.also))
+    }
+
+    /// How many shards it has and how many there are, if some are missing.
+    pub fn partial_shards(&self) -> Option<(u64, u64)> {
+        let first = self.shards.first()?;
+        let alike = self.shards.iter().filter(|shard| (shard.seed, shard.of) == (first.seed, first.of));
+        let present = alike.map(|shard| shard.number).collect::<HashSet<_>>().len() as u64;
+        (present < first.of).then_some((present, first.of))
     }
 
     /// Whether any test ran to its end, or failed.

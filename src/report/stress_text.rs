@@ -78,7 +78,10 @@ impl StressReport {
         let warnings = self.warnings.iter().filter(|warning| !shown.contains(&(warning.rule, warning.tests())));
         write_findings(&warnings.cloned().collect::<Vec<_>>(), out)?;
         writeln!(out, "\n{BOLD}jitsan:{BOLD:#} {}", self.summary())?;
-        write_notes(&self.all_notes(), out)
+        write_notes(&self.all_notes(), out)?;
+        // The first line is the last of the notes, and the rest is what the tests printed.
+        let mut printed = self.error.iter().flat_map(|error| error.lines().skip(1));
+        printed.try_for_each(|line| writeln!(out, "  {DIM}|{DIM:#} {}", Inert(line)))
     }
 
     pub(super) fn summary(&self) -> String {
@@ -90,7 +93,7 @@ impl StressReport {
             count => counted(count, "failure"),
         };
         if self.replayed {
-            return format!("{} of {} came back", self.failures.len(), counted(self.rounds, "failure"));
+            return format!("{} of {} failed again", self.failures.len(), counted(self.rounds, "order"));
         }
         let tests = match self.suites.iter().map(|it| it.tests.len().saturating_sub(it.not_run.len())).sum::<usize>() {
             0 => "the whole command".to_owned(),
@@ -106,11 +109,7 @@ impl StressReport {
         if !self.unexamined.is_empty() {
             notes.push(format!("these failed too, and were not shrunk: {}", some_of(self.unexamined.iter())));
         }
-        if let Some(first) = self.shards.first() {
-            let alike = self.shards.iter().filter(|shard| (shard.seed, shard.of) == (first.seed, first.of));
-            let present = alike.map(|shard| shard.number).collect::<HashSet<_>>().len() as u64;
-            notes.extend((present < first.of).then(|| format!("this covers {present} of {} shards", first.of)));
-        }
+        notes.extend(self.partial_shards().map(|(present, of)| format!("this covers {present} of {of} shards")));
         let not_run: Vec<_> = self.suites.iter().flat_map(|suite| &suite.not_run).collect();
         if !not_run.is_empty() && self.rounds > 0 && !self.replayed {
             notes.push(format!("{} skipped or never reached: {}", not_run.len(), some_of(not_run.into_iter())));
@@ -120,6 +119,7 @@ impl StressReport {
         }
         notes.extend(notes::suppressions(self.suppressed, &self.suppressions));
         notes.extend(self.notes.clone());
+        notes.extend(self.error.iter().flat_map(|it| it.lines().next()).map(|why| format!("stopped early: {why}")));
         notes
     }
 }

@@ -85,8 +85,8 @@ pub(super) fn blank_report(
     }
 }
 
-/// An error comes with the report so far, if there is one.
-pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result<(StressReport, Option<Error>), Error> {
+/// Once there are rounds to report on, an error goes into the report.
+pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result<StressReport, Error> {
     let folder = std::env::current_dir()?;
     let (suites, notes) = harness::discover(&plan.command, &folder, plan.harness, runner)?;
     tell(Update::Listed { suites: suites.len(), tests: suites.iter().map(|suite| suite.tests.len()).sum() });
@@ -102,7 +102,8 @@ pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result
     }
     report.suites = suites.iter().zip(histories).map(|(suite, history)| suite.record(&history.ran)).collect();
     (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
-    Ok((report, error))
+    report.error = report.error.or(error.map(|error| error.to_string()));
+    Ok(report)
 }
 
 impl Campaign<'_> {
@@ -120,6 +121,7 @@ impl Campaign<'_> {
             loop {
                 while running < *jobs
                     && waiting.is_empty()
+                    && self.report.error.is_none()
                     && let Some(round) = numbers.next()
                 {
                     let (sender, left_out) = (sender.clone(), self.histories.iter().map(|it| it.left_out.clone()));
@@ -236,10 +238,14 @@ impl Campaign<'_> {
         let failure =
             Failure { round, cause: symptom.cause.clone(), ..investigation.investigate(sighting, &knowledge) };
         if suite.fails_only_when_watched(self.runner, &failure) {
+            history.untraceable.insert(failure.cause);
+            if suite.kind() == Harness::Command {
+                let why = "fails under ptrace and passes without, so it cannot be stressed; it may start a debugger";
+                return self.report.error = Some(format!("{} {why}", suite.name));
+            }
             let test = failure.order.concat();
             let why = "fails under ptrace and passes without, so it was left out; it may start a debugger";
             self.report.add_note(format!("{test} {why}"));
-            history.untraceable.insert(failure.cause);
             return history.left_out.extend((history.left_out.len() + 1 < suite.tests.len()).then_some(test));
         }
         let ends_the_run = matches!(failure.kind, Kind::Crashed | Kind::TimedOut) && failure.test.is_some();

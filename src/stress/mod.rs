@@ -5,6 +5,7 @@
 mod campaign;
 mod harness;
 mod investigate;
+mod output;
 mod progress;
 mod replay;
 mod rounds;

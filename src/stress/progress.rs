@@ -10,11 +10,11 @@ use std::sync::Arc;
 use memchr::memmem;
 use serde::Deserialize;
 
+use super::output::{LOG, Output};
 use crate::report::stress::Harness;
 use crate::trace::What;
 
-/// In a run's folder: both streams of the tests, and what our pytest plugin writes.
-pub(super) const LOG: &str = "log";
+/// In a run's folder: what our pytest plugin writes.
 pub(super) const PYTEST_EVENTS: &str = "events";
 /// GoogleTest makes this file as it starts, and deletes it if it gets to its end.
 pub(super) const GTEST_RUNNING: &str = "running";
@@ -52,6 +52,7 @@ struct Line {
 
 pub(super) struct Progress {
     pub harness: Harness,
+    pub output: Output,
     file: File,
     /// The start of a line that has not ended yet, and where in the file that is.
     partial: Vec<u8>,
@@ -59,6 +60,8 @@ pub(super) struct Progress {
     /// In the order in which they started.
     pub tests: Vec<TestRun>,
     pub running: Vec<usize>,
+    /// The GoogleTest suites whose own setting up or tearing down has failed.
+    pub broken_suites: Vec<String>,
     /// How many starts and ends there have been.
     pub steps: u64,
     /// The harness has got to its end.
@@ -67,14 +70,17 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn open(harness: Harness, folder: &Path) -> io::Result<Self> {
+        let output = Output::open(folder)?;
         let file = File::open(folder.join(if harness == Harness::Pytest { PYTEST_EVENTS } else { LOG }))?;
         Ok(Self {
             harness,
+            output,
             file,
             partial: Vec::new(),
             offset: 0,
             tests: Vec::new(),
             running: Vec::new(),
+            broken_suites: Vec::new(),
             steps: 0,
             finished: harness == Harness::Command,
         })
@@ -83,6 +89,7 @@ impl Progress {
     /// Reads what has been written since the last call. A program that writes on meanwhile does not keep it here.
     pub fn catch_up(&mut self) -> io::Result<()> {
         const CHUNK: u64 = 1 << 20;
+        self.output.drain()?;
         let length = if self.harness == Harness::Command { 0 } else { self.file.metadata()?.len() };
         while self.offset + (self.partial.len() as u64) < length {
             let (mut bytes, mut done) = (std::mem::take(&mut self.partial), 0);
@@ -119,6 +126,8 @@ impl Progress {
         }
         // GoogleTest runs one test at a time, so other markers meanwhile are from some program that the test has run.
         let Some(name) = self.running.first().map(|&index| Arc::clone(&self.tests[index].name)) else {
+            let suite = after("[  FAILED  ] ").and_then(|it| it.strip_suffix(b": SetUpTestSuite or TearDownTestSuite"));
+            self.broken_suites.extend(suite.map(|name| String::from_utf8_lossy(name).into_owned()));
             return after("[ RUN      ] ")
                 .into_iter()
                 .for_each(|it| self.start(&String::from_utf8_lossy(it), place.end));

@@ -50,15 +50,16 @@ pub fn replay(
         // With other tests, the same seed is another order.
         let is_same = was.is_some_and(|was| was.tests == suite.tests) || old.order.is_empty();
         let selection = if is_same { old.selection.clone() } else { Selection::Only(old.order.clone()) };
-        let (mut count, mut latest) = (Shrunk { minimal: old.minimal, ..Shrunk::default() }, None);
-        while count.tried < old.tried.clamp(reruns(old.kind), TRY_LIMIT) {
+        // The runs that showed the old failure, and those that showed only another.
+        let (mut tried, mut same, mut other) = (0, Tally::default(), Tally::default());
+        while tried < old.tried.clamp(reruns(old.kind), TRY_LIMIT) {
             tell(Update::Shrinking { cause: &old.cause, tests: old.order.len() });
             let outcome = match suite.run(runner, &selection, &old.settings) {
                 Err(Error::Interrupted) => break,
                 outcome => outcome?,
             };
             report.registered += outcome.watched.report.registered;
-            // Any failure counts, since a rebuild moves the code that findings are known by.
+            report.add_suppressions(outcome.watched.report.suppressed, outcome.watched.report.suppressions.clone());
             let mut symptoms = outcome.symptoms();
             let has_run = |test: &String| {
                 outcome.progress.tests.iter().any(|it| *it.name == **test && it.end != Some(End::Skipped))
@@ -68,26 +69,40 @@ pub fn replay(
                 report.add_note(format!("{test} was skipped or never started, so `{}` was not tried", old.cause));
                 break;
             }
-            count.tried += 1;
+            tried += 1;
             symptoms.sort_by_key(|symptom| !resembles(symptom, old));
             if let Some(symptom) = symptoms.into_iter().next() {
-                count.reproduced += 1;
-                latest = Some(Sighting::new(symptom, suite, &selection, &old.settings, &outcome));
+                let tally = if resembles(&symptom, old) { &mut same } else { &mut other };
+                tally.runs += 1;
+                tally.latest = Some(Sighting::new(symptom, suite, &selection, &old.settings, &outcome));
             }
         }
-        report.rounds += u64::from(count.tried > 0);
-        let ran = report.suites.iter_mut().filter(|it| it.name == suite.name && count.tried > 0);
-        ran.for_each(|it| it.not_run.retain(|test| !old.order.contains(test)));
-        match latest {
-            Some(it) => report.failures.push(Failure { round: old.round, ..it.into_failure(suite, runner, &count) }),
-            None if count.tried == 0 => {}
-            None => report.add_note(format!("reproduced 0 of {}: {}", count.tried, old.headline())),
+        if tried == 0 {
+            continue;
         }
+        report.rounds += 1;
+        let ran = report.suites.iter_mut().filter(|it| it.name == suite.name);
+        ran.for_each(|it| it.not_run.retain(|test| !old.order.contains(test)));
+        let came_back = same.runs > 0;
+        if !came_back {
+            let instead = if other.runs > 0 { "; its order now fails in another way" } else { "" };
+            report.add_note(format!("reproduced 0 of {tried}: {}{instead}", old.headline()));
+        }
+        let Tally { runs, latest } = if came_back { same } else { other };
+        let count = Shrunk { minimal: old.minimal && came_back, reproduced: runs, tried, ..Shrunk::default() };
+        report.failures.extend(latest.map(|it| Failure { round: old.round, ..it.into_failure(suite, runner, &count) }));
     }
     (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
     Ok(report)
 }
 
+#[derive(Default)]
+struct Tally {
+    runs: u32,
+    latest: Option<Sighting>,
+}
+
+/// Any finding passes for any other, since a rebuild moves the code that findings are known by.
 fn resembles(symptom: &Symptom, old: &Failure) -> bool {
     symptom.cause == old.cause || (symptom.kind == Kind::Finding && old.kind == Kind::Finding)
 }

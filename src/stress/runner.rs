@@ -1,16 +1,15 @@
 //! Starts one watched run of the tests, and sees it to its end.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use clap::ValueEnum;
 use nix::sys::signal::{Signal, kill, killpg};
@@ -19,16 +18,17 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::Error;
-use super::progress::{End, GTEST_RUNNING, LOG, PYTEST_EVENTS, Progress};
+use super::output::{LOG, Output, tail_of_log};
+use super::progress::{End, GTEST_RUNNING, PYTEST_EVENTS, Progress};
 use crate::report::stress::Harness;
 use crate::report::{Report, Timeline};
 
 /// A run that prints more than this is taken to be stuck in a loop.
 const LOG_LIMIT: u64 = 1 << 30;
 
-/// How much of a failure's output is kept.
-const TAIL_BYTES: u64 = 8 << 10;
-const TAIL_LINES: usize = 20;
+/// How soon the end of a run is noticed, at its start and later on.
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 const RESULT: &str = "result.json";
 
@@ -117,29 +117,17 @@ impl Outcome {
     }
 }
 
-fn tail_of_log(folder: &Path, part: Range<u64>) -> String {
-    let read = || {
-        let log = File::open(folder.join(LOG))?;
-        let end = part.end.min(log.metadata()?.len());
-        let mut bytes = vec![0; end.saturating_sub(part.start).min(TAIL_BYTES) as usize];
-        let start = end - bytes.len() as u64;
-        log.read_exact_at(&mut bytes, start).map(|()| bytes)
-    };
-    tail(&String::from_utf8_lossy(&read().unwrap_or_default()))
-}
-
-pub(super) fn tail(text: &str) -> String {
-    let text = &text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES as usize))..];
-    let lines: Vec<_> = text.trim_matches('\n').lines().collect();
-    lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
-}
-
-/// A run's own folder, and its log.
-fn new_folder() -> io::Result<(TempDir, File)> {
+fn new_folder() -> io::Result<TempDir> {
     let folder = tempfile::Builder::new().prefix("jitsan-").tempdir()?;
     File::create(folder.path().join(PYTEST_EVENTS))?;
-    let log = File::options().append(true).create(true).open(folder.path().join(LOG))?;
-    Ok((folder, log))
+    Output::create(folder.path()).map(|()| folder)
+}
+
+/// Starts a command that prints to a run's log. In a group of its own, it does not get the terminal's Ctrl-C, which
+/// would look like a crash.
+fn start(mut command: Command, folder: &Path) -> io::Result<Child> {
+    let inlet = Output::inlet(folder)?;
+    command.stdin(Stdio::null()).stdout(inlet.try_clone()?).stderr(inlet).process_group(0).spawn()
 }
 
 pub struct Runner {
@@ -166,7 +154,7 @@ impl Runner {
         if self.is_interrupted() {
             return Err(Error::Interrupted);
         }
-        let (folder, log) = new_folder()?;
+        let folder = new_folder()?;
         // LeakSanitizer cannot work under ptrace, and would fail every run.
         let invocation = ["ASAN_OPTIONS", "LSAN_OPTIONS"]
             .iter()
@@ -178,19 +166,21 @@ impl Runner {
         command.args(harness.to_possible_value().iter().map(|name| name.get_name()));
         command.args(self.suppressions.iter().flat_map(|file| ["--suppressions".as_ref(), file.as_os_str()]));
         command.arg("--").args(&invocation.words).envs(invocation.environment).current_dir(&invocation.folder);
-        // In a group of its own, it does not get the terminal's Ctrl-C, which would look like a crash.
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
         let mut progress = Progress::open(harness, folder.path())?;
-        let mut child = command.spawn().map_err(|why| match why.kind() {
+        let mut child = start(command, folder.path()).map_err(|why| match why.kind() {
             io::ErrorKind::ArgumentListTooLong => Error::TooLong,
             _ => Error::Command(format!("cannot start the tests in {}: {why}", invocation.folder.display())),
         })?;
 
-        let stuck = self.wait(&mut child, &mut progress, &log);
+        let stuck = self.wait(&mut child, &mut progress);
         if !matches!(child.try_wait(), Ok(Some(_))) {
             // It kills the tests and their children, and then reports.
             let _ = kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM);
-            child.wait()?;
+            while child.try_wait()?.is_none() {
+                progress.output.wait(SHORTEST_WAIT);
+                // If that fails, `stuck` has the error already.
+                let _ = progress.output.drain();
+            }
         }
         let stuck = stuck?;
         progress.catch_up()?;
@@ -210,27 +200,27 @@ impl Runner {
         harness: Harness,
         prepare: impl FnOnce(&Path) -> Result<Invocation, Error>,
     ) -> Result<bool, Error> {
-        let (folder, log) = new_folder()?;
+        let folder = new_folder()?;
         let Invocation { words, environment, folder: place } = prepare(folder.path())?;
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).envs(environment).current_dir(place).process_group(0);
+        command.args(&words[1..]).envs(environment).current_dir(place);
         let mut progress = Progress::open(harness, folder.path())?;
-        let mut child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).spawn()?;
-        let waited = self.wait(&mut child, &mut progress, &log);
+        let mut child = start(command, folder.path())?;
+        let waited = self.wait(&mut child, &mut progress);
         if !matches!(child.try_wait(), Ok(Some(_))) {
             let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
         }
         let status = child.wait()?;
         progress.catch_up()?;
-        let has_passed = progress.tests.iter().any(|test| test.end == Some(End::Passed));
+        let has_passed = harness == Harness::Command || progress.tests.iter().any(|test| test.end == Some(End::Passed));
         Ok(waited?.is_none() && status.success() && has_passed)
     }
 
     /// Returns when the run has ended, or with the reason to end it.
-    fn wait(&self, child: &mut Child, progress: &mut Progress, log: &File) -> Result<Option<String>, Error> {
+    fn wait(&self, child: &mut Child, progress: &mut Progress) -> Result<Option<String>, Error> {
         let (start, mut latest_step) = (Instant::now(), (0, Instant::now()));
         while child.try_wait()?.is_none() {
-            thread::sleep((start.elapsed() / 16).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+            progress.output.wait((start.elapsed() / 16).clamp(SHORTEST_WAIT, LONGEST_WAIT));
             progress.catch_up()?;
             if progress.steps != latest_step.0 {
                 latest_step = (progress.steps, Instant::now());
@@ -239,7 +229,7 @@ impl Runner {
                 return Err(Error::Interrupted);
             } else if latest_step.1.elapsed() > self.timeout {
                 return Ok(Some(format!("timed out after {} s", self.timeout.as_secs_f64())));
-            } else if log.metadata()?.len() > LOG_LIMIT {
+            } else if progress.output.length()? > LOG_LIMIT {
                 return Ok(Some("was ended for printing more than 1 GiB".to_owned()));
             }
         }

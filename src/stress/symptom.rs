@@ -1,7 +1,8 @@
 //! What went wrong in one run, in terms that can be compared with another's.
 
+use super::output;
 use super::progress::{End, TestRun};
-use super::runner::{self, Outcome};
+use super::runner::Outcome;
 use crate::check::Severity;
 use crate::report::stress::{Harness, Kind};
 use crate::report::{Finding, signal_name};
@@ -50,10 +51,16 @@ impl Symptom {
             output: if test.captured.is_empty() {
                 outcome.tail(test.logged.clone())
             } else {
-                runner::tail(&test.captured)
+                output::tail(&test.captured)
             },
             ending: test.end.is_none().then(|| how.to_owned()),
         }
+    }
+
+    /// A failure outside any one test.
+    fn of_run(kind: Kind, message: String, outcome: &Outcome) -> Self {
+        let (started, output) = (outcome.progress.tests.len(), outcome.tail(0..u64::MAX));
+        Self { kind, cause: message.clone(), message, test: None, involved: Vec::new(), started, output, ending: None }
     }
 
     /// Whether every order that shows it must have its test.
@@ -78,7 +85,10 @@ impl Outcome {
         let errors = report.findings.iter().filter(|it| it.severity == Severity::Error && it.follows.is_none());
         let mut symptoms: Vec<_> = errors.map(|finding| Symptom::of_finding(finding, tests.len())).collect();
         let failed = tests.iter().filter(|test| test.end == Some(End::Failed));
-        let failed: Vec<_> = failed.map(|test| Symptom::of_test(test, Kind::Failed, "failed", self)).collect();
+        let mut failed: Vec<_> = failed.map(|test| Symptom::of_test(test, Kind::Failed, "failed", self)).collect();
+        failed.extend(self.progress.broken_suites.iter().map(|suite| {
+            Symptom::of_run(Kind::Failed, format!("SetUpTestSuite or TearDownTestSuite of {suite} failed"), self)
+        }));
         let ending = self.ending(!failed.is_empty());
         symptoms.extend(failed.into_iter().chain(ending));
         symptoms
@@ -103,14 +113,9 @@ impl Outcome {
         Some(match running[..] {
             [only] => Symptom::of_test(only, kind, &how, self),
             _ => Symptom {
-                kind,
-                cause: format!("the process {how}"),
-                message: format!("the process {how}"),
-                test: None,
                 involved: running.iter().map(|test| test.name.to_string()).collect(),
-                started: tests.len(),
-                output: self.tail(0..u64::MAX),
-                ending: Some(how),
+                ending: Some(how.clone()),
+                ..Symptom::of_run(kind, format!("the process {how}"), self)
             },
         })
     }

@@ -170,6 +170,9 @@ fn replay_says_when_the_suite_has_changed_or_is_mended() {
     );
     let mended = run(&["replay", &saved.file()], &suite("", &[]));
     assert!(mended.status == 0 && mended.stderr.contains("reproduced 0 of 5"), "{}", mended.stderr);
+    let other = run(&["replay", &saved.file()], &suite("at-exit", &[]));
+    assert!(other.only_failure()["minimal"] == false, "{}", other.stderr);
+    assert!(other.stderr.contains("reproduced 0 of 5: Cache.Victim failed") && other.stderr.contains("in another way"));
     let gone = run(&["replay", &saved.file()], &with(suite("pair", &[]), &[("GTEST_FILTER", "-*Victim")]));
     assert!(gone.status == 125 && gone.stderr.contains("Cache.Victim is gone"), "{}", gone.stderr);
 }
@@ -205,4 +208,17 @@ fn a_test_that_forgets_to_unregister_on_real_llvm_is_named() {
 fn an_exit_between_tests_is_a_failure_and_lost_output_is_none() {
     assert_eq!(order(stress("--rounds 8", &suite("set-up", &[])).only_failure()), [POLLUTER, "Types/1.AreSmall"]);
     stress("--rounds 2", &suite("redirect", &[])).assert_clean(2);
+}
+
+#[test]
+fn a_test_may_open_its_output_by_name_and_fill_it() {
+    stress("--rounds 4", &suite("reopen", &[])).assert_clean(4);
+}
+
+#[test]
+fn a_failing_test_does_not_hide_a_suite_that_cannot_be_set_up() {
+    let run = stress("--rounds 8", &suite("set-up-and-alone", &[]));
+    let mut orders: Vec<_> = run.json["failures"].as_array().unwrap().iter().map(order).collect();
+    orders.sort();
+    assert_eq!(orders, [vec![VICTIM], vec![POLLUTER, "Types/1.AreSmall"]], "{}", run.stderr);
 }

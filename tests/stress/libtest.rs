@@ -32,7 +32,7 @@ fn a_sound_suite_is_clean_and_filters_are_respected() {
 
 #[test]
 fn tests_that_fail_only_side_by_side_are_found_unless_threads_are_forbidden() {
-    let run = stress("--rounds 3", &suite("together", &[]));
+    let run = stress("--rounds 9", &suite("together", &[]));
     let mut tests = order(run.only_failure());
     tests.sort();
     assert_eq!(tests, ["with_a_long_name::left", "with_a_long_name::right"]);

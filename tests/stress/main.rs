@@ -27,7 +27,7 @@ fn run(words: &[&str], tests: &Command) -> Stressed {
     let folder = tempfile::tempdir().unwrap();
     let json = folder.path().join("report.json");
     let mut jitsan = command(JITSAN, words);
-    jitsan.arg("--json").arg(&json);
+    jitsan.arg("--json").arg(&json).env_remove("RUST_TEST_THREADS");
     if words[0] == "stress" {
         jitsan.arg("--").arg(tests.get_program()).args(tests.get_args());
     }

@@ -119,3 +119,14 @@ fn pollution_on_import_random_ids_and_skipped_victims_are_not_passed_over() {
     write("test_b.py", "@pytest.mark.parametrize('n', [os.getpid()])\ndef test_b(n): assert False");
     assert_eq!(stress("--rounds 1 --shrink-budget 0", &tests()).status, 66);
 }
+
+#[test]
+fn last_failed_is_a_filter_and_a_skipped_subtest_is_no_skipped_test() {
+    let folder = tempfile::tempdir().unwrap();
+    let tests = "import os, pytest\ndef test_mended(subtests):\n    assert 'POLLUTER' in os.environ\n    \
+                with subtests.test(): pytest.skip()\ndef test_other(): assert 'POLLUTER' not in os.environ\n";
+    fs::write(folder.path().join("test_a.py"), tests).unwrap();
+    let first = output(command(python_tool("pytest"), &[]).current_dir(&folder));
+    assert!(text(&first.stdout).contains("1 failed, 1 passed"));
+    stress("--rounds 2", &in_project(folder.path(), "pytest", &["--lf"], "")).assert_clean(2);
+}

@@ -48,3 +48,49 @@ fn wrong_use_is_refused() {
         assert!(run.status == 125 && run.stderr.contains(says), "{options}: {}", run.stderr);
     }
 }
+
+#[test]
+fn a_run_that_cannot_go_on_is_no_success_in_any_output() {
+    let folder = tempfile::tempdir().unwrap();
+    stdout(command("cp", &["/bin/rm", "once"]).current_dir(&folder));
+    let broken = stress("--jobs 1 --junit out.xml", command("./once", &["once"]).current_dir(&folder));
+    assert_eq!((broken.status, &broken.json["rounds"]), (125, &1.into()), "{}", broken.stderr);
+    assert!(std::fs::read_to_string(folder.path().join("out.xml")).unwrap().contains("<error"));
+    let sound = stress("--rounds 1", &command("true", &[]));
+    let merged = run(&["report", &sound.file(), &broken.file()], &command("", &[]));
+    assert!(merged.status == 125 && merged.stderr.contains("stopped early: cannot run ./once"), "{}", merged.stderr);
+}
+
+#[test]
+fn a_missing_shard_is_a_warning() {
+    let shard = stress("--rounds 2 --shard 1/2 --deny-warnings", &command("true", &[]));
+    let report = |words: &[&str]| run(&[words, &[&shard.file()]].concat(), &command("", &[])).status;
+    assert_eq!([shard.status, report(&["report"]), report(&["report", "--deny-warnings"])], [0, 0, 66]);
+}
+
+#[test]
+fn a_command_that_fails_only_under_ptrace_is_not_blamed() {
+    let run = stress("", &command("grep", &["-q", "TracerPid:.0", "/proc/self/status"]));
+    assert!(run.status == 125 && run.stderr.contains("fails under ptrace and passes without"), "{}", run.stderr);
+}
+
+#[test]
+fn replay_keeps_the_suppressions() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("known"), "code-overlap:main\n").unwrap();
+    let mut tests = command("sh", &["-c", "$0 overlap && test -e mended", &build_c("faults.c", &[])]);
+    let saved = stress("--rounds 1 --suppressions known", tests.current_dir(&folder));
+    assert_eq!(saved.only_failure()["kind"], "failed");
+    std::fs::write(folder.path().join("mended"), "").unwrap();
+    let replayed = run(&["replay", &saved.file()], &tests);
+    assert_eq!((replayed.status, &replayed.json["suppressed"]), (0, &5.into()), "{}", replayed.stderr);
+}
+
+#[test]
+fn nohup_is_respected() {
+    let hang_up = "kill -HUP $(cut -d ' ' -f 4 /proc/$PPID/stat)";
+    let status = |disposition: &str| {
+        output(&mut command("env", &[disposition, JITSAN, "stress", "--rounds=3", "-j1", "sh", "-c", hang_up])).status
+    };
+    assert_eq!(["--ignore-signal=HUP", "--default-signal=HUP"].map(|it| status(it).code()), [Some(0), Some(130)]);
+}

@@ -19,6 +19,7 @@ template <class T> struct Types : testing::Test {
   static void SetUpTestSuite() {
     if (Fault == "set-up" && Dirty && std::is_same_v<T, float>)
       exit(0);
+    EXPECT_FALSE(Fault == "set-up-and-alone" && Dirty && (std::is_same_v<T, float>));
   }
 };
 using Numbers = testing::Types<int, float>;
@@ -49,7 +50,9 @@ static void hang() {
 
 TEST(Cache, Victim) {
   printf("no line end");
-  if (Fault == "alone")
+  if (Fault == "reopen")
+    std::ofstream("/dev/stdout") << std::string(1 << 20, 'x');
+  if (Fault == "alone" || Fault == "set-up-and-alone")
     FAIL() << "always";
   if (Fault == "hang-alone" || (Fault == "hang" && Dirty))
     hang();

@@ -1,7 +1,7 @@
 //! Forty Rust tests. FAULT says what is wrong with them, if anything.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 static DIRTY: AtomicBool = AtomicBool::new(false);
 
@@ -56,13 +56,14 @@ mod with_a_long_name {
         }
     }
 
-    static BUSY: AtomicBool = AtomicBool::new(false);
+    static USERS: AtomicUsize = AtomicUsize::new(0);
 
+    /// If two tests meet here, both fail.
     fn use_alone() {
         if fault("together") {
-            assert!(!BUSY.swap(true, SeqCst));
+            USERS.fetch_add(1, SeqCst);
             std::thread::sleep(std::time::Duration::from_millis(100));
-            BUSY.store(false, SeqCst);
+            assert!(USERS.compare_exchange(1, 0, SeqCst, SeqCst).is_ok());
         }
     }
 

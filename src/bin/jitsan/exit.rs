@@ -7,7 +7,6 @@ use jitsan::report::Report;
 use jitsan::report::stress::StressReport;
 
 /// `run` could not compile or link its file. lli and mlir-runner use this status too.
-#[cfg(feature = "_jit")]
 pub const RUN_FAILED: u8 = 1;
 /// `doctor` has found something to mend.
 pub const UNWELL: u8 = 1;
@@ -34,7 +33,7 @@ pub fn of_stress(report: &StressReport, deny_warnings: bool) -> u8 {
     match () {
         () if !report.failures.is_empty() || (deny_warnings && !report.warnings.is_empty()) => FINDINGS,
         () if report.interrupted => INTERRUPTED,
-        () if !report.ran_tests() => OWN_FAILURE,
+        () if !report.ran_tests() || report.error.is_some() => OWN_FAILURE,
         () => 0,
     }
 }
@@ -50,7 +49,6 @@ impl Failure {
         Self { status: OWN_FAILURE, message: message.to_string() }
     }
 
-    #[cfg(feature = "_jit")]
     pub fn run(message: impl Display) -> Self {
         Self { status: RUN_FAILED, message: message.to_string() }
     }

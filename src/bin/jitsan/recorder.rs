@@ -35,9 +35,6 @@ pub struct Recording {
 
 impl Observer for Recorder {
     fn event(&mut self, mut event: Event, binaries: &Binaries) {
-        if self.attribution.is_none() && self.trace.is_none() && self.timeline.is_none() {
-            return self.checker.observe(event);
-        }
         let (start, names) = (Instant::now(), &mut self.symbolizer.with(binaries));
         event.what.sites().for_each(|site| site.time = site.time.saturating_sub(self.delay.as_nanos() as u64));
         if let Some(attribution) = &mut self.attribution {

@@ -20,7 +20,8 @@ Examples:
   jitsan report run.trace --html run.html
   jitsan report shard-*.json --json stress.json --junit stress.xml
 
-Exit status: 66 with an error finding or a failing order, 125 if a file cannot be read, and otherwise 0.")]
+Exit status: 66 with an error finding or a failing order, 125 if a file cannot be read or its
+run could not finish, and otherwise 0.")]
 pub struct Arguments {
     /// Files from `jitsan check --trace`, or from `jitsan stress --json`.
     #[arg(required = true, value_name = "FILE")]
@@ -139,7 +140,11 @@ pub fn run(arguments: Arguments) -> Result<u8, Failure> {
         Some(_) if suppressions.is_some() => {
             "a stress report takes no --suppressions; give them to `stress` or `replay`"
         }
-        Some(report) => return outputs.create(files)?.write_stress(report),
+        Some(report) => {
+            let status = outputs.create(files)?.write_stress(report)?;
+            let is_denied = status == 0 && outputs.deny_warnings && report.partial_shards().is_some();
+            return Ok(if is_denied { exit::FINDINGS } else { status });
+        }
         None if outputs.junit.is_some() => "--junit is for stress reports, and a trace has no tests",
         None if opened.len() > 1 && (outputs.json.is_some() || outputs.html.is_some()) => {
             "--json and --html take one trace at a time"

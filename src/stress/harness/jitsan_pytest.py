@@ -41,7 +41,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if ORDER.exists():
         by_id = {item.nodeid: item for item in items}
         order, listed = json.loads(ORDER.read_bytes())
-        unlisted = sorted(by_id.keys() - listed) if listed else []
+        # Each run has an empty cache, with which --lf would let every test through.
+        unlisted = sorted(by_id.keys() - listed) if listed and not getattr(config.option, "lf", False) else []
         items[:] = [by_id[test] for test in order + unlisted if test in by_id]
         return
     here = config.invocation_params.dir
@@ -63,7 +64,10 @@ def pytest_runtest_logstart(nodeid: str) -> None:
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
     if report.failed:
         outcome.update(event="failed", message=report.longreprtext.encode(errors="replace").decode())
-    elif report.skipped and outcome["event"] == "ok" and not hasattr(report, "wasxfail"):
+    # An expected failure and a subtest count as skipped too, though their test has run.
+    elif (
+        report.skipped and outcome["event"] == "ok" and not (hasattr(report, "wasxfail") or hasattr(report, "context"))
+    ):
         outcome.update(event="ignored")
 
 

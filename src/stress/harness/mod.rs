@@ -119,7 +119,11 @@ impl Suite {
         // A hang is not tried, because without ptrace its children could not all be found and ended.
         let can_tell = matches!(failure.kind, Kind::Failed | Kind::Crashed);
         // Twice, since a test that nearly always fails may pass once by luck.
-        failure.alone && can_tell && failure.reproduced == failure.tried && passes() && passes()
+        (failure.alone || self.kind == Harness::Command)
+            && can_tell
+            && failure.reproduced == failure.tried
+            && passes()
+            && passes()
     }
 
     /// Whether the plain command fails to fail. Under pytest it imports fewer files, and fixtures may reorder its tests.

@@ -4,14 +4,17 @@ mod display;
 mod once;
 
 use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jitsan::report::stress::{Harness, Shard};
+use jitsan::report::stress::{Harness, Shard, StressReport};
 use jitsan::stress::{self, Error, Plan, Runner};
+use procfs::process::Process;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tempfile::NamedTempFile;
 
 use self::display::Display;
 pub use self::once::{RunArguments, run_once};
@@ -30,8 +33,8 @@ Examples:
   jitsan stress --rounds 100 --json stress.json -- ./backend_tests --gtest_filter='Jit*'
   jitsan stress --duration 10m --seed 7 --shard 2/4 --junit stress.xml -- pytest tests
 
-Exit status: 66 if a failing order was found, 0 if none was, 125 if no test ran, and 130 if it
-was interrupted before finding one.")]
+Exit status: 66 if a failing order was found, 0 if none was, 125 if no test ran or the rounds
+could not go on, and 130 if it was interrupted before finding one.")]
 pub struct Arguments {
     /// How many orders to try, in all shards together [default: 20].
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -72,13 +75,14 @@ pub struct Arguments {
 /// Run the failing orders of a stress report again.
 #[derive(clap::Args)]
 #[command(after_help = "\
+It uses the recorded suppressions, unless it is given others.
 It runs the command that the file names, so replay only reports that you trust.
 
 Examples:
   jitsan replay stress.json
   jitsan replay stress.json -- ./build/backend_tests
 
-Exit status: 66 if a failure came back, 0 if none did, and 125 if none could be run.")]
+Exit status: 66 if an order failed again, 0 if none did, and 125 if none could be run.")]
 pub struct ReplayArguments {
     /// A file from `jitsan stress --json`.
     file: PathBuf,
@@ -116,7 +120,9 @@ impl Running {
         files::suppressions(self.suppressions.as_ref())?;
         let suppressions = self.suppressions.as_ref().map(std::path::absolute).transpose().map_err(Failure::own)?;
         let interrupted = Arc::default();
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        let ignored = Process::myself().and_then(|it| it.status()).map_or(0, |status| status.sigign);
+        let is_under_nohup = ignored & 1 << (SIGHUP - 1) != 0;
+        for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup).then_some(SIGHUP)) {
             signal_hook::flag::register(signal, Arc::clone(&interrupted)).map_err(Failure::own)?;
         }
         Ok(Runner { timeout: self.timeout.unwrap_or(usual_timeout), suppressions, interrupted, runs: 0.into() })
@@ -147,22 +153,23 @@ pub fn run(arguments: Arguments) -> Result<u8, Failure> {
         shrink_budget: arguments.shrink_budget,
     };
     let display = Display::new(Some(&plan));
-    let (report, error) = stress::stress(&plan, &runner, &|update| display.show(update))?;
+    let report = stress::stress(&plan, &runner, &|update| display.show(update))?;
     drop(display);
-    let status = outputs.write_stress(&report)?;
-    match error {
-        Some(error) => {
-            Err(Failure { status: if status == exit::FINDINGS { status } else { exit::OWN_FAILURE }, ..error.into() })
-        }
-        None => Ok(status),
-    }
+    outputs.write_stress(&report)
 }
 
-pub fn replay(ReplayArguments { file, running, command }: ReplayArguments) -> Result<u8, Failure> {
+fn recorded_suppressions(saved: &StressReport) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new()?;
+    saved.suppressions.iter().try_for_each(|line| writeln!(file, "{}", line.text)).map(|()| file)
+}
+
+pub fn replay(ReplayArguments { file, mut running, command }: ReplayArguments) -> Result<u8, Failure> {
     let saved = read_stress(&file)?;
     if saved.failures.is_empty() {
         return Err(Failure::own(format!("no test ran: {} has no failure to replay", file.display())));
     }
+    let recorded = recorded_suppressions(&saved).map_err(Failure::own)?;
+    running.suppressions.get_or_insert_with(|| recorded.path().to_owned());
     let runner = running.runner(Duration::try_from_secs_f64(saved.timeout_seconds).unwrap_or(DEFAULT_TIMEOUT))?;
     let outputs = running.outputs.create(running.suppressions.iter().chain([&file]))?;
     let display = Display::new(None);
