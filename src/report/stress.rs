@@ -75,7 +75,7 @@ pub struct Suite {
     /// A hash of the files that the tests are in.
     pub digest: String,
     pub tests: Vec<String>,
-    /// Those of them that were skipped, or never reached, in every round.
+    /// Those of them that were skipped, or never reached, in every round. For a whole command, its own name.
     pub not_run: Vec<String>,
 }
 
@@ -177,7 +177,7 @@ impl StressReport {
 
     /// Whether any test ran to its end, or failed.
     pub fn ran_tests(&self) -> bool {
-        let has_run = |suite: &Suite| suite.harness == Harness::Command || suite.not_run.len() < suite.tests.len();
+        let has_run = |suite: &Suite| suite.not_run.len() < suite.tests.len().max(1);
         !self.failures.is_empty() || (self.rounds > 0 && self.suites.iter().any(has_run))
     }
 }

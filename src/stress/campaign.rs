@@ -102,7 +102,7 @@ pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result
     }
     report.suites = suites.iter().zip(histories).map(|(suite, history)| suite.record(&history.ran)).collect();
     (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
-    report.error = report.error.or(error.map(|error| error.to_string()));
+    report.error = error.map(|error| error.to_string());
     Ok(report)
 }
 
@@ -121,7 +121,6 @@ impl Campaign<'_> {
             loop {
                 while running < *jobs
                     && waiting.is_empty()
-                    && self.report.error.is_none()
                     && let Some(round) = numbers.next()
                 {
                     let (sender, left_out) = (sender.clone(), self.histories.iter().map(|it| it.left_out.clone()));
@@ -166,6 +165,7 @@ impl Campaign<'_> {
             }
             let ran = progress.tests.iter().filter(|test| test.end != Some(End::Skipped));
             history.ran.extend(ran.map(|test| test.name.to_string()));
+            history.ran.extend((suite.kind() == Harness::Command).then(|| suite.name.clone()));
             history.recent.truncate(REMEMBERED_ROUNDS);
             history.recent.push_front(
                 progress.tests.iter().map(|it| (it.name.to_string(), it.end == Some(End::Passed))).collect(),
@@ -238,15 +238,14 @@ impl Campaign<'_> {
         let failure =
             Failure { round, cause: symptom.cause.clone(), ..investigation.investigate(sighting, &knowledge) };
         if suite.fails_only_when_watched(self.runner, &failure) {
-            history.untraceable.insert(failure.cause);
-            if suite.kind() == Harness::Command {
-                let why = "fails under ptrace and passes without, so it cannot be stressed; it may start a debugger";
-                return self.report.error = Some(format!("{} {why}", suite.name));
-            }
-            let test = failure.order.concat();
+            let test = if suite.kind() == Harness::Command { suite.name.clone() } else { failure.order.concat() };
+            history.untraceable.extend([failure.cause, format!("test {test}")]);
             let why = "fails under ptrace and passes without, so it was left out; it may start a debugger";
             self.report.add_note(format!("{test} {why}"));
             return history.left_out.extend((history.left_out.len() + 1 < suite.tests.len()).then_some(test));
+        }
+        if self.runner.is_interrupted() && failure.order.len() <= 1 && failure.kind != Kind::Finding {
+            self.report.add_note(format!("`{}` may not have been tried without ptrace", failure.cause));
         }
         let ends_the_run = matches!(failure.kind, Kind::Crashed | Kind::TimedOut) && failure.test.is_some();
         if failure.alone && ends_the_run && history.left_out.len() + 1 < suite.tests.len() {

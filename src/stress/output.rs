@@ -10,6 +10,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::Mode;
 
@@ -17,8 +18,10 @@ use nix::sys::stat::Mode;
 const PIPE: &str = "pipe";
 pub(super) const LOG: &str = "log";
 
-/// The most that a pipe can be made to hold without privileges.
-const PIPE_BYTES: u64 = 1 << 20;
+/// Room for a burst from a test whose output does not block. The usual quota allows a user 256 such pipes.
+const PIPE_BYTES: i32 = 256 << 10;
+/// The most that a test can make the pipe hold without privileges.
+const DRAIN_BYTES: u64 = 1 << 20;
 
 /// How much of a failure's output is kept.
 const TAIL_BYTES: u64 = 8 << 10;
@@ -31,8 +34,12 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub fn create(folder: &Path) -> io::Result<()> {
-        Ok(nix::unistd::mkfifo(&folder.join(PIPE), Mode::S_IRUSR | Mode::S_IWUSR)?)
+    pub fn create(folder: &Path) -> io::Result<Self> {
+        nix::unistd::mkfifo(&folder.join(PIPE), Mode::S_IRUSR | Mode::S_IWUSR)?;
+        let output = Self::open(folder)?;
+        // Past the user's quota, the usual size has to do.
+        let _ = fcntl(&output.pipe, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
+        Ok(output)
     }
 
     pub fn open(folder: &Path) -> io::Result<Self> {
@@ -56,7 +63,7 @@ impl Output {
     pub fn drain(&self) -> io::Result<()> {
         self.log.lock()?;
         let mut bytes = Vec::new();
-        let copied = match (&self.pipe).take(PIPE_BYTES).read_to_end(&mut bytes) {
+        let copied = match (&self.pipe).take(DRAIN_BYTES).read_to_end(&mut bytes) {
             Err(why) if why.kind() != io::ErrorKind::WouldBlock => Err(why),
             _ => (&self.log).write_all(&bytes),
         };

@@ -52,7 +52,6 @@ struct Line {
 
 pub(super) struct Progress {
     pub harness: Harness,
-    pub output: Output,
     file: File,
     /// The start of a line that has not ended yet, and where in the file that is.
     partial: Vec<u8>,
@@ -70,11 +69,9 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn open(harness: Harness, folder: &Path) -> io::Result<Self> {
-        let output = Output::open(folder)?;
         let file = File::open(folder.join(if harness == Harness::Pytest { PYTEST_EVENTS } else { LOG }))?;
         Ok(Self {
             harness,
-            output,
             file,
             partial: Vec::new(),
             offset: 0,
@@ -87,9 +84,9 @@ impl Progress {
     }
 
     /// Reads what has been written since the last call. A program that writes on meanwhile does not keep it here.
-    pub fn catch_up(&mut self) -> io::Result<()> {
+    pub fn catch_up(&mut self, output: &Output) -> io::Result<()> {
         const CHUNK: u64 = 1 << 20;
-        self.output.drain()?;
+        output.drain()?;
         let length = if self.harness == Harness::Command { 0 } else { self.file.metadata()?.len() };
         while self.offset + (self.partial.len() as u64) < length {
             let (mut bytes, mut done) = (std::mem::take(&mut self.partial), 0);
@@ -158,6 +155,7 @@ impl Progress {
 
 /// Says which test each event belongs to. It must hear of each while its thread is still stopped.
 pub struct Attribution {
+    output: Output,
     progress: Progress,
     /// The test that each thread was born in.
     owners: HashMap<u32, usize>,
@@ -165,12 +163,12 @@ pub struct Attribution {
 
 impl Attribution {
     pub fn new(harness: Harness, folder: &Path) -> io::Result<Self> {
-        Ok(Self { progress: Progress::open(harness, folder)?, owners: HashMap::new() })
+        Ok(Self { output: Output::open(folder)?, progress: Progress::open(harness, folder)?, owners: HashMap::new() })
     }
 
     /// The test that a thread was born in, while that lasts. A log that cannot be read leaves events without one.
     fn owner(&mut self, thread: u32) -> Option<usize> {
-        self.progress.catch_up().ok()?;
+        self.progress.catch_up(&self.output).ok()?;
         self.owners.get(&thread).copied().filter(|test| self.progress.running.contains(test))
     }
 

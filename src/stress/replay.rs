@@ -82,7 +82,7 @@ pub fn replay(
         }
         report.rounds += 1;
         let ran = report.suites.iter_mut().filter(|it| it.name == suite.name);
-        ran.for_each(|it| it.not_run.retain(|test| !old.order.contains(test)));
+        ran.for_each(|it| it.not_run.retain(|test| !old.order.contains(test) && *test != suite.name));
         let came_back = same.runs > 0;
         if !came_back {
             let instead = if other.runs > 0 { "; its order now fails in another way" } else { "" };

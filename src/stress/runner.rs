@@ -117,10 +117,10 @@ impl Outcome {
     }
 }
 
-fn new_folder() -> io::Result<TempDir> {
+fn new_folder() -> io::Result<(TempDir, Output)> {
     let folder = tempfile::Builder::new().prefix("jitsan-").tempdir()?;
     File::create(folder.path().join(PYTEST_EVENTS))?;
-    Output::create(folder.path()).map(|()| folder)
+    Output::create(folder.path()).map(|output| (folder, output))
 }
 
 /// Starts a command that prints to a run's log. In a group of its own, it does not get the terminal's Ctrl-C, which
@@ -154,7 +154,7 @@ impl Runner {
         if self.is_interrupted() {
             return Err(Error::Interrupted);
         }
-        let folder = new_folder()?;
+        let (folder, output) = new_folder()?;
         // LeakSanitizer cannot work under ptrace, and would fail every run.
         let invocation = ["ASAN_OPTIONS", "LSAN_OPTIONS"]
             .iter()
@@ -172,18 +172,18 @@ impl Runner {
             _ => Error::Command(format!("cannot start the tests in {}: {why}", invocation.folder.display())),
         })?;
 
-        let stuck = self.wait(&mut child, &mut progress);
+        let stuck = self.wait(&mut child, &mut progress, &output);
         if !matches!(child.try_wait(), Ok(Some(_))) {
             // It kills the tests and their children, and then reports.
             let _ = kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM);
             while child.try_wait()?.is_none() {
-                progress.output.wait(SHORTEST_WAIT);
+                output.wait(SHORTEST_WAIT);
                 // If that fails, `stuck` has the error already.
-                let _ = progress.output.drain();
+                let _ = output.drain();
             }
         }
         let stuck = stuck?;
-        progress.catch_up()?;
+        progress.catch_up(&output)?;
         progress.finished |= harness == Harness::Gtest && !folder.path().join(GTEST_RUNNING).exists();
         let Ok(result) = File::open(folder.path().join(RESULT)) else {
             let said = tail_of_log(folder.path(), 0..u64::MAX);
@@ -200,28 +200,27 @@ impl Runner {
         harness: Harness,
         prepare: impl FnOnce(&Path) -> Result<Invocation, Error>,
     ) -> Result<bool, Error> {
-        let folder = new_folder()?;
+        let (folder, output) = new_folder()?;
         let Invocation { words, environment, folder: place } = prepare(folder.path())?;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(environment).current_dir(place);
         let mut progress = Progress::open(harness, folder.path())?;
         let mut child = start(command, folder.path())?;
-        let waited = self.wait(&mut child, &mut progress);
-        if !matches!(child.try_wait(), Ok(Some(_))) {
-            let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
-        }
+        let waited = self.wait(&mut child, &mut progress, &output);
+        // Also if it has ended, since it may have left children.
+        let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
         let status = child.wait()?;
-        progress.catch_up()?;
+        progress.catch_up(&output)?;
         let has_passed = harness == Harness::Command || progress.tests.iter().any(|test| test.end == Some(End::Passed));
         Ok(waited?.is_none() && status.success() && has_passed)
     }
 
     /// Returns when the run has ended, or with the reason to end it.
-    fn wait(&self, child: &mut Child, progress: &mut Progress) -> Result<Option<String>, Error> {
+    fn wait(&self, child: &mut Child, progress: &mut Progress, output: &Output) -> Result<Option<String>, Error> {
         let (start, mut latest_step) = (Instant::now(), (0, Instant::now()));
         while child.try_wait()?.is_none() {
-            progress.output.wait((start.elapsed() / 16).clamp(SHORTEST_WAIT, LONGEST_WAIT));
-            progress.catch_up()?;
+            output.wait((start.elapsed() / 16).clamp(SHORTEST_WAIT, LONGEST_WAIT));
+            progress.catch_up(output)?;
             if progress.steps != latest_step.0 {
                 latest_step = (progress.steps, Instant::now());
             }
@@ -229,7 +228,7 @@ impl Runner {
                 return Err(Error::Interrupted);
             } else if latest_step.1.elapsed() > self.timeout {
                 return Ok(Some(format!("timed out after {} s", self.timeout.as_secs_f64())));
-            } else if progress.output.length()? > LOG_LIMIT {
+            } else if output.length()? > LOG_LIMIT {
                 return Ok(Some("was ended for printing more than 1 GiB".to_owned()));
             }
         }

@@ -97,8 +97,9 @@ impl Outcome {
     /// `excused` says that a failed test explains a status other than 0.
     fn ending(&self, excused: bool) -> Option<Symptom> {
         let (report, tests) = (&self.watched.report, &self.progress.tests);
-        // If GoogleTest has finished, a test that seems to be running has only redirected its output.
-        let lost_output = self.progress.finished && self.progress.harness == Harness::Gtest;
+        // If the harness has finished, a test that seems to be running has only redirected or garbled its output.
+        // pytest's events have a file to themselves, and it also finishes when a test calls for an exit.
+        let lost_output = self.progress.finished && self.progress.harness != Harness::Pytest;
         let running: Vec<_> = self.progress.running.iter().filter(|_| !lost_output).map(|&it| &tests[it]).collect();
         let (kind, how) = match (&self.stuck, report.exit_signal, report.exit_code.unwrap_or(0)) {
             (Some(stuck), ..) if report.timed_out => (Kind::TimedOut, stuck.clone()),

@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::support::*;
-use crate::{order, run, stress, with};
+use crate::{assert_all_dead, order, run, stress, with};
 
 const POLLUTER: &str = "Small/Sizes.Fit/2";
 const VICTIM: &str = "Cache.Victim";
@@ -80,15 +79,6 @@ fn the_victims_of_one_polluter_are_one_failure() {
 fn the_budget_bounds_shrinking() {
     let run = stress("--rounds 8 --shrink-budget 1", &suite("two", &[]));
     assert!(order(run.only_failure()).len() > 3 && run.stderr.contains("a smaller order may exist"), "{}", run.stderr);
-}
-
-fn assert_all_dead(children: &Path) {
-    let children = fs::read_to_string(children).unwrap();
-    assert!(!children.is_empty());
-    for child in children.lines() {
-        let state = fs::read_to_string(format!("/proc/{child}/stat")).unwrap_or_default();
-        assert!(state.is_empty() || state.contains(") Z "), "{state}");
-    }
 }
 
 #[test]

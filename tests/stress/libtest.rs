@@ -88,3 +88,8 @@ fn ten_thousand_long_names_fit() {
     );
     assert_eq!(order(run.only_failure()), PAIR);
 }
+
+#[test]
+fn tests_may_print_much_side_by_side() {
+    stress("--rounds 3", &suite("noisy", &["--show-output", "--test-threads=4"])).assert_clean(3);
+}

@@ -9,6 +9,7 @@ mod pytest;
 mod whole;
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -47,6 +48,15 @@ fn with(mut command: Command, settings: &[(&str, &str)]) -> Command {
 
 fn order(failure: &Value) -> Vec<&str> {
     failure["order"].as_array().unwrap().iter().map(|test| test.as_str().unwrap()).collect()
+}
+
+fn assert_all_dead(children: &Path) {
+    let children = fs::read_to_string(children).unwrap();
+    assert!(!children.is_empty());
+    for child in children.lines() {
+        let state = fs::read_to_string(format!("/proc/{child}/stat")).unwrap_or_default();
+        assert!(state.is_empty() || state.contains(") Z "), "{state}");
+    }
 }
 
 impl Stressed {

@@ -1,7 +1,7 @@
 //! Commands with no harness, and wrong use.
 
 use crate::support::*;
-use crate::{order, run, stress};
+use crate::{assert_all_dead, order, run, stress};
 
 #[test]
 fn any_other_command_is_repeated_whole_under_the_detector() {
@@ -70,7 +70,10 @@ fn a_missing_shard_is_a_warning() {
 
 #[test]
 fn a_command_that_fails_only_under_ptrace_is_not_blamed() {
-    let run = stress("", &command("grep", &["-q", "TracerPid:.0", "/proc/self/status"]));
+    let children = tempfile::NamedTempFile::new().unwrap();
+    let script = "sleep 999 & echo $! >> $0; grep -q TracerPid:.0 /proc/self/status";
+    let run = stress("--rounds 2 --jobs 1", command("sh", &["-c", script]).arg(children.path()));
+    assert_all_dead(children.path());
     assert!(run.status == 125 && run.stderr.contains("fails under ptrace and passes without"), "{}", run.stderr);
 }
 

@@ -69,11 +69,15 @@ mod with_a_long_name {
 
     #[test]
     fn left() {
+        for _ in 0..if fault("noisy") { 200_000 } else { 0 } {
+            std::io::Write::write_all(&mut std::io::stderr(), b"past the capture\n").unwrap();
+        }
         use_alone();
     }
 
     #[test]
     fn right() {
+        print!("{}", "x".repeat(if fault("noisy") { 4 << 20 } else { 0 }));
         use_alone();
     }
 }

@@ -9,9 +9,18 @@ use crate::stress::runner::{Invocation, Runner};
 
 /// The options that take the next word as their value.
 const WITH_VALUE: [&str; 7] = ["--color", "--format", "--logfile", "--shuffle-seed", "--skip", "--test-threads", "-Z"];
-/// Those that we set ourselves.
-const OURS: [&str; 8] =
-    ["--color", "--format", "--list", "--quiet", "-q", "--shuffle", "--shuffle-seed", "--test-threads"];
+/// Those that we set ourselves, or that change only what is printed.
+const OURS: [&str; 9] = [
+    "--color",
+    "--format",
+    "--list",
+    "--quiet",
+    "-q",
+    "--show-output",
+    "--shuffle",
+    "--shuffle-seed",
+    "--test-threads",
+];
 
 /// How the names of cargo's and rustup's own settings begin, and the one of them that tests commonly need.
 const CARGOS_SETTINGS: [&str; 4] = ["CARGO", "RUSTUP_", "RUST_RECURSION_COUNT", "SSL_CERT_"];

@@ -136,13 +136,15 @@ impl Suite {
         runner.ask(|_| Ok(under_pressure(plain, settings))).is_ok()
     }
 
+    /// A command that is repeated whole is one test, with the suite's name.
     pub fn record(&self, ran: &HashSet<String>) -> stress::Suite {
+        let whole = (self.kind == Harness::Command).then_some(&self.name);
         stress::Suite {
             name: self.name.clone(),
             harness: self.kind,
             digest: self.digest.clone(),
             tests: self.tests.clone(),
-            not_run: self.tests.iter().filter(|&test| !ran.contains(test)).cloned().collect(),
+            not_run: self.tests.iter().chain(whole).filter(|&test| !ran.contains(test)).cloned().collect(),
         }
     }
 }
