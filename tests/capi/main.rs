@@ -183,3 +183,24 @@ fn the_cmake_example_builds_and_runs() {
     run.assert_clean();
     assert_eq!(run.stdout, "answer 42, registered 1, then 0\n");
 }
+
+#[test]
+fn released_files_and_symbols_are_still_installed() {
+    let mut today = Vec::new();
+    for (prefix, flavour) in PREFIXES.iter().zip(["with-mlir", "without-mlir"]) {
+        let files = stdout(command("find", &["-type", "f", "-printf", "%P\n"]).current_dir(prefix));
+        for file in files.lines() {
+            today.push(format!("{flavour} {file}"));
+            if file.ends_with(".so") {
+                let symbols = stdout(command("nm", &["-Dj", "--defined-only", file]).current_dir(prefix));
+                today.extend(symbols.lines().map(|symbol| format!("{flavour} {file} {symbol}")));
+            }
+        }
+    }
+    assert_still_has("symbols.txt", today);
+}
+
+#[test]
+fn released_declarations_keep_their_types() {
+    stdout(&mut command(swapped("released_headers", 22), &[]));
+}

@@ -2,11 +2,6 @@
 
 use crate::support::*;
 
-fn jitsan(arguments: &[&str]) -> (i32, String) {
-    let output = output(&mut command(JITSAN, arguments));
-    (output.status.code().unwrap(), text(&output.stderr))
-}
-
 #[test]
 fn the_programs_own_status_comes_through() {
     assert_eq!(check("sh", &["-c", "exit 7"]).status, 7);
@@ -16,21 +11,21 @@ fn the_programs_own_status_comes_through() {
 
 #[test]
 fn a_program_that_cannot_start_is_as_in_a_shell() {
-    let (status, message) = jitsan(&["check", "--", "no-such-program"]);
+    let (status, message) = jitsan(ROOT, &["check", "--", "no-such-program"]);
     assert!(status == 127 && message.contains("no-such-program"), "{status} {message}");
-    assert_eq!(jitsan(&["check", "--", &subject("hello.c")]).0, 126);
+    assert_eq!(jitsan(ROOT, &["check", "--", &subject("hello.c")]).0, 126);
 }
 
 #[test]
 fn misuse_is_not_mistaken_for_the_programs_status() {
-    assert_eq!(jitsan(&["check"]).0, 125);
-    assert_eq!(jitsan(&["check", "--no-such-option", "--", "true"]).0, 125);
+    assert_eq!(jitsan(ROOT, &["check"]).0, 125);
+    assert_eq!(jitsan(ROOT, &["check", "--no-such-option", "--", "true"]).0, 125);
     for timeout in ["--timeout=soon", "--timeout=-1", "--timeout=0", "--timeout=1e99"] {
-        assert_eq!(jitsan(&["check", timeout, "--", "true"]).0, 125);
+        assert_eq!(jitsan(ROOT, &["check", timeout, "--", "true"]).0, 125);
     }
-    let (status, message) = jitsan(&["check", "--json", "/no/such/folder/x.json", "--", "true"]);
+    let (status, message) = jitsan(ROOT, &["check", "--json", "/no/such/folder/x.json", "--", "true"]);
     assert!(status == 125 && message.contains("/no/such/folder/x.json"), "{status} {message}");
-    assert_eq!(jitsan(&["check", "--help"]).0, 0);
+    assert_eq!(jitsan(ROOT, &["check", "--help"]).0, 0);
 }
 
 #[test]
@@ -54,6 +49,6 @@ fn warnings_fail_only_on_request() {
 #[test]
 #[cfg(not(feature = "_jit"))]
 fn run_says_how_to_get_it() {
-    let (status, message) = jitsan(&["run", "hello.ll", "-O2"]);
+    let (status, message) = jitsan(ROOT, &["run", "hello.ll", "-O2"]);
     assert!(status == 125 && message.contains("--features llvm22"), "{status} {message}");
 }

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use crate::jitsan;
 use crate::support::*;
 
 /// What `tests/browser/visit.js` sees of the page that this jitsan command writes.
@@ -36,7 +35,7 @@ fn bars_links_and_a_stack_one_click_away() {
 
 #[test]
 fn tests_are_bands_under_stress_and_under_check() {
-    let (seen, _) = visit(&["report", &format!("{ROOT}/tests/fixtures/v1.stress.json")]);
+    let (seen, _) = visit(&["report", &fixture("v1.stress.json")]);
     assert!(
         drawn(&seen, "test") && has(&seen, "text", "test (2)") && has(&seen, "text", "reproduced 5 of 5"),
         "{seen}"

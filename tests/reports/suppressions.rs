@@ -69,7 +69,7 @@ fn a_bad_line_is_named_before_the_program_runs() {
     let folder = tempfile::tempdir().unwrap();
     for (line, says) in [("overlap", "expected RULE:PATTERN"), ("overlap:f", "one of list-race"), ("*:", "empty")] {
         fs::write(folder.path().join("s"), format!("# fine\r\n\r\n{line}")).unwrap();
-        let (status, message) = crate::jitsan(&folder, &["check", "--suppressions=s", "touch", "ran"]);
+        let (status, message) = jitsan(&folder, &["check", "--suppressions=s", "touch", "ran"]);
         assert!(status == 125 && message.contains("s: line 3: ") && message.contains(says), "{message}");
     }
     assert!(!folder.path().join("ran").exists());

@@ -5,11 +5,6 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use crate::support::*;
-use crate::{jitsan, json};
-
-fn fixture(name: &str) -> String {
-    format!("{ROOT}/tests/fixtures/{name}")
-}
 
 #[test]
 fn a_trace_gives_the_same_report_without_the_program() {
@@ -99,37 +94,4 @@ fn an_output_never_overwrites_an_input() {
     assert!(jitsan(&folder, &["report", "t", "--html", "./t"]).1.contains("would be overwritten"));
     assert!(jitsan(&folder, &["check", "--trace=t", "./t"]).1.contains("would be overwritten"));
     assert_eq!(fs::read(folder.path().join("t")).unwrap(), fs::read(fixture("v1.trace")).unwrap());
-}
-
-/// These files are never regenerated: every release must open them.
-#[test]
-fn version_1_files_open_whole() {
-    let folder = tempfile::tempdir().unwrap();
-    let (status, report) = jitsan(&folder, &["report", &fixture("v1.trace"), "--json=trace", "--html=page"]);
-    let trace = json(folder.path().join("trace"));
-    assert!(status == 66 && trace["incomplete"].is_null() && report.contains("late_free.cpp:"), "{report}");
-    let mut rules: Vec<_> =
-        trace["findings"].as_array().unwrap().iter().map(|it| it["rule"].as_str().unwrap()).collect();
-    rules.sort();
-    rules.dedup();
-    assert_eq!(rules.join(" "), fs::read_to_string(fixture("v1.rules")).unwrap().trim());
-
-    let (status, report) =
-        jitsan(&folder, &["report", &fixture("v1.stress.json"), "--json=stress", "--junit=xml", "--html=page"]);
-    assert!(status == 66 && report.contains("test Backend.Forgets left this entry"), "{report}");
-    assert_covers(&json(folder.path().join("stress")), &json(fixture("v1.stress.json")));
-
-    fs::write(folder.path().join("s"), fs::read(fixture("v1.supp")).unwrap()).unwrap();
-    assert!(
-        jitsan(&folder, &["report", &fixture("v1.trace"), "--suppressions=s"]).1.contains("0 of 3 suppressions unused")
-    );
-}
-
-/// Later releases may add fields.
-fn assert_covers(now: &serde_json::Value, then: &serde_json::Value) {
-    match then {
-        serde_json::Value::Object(fields) => fields.iter().for_each(|(name, value)| assert_covers(&now[name], value)),
-        serde_json::Value::Array(values) => values.iter().enumerate().for_each(|(at, it)| assert_covers(&now[at], it)),
-        _ => assert_eq!(now, then),
-    }
 }

@@ -4,6 +4,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,6 +21,15 @@ pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
 pub fn subject(name: &str) -> String {
     format!("{ROOT}/tests/subjects/{name}")
+}
+
+/// A file that a released jitsan wrote or read. These are never regenerated.
+pub fn fixture(name: &str) -> String {
+    format!("{ROOT}/tests/fixtures/{name}")
+}
+
+pub fn json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 pub fn command(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
@@ -47,6 +57,31 @@ pub fn stdout(command: &mut Command) -> String {
         text(&output.stderr)
     );
     text(&output.stdout)
+}
+
+/// The exit status and standard error of jitsan, run in `folder`.
+pub fn jitsan(folder: impl AsRef<Path>, arguments: &[&str]) -> (i32, String) {
+    let output = output(command(JITSAN, arguments).current_dir(folder));
+    (output.status.code().unwrap(), text(&output.stderr))
+}
+
+/// The lines of a list in `tests/released`, less its comments.
+pub fn released(list: &str) -> Vec<String> {
+    let text = fs::read_to_string(format!("{ROOT}/tests/released/{list}")).unwrap();
+    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with("# "));
+    let lines: Vec<_> = lines.map(str::to_owned).collect();
+    assert!(!lines.is_empty(), "{list} is empty");
+    lines
+}
+
+/// Asserts that every line of a list in `tests/released` is among those that describe today's interface.
+#[track_caller]
+pub fn assert_still_has(list: &str, today: impl IntoIterator<Item = String>) {
+    let today: BTreeSet<_> = today.into_iter().collect();
+    // A release adds these lines to the list.
+    fs::write(format!("{SCRATCH}/{list}"), today.iter().flat_map(|line| [line, "\n"]).collect::<String>()).unwrap();
+    let gone: Vec<_> = released(list).into_iter().filter(|line| !today.contains(line)).collect();
+    assert!(gone.is_empty(), "these were released, and are gone:\n{}", gone.join("\n"));
 }
 
 /// A program from the Python environment that `scripts/test` makes.
