@@ -1,4 +1,4 @@
-// Plain arithmetic, of the kind that gets the quickest code generator.
+// A dozen integer operations, so that the cost of the call itself shows.
 llvm.mlir.global internal constant @seed("seed") : !llvm.array<4 x i8>
 
 func.func @main() -> i32 {

@@ -20,7 +20,7 @@ use super::elf::SIZE_LIMIT;
 use super::error::Error;
 use super::llvm::{self, Fatal, sys};
 use super::target::{self, Machine, OptLevel, Target};
-use super::{isolation, nesting, tiny};
+use super::{isolation, nesting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -187,12 +187,9 @@ impl<'a> Ir<'a> {
     }
 
     pub fn compile(mut self, target: &Target) -> Result<Vec<u8>, Error> {
-        let is_tiny = target.level == OptLevel::O0 && tiny::is_tiny(&self.module());
-        let codegen = if is_tiny && tiny::is_plain(&self.module()) { OptLevel::O0 } else { target.codegen };
         // It is leaked along with the context if LLVM reports a fatal error.
-        let mut machine = ManuallyDrop::new(Machine::take(&Target { codegen, ..target.clone() })?);
-        let emitter = is_tiny.then(|| machine.emitter()).flatten();
-        let object = self.optimise(&machine, target.level).and_then(|()| self.emit(&machine, emitter));
+        let machine = ManuallyDrop::new(Machine::take(target)?);
+        let object = self.optimise(&machine, target.level).and_then(|()| self.emit(&machine));
         match self.context {
             Some(_) if object.is_ok() => ManuallyDrop::into_inner(machine).give_back(),
             Some(_) => drop(ManuallyDrop::into_inner(machine)),
@@ -230,7 +227,7 @@ impl<'a> Ir<'a> {
         self.outcome(result)?
     }
 
-    fn emit(&mut self, machine: &Machine, emitter: Option<*mut c_void>) -> Result<Vec<u8>, String> {
+    fn emit(&mut self, machine: &Machine) -> Result<Vec<u8>, String> {
         // LLVM would run out of memory writing them out.
         let data = machine.llvm.get_target_data();
         let size = |value: BasicValueEnum<'_>| data.get_abi_size(&value.get_type());
@@ -250,10 +247,6 @@ impl<'a> Ir<'a> {
         let result = unsafe {
             llvm::jitsan_forget_dso_local(module);
             llvm::guard(move || {
-                if let Some(emitter) = emitter {
-                    *buffer_out = llvm::jitsan_emit(emitter, module);
-                    return 0;
-                }
                 let kind = LLVMCodeGenFileType::LLVMObjectFile;
                 LLVMTargetMachineEmitToMemoryBuffer(machine, module, kind, message_out, buffer_out)
             })

@@ -11,7 +11,7 @@ pub use llvm_sys_191 as sys;
 pub use llvm_sys_221 as sys;
 use sys::error::LLVMErrorRef;
 use sys::orc2::{LLVMOrcJITDylibRef, LLVMOrcObjectLayerRef};
-use sys::prelude::{LLVMMemoryBufferRef, LLVMModuleRef};
+use sys::prelude::LLVMModuleRef;
 use sys::target_machine::LLVMTargetMachineRef;
 
 unsafe extern "C" {
@@ -21,9 +21,6 @@ unsafe extern "C" {
     pub fn jitsan_knows_feature(machine: LLVMTargetMachineRef, name: *const c_char) -> bool;
     #[cfg(feature = "llvm19")]
     pub fn jitsan_run_passes(_: LLVMModuleRef, _: *const c_char, _: LLVMTargetMachineRef, slp: bool) -> LLVMErrorRef;
-    pub fn jitsan_create_emitter(machine: LLVMTargetMachineRef) -> *mut c_void;
-    pub fn jitsan_emit(emitter: *mut c_void, module: LLVMModuleRef) -> LLVMMemoryBufferRef;
-    pub fn jitsan_dispose_emitter(emitter: *mut c_void);
     pub fn jitsan_forget_dso_local(module: LLVMModuleRef);
     pub fn jitsan_add_object(
         layer: LLVMOrcObjectLayerRef,

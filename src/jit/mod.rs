@@ -35,7 +35,6 @@ mod orc;
 mod outputs;
 mod source;
 mod target;
-mod tiny;
 mod tls;
 mod unwind_tables;
 

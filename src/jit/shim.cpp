@@ -7,7 +7,6 @@
 #include "llvm/Config/llvm-config.h"
 #include "llvm/ExecutionEngine/JITLink/JITLink.h"
 #include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Support/ErrorHandling.h"
@@ -51,13 +50,6 @@ StringRef nameOf(const jitlink::Symbol &Symbol) {
   return Symbol.getName();
 #endif
 }
-
-// The passes that generate code, and the buffer that they write to.
-struct Emitter {
-  SmallString<0> Buffer;
-  raw_svector_ostream Out{Buffer};
-  legacy::PassManager Passes;
-};
 
 } // namespace
 
@@ -117,23 +109,6 @@ LLVMErrorRef jitsan_run_passes(LLVMModuleRef Module, const char *Passes, LLVMTar
   return nullptr;
 }
 #endif
-
-// The C API sets these passes up anew for each module. Null if the machine cannot write objects.
-void *jitsan_create_emitter(LLVMTargetMachineRef Machine) {
-  auto New = std::make_unique<Emitter>();
-  auto &Target = *reinterpret_cast<TargetMachine *>(Machine);
-  return Target.addPassesToEmitFile(New->Passes, New->Out, nullptr, CodeGenFileType::ObjectFile) ? nullptr
-                                                                                                 : New.release();
-}
-
-LLVMMemoryBufferRef jitsan_emit(void *Reference, LLVMModuleRef Module) {
-  auto &Reused = *static_cast<Emitter *>(Reference);
-  Reused.Buffer.clear();
-  Reused.Passes.run(*unwrap(Module));
-  return LLVMCreateMemoryBufferWithMemoryRangeCopy(Reused.Buffer.data(), Reused.Buffer.size(), "");
-}
-
-void jitsan_dispose_emitter(void *Reference) { delete static_cast<Emitter *>(Reference); }
 
 // What a module only declares may be anywhere in the address space, whatever its front end assumed.
 void jitsan_forget_dso_local(LLVMModuleRef Module) {

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use super::ir::{self, Format};
-use super::tiny;
 
 /// Code for a [`Jit`](super::Jit) to add. It owns its bytes, so it can go to any thread.
 ///
@@ -61,11 +60,7 @@ impl Source {
 impl From<&inkwell::module::Module<'_>> for Source {
     fn from(module: &inkwell::module::Module<'_>) -> Self {
         let name = module.get_name().to_string_lossy().into_owned();
-        let (format, bytes) = match ir::verify(module) {
-            Ok(()) if tiny::is_tiny(module) => (Format::Text, Ok(module.print_to_string().to_bytes().to_vec())),
-            verdict => (Format::OwnBitcode, verdict.map(|()| ir::bitcode(module))),
-        };
-        Self { name, format: Some(format), bytes }
+        Self { name, format: Some(Format::OwnBitcode), bytes: ir::verify(module).map(|()| ir::bitcode(module)) }
     }
 }
 

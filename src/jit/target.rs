@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code, reason = "calls into LLVM")]
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString};
 use std::sync::{LazyLock, OnceLock};
 
 use inkwell::OptimizationLevel;
@@ -100,16 +100,7 @@ fn check_names(cpu: Option<&str>, features: &[String]) -> Result<(), Error> {
 /// A TargetMachine, which only one thread may use at a time.
 pub(super) struct Machine {
     target: Target,
-    /// Passes that refer to `llvm`, or null.
-    emitter: *mut c_void,
     pub llvm: TargetMachine,
-}
-
-impl Drop for Machine {
-    fn drop(&mut self) {
-        // SAFETY: it is null or ours, and the machine goes after it.
-        unsafe { llvm::jitsan_dispose_emitter(self.emitter) };
-    }
 }
 
 // SAFETY: a TargetMachine has no tie to the thread that made it.
@@ -143,16 +134,7 @@ impl Machine {
         // Native thread-local storage needs the dynamic linker's help.
         // SAFETY: the machine is alive.
         unsafe { llvm::jitsan_emulate_tls(machine.as_mut_ptr()) };
-        Ok(Self { target: target.clone(), emitter: std::ptr::null_mut(), llvm: machine })
-    }
-
-    /// Passes for `jitsan_emit`, which are set up at their first use. That takes as long as a tiny module's code does.
-    pub fn emitter(&mut self) -> Option<*mut c_void> {
-        if self.emitter.is_null() {
-            // SAFETY: the machine is alive.
-            self.emitter = unsafe { llvm::jitsan_create_emitter(self.llvm.as_mut_ptr()) };
-        }
-        Some(self.emitter).filter(|emitter| !emitter.is_null())
+        Ok(Self { target: target.clone(), llvm: machine })
     }
 
     pub fn give_back(self) {

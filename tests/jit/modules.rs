@@ -202,7 +202,7 @@ fn a_long_chain_of_imports_needs_no_deep_stack() {
 }
 
 #[test]
-fn a_tiny_module_compiles_to_the_same_bytes_whatever_came_before() {
+fn a_module_compiles_to_the_same_bytes_whatever_came_before() {
     let texts = [
         "define i32 @f() { ret i32 1 }",
         "@s = constant [3 x i8] c\"ab\\00\"  declare i32 @strlen(ptr)  define i32 @f() { %n = call i32 @strlen(ptr @s)  ret i32 %n }",
@@ -210,14 +210,14 @@ fn a_tiny_module_compiles_to_the_same_bytes_whatever_came_before() {
          define i32 @f() uwtable { %y = call double @g(double 2.0)  %n = fptosi double %y to i32  ret i32 %n }",
         "$f = comdat any  define linkonce_odr i32 @f() comdat { ret i32 4 }",
     ];
-    let (jit, _) = jit_with(Jit::builder().opt_level(jitsan::jit::OptLevel::O0).cpu("x86-64-v2"));
+    let (jit, _) = jit_with(Jit::builder().opt_level(OptLevel::O0).cpu("x86-64-v2"));
     let first = texts.map(|text| jit.add(ir(text)).unwrap());
     for index in [3, 1, 1, 0, 2, 0, 3, 2] {
         let again = jit.add(ir(texts[index])).unwrap();
         assert!(again.object() == first[index].object() && call_f(&again) == index as i32 + 1, "{}", texts[index]);
     }
 
-    // Each of these leaves pointers in the passes that compile it.
+    // Each of these leaves pointers in the passes that compile it, which must not outlive it.
     let troublesome = [
         "define void @f() { ret void }  define void @g() { ret void }  !llvm.module.flags = !{!0}
          !0 = !{i32 5, !\"CG Profile\", !1}  !1 = !{!2}  !2 = !{ptr @f, ptr @g, i64 3}",
