@@ -7,7 +7,7 @@ use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, Symb
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex, elf};
 
 use super::unwind_tables::{self, Pointer};
-use crate::image::{Header, Section};
+use crate::elf::{Header, Section};
 
 /// Position-independent code reaches 2 GiB, so that is all that one object can load.
 pub(super) const SIZE_LIMIT: u64 = 1 << 31;

@@ -14,7 +14,7 @@ use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, elf};
 
 use super::sys::{self, StringRef};
-use crate::image::Header;
+use crate::elf::Header;
 use crate::jit::{Error, Jit};
 
 const INIT: &CStr = c"__mlir_execution_engine_init";

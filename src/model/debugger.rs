@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::image;
+use crate::{elf, image};
 
 const CODE_START: u64 = 0x1000;
 const CODE_SIZE: u64 = 0x1000;
@@ -71,7 +71,7 @@ impl World {
 
     /// What the debugger believes is at `address`, oldest entry first.
     fn beliefs(&self, address: u64) -> impl Iterator<Item = &str> {
-        let covers = move |image: &[u8]| image::code_ranges(image).any(|range| range.contains(&address));
+        let covers = move |image: &[u8]| elf::code_ranges(image).any(|range| range.contains(&address));
         self.known.iter().filter(move |(_, image)| covers(image)).map(|(_, image)| self.name(image))
     }
 }
@@ -136,7 +136,7 @@ impl Debugger {
         if world.known.iter().any(|&(known, _)| known == entry) {
             world.fail(format!("{name} was announced twice"));
         }
-        for range in image::code_ranges(image) {
+        for range in elf::code_ranges(image) {
             let old = world.beliefs(range.start).next().map(str::to_owned);
             if let Some(old) = old {
                 world.fail(format!("{name} was registered over {old}, which is still listed"));

@@ -5,7 +5,7 @@ use super::key::{Key, KeyError, RegistryFull, Slots};
 use super::list::{List, ListError, Node};
 use super::occupancy::Occupancy;
 use super::placement::Placement;
-use crate::image::loaded_ranges;
+use crate::elf::loaded_ranges;
 use crate::sync::Platform;
 
 pub(super) struct State<P: Platform> {

@@ -15,7 +15,7 @@ use memmap2::Mmap;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian as LE, Object, elf};
 
-use crate::image::Header;
+use crate::elf::Header;
 use crate::trace::Module;
 
 /// The two symbols that debuggers look for.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, SectionIndex, StringTable, elf};
 
-use crate::image::{Header, code_range};
+use crate::elf::{Header, code_range};
 use crate::symbolize::demangle;
 use crate::trace::{Address, Image, ImageDefect};
 
