@@ -26,6 +26,7 @@ pub mod mlir;
 #[cfg(feature = "loom")]
 pub mod model;
 pub mod registry;
+mod shared_library;
 mod sync;
 
 // The parts of the `jitsan` command and of the C library. They are public only for those and the fuzz targets, and may

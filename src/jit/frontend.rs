@@ -9,7 +9,7 @@ use crossbeam::queue::SegQueue;
 
 use super::engine::Engine;
 use super::error::Error;
-use super::host::Library;
+use super::host::HostLibrary;
 use super::module::Module;
 use super::source::Source;
 
@@ -112,7 +112,7 @@ impl Jit {
     #[expect(unsafe_code, reason = "the caller vouches for the library")]
     pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        let library = unsafe { Library::load(path.as_ref())? };
+        let library = unsafe { HostLibrary::load(path.as_ref())? };
         Arc::make_mut(&mut self.0.host.lock()).libraries.push(library);
         Ok(())
     }

@@ -3,51 +3,32 @@
 #![expect(unsafe_code, reason = "calls into the dynamic linker")]
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_void};
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::CString;
 use std::path::{Path, PathBuf};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
+use std::sync::Arc;
 
 use super::error::Error;
+use crate::shared_library::SharedLibrary;
 
-/// A shared library. It is never unloaded, since threads that it has started may outlive the JIT.
+/// A library that the host has loaded for JIT code. It is never unloaded.
 ///
 /// Its symbols join the process's, as under lli, so that libraries can use each other.
 #[derive(Clone)]
-pub(super) struct Library {
+pub(super) struct HostLibrary {
     path: PathBuf,
-    handle: usize,
+    library: Arc<SharedLibrary>,
 }
 
-impl Library {
+impl HostLibrary {
     /// # Safety
     ///
-    /// This runs the library's constructors.
+    /// The library's constructors must be safe to run.
     pub unsafe fn load(path: &Path) -> Result<Self, Error> {
-        let failure = |message: String| Error::Library { path: path.to_owned(), message };
-        let name = CString::new(path.as_os_str().as_bytes()).map_err(|error| failure(error.to_string()))?;
-        // SAFETY: the caller vouches for the library, and `dlerror` has a message after a failure.
-        unsafe {
-            let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL);
-            if handle.is_null() {
-                return Err(failure(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned()));
-            }
-            Ok(Self { path: path.to_owned(), handle: handle.expose_provenance() })
-        }
-    }
-
-    /// What the library itself defines. `dlsym` also searches its dependencies, and their `malloc` may not be the host's.
-    fn find(&self, name: &CStr) -> Option<NonNull<c_void>> {
-        const RTLD_DL_LINKMAP: libc::c_int = 2;
-        let handle: *mut c_void = ptr::with_exposed_provenance_mut(self.handle);
-        let (mut own, mut home) = (ptr::null_mut::<c_void>(), ptr::null_mut());
-        // SAFETY: the handle stays open, and each call writes one pointer or one `Dl_info`.
-        unsafe {
-            let address = NonNull::new(libc::dlsym(handle, name.as_ptr()))?;
-            libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut own).cast());
-            libc::dladdr1(address.as_ptr(), MaybeUninit::uninit().as_mut_ptr(), &raw mut home, RTLD_DL_LINKMAP);
-            (own == home).then_some(address)
+        // SAFETY: the caller guarantees that the constructors are safe to run.
+        match unsafe { SharedLibrary::open(path, libc::RTLD_LAZY | libc::RTLD_GLOBAL) } {
+            Ok(library) => Ok(Self { path: path.to_owned(), library: Arc::new(library) }),
+            Err(why) => Err(Error::Library { path: path.to_owned(), message: why.to_string() }),
         }
     }
 }
@@ -55,7 +36,7 @@ impl Library {
 #[derive(Clone, Default)]
 pub(super) struct Host {
     pub symbols: HashMap<String, u64>,
-    pub libraries: Vec<Library>,
+    pub libraries: Vec<HostLibrary>,
 }
 
 impl Host {
@@ -64,7 +45,8 @@ impl Host {
             let name = CString::new(name).ok()?;
             // SAFETY: the name is a C string.
             let in_process = || NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) });
-            let address = self.libraries.iter().find_map(|library| library.find(&name)).or_else(in_process)?;
+            // The `malloc` of a library's dependency may not be the host's, so only its own symbols come first.
+            let address = self.libraries.iter().find_map(|it| it.library.own_symbol(&name)).or_else(in_process)?;
             Some(address.as_ptr().expose_provenance() as u64)
         })
     }

@@ -4,11 +4,12 @@
 
 #![expect(unsafe_code, reason = "forks")]
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Seek, Write};
-use std::os::fd::FromRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+
+use crate::shared_library::file_in_memory;
 
 /// What the child may use, beyond what it inherits: these, and more for each MiB of input.
 const SECONDS: u64 = 20;
@@ -26,12 +27,7 @@ pub(super) fn in_child(size: usize, work: impl FnOnce() -> Vec<u8>) -> io::Resul
 
     // The answer is a file with its length in front. An exit status would not do, since the host may ignore SIGCHLD
     // or reap every child.
-    // SAFETY: the name is a C string, and a new file descriptor has no other owner.
-    let mut answer = match unsafe { libc::memfd_create(c"answer".as_ptr(), libc::MFD_CLOEXEC) } {
-        -1 => return Err(io::Error::last_os_error()),
-        // SAFETY: as above.
-        fd => unsafe { File::from_raw_fd(fd) },
-    };
+    let mut answer = file_in_memory("answer", &[])?;
     // SAFETY: the child never returns into the caller's code, and glibc keeps `malloc` usable in it.
     unsafe {
         match libc::fork() {

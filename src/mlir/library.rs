@@ -4,8 +4,8 @@
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
@@ -16,6 +16,7 @@ use object::{LittleEndian as LE, elf};
 use super::sys::{self, StringRef};
 use crate::elf::Header;
 use crate::jit::{Error, Jit};
+use crate::shared_library::{SharedLibrary, file_in_memory};
 
 const INIT: &CStr = c"__mlir_execution_engine_init";
 const DESTROY: &CStr = c"__mlir_execution_engine_destroy";
@@ -23,6 +24,8 @@ const DESTROY: &CStr = c"__mlir_execution_engine_destroy";
 /// The async runtime's destroy hook ends it for the whole process, and its init hook does not bring it back. So each
 /// engine gets a copy of its own of a library that has this symbol.
 const ASYNC_RUNTIME: &CStr = c"mlirAsyncRuntimeCreateToken";
+
+const ALREADY_LOADED: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
 
 /// A library whose init hook has run. Dropping this runs its destroy hook.
 pub(super) struct Hooked {
@@ -44,22 +47,22 @@ pub(super) unsafe fn load(jit: &Jit, path: &Path) -> Result<Option<Hooked>, Erro
     // A bare name is looked for here first, as MLIR does, and then where the dynamic linker looks.
     let path = &if path.exists() { std::path::absolute(path).unwrap_or(path.to_owned()) } else { path.to_owned() };
     let failure = |why: io::Error| Error::Library { path: path.clone(), message: why.to_string() };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the library's constructors and hooks are safe to run. MLIR fixes the hooks' types.
     unsafe {
         jit.load_library(path)?;
-        let original = Handle::open(path, libc::RTLD_NOLOAD).map_err(failure)?;
+        let original = SharedLibrary::open(path, ALREADY_LOADED).map_err(failure)?;
         // The hooks may be those of a library that this one is linked with.
         let copy = match [ASYNC_RUNTIME, DESTROY].map(|name| original.symbol(name).map(file_of)) {
             [Some(runtime), Some(hooked)] if runtime == hooked => Some(PrivateCopy::load(&runtime).map_err(failure)?),
             _ => None,
         };
-        let library = copy.as_ref().map_or(&original, |copy| &copy.handle);
+        let library = copy.as_ref().and_then(|copy| copy.library.as_ref()).unwrap_or(&original);
         let Some((init, destroy)) = library.symbol(INIT).zip(library.symbol(DESTROY)) else { return Ok(None) };
         let mut symbols = Vec::<(String, *mut c_void)>::new();
         sys::jitsan_mlir_init_library(init.as_ptr(), collect, (&raw mut symbols).cast());
         for (name, address) in symbols {
             // The copy's idea of where its own functions are has been bound to the original.
-            let in_copy = || copy.as_ref()?.handle.symbol(&CString::new(name.as_str()).ok()?);
+            let in_copy = || copy.as_ref().and_then(|_| library.symbol(&CString::new(name.as_str()).ok()?));
             let address = in_copy().map_or(address, NonNull::as_ptr);
             jit.define(name, address);
         }
@@ -75,33 +78,6 @@ impl Drop for Hooked {
     }
 }
 
-/// A loaded library. Dropping this leaves it loaded.
-struct Handle(NonNull<c_void>);
-
-// SAFETY: a library belongs to no thread.
-unsafe impl Send for Handle {}
-
-impl Handle {
-    /// # Safety
-    ///
-    /// This runs the library's constructors.
-    unsafe fn open(path: &Path, flags: c_int) -> io::Result<Self> {
-        let name = CString::new(path.as_os_str().as_bytes())?;
-        // SAFETY: the caller's promise, and `dlerror` gives null or a C string.
-        unsafe {
-            NonNull::new(libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags)).map(Self).ok_or_else(|| {
-                let why = NonNull::new(libc::dlerror()).map(|why| CStr::from_ptr(why.as_ptr()).to_string_lossy());
-                io::Error::other(why.unwrap_or_default().into_owned())
-            })
-        }
-    }
-
-    fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
-        // SAFETY: the library is loaded.
-        NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })
-    }
-}
-
 /// The file that a library's symbol was loaded from.
 fn file_of(symbol: NonNull<c_void>) -> PathBuf {
     // SAFETY: `dladdr` fills the structure in, and the name lives as long as the library.
@@ -114,30 +90,25 @@ fn file_of(symbol: NonNull<c_void>) -> PathBuf {
 
 /// One more instance of a library, with globals of its own.
 struct PrivateCopy {
-    handle: Handle,
-    path: PathBuf,
-    /// Debuggers open it by `path`.
+    /// These two are `None` only while the copy is being dropped.
+    library: Option<SharedLibrary>,
     file: Option<File>,
+    /// Debuggers open the file by this path.
+    path: PathBuf,
 }
 
 impl PrivateCopy {
     /// # Safety
     ///
-    /// This runs the library's constructors, and dropping it runs the destructors.
+    /// The library's constructors and destructors must be safe to run.
     unsafe fn load(original: &Path) -> io::Result<Self> {
         let mut bytes = fs::read(original)?;
         allow_unloading(&mut bytes);
-        // SAFETY: the name is a C string, and a new file descriptor has no other owner.
-        let mut file = unsafe {
-            match libc::memfd_create(c"mlir_async_runtime".as_ptr(), libc::MFD_CLOEXEC) {
-                -1 => return Err(io::Error::last_os_error()),
-                fd => File::from_raw_fd(fd),
-            }
-        };
-        file.write_all(&bytes)?;
+        let file = file_in_memory("mlir_async_runtime", &bytes)?;
         let path = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
-        // SAFETY: the caller's promise.
-        Ok(Self { handle: unsafe { Handle::open(&path, 0)? }, path, file: Some(file) })
+        // SAFETY: the caller guarantees that the constructors are safe to run.
+        let library = unsafe { SharedLibrary::open(&path, libc::RTLD_LAZY)? };
+        Ok(Self { library: Some(library), file: Some(file), path })
     }
 }
 
@@ -145,8 +116,8 @@ impl Drop for PrivateCopy {
     fn drop(&mut self) {
         // SAFETY: the destroy hook has ended the copy's threads, and asking for what is loaded runs nothing.
         let lingers = unsafe {
-            libc::dlclose(self.handle.0.as_ptr());
-            Handle::open(&self.path, libc::RTLD_NOLOAD).is_ok()
+            self.library.take().into_iter().for_each(|library| library.close());
+            SharedLibrary::open(&self.path, ALREADY_LOADED).is_ok()
         };
         // The dynamic linker knows libraries by name, so the next copy must not get this one's.
         if lingers {

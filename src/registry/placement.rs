@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::mem;
 use std::ptr::NonNull;
 
-use super::library::Library;
+use super::library::OwnLibrary;
 use super::list::{AtHook, Descriptor, List, Port};
 use super::tracer::{Tracer, tracer};
 use crate::sync::Native;
@@ -109,11 +109,11 @@ impl Port<Native> for Descriptor<Native> {
 ///
 /// This takes the dynamic linker's lock, so the caller must not hold the registry's: a library's constructor may take
 /// the two in the other order.
-pub(super) fn private() -> (List<Native>, Placement, Option<Library>) {
+pub(super) fn private() -> (List<Native>, Placement, Option<OwnLibrary>) {
     #[cfg(target_feature = "crt-static")]
     let (library, accessor) = (None, Some(jitsan_own_symbols as Accessor));
     #[cfg(not(target_feature = "crt-static"))]
-    let library = Library::load();
+    let library = OwnLibrary::load();
     #[cfg(not(target_feature = "crt-static"))]
     // SAFETY: `own_symbols.c` defines it with this type.
     let accessor = library.as_ref().and_then(|library| unsafe {

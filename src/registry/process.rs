@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::lock_api::RawMutex as _;
 use parking_lot::{Mutex, RawMutex};
 
-use super::library::{self, Library};
+use super::library::{self, OwnLibrary};
 use super::list::List;
 use super::placement::{self, Placement};
 use super::state::State;
@@ -30,10 +30,10 @@ pub(super) fn state() -> &'static Locked {
         let mut state = Lock::lock(&STATE);
         if state.placement().is_none() {
             state.place(list, placement);
-            library.into_iter().for_each(Library::adopt);
+            library.into_iter().for_each(OwnLibrary::adopt);
         } else {
             drop((state, list));
-            library.into_iter().for_each(Library::discard);
+            library.into_iter().for_each(OwnLibrary::discard);
         }
         PLACED.store(true, Ordering::Release);
     }
