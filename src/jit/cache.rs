@@ -1,10 +1,10 @@
 //! Compiled objects, kept in memory and on disk.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use lru::LruCache;
@@ -161,7 +161,6 @@ impl Folder {
     }
 
     fn write(&self, key: CacheKey, object: &[u8]) -> io::Result<()> {
-        static WRITES: AtomicU64 = AtomicU64::new(0);
         let size = (blake3::OUT_LEN + object.len()) as u64;
         if size > self.limit {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -173,12 +172,12 @@ impl Folder {
         }
         *room -= size;
 
-        let unique =
-            format!("{}-{}-{}{PARTIAL}", key.0.to_hex(), std::process::id(), WRITES.fetch_add(1, Ordering::Relaxed));
-        let partial = self.path.join(unique);
-        let mut file = File::create_new(&partial)?;
-        let written = file.write_all(&[key.seal(object).as_bytes(), object].concat());
-        written.and_then(|()| fs::rename(&partial, self.entry(key))).inspect_err(|_| drop(fs::remove_file(&partial)))
+        // Other users may share the folder, so the mode is left to the umask.
+        let mode = Permissions::from_mode(0o666);
+        let mut partial = tempfile::Builder::new().suffix(PARTIAL).permissions(mode).tempfile_in(&self.path)?;
+        partial.write_all(&[key.seal(object).as_bytes(), object].concat())?;
+        partial.persist(self.entry(key))?;
+        Ok(())
     }
 
     /// Deletes the least recently used entries until `needed` bytes fit, and says how much may now be written.
