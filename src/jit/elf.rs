@@ -6,7 +6,7 @@ use std::ops::Range;
 use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex, elf};
 
-use super::unwind_tables::{self, Pointer};
+use super::unwind_tables;
 use crate::elf::{Header, Section};
 
 /// Position-independent code reaches 2 GiB, so that is all that one object can load.
@@ -132,14 +132,13 @@ impl<'a> Object<'a> {
             let found = section.rela(LE, self.bytes)?.into_iter().flat_map(|(relocations, _)| relocations);
             relocations.extend(found.map(|relocation| (relocation.r_offset(LE), relocation)));
         }
-        let pointer_at = |offset: u64| {
+        let room_at = |offset: u64| {
             let relocation = relocations.get(&offset)?;
             let symbol = self.symbols.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize)).ok()?;
             let start = symbol.st_value(LE).checked_add_signed(relocation.r_addend(LE))?;
-            let room = self.home(symbol)?.sh_size(LE).checked_sub(start)?;
-            Some(Pointer { is_wide: width(relocation.r_type(LE, false)) == 8, room })
+            self.home(symbol)?.sh_size(LE).checked_sub(start)
         };
-        Ok(unwind_tables::check(table, pointer_at).is_ok())
+        Ok(unwind_tables::is_sound(table, room_at))
     }
 
     fn globals(&self) -> impl Iterator<Item = (&'a str, &'a elf::Sym64<LE>)> {

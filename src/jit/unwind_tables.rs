@@ -1,60 +1,86 @@
 //! Checks an object's `.eh_frame`. Linking hands it to the process's unwinder, which trusts it for every panic.
 
-use object::{Bytes, LittleEndian as LE, U32, U64};
+use gimli::{
+    BaseAddresses, CieOrFde, CommonInformationEntry, DwEhPe, EhFrame, EndianSlice, LittleEndian, UnwindSection,
+};
 
-/// What the relocation at some offset of the table points to.
-pub(super) struct Pointer {
-    pub is_wide: bool,
-    /// How many bytes of its section lie from there on.
-    pub room: u64,
+/// Every record starts with a length of this size, which is 0 in a terminator.
+const LENGTH_SIZE: usize = 4;
+
+/// In an FDE, the pointer to its code follows the length and the pointer to its CIE.
+const CODE_POINTER_OFFSET: usize = 8;
+
+/// JITLink refuses most damage by itself. It does not check what code an FDE claims, and it treats an unknown pointer
+/// encoding as unreachable.
+///
+/// `room_at` is given the offset of a pointer in `table`. It says how many bytes of a section lie from its target on.
+pub(super) fn is_sound(table: &[u8], room_at: impl Fn(u64) -> Option<u64>) -> bool {
+    // gimli stops at a terminator, but JITLink reads the records that follow one.
+    let mut start = 0;
+    while start < table.len() {
+        let room_in_part = |offset: usize| room_at((start + offset) as u64);
+        let Some(length) = sound_length(&table[start..], room_in_part) else { return false };
+        start += length + LENGTH_SIZE;
+    }
+    true
 }
 
-/// JITLink refuses most damage by itself. It does not check what code a record claims, and takes a pointer encoding
-/// that does not exist for unreachable.
-pub(super) fn check(table: &[u8], pointer_at: impl Fn(u64) -> Option<Pointer>) -> Result<(), ()> {
-    let mut rest = Bytes(table);
-    while !rest.is_empty() {
-        let offset = (table.len() - rest.len()) as u64;
-        let length = rest.read::<U32<LE>>()?.get(LE);
-        let mut record = rest.read_bytes(length as usize)?;
-        if record.is_empty() {
-            continue;
-        }
-        if record.read::<U32<LE>>()?.get(LE) == 0 {
-            check_encodings(record)?;
-            continue;
-        }
-        // An FDE: after its length and its CIE come the start of its code, and the length of that.
-        let start = pointer_at(offset + 8).ok_or(())?;
-        let claimed = if start.is_wide {
-            record.read::<[U64<LE>; 2]>()?[1].get(LE)
-        } else {
-            record.read::<[U32<LE>; 2]>()?[1].get(LE).into()
+/// The length of the records before the first terminator, if they are all sound.
+fn sound_length(records: &[u8], room_at: impl Fn(usize) -> Option<u64>) -> Option<usize> {
+    let (table, bases) = (EhFrame::new(records, LittleEndian), BaseAddresses::default().set_eh_frame(0));
+    let (mut entries, mut end) = (table.entries(&bases), 0);
+    while let Some(entry) = entries.next().ok()? {
+        let (length, is_sound) = match entry {
+            CieOrFde::Cie(cie) => (cie.entry_len(), has_linkable_encodings(&cie)),
+            CieOrFde::Fde(partial) => {
+                let fde = partial.parse(EhFrame::cie_from_offset).ok()?;
+                (fde.entry_len(), fde.len() <= room_at(fde.offset() + CODE_POINTER_OFFSET)?)
+            }
         };
-        if claimed > start.room {
-            return Err(());
-        }
+        end += is_sound.then_some(LENGTH_SIZE + length)?;
     }
-    Ok(())
+    Some(end)
 }
 
-/// A CIE has its version and its letters, then two alignments, a register and a length, then what the letters mean.
-fn check_encodings(mut cie: Bytes<'_>) -> Result<(), ()> {
-    const OMITTED: u8 = 0xff;
-    cie.skip(1)?;
-    let letters = cie.read_string()?;
-    let _ = (cie.read_uleb128()?, cie.read_sleb128()?, cie.skip(1)?);
-    if letters.starts_with(b"z") {
-        cie.read_uleb128()?;
+/// JITLink takes only pointers of four or eight bytes.
+fn has_linkable_encodings(cie: &CommonInformationEntry<EndianSlice<'_, LittleEndian>>) -> bool {
+    use gimli::{DW_EH_PE_absptr, DW_EH_PE_sdata4, DW_EH_PE_sdata8, DW_EH_PE_udata4, DW_EH_PE_udata8};
+    const FORMATS: [DwEhPe; 5] = [DW_EH_PE_absptr, DW_EH_PE_udata4, DW_EH_PE_sdata4, DW_EH_PE_udata8, DW_EH_PE_sdata8];
+    let personality = cie.personality_with_encoding().map(|(encoding, _)| encoding);
+    let encodings = [personality, cie.lsda_encoding(), cie.fde_address_encoding()];
+    encodings.into_iter().flatten().all(|encoding| FORMATS.contains(&encoding.format()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A CIE whose FDEs use `encoding`, and an FDE that claims `claimed` bytes of code.
+    fn table(encoding: u8, claimed: u32) -> Vec<u8> {
+        let cie = [16, 0, 0, 0, 0, 0, 0, 0, 1, b'z', b'R', 0, 1, 120, 16, 1, encoding, 0, 0, 0];
+        [&cie[..], [16, 24, 0, claimed, 0].map(u32::to_le_bytes).as_flattened()].concat()
     }
-    for &letter in letters.iter().filter(|letter| b"LPR".contains(letter)) {
-        let size = match *cie.read::<u8>()? {
-            OMITTED if letter == b'L' => 0,
-            encoding if matches!(encoding & 0xf, 0x3 | 0xb) => 4,
-            encoding if matches!(encoding & 0xf, 0x0 | 0x4 | 0xc) => 8,
-            _ => return Err(()),
-        };
-        cie.skip(if letter == b'P' { size } else { 0 })?;
+
+    const FOUR_BYTES: u8 = 0x1b;
+
+    #[test]
+    fn an_fde_may_claim_only_the_rest_of_its_section() {
+        let room_at = |offset| (offset == 28).then_some(100);
+        assert!(is_sound(&table(FOUR_BYTES, 100), room_at));
+        assert!(!is_sound(&table(FOUR_BYTES, 101), room_at));
+        assert!(!is_sound(&table(FOUR_BYTES, 1), |_| None));
     }
-    Ok(())
+
+    #[test]
+    fn cut_records_and_odd_encodings_are_refused() {
+        assert!(!is_sound(&table(FOUR_BYTES, 1)[..30], |_| Some(100)));
+        assert!(![0x11, 0x12, 0x17].into_iter().any(|encoding| is_sound(&table(encoding, 1), |_| Some(100))));
+    }
+
+    #[test]
+    fn records_after_a_terminator_are_checked_too() {
+        let joined = |claimed| [table(FOUR_BYTES, 1), vec![0; 4], table(FOUR_BYTES, claimed), vec![0; 4]].concat();
+        let room_at = |offset| [28, 72].contains(&offset).then_some(100);
+        assert!(is_sound(&joined(100), room_at) && !is_sound(&joined(101), room_at));
+    }
 }
