@@ -2,17 +2,19 @@
 
 #![no_main]
 
+#[path = "../src/arch.rs"]
+mod arch;
 #[expect(dead_code)]
-#[path = "../src/jit/elf.rs"]
+#[path = "../src/elf.rs"]
 mod elf;
 #[expect(dead_code)]
-#[path = "../src/image.rs"]
-mod image;
-#[path = "../src/jit/unwind_tables.rs"]
+#[path = "../src/jit/source/object.rs"]
+mod object_file;
+#[path = "../src/jit/source/unwind_tables.rs"]
 mod unwind_tables;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(object) = elf::Object::parse(bytes) else { return };
+    let Ok(object) = object_file::Object::parse(bytes) else { return };
     let addresses = vec![0x7fff_0000_0000; object.section_count()];
     assert!(object.tables().all(|table| object.loaded_sections().any(|index| index == table.section)));
     assert!(object.functions(&addresses).all(|(_, code)| code.start <= code.end));

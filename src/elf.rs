@@ -9,9 +9,6 @@ use object::read::elf::{FileHeader, SectionHeader};
 pub type Header = FileHeader64<LE>;
 pub type Section = SectionHeader64<LE>;
 
-/// The `e_machine` of the code that runs in this process.
-pub const MACHINE: elf::Machine = elf::EM_X86_64;
-
 /// Where the image says its code and data are. An image that is not 64-bit little-endian ELF says nothing.
 ///
 /// Data counts because gdb ignores a section that overlaps an older one of any kind.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::build::elf::{Builder, SectionData};
 use object::{Endianness, elf};
 
-use crate::elf::MACHINE;
+use crate::arch::MACHINE;
 
 /// Builds the smallest image that lets a debugger call the machine code at `code` by `name`.
 ///

@@ -17,6 +17,7 @@
 #[cfg(all(feature = "llvm19", feature = "llvm22"))]
 compile_error!("the features `llvm19` and `llvm22` exclude each other: choose one");
 
+mod arch;
 mod elf;
 pub mod image;
 #[cfg(feature = "_jit")]

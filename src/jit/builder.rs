@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::cache::Cache;
+use super::compile::cache::Cache;
 use super::engine::{Engine, Transform};
 use super::error::Error;
 use super::frontend::Jit;

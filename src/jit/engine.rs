@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::cache::{Cache, CacheKey};
-use super::elf::Object;
+use super::compile::cache::{Cache, CacheKey};
 use super::error::Error;
-use super::host::Host;
-use super::ir::{self, Format, Ir};
-use super::linked::Linked;
-use super::outputs;
+use super::link::Linked;
+use super::link::host::Host;
 use super::source::Source;
+use super::source::ir::{self, Ir};
+use super::source::object::Object;
+use super::source::parse::{self, Format};
 use super::target::Target;
+use super::{compile, outputs};
 use crate::Registry;
 
 pub(super) type Transform = dyn Fn(&inkwell::module::Module<'_>) -> Result<(), String> + Send + Sync;
@@ -36,7 +37,7 @@ impl Engine {
         let object = match format {
             Some(format) => {
                 let key = || CacheKey::new(&self.target, &name, &format, &bytes);
-                self.compile_ir(&name, key, || Ir::parse(&name, format, &bytes))?
+                self.compile_ir(&name, key, || parse::parse(&name, format, &bytes))?
             }
             None => bytes.into(),
         };
@@ -72,7 +73,7 @@ impl Engine {
         key: impl FnOnce() -> CacheKey,
         ir: impl FnOnce() -> Result<Ir<'a>, Error>,
     ) -> Result<Arc<[u8]>, Error> {
-        let compile = || Ok(ir()?.compile(&self.target)?.into());
+        let compile = || Ok(compile::compile(ir()?, &self.target)?.into());
         match &self.cache {
             Some(cache) => cache.get_or_compile(key(), compile),
             None => compile(),

@@ -9,7 +9,7 @@ use crossbeam::queue::SegQueue;
 
 use super::engine::Engine;
 use super::error::Error;
-use super::host::HostLibrary;
+use super::link::host::HostLibrary;
 use super::module::Module;
 use super::source::Source;
 

@@ -6,9 +6,9 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use super::cache::CacheKey;
-use super::ir::Ir;
+use super::compile::cache::CacheKey;
 use super::llvm::sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use super::source::ir::Ir;
 use super::{Builder, Error, Jit, Module, OptLevel};
 
 /// # Safety

@@ -16,37 +16,31 @@
 //! ```
 
 mod builder;
-mod cache;
-mod elf;
+mod compile;
 mod engine;
 mod error;
 mod frontend;
 #[cfg(feature = "mlir22")]
 pub(crate) mod generated;
-mod host;
-mod ir;
-mod isolation;
-mod lifetime;
-mod linked;
+mod link;
 pub(crate) mod llvm;
 mod module;
-pub(crate) mod nesting;
-mod orc;
 mod outputs;
+mod run;
 mod source;
 mod target;
-mod tls;
-mod unwind_tables;
 
 /// The inkwell that this JIT takes modules from, set up for the same LLVM.
 pub use inkwell;
 
 pub use self::builder::Builder;
-pub use self::cache::{Cache, CacheStats};
+pub use self::compile::cache::{Cache, CacheStats};
 pub use self::error::Error;
 pub use self::frontend::Jit;
 pub use self::module::{Function, Module, Signature};
 pub use self::source::Source;
+#[cfg(feature = "mlir22")]
+pub(crate) use self::source::nesting;
 pub use self::target::OptLevel;
 
 const _: () = {

@@ -9,10 +9,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::elf::Object;
 use super::engine::Engine;
 use super::error::Error;
-use super::linked::{Linked, Symbol};
+use super::link::{Linked, Symbol};
+use super::source::object::Object;
 
 /// One compiled source. Clones, and the [`Function`]s taken from them, refer to the same code.
 ///

@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 
 use super::error::Error;
 use super::llvm;
-
-pub(super) const TRIPLE: &str = "x86_64-unknown-linux-gnu";
+use crate::arch::{GENERIC_CPU, TRIPLE};
 
 /// How many idle machines are kept. Making one takes longer than compiling a small module.
 const IDLE_MACHINES: usize = 32;
@@ -60,9 +59,9 @@ impl Target {
         Ok(Self { cpu: cpu.unwrap_or(&HOST.0).to_owned(), features, level, codegen: level, pic })
     }
 
-    /// One to ask things of that are the same for all.
-    fn plain() -> Self {
-        let (cpu, level) = ("x86-64".to_owned(), OptLevel::O0);
+    /// A generic target, for queries whose answer no option changes.
+    fn generic() -> Self {
+        let (cpu, level) = (GENERIC_CPU.to_owned(), OptLevel::O0);
         Self { cpu, features: String::new(), level, codegen: level, pic: true }
     }
 }
@@ -73,7 +72,7 @@ pub(super) fn layout() -> Result<&'static CStr, Error> {
     if let Some(layout) = LAYOUT.get() {
         return Ok(layout);
     }
-    let machine = Machine::take(&Target::plain())?;
+    let machine = Machine::take(&Target::generic())?;
     let layout = machine.llvm.get_target_data().get_data_layout().as_str().to_owned();
     machine.give_back();
     Ok(LAYOUT.get_or_init(|| layout))
@@ -81,7 +80,7 @@ pub(super) fn layout() -> Result<&'static CStr, Error> {
 
 /// LLVM would only print a warning, and fail later or generate the wrong code.
 fn check_names(cpu: Option<&str>, features: &[String]) -> Result<(), Error> {
-    let machine = Machine::take(&Target::plain())?;
+    let machine = Machine::take(&Target::generic())?;
     let raw = machine.llvm.as_mut_ptr();
     // SAFETY: the machine is alive, and each name is a C string.
     let bad_cpu = cpu.filter(|cpu| !unsafe { llvm::jitsan_knows_cpu(raw, llvm::c_name(cpu).as_ptr()) });

@@ -9,9 +9,8 @@ use std::ptr::NonNull;
 use super::library::OwnLibrary;
 use super::list::{AtHook, Descriptor, List, Port};
 use super::tracer::{Tracer, tracer};
+use crate::arch;
 use crate::sync::Native;
-
-const INT3: u8 = 0xcc;
 
 /// Where a registry keeps its list. `docs/registry.md` says what each debugger sees of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +61,7 @@ impl Symbols {
 
     fn is_watched_by(&self, debugger: Tracer) -> bool {
         // SAFETY: code is readable on x86-64 Linux. A debugger may change it at any time, hence the volatile read.
-        let has_breakpoint = unsafe { (self.hook as *const u8).read_volatile() } == INT3;
+        let has_breakpoint = unsafe { (self.hook as *const u8).read_volatile() } == arch::BREAKPOINT;
         has_breakpoint && tracer() == Some(debugger)
     }
 }

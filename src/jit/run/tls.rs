@@ -20,7 +20,7 @@ const CONTROL_PREFIX: &str = "__emutls_v.";
 
 /// The block that the compiler emits for each variable.
 #[repr(C)]
-pub(super) struct Control {
+pub struct Control {
     size: usize,
     /// 0 marks a block of ours that stands for a variable of the host's. `initial` is then its name.
     alignment: usize,
@@ -77,7 +77,7 @@ thread_local! {
 /// # Safety
 ///
 /// `control` is a compiler's block in a loaded module, or comes from [`bridge`].
-pub(super) unsafe extern "C" fn get_address(control: &Control) -> *mut u8 {
+pub unsafe extern "C" fn get_address(control: &Control) -> *mut u8 {
     let ticket = control.ticket.load(Ordering::Acquire);
     // SAFETY: only this thread uses its table.
     match unsafe { TABLE.get().as_ref() }.and_then(|table| table.get(slot_of(ticket))) {
@@ -153,7 +153,7 @@ fn own_table() -> *mut Table {
 /// If `symbol` is the control block of a thread-local variable that the process has, a block that leads to it.
 ///
 /// libstdc++'s `std::call_once` needs two.
-pub(super) fn bridge(symbol: &str) -> Option<u64> {
+pub fn bridge(symbol: &str) -> Option<u64> {
     let name = CString::new(symbol.strip_prefix(CONTROL_PREFIX)?).ok()?;
     // SAFETY: the name is a C string.
     NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })?;
@@ -164,7 +164,7 @@ pub(super) fn bridge(symbol: &str) -> Option<u64> {
 }
 
 /// The memory of one module. Dropping it frees every thread's copies of the variables there.
-pub(super) struct Owner(pub Vec<Range<u64>>);
+pub struct Owner(pub Vec<Range<u64>>);
 
 impl Drop for Owner {
     fn drop(&mut self) {

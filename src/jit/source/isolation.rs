@@ -20,7 +20,7 @@ const MEMORY_PER_MIB: u64 = 128 << 20;
 /// What `work` returns in a copy of this process, given an input of `size` bytes, or `None` if it never does.
 ///
 /// The copy has no other threads, so `work` must take no lock of ours.
-pub(super) fn in_child(size: usize, work: impl FnOnce() -> Vec<u8>) -> io::Result<Option<Vec<u8>>> {
+pub fn in_child(size: usize, work: impl FnOnce() -> Vec<u8>) -> io::Result<Option<Vec<u8>>> {
     let mebibytes = size as u64 >> 20;
     let pages = fs::read_to_string("/proc/self/statm").ok().and_then(|it| it.split(' ').next()?.parse::<u64>().ok());
     let memory = pages.map_or(libc::RLIM_INFINITY, |pages| pages * 4096 + MEMORY + MEMORY_PER_MIB * mebibytes);

@@ -11,8 +11,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, ReentrantMutex};
 
-use super::elf::Table;
 use super::tls;
+use crate::arch;
+use crate::jit::source::object::Table;
 
 /// The C library passes constructors `argc`, `argv` and `envp`. Ours get an empty list for both.
 type Procedure = unsafe extern "C-unwind" fn(c_int, &'static usize, &'static usize);
@@ -25,20 +26,16 @@ unsafe extern "C" {
 }
 
 /// The names that the linker, or the module's copy of [`stub`], stands for.
-pub(super) const SELF_DEFINED: [&str; 3] = ["_GLOBAL_OFFSET_TABLE_", "__dso_handle", "atexit"];
+pub const SELF_DEFINED: [&str; 3] = ["_GLOBAL_OFFSET_TABLE_", "__dso_handle", "atexit"];
 
 /// Each module's own `atexit`. Its address is the module's `__dso_handle`, so that the C library can run just this
 /// module's handlers when the module goes.
-pub(super) fn stub() -> Vec<u8> {
-    let target = (__cxa_atexit as *const () as u64).to_le_bytes();
-    let load_own_address_as_third_argument = [0x48, 0x8d, 0x15, 0xf9, 0xff, 0xff, 0xff]; // lea rdx, [rip - 7]
-    let clear_second_argument = [0x31, 0xf6]; // xor esi, esi
-    let (load_rax, jump_to_rax) = ([0x48, 0xb8], [0xff, 0xe0]);
-    [&load_own_address_as_third_argument[..], &clear_second_argument, &load_rax, &target, &jump_to_rax].concat()
+pub fn stub() -> Vec<u8> {
+    arch::atexit_stub(__cxa_atexit as *const () as u64)
 }
 
 /// Our replacement for a function of the C++ runtime, if `name` has one.
-pub(super) fn replacement(name: &str) -> Option<u64> {
+pub fn replacement(name: &str) -> Option<u64> {
     match name {
         "__cxa_thread_atexit" | "__cxa_thread_atexit_impl" => Some(thread_atexit as *const () as u64),
         "__emutls_get_address" => Some(tls::get_address as *const () as u64),
@@ -71,7 +68,7 @@ unsafe extern "C" fn thread_atexit(destructor: Destructor, object: *mut c_void, 
 }
 
 /// Dropping it runs the destructors, so the code must still be loaded then.
-pub(super) struct Lifetime {
+pub struct Lifetime {
     handle: usize,
     constructors: Vec<Procedure>,
     destructors: Vec<Procedure>,

@@ -1,8 +1,15 @@
-//! The things that a JIT can be given.
+//! The things that a JIT can be given, and the checks that they pass before LLVM works on them.
+
+pub mod ir;
+mod isolation;
+pub mod nesting;
+pub mod object;
+pub mod parse;
+mod unwind_tables;
 
 use std::fmt;
 
-use super::ir::{self, Format};
+use self::parse::Format;
 
 /// Code for a [`Jit`](super::Jit) to add. It owns its bytes, so it can go to any thread.
 ///

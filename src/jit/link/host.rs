@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::error::Error;
+use crate::jit::error::Error;
 use crate::shared_library::SharedLibrary;
 
 /// A library that the host has loaded for JIT code. It is never unloaded.
 ///
 /// Its symbols join the process's, as under lli, so that libraries can use each other.
 #[derive(Clone)]
-pub(super) struct HostLibrary {
+pub struct HostLibrary {
     path: PathBuf,
     library: Arc<SharedLibrary>,
 }
@@ -34,7 +34,7 @@ impl HostLibrary {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Host {
+pub struct Host {
     pub symbols: HashMap<String, u64>,
     pub libraries: Vec<HostLibrary>,
 }

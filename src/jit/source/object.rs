@@ -7,27 +7,28 @@ use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, Symb
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex, elf};
 
 use super::unwind_tables;
+use crate::arch;
 use crate::elf::{Header, Section};
 
 /// Position-independent code reaches 2 GiB, so that is all that one object can load.
-pub(super) const SIZE_LIMIT: u64 = 1 << 31;
+pub const SIZE_LIMIT: u64 = 1 << 31;
 const PAGE: u64 = 4096;
 
 /// The priority of constructors and destructors that state none. It is the last.
 const DEFAULT_PRIORITY: u32 = 65535;
 
-pub(super) struct Import<'a> {
+pub struct Import<'a> {
     pub name: &'a str,
     pub weak: bool,
 }
 
-pub(super) struct Export<'a> {
+pub struct Export<'a> {
     pub name: &'a str,
     pub is_code: bool,
 }
 
 /// A section of function pointers.
-pub(super) struct Table {
+pub struct Table {
     pub section: usize,
     pub length: usize,
     /// The old `.ctors` and `.dtors` are laid out the other way round from `.init_array` and `.fini_array`.
@@ -37,7 +38,7 @@ pub(super) struct Table {
 }
 
 /// An object that has been checked far enough for the linker to stay within its bytes.
-pub(super) struct Object<'a> {
+pub struct Object<'a> {
     bytes: &'a [u8],
     header: &'a Header,
     sections: SectionTable<'a, Header>,
@@ -61,8 +62,8 @@ impl<'a> Object<'a> {
     /// For bytes that `parse` has accepted.
     pub fn parse_again(bytes: &'a [u8]) -> Result<Self, String> {
         let header = Header::parse(bytes).map_err(damaged)?;
-        if header.e_machine(LE) != elf::EM_X86_64 {
-            return Err("it is an object for another machine than x86-64".to_owned());
+        if header.e_machine(LE) != arch::MACHINE {
+            return Err(format!("it is an object for another machine than {}", arch::NAME));
         }
         if header.e_type(LE) != elf::ET_REL {
             return Err("it is an executable or a shared library, not a relocatable object".to_owned());
@@ -99,7 +100,7 @@ impl<'a> Object<'a> {
                 if index.0 != 0 && self.symbols.symbol(index)?.st_type() == elf::STT_TLS {
                     return Ok(Some(NATIVE_TLS));
                 }
-                if relocation.r_offset(LE).saturating_add(width(relocation.r_type(LE, false))) > room {
+                if relocation.r_offset(LE).saturating_add(arch::relocation_width(relocation.r_type(LE, false))) > room {
                     return Ok(Some("a relocation lies outside its section"));
                 }
             }
@@ -242,16 +243,3 @@ impl<'a> Object<'a> {
 }
 
 const NATIVE_TLS: &str = "it uses native thread-local storage; compile it with clang's -femulated-tls, or give its IR";
-
-/// How many bytes a relocation writes.
-fn width(kind: elf::RelocationType) -> u64 {
-    use elf::*;
-    match kind {
-        R_X86_64_NONE => 0,
-        R_X86_64_8 | R_X86_64_PC8 => 1,
-        R_X86_64_16 | R_X86_64_PC16 => 2,
-        R_X86_64_64 | R_X86_64_PC64 | R_X86_64_GOT64 | R_X86_64_GOTOFF64 | R_X86_64_GOTPC64 | R_X86_64_GOTPCREL64
-        | R_X86_64_PLTOFF64 | R_X86_64_SIZE64 => 8,
-        _ => 4,
-    }
-}

@@ -10,9 +10,9 @@ use std::time::{Duration, SystemTime};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::error::Error;
-use super::llvm;
-use super::target::Target;
+use crate::jit::error::Error;
+use crate::jit::llvm;
+use crate::jit::target::Target;
 
 /// Only files that end like this are ever read or deleted.
 const ENTRY: &str = ".jitsan-object";
@@ -27,7 +27,7 @@ const SLACK_DIVISOR: u64 = 16;
 
 /// A hash of everything that decides what an object holds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct CacheKey(blake3::Hash);
+pub(in crate::jit) struct CacheKey(blake3::Hash);
 
 impl CacheKey {
     pub fn new(target: &Target, name: &str, format: &dyn std::fmt::Debug, source: &[u8]) -> Self {
@@ -102,7 +102,7 @@ impl Cache {
         self.0.memory.lock().stats
     }
 
-    pub(super) fn get_or_compile(
+    pub(in crate::jit) fn get_or_compile(
         &self,
         key: CacheKey,
         compile: impl FnOnce() -> Result<Arc<[u8]>, Error>,

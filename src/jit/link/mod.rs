@@ -1,14 +1,17 @@
 //! An object that is in memory and known to debuggers.
 
+pub mod host;
+mod orc;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::elf::Object;
+use self::host::Host;
+use self::orc::{Dylib, Link};
 use super::error::Error;
-use super::host::Host;
-use super::lifetime::{self, Lifetime};
-use super::orc::{Dylib, Link};
-use super::tls;
+use super::run::lifetime::{self, Lifetime};
+use super::run::tls;
+use super::source::object::Object;
 use crate::{Registration, Registry};
 
 /// The symbol of the module's stub.

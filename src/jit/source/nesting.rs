@@ -1,6 +1,6 @@
 //! LLVM's and MLIR's parsers recurse into brackets, and would overflow the stack.
 
-use super::error::Error;
+use crate::jit::error::Error;
 
 /// Compilers nest them a few dozen deep.
 const LIMIT: usize = 500;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use sys::error::LLVMErrorRef;
 use sys::orc2::{self, LLVMOrcCSymbolMapPair, LLVMOrcExecutionSessionRef, LLVMOrcJITDylibRef, LLVMOrcObjectLayerRef};
 
-use super::llvm::{self, sys};
+use crate::jit::llvm::{self, sys};
 
 /// Names that are no longer used are swept out of LLVM's pool after this many removals.
 const REMOVALS_PER_SWEEP: u64 = 64;
@@ -145,7 +145,7 @@ impl Session {
 }
 
 /// One object in memory. Dropping it frees the code.
-pub(super) struct Dylib(LLVMOrcJITDylibRef);
+pub struct Dylib(LLVMOrcJITDylibRef);
 
 // SAFETY: it is touched only under the session's lock.
 unsafe impl Send for Dylib {}
@@ -153,7 +153,7 @@ unsafe impl Send for Dylib {}
 unsafe impl Sync for Dylib {}
 
 /// What to link. `jitsan_add_object` in the shim describes `object` and `stub`.
-pub(super) struct Link<'a> {
+pub struct Link<'a> {
     pub name: &'a str,
     pub object: &'a [u8],
     pub stub: &'a [u8],

@@ -14,7 +14,7 @@ const CODE_POINTER_OFFSET: usize = 8;
 /// encoding as unreachable.
 ///
 /// `room_at` is given the offset of a pointer in `table`. It says how many bytes of a section lie from its target on.
-pub(super) fn is_sound(table: &[u8], room_at: impl Fn(u64) -> Option<u64>) -> bool {
+pub fn is_sound(table: &[u8], room_at: impl Fn(u64) -> Option<u64>) -> bool {
     // gimli stops at a terminator, but JITLink reads the records that follow one.
     let mut start = 0;
     while start < table.len() {

@@ -1,0 +1,41 @@
+//! The CPU that this process runs on, as the registry and the JIT layer need it. The detector has an `arch` of its own
+//! for the programs that it watches.
+
+#![allow(dead_code, reason = "each feature uses a part")]
+
+use object::elf;
+
+/// What messages call it.
+pub const NAME: &str = "x86-64";
+
+/// The `e_machine` of its ELF files.
+pub const MACHINE: elf::Machine = elf::EM_X86_64;
+
+/// LLVM's target triple, and its name for the oldest CPU of that target.
+pub const TRIPLE: &str = "x86_64-unknown-linux-gnu";
+pub const GENERIC_CPU: &str = "x86-64";
+
+/// The instruction that a debugger writes for a breakpoint: `int3`.
+pub const BREAKPOINT: u8 = 0xcc;
+
+/// How many bytes a relocation writes.
+pub fn relocation_width(kind: elf::RelocationType) -> u64 {
+    use elf::*;
+    match kind {
+        R_X86_64_NONE => 0,
+        R_X86_64_8 | R_X86_64_PC8 => 1,
+        R_X86_64_16 | R_X86_64_PC16 => 2,
+        R_X86_64_64 | R_X86_64_PC64 | R_X86_64_GOT64 | R_X86_64_GOTOFF64 | R_X86_64_GOTPC64 | R_X86_64_GOTPCREL64
+        | R_X86_64_PLTOFF64 | R_X86_64_SIZE64 => 8,
+        _ => 4,
+    }
+}
+
+/// The code of an `atexit` that calls `cxa_atexit` with its own address as the `__dso_handle`.
+pub fn atexit_stub(cxa_atexit: u64) -> Vec<u8> {
+    let target = cxa_atexit.to_le_bytes();
+    let load_own_address_as_third_argument = [0x48, 0x8d, 0x15, 0xf9, 0xff, 0xff, 0xff]; // lea rdx, [rip - 7]
+    let clear_second_argument = [0x31, 0xf6]; // xor esi, esi
+    let (load_rax, jump_to_rax) = ([0x48, 0xb8], [0xff, 0xe0]);
+    [&load_own_address_as_third_argument[..], &clear_second_argument, &load_rax, &target, &jump_to_rax].concat()
+}
