@@ -30,31 +30,12 @@ pub mod registry;
 mod shared_library;
 mod sync;
 
-// The parts of the `jitsan` command and of the C library. They are public only for those and the fuzz targets, and may
-// change in any release.
-#[doc(hidden)]
-pub mod boundary;
+// These are public only for the `jitsan` command, the C library and the fuzz targets, and may change in any release.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
-pub mod check;
-#[cfg(feature = "cli")]
+pub mod detector;
 #[doc(hidden)]
-pub mod doctor;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod report;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod stress;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod symbolize;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod trace;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod watch;
+pub mod ffi;
 
 pub use registry::{Key, KeyError, Registration, Registry};
 

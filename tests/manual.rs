@@ -85,7 +85,7 @@ fn every_link_leads_somewhere() {
 #[test]
 fn every_rule_and_option_is_in_the_manual() {
     let manual: String = pages().iter().map(|page| read(page)).collect();
-    for rule in jitsan::check::Rule::ALL {
+    for rule in jitsan::detector::check::Rule::ALL {
         assert!(manual.contains(&format!("## {rule}\n")) && manual.contains(&format!("[{rule}]\n")), "{rule}");
     }
     for name in ["check", "stress", "replay", "report", "run"] {

@@ -2,14 +2,14 @@
 
 use std::ffi::{c_int, c_void};
 
-use inner::mlir::c_api::{self, Handle, LogicalResult, StringRef};
+use inner::ffi::mlir::{self, Handle, LogicalResult, StringRef};
 
 macro_rules! forward {
     ($($abi:literal $name:ident = $inner:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern $abi fn $name($($argument: $kind),*) $(-> $result)? {
-            // SAFETY: both have one contract.
-            unsafe { c_api::$inner($($argument),*) }
+            // SAFETY: the caller keeps to `mlir-c/ExecutionEngine.h`, which is all that this function asks.
+            unsafe { mlir::$inner($($argument),*) }
         }
     )*};
 }

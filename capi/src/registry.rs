@@ -8,7 +8,7 @@ use inner::{Key, Registry, image};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian as LE, elf};
 
-use crate::status::{Failure, Status, guard};
+use crate::status::{CallError, Status, guard};
 
 /// A place for a result, which may be null.
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
@@ -35,18 +35,19 @@ struct Loaded {
 /// # Safety
 ///
 /// Its pointers must be null, or lead to as much as it says.
-unsafe fn copy(image: Option<&Image>) -> Result<Box<[u8]>, Failure> {
-    let image = image.filter(|image| !image.data.is_null()).ok_or(Failure::Argument("the image is null"))?;
+unsafe fn copy(image: Option<&Image>) -> Result<Box<[u8]>, CallError> {
+    let image = image.filter(|image| !image.data.is_null()).ok_or(CallError::Argument("the image is null"))?;
     let mut bytes = Vec::new();
     if image.size == 0 || bytes.try_reserve_exact(image.size).is_err() {
-        return Err(Failure::Argument("the image is empty, or too large to copy"));
+        return Err(CallError::Argument("the image is empty, or too large to copy"));
     }
     // SAFETY: the caller's promise.
     bytes.extend_from_slice(unsafe { slice::from_raw_parts(image.data, image.size) });
     if image.address_count > 0 {
-        let sections = sections(&mut bytes).ok_or(Failure::Argument("only a 64-bit ELF object can take addresses"))?;
+        let sections =
+            sections(&mut bytes).ok_or(CallError::Argument("only a 64-bit ELF object can take addresses"))?;
         if image.addresses.is_null() || image.address_count != sections.len() {
-            return Err(Failure::Argument("there must be one address for each of the object's sections"));
+            return Err(CallError::Argument("there must be one address for each of the object's sections"));
         }
         // SAFETY: the caller's promise.
         let addresses = unsafe { slice::from_raw_parts(image.addresses, image.address_count) };
@@ -65,9 +66,9 @@ fn sections(object: &mut [u8]) -> Option<&mut [elf::SectionHeader64<LE>]> {
     Some(object::pod::slice_from_bytes_mut(object.get_mut(start..)?, count).ok()?.0)
 }
 
-fn register(key: Out<'_, u64>, image: impl FnOnce() -> Result<Box<[u8]>, Failure>) -> Status {
+fn register(key: Out<'_, u64>, image: impl FnOnce() -> Result<Box<[u8]>, CallError>) -> Status {
     guard(|| {
-        let key = key.ok_or(Failure::Argument("the place for the key is null"))?.write(0);
+        let key = key.ok_or(CallError::Argument("the place for the key is null"))?.write(0);
         *key = Registry::global().register(image()?)?.into_key().to_bits();
         Ok(())
     })
@@ -88,7 +89,7 @@ unsafe extern "C" fn jitsan_register_function(
 ) -> Status {
     register(key, || {
         let end = code.checked_add(size).filter(|_| !name.is_null() && code != 0 && size != 0);
-        let end = end.ok_or(Failure::Argument("a function needs a name, an address and a size"))?;
+        let end = end.ok_or(CallError::Argument("a function needs a name, an address and a size"))?;
         // SAFETY: the header asks for a C string.
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
         Ok(image::for_function(&name, code as u64..end as u64).into())

@@ -2,8 +2,9 @@
 
 use std::ffi::c_char;
 
+use inner::KeyError;
+use inner::ffi::boundary;
 use inner::registry::{ListError, RegistryFull, UnknownAddress};
-use inner::{KeyError, boundary};
 
 /// `jitsan_status`.
 #[repr(C)]
@@ -17,7 +18,7 @@ pub enum Status {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum CallError {
     #[error("{0}")]
     Argument(&'static str),
     #[error(transparent)]
@@ -32,20 +33,20 @@ pub enum Failure {
     Panic(String),
 }
 
-impl boundary::Failure for Failure {
+impl boundary::BoundaryError for CallError {
     fn from_panic(message: String) -> Self {
         Self::Panic(message)
     }
 }
 
-pub fn guard(body: impl FnOnce() -> Result<(), Failure>) -> Status {
+pub fn guard(body: impl FnOnce() -> Result<(), CallError>) -> Status {
     match boundary::guard(body) {
         Ok(()) => Status::Ok,
-        Err(Failure::Argument(_)) => Status::InvalidArgument,
-        Err(Failure::Key(KeyError::Stale(_))) => Status::StaleKey,
-        Err(Failure::Key(_) | Failure::Address(_)) => Status::UnknownKey,
-        Err(Failure::Full(_)) => Status::Full,
-        Err(Failure::List(_) | Failure::Panic(_)) => Status::Internal,
+        Err(CallError::Argument(_)) => Status::InvalidArgument,
+        Err(CallError::Key(KeyError::Stale(_))) => Status::StaleKey,
+        Err(CallError::Key(_) | CallError::Address(_)) => Status::UnknownKey,
+        Err(CallError::Full(_)) => Status::Full,
+        Err(CallError::List(_) | CallError::Panic(_)) => Status::Internal,
     }
 }
 

@@ -159,7 +159,7 @@ impl ExecutionEngine {
     }
 
     /// The types of a function and of its C interface, as LLVM prints them.
-    pub(super) fn lowered_types(&self, name: &str) -> Result<Vec<String>, Error> {
+    pub(crate) fn lowered_types(&self, name: &str) -> Result<Vec<String>, Error> {
         let text = self.code.address(&format!("{TYPE}{name}")).map_err(|error| match error {
             Error::NotFound { file, .. } => Error::NoInterface { file, name: name.to_owned() },
             other => other,
@@ -173,7 +173,7 @@ impl ExecutionEngine {
     /// # Safety
     ///
     /// They must be safe to run then.
-    pub(super) unsafe fn owe_destructors(&self) {
+    pub(crate) unsafe fn owe_destructors(&self) {
         self.owes_destructors.store(true, Ordering::Relaxed);
     }
 

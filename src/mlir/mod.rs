@@ -18,22 +18,23 @@
 //! calls. `use jitsan as _;` is all that such a program needs, and [`engines_created`] shows that it has worked.
 
 mod arguments;
-#[doc(hidden)]
-pub mod c_api;
+mod census;
 mod diagnostics;
 mod engine;
 mod library;
 mod memref;
 mod module;
-mod sys;
+pub(crate) mod sys;
 mod translate;
 mod wrappers;
 
 pub use self::arguments::{Argument, Arguments, Output};
-pub use self::c_api::engines_created;
+pub(crate) use self::census::count_engine;
+pub use self::census::engines_created;
 pub use self::engine::{ExecutionEngine, PackedFunction};
 pub use self::memref::{MemRef, OwnedMemRef, ShapeError};
 pub use self::module::Module;
+pub(crate) use self::wrappers::C_INTERFACE;
 
 const _: () = {
     const fn send_and_sync<T: Send + Sync>() {}

@@ -35,7 +35,7 @@ impl StringRef {
     /// # Safety
     ///
     /// What it refers to must live for `'a`.
-    pub(super) unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
+    pub(crate) unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
         // SAFETY: the caller's promise.
         (!self.data.is_null()).then(|| unsafe { slice::from_raw_parts(self.data, self.length) })
     }

@@ -14,7 +14,7 @@ use crate::jit::{inkwell, llvm};
 /// `_mlir_NAME(void **)` calls `NAME` with the values that its array points to, and stores the result through the last.
 pub(super) const PACKED: &str = "_mlir_";
 /// The function that `llvm.emit_c_interface` adds, which takes memrefs by pointer.
-pub(super) const C_INTERFACE: &str = "_mlir_ciface_";
+pub(crate) const C_INTERFACE: &str = "_mlir_ciface_";
 /// A C string with two lines: the type of a function, and of its C interface. Being in the object, it is cached too.
 pub(super) const TYPE: &str = "jitsan.type.";
 

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jitsan::report::{TimelineBuilder, html};
-use jitsan::trace::file;
-use jitsan::watch;
+use jitsan::detector::report::{TimelineBuilder, html};
+use jitsan::detector::trace::file;
+use jitsan::detector::watch;
 
 use crate::exit::{self, Failure};
 use crate::files::{self, Output, seconds};

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use jitsan::doctor::{self, Level, Remark};
-use jitsan::report::Inert;
-use jitsan::symbolize::Binaries;
-use jitsan::trace::Event;
-use jitsan::{Registry, image, watch};
+use jitsan::detector::doctor::{self, Level, Remark};
+use jitsan::detector::report::Inert;
+use jitsan::detector::symbolize::Binaries;
+use jitsan::detector::trace::Event;
+use jitsan::detector::watch;
+use jitsan::{Registry, image};
 
 use crate::exit::{self, Failure};
 

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use jitsan::check::Severity;
-use jitsan::report::Report;
-use jitsan::report::stress::StressReport;
+use jitsan::detector::check::Severity;
+use jitsan::detector::report::Report;
+use jitsan::detector::report::stress::StressReport;
 
 /// `run` could not compile or link its file. lli and mlir-runner use this status too.
 pub const RUN_FAILED: u8 = 1;

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use jitsan::check::Suppressions;
+use jitsan::detector::check::Suppressions;
 use serde::Serialize;
 
 use crate::exit::Failure;

@@ -14,7 +14,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use jitsan::report::Inert;
+use jitsan::detector::report::Inert;
 
 use self::exit::Failure;
 
@@ -66,7 +66,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, Failure>, clap::Error
     if words.get(1).is_some_and(|command| command.as_encoded_bytes().starts_with(b"__")) {
         return Ok(match Internal::try_parse_from(words)? {
             Internal::Run(arguments) => stress::run_once(arguments),
-            Internal::Capture { words } => jitsan::stress::capture(words).map(|()| 0).map_err(Failure::own),
+            Internal::Capture { words } => jitsan::detector::stress::capture(words).map(|()| 0).map_err(Failure::own),
             Internal::Probe => Ok(doctor::probe()),
         });
     }

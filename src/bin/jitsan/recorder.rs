@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-use jitsan::check::{Checker, Suppressions};
-use jitsan::report::{Report, Timeline, TimelineBuilder};
-use jitsan::stress::Attribution;
-use jitsan::symbolize::{Binaries, Symbolizer};
-use jitsan::trace::{Event, file};
-use jitsan::watch::{self, Observer};
+use jitsan::detector::check::{Checker, Suppressions};
+use jitsan::detector::report::{Report, Timeline, TimelineBuilder};
+use jitsan::detector::stress::Attribution;
+use jitsan::detector::symbolize::{Binaries, Symbolizer};
+use jitsan::detector::trace::{Event, file};
+use jitsan::detector::watch::{self, Observer};
 
 use crate::exit::{self, Failure};
 

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use jitsan::check::{Checker, Suppressions};
-use jitsan::report::stress::{SCHEMA, StressReport};
-use jitsan::report::{Inert, Report, TimelineBuilder, html};
-use jitsan::trace::file;
+use jitsan::detector::check::{Checker, Suppressions};
+use jitsan::detector::report::stress::{SCHEMA, StressReport};
+use jitsan::detector::report::{Inert, Report, TimelineBuilder, html};
+use jitsan::detector::trace::file;
 use serde_json::Value;
 
 use crate::exit::{self, Failure};

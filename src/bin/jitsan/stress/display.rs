@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use jitsan::report::{Inert, counted};
-use jitsan::stress::{Plan, Update};
+use jitsan::detector::report::{Inert, counted};
+use jitsan::detector::stress::{Plan, Update};
 
 pub struct Display {
     bar: Option<ProgressBar>,

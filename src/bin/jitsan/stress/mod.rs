@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jitsan::report::stress::{Harness, Shard, StressReport};
-use jitsan::stress::{self, Error, Plan, Runner};
+use jitsan::detector::report::stress::{Harness, Shard, StressReport};
+use jitsan::detector::stress::{self, Error, Plan, Runner};
 use procfs::process::Process;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::NamedTempFile;

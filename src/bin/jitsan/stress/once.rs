@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jitsan::report::TimelineBuilder;
-use jitsan::report::stress::Harness;
-use jitsan::stress::{Attribution, Watched};
-use jitsan::watch;
+use jitsan::detector::report::TimelineBuilder;
+use jitsan::detector::report::stress::Harness;
+use jitsan::detector::stress::{Attribution, Watched};
+use jitsan::detector::watch;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 

@@ -1,0 +1,229 @@
+//! Decides when what an audit saw is certain to be a fault.
+//!
+//! An audit may catch another thread between two stores, and a JIT may link several entries before it announces them.
+//! So most of what an audit finds is at first only suspected.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use super::entries::Entries;
+use super::fault::Fault;
+use super::findings::{Evidence, Occurrence};
+use crate::detector::trace::{Address, Audit, Damage, Flaw, Moment, Site};
+
+/// An entry that is out of step at this many registrations, by a thread that could have mended it, will stay so.
+const STRIKES: u32 = 2;
+
+/// Threads beyond this many are not remembered as having seen a fault.
+const WITNESS_LIMIT: usize = 64;
+
+#[derive(Default)]
+struct Suspect {
+    /// The call of the hook at which it was first seen.
+    seen_at: Option<Site>,
+    /// The threads at whose calls it has been seen.
+    witnesses: Vec<u32>,
+    /// It is no glimpse of another thread's work in progress: there is no other thread, or one of them has seen it
+    /// twice. That one has been through the JIT's lock in between, so whoever was halfway through has finished.
+    lasts: bool,
+    strikes: u32,
+    /// It has been reported, or is not to be.
+    judged: bool,
+}
+
+impl Suspect {
+    fn see(&mut self, moment: &Moment) {
+        match moment {
+            Moment::Hook { site, alone, .. } => {
+                self.seen_at.get_or_insert_with(|| site.clone());
+                self.lasts |= *alone || self.witnesses.contains(&site.thread);
+                if !self.lasts && self.witnesses.len() < WITNESS_LIMIT {
+                    self.witnesses.push(site.thread);
+                }
+            }
+            // The parent answers for it, if it is a fault at all.
+            Moment::Birth => self.judged = true,
+            Moment::Unloading | Moment::End { .. } => {}
+        }
+    }
+
+    fn evidence(&self) -> Option<Evidence> {
+        self.seen_at.as_ref().map(|site| Evidence::new("noticed", site))
+    }
+}
+
+/// How an entry is out of step with what the hook was told.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Step {
+    Unannounced,
+    Lingering,
+    Unlisted { was_ever_listed: bool },
+}
+
+impl Step {
+    /// The hook has been told, and only the links are still to be changed.
+    fn hook_came_first(self) -> bool {
+        matches!(self, Self::Lingering | Self::Unlisted { was_ever_listed: false })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Suspects {
+    flaws: HashMap<Flaw, Suspect>,
+    steps: HashMap<Address, (Step, Suspect)>,
+    /// Damaged entries that no registration has followed yet.
+    stale: HashMap<Address, Damage>,
+    /// Nothing has happened since an audit that came just before a library was unloaded.
+    pub unloading: bool,
+}
+
+impl Suspects {
+    /// The hook has been told of `entry`, which explains whatever was out of step about it.
+    ///
+    /// Returns whether it had been found missing from the list.
+    pub fn announced(&mut self, entry: Address) -> bool {
+        matches!(self.steps.remove(&entry), Some((Step::Unlisted { .. }, _)))
+    }
+
+    pub fn is_judged(&self, entry: Address) -> bool {
+        self.steps.get(&entry).is_some_and(|(_, suspect)| suspect.judged)
+    }
+
+    pub fn take_damage(&mut self, entry: Address) -> Option<Damage> {
+        self.stale.remove(&entry)
+    }
+
+    /// The program has gone on to register more, so the stale entries now matter.
+    pub fn went_on(&mut self, entries: &Entries, then: &Evidence, found: &mut Vec<Occurrence>) {
+        for (entry, damage) in sorted(std::mem::take(&mut self.stale)) {
+            found.extend(entries.get(entry).map(|entry| entry.stale(damage, true, Some(then.clone()))));
+        }
+    }
+
+    pub fn audit(&mut self, audit: &Audit, entries: &Entries, found: &mut Vec<Occurrence>) {
+        self.stale.extend(audit.damaged.iter().copied());
+        self.unloading = matches!(audit.moment, Moment::Unloading);
+        self.judge_flaws(audit, entries, found);
+        if audit.complete {
+            self.judge_steps(audit, entries, found);
+        }
+    }
+
+    fn judge_flaws(&mut self, audit: &Audit, entries: &Entries, found: &mut Vec<Occurrence>) {
+        let mut earlier = std::mem::take(&mut self.flaws);
+        for &flaw in &audit.flaws {
+            let mut suspect = earlier.remove(&flaw).unwrap_or_default();
+            suspect.see(&audit.moment);
+            let (certain, registering) = match audit.moment {
+                // A JIT may take a whole chain off the list, and then withdraw its entries one by one.
+                Moment::Hook { registering: false, .. } if matches!(flaw, Flaw::CutOff { .. }) => (false, false),
+                Moment::Hook { registering, .. } => (suspect.lasts, registering),
+                Moment::Birth | Moment::Unloading => (false, false),
+                Moment::End { running, .. } => (!running, false),
+            };
+            if certain {
+                self.convict_flaw(flaw, &mut suspect, registering, entries, found);
+            }
+            self.flaws.insert(flaw, suspect);
+        }
+    }
+
+    fn convict_flaw(
+        &mut self,
+        flaw: Flaw,
+        suspect: &mut Suspect,
+        registering: bool,
+        entries: &Entries,
+        found: &mut Vec<Occurrence>,
+    ) {
+        match flaw {
+            _ if suspect.judged => {}
+            // Memory that is given back on the way out is a stale entry, like an image that is.
+            Flaw::Freed { entry } if !registering => drop(self.stale.insert(entry, Damage::EntryFreed)),
+            _ => {
+                suspect.judged = true;
+                let culprit = flaw.entry().and_then(|entry| entries.get(entry));
+                let evidence = culprit.map(|entry| entry.evidence("register")).into_iter().chain(suspect.evidence());
+                found.push(Occurrence { fault: Fault::Broken(flaw), origin: None, evidence: evidence.collect() });
+            }
+        }
+    }
+
+    fn judge_steps(&mut self, audit: &Audit, entries: &Entries, found: &mut Vec<Occurrence>) {
+        let unannounced = audit.unannounced.iter().map(|&entry| (entry, Step::Unannounced));
+        let lingering = audit.lingering.iter().map(|&entry| (entry, Step::Lingering));
+        let unlisted =
+            audit.unlisted.iter().map(|it| (it.entry, Step::Unlisted { was_ever_listed: it.was_ever_listed }));
+
+        let mut earlier = std::mem::take(&mut self.steps);
+        for (entry, step) in unannounced.chain(lingering).chain(unlisted) {
+            let mut suspect = earlier.remove(&entry).map(|(_, suspect)| suspect).unwrap_or_default();
+            suspect.see(&audit.moment);
+            if let Moment::Hook { site, registering: true, alone } = &audit.moment {
+                let by_announcer = step.hook_came_first() && suspect.witnesses.first() == Some(&site.thread);
+                suspect.strikes += u32::from(*alone || by_announcer);
+            }
+            // Entries that are waiting to be announced may well see others announced before them.
+            if suspect.strikes >= STRIKES && step != Step::Unannounced {
+                convict(entry, step, &mut suspect, entries, found);
+            }
+            self.steps.insert(entry, (step, suspect));
+        }
+        // These came and went, and the hook heard of neither.
+        for (entry, (step, mut suspect)) in sorted(earlier) {
+            if step == Step::Unannounced && suspect.lasts {
+                convict(entry, step, &mut suspect, entries, found);
+            }
+        }
+
+        if let Moment::End { interrupted, .. } = audit.moment {
+            let excused = self.steps.values().filter(|(_, suspect)| !suspect.judged).count() <= interrupted;
+            for (entry, (step, mut suspect)) in sorted(std::mem::take(&mut self.steps)) {
+                if !excused || suspect.lasts {
+                    convict(entry, step, &mut suspect, entries, found);
+                }
+            }
+        }
+    }
+
+    /// The list is gone, so the hook will hear no more. With `abandoned`, it lives on out of our sight.
+    pub fn close(mut self, abandoned: bool, entries: &Entries, found: &mut Vec<Occurrence>) {
+        let saw_the_end = self.unloading && !abandoned;
+        for (flaw, mut suspect) in sorted(std::mem::take(&mut self.flaws)).into_iter().filter(|_| saw_the_end) {
+            self.convict_flaw(flaw, &mut suspect, false, entries, found);
+        }
+        for (entry, (step, mut suspect)) in sorted(self.steps) {
+            // `exec` gives no last look, so the links may have been changed since.
+            if saw_the_end || (suspect.lasts && !step.hook_came_first() && !abandoned) {
+                convict(entry, step, &mut suspect, entries, found);
+            }
+        }
+        for (entry, damage) in sorted(self.stale) {
+            found.extend(entries.get(entry).map(|entry| entry.stale(damage, false, None)));
+        }
+    }
+}
+
+fn convict(at: Address, step: Step, suspect: &mut Suspect, entries: &Entries, found: &mut Vec<Occurrence>) {
+    if std::mem::replace(&mut suspect.judged, true) {
+        return;
+    }
+    let noticed = suspect.evidence();
+    let unowned = |fault: Fault| Occurrence { fault, origin: None, evidence: noticed.iter().cloned().collect() };
+    found.extend(match step {
+        Step::Unannounced => Some(unowned(Fault::JoinedSilently { entry: at })),
+        Step::Lingering => Some(unowned(Fault::NeverUnlinked { entry: at })),
+        Step::Unlisted { was_ever_listed } => entries.get(at).map(|entry| {
+            let name = entry.name();
+            let fault = if was_ever_listed { Fault::LeftSilently { name } } else { Fault::NeverLinked { name } };
+            entry.blame(fault, noticed.clone())
+        }),
+    });
+}
+
+/// So that the same events always give the same report.
+fn sorted<K: Ord + Hash + Copy, V>(map: HashMap<K, V>) -> Vec<(K, V)> {
+    let mut pairs: Vec<_> = map.into_iter().collect();
+    pairs.sort_by_key(|&(key, _)| key);
+    pairs
+}

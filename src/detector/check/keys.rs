@@ -1,0 +1,116 @@
+//! The keys given to LLVM's listener, and whether a reused one was freed late or never.
+//!
+//! A free names only the key, so it cannot be matched to its load. But frees can be counted: if every load of the key
+//! gets one in the end, the first owner's was late.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::entries::Entry;
+use super::fault::Fault;
+use super::findings::{Evidence, Occurrence};
+use super::rule::Cause;
+use crate::detector::trace::{ListenerKey, Site};
+
+/// A key that has been reused, until as many frees as loads have come.
+#[derive(Clone)]
+struct Dispute {
+    /// Its place in the order in which disputes began.
+    number: u64,
+    first: Arc<Entry>,
+    second: Evidence,
+    /// The first free since the reuse.
+    free: Option<Site>,
+    reuses: u64,
+    /// Loads less frees.
+    owed: u64,
+}
+
+impl Dispute {
+    fn verdict(self, key: ListenerKey) -> impl Iterator<Item = (Occurrence, u64)> {
+        // If the second owner's code is still loaded at the end, one free is rightly outstanding. Then the free that
+        // did come is the first owner's if it came from that one's thread and not from the second's.
+        let by_first = |free: &Site| free.thread == self.first.site.thread && free.thread != self.second.site.thread;
+        let missing =
+            (self.owed - u64::from(self.owed > 0 && self.free.as_ref().is_some_and(by_first))).min(self.reuses);
+        let counts = [(Cause::MissingFree, missing), (Cause::LateFree, self.reuses - missing)];
+        counts.into_iter().filter(|&(_, count)| count > 0).map(move |(cause, count)| {
+            let new = self.second.image.as_ref().map_or_else(|| "the new code".to_owned(), |image| image.name());
+            let fault = Fault::KeyReused { key: key.key, cause, old: self.first.name(), new };
+            let mut evidence = vec![self.first.evidence("load"), self.second.clone()];
+            let late = self.free.iter().filter(|_| cause == Cause::LateFree);
+            evidence.extend(late.map(|site| Evidence { key: Some(key.key), ..Evidence::new("late-free", site) }));
+            (Occurrence { fault, origin: self.first.origin.clone(), evidence }, count)
+        })
+    }
+}
+
+/// Mirrors the listener's own map. It follows the hook, which the listener calls under its lock.
+#[derive(Clone, Default)]
+pub(super) struct Keys {
+    /// Each key's entry, and a free that has been called for it but has not reached the hook yet.
+    live: HashMap<ListenerKey, (Arc<Entry>, Option<Site>)>,
+    disputes: HashMap<ListenerKey, Dispute>,
+    disputes_begun: u64,
+}
+
+impl Keys {
+    pub fn has_disputes(&self) -> bool {
+        !self.disputes.is_empty()
+    }
+
+    pub fn load(&mut self, key: ListenerKey, entry: &Arc<Entry>) {
+        self.attempt(key, entry.evidence("load-again"), 1);
+        self.live.insert(key, (Arc::clone(entry), None));
+    }
+
+    /// The program died in the listener, so this load will never be owed a free.
+    pub fn aborted_load(&mut self, key: ListenerKey, site: &Site) {
+        self.attempt(key, Evidence { key: Some(key.key), ..Evidence::new("load-again", site) }, 0);
+    }
+
+    fn attempt(&mut self, key: ListenerKey, second: Evidence, owed: u64) {
+        let live = self.live.get(&key);
+        if let Some(dispute) = self.disputes.get_mut(&key) {
+            dispute.owed += owed;
+            dispute.reuses += u64::from(live.is_some());
+        } else if let Some((first, free)) = live {
+            let owed = owed + u64::from(free.is_none());
+            let (number, first, free) = (self.disputes_begun, Arc::clone(first), free.clone());
+            self.disputes.insert(key, Dispute { number, first, second, free, reuses: 1, owed });
+            self.disputes_begun += 1;
+        }
+    }
+
+    /// Returns the findings of a dispute that this free settles.
+    pub fn free(&mut self, key: ListenerKey, site: &Site) -> Vec<(Occurrence, u64)> {
+        if let Some((_, free)) = self.live.get_mut(&key) {
+            *free = Some(site.clone());
+        }
+        let Some(dispute) = self.disputes.get_mut(&key) else { return Vec::new() };
+        dispute.free.get_or_insert_with(|| site.clone());
+        dispute.owed = dispute.owed.saturating_sub(1);
+        if dispute.owed > 0 {
+            return Vec::new();
+        }
+        self.disputes.remove(&key).into_iter().flat_map(|dispute| dispute.verdict(key)).collect()
+    }
+
+    /// In a race, another thread may have replaced the announcement that `withdraw` would go by.
+    pub fn release(&mut self, key: ListenerKey) {
+        self.live.remove(&key);
+    }
+
+    /// Says whether the entry was withdrawn by a free, and not by the listener's destructor.
+    pub fn withdraw(&mut self, entry: &Arc<Entry>) -> bool {
+        let is_current = |key: &ListenerKey| self.live.get(key).is_some_and(|(live, _)| Arc::ptr_eq(live, entry));
+        entry.key.filter(is_current).and_then(|key| self.live.remove(&key)).is_some_and(|(_, free)| free.is_some())
+    }
+
+    /// No more frees will come.
+    pub fn settle(&mut self) -> Vec<(Occurrence, u64)> {
+        let mut disputes: Vec<_> = self.disputes.drain().collect();
+        disputes.sort_by_key(|(_, dispute)| dispute.number);
+        disputes.into_iter().flat_map(|(key, dispute)| dispute.verdict(key)).collect()
+    }
+}

@@ -1,0 +1,177 @@
+//! The rules for one list.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::audits::Suspects;
+use super::entries::{Entries, Entry};
+use super::fault::Fault;
+use super::findings::{Evidence, Findings, Occurrence};
+use super::keys::Keys;
+use crate::detector::trace::{Address, Damage, ImageDefect, Module, Moment, Notice, Point, Site, What};
+
+pub(super) struct List {
+    pub process: u32,
+    pub owner: Arc<Module>,
+    /// Its first registration.
+    pub first_use: Option<Site>,
+    /// A forked child shares these with its parent until one of them changes them.
+    entries: Rc<Entries>,
+    keys: Rc<Keys>,
+    suspects: Suspects,
+    /// The latest registration, which the audit that follows it holds against stale entries.
+    latest: Option<Evidence>,
+}
+
+impl List {
+    pub fn new(process: u32, owner: Arc<Module>) -> Self {
+        let (entries, keys, suspects) = Default::default();
+        Self { process, owner, first_use: None, entries, keys, suspects, latest: None }
+    }
+
+    pub fn fork(&self, process: u32) -> Self {
+        let mut keys = Rc::clone(&self.keys);
+        if keys.has_disputes() {
+            // They are the parent's to report.
+            Rc::make_mut(&mut keys).settle();
+        }
+        let (first_use, entries) = (self.first_use.clone(), Rc::clone(&self.entries));
+        Self { first_use, entries, keys, ..Self::new(process, Arc::clone(&self.owner)) }
+    }
+
+    pub fn observe(&mut self, what: &What, findings: &mut Findings) {
+        let mut found = Vec::new();
+        self.suspects.unloading = false;
+        match what {
+            What::Hook { site, version, notice } => self.hook(site, *version, notice, &mut found),
+            What::WrongHook { site, hook } => {
+                let fault = Fault::HookMismatch { hook: hook.name(), descriptor: self.owner.name() };
+                found.push(Occurrence { origin: None, ..at_hook(fault, site) });
+            }
+            What::Freeing { site, key } => {
+                for (occurrence, count) in Rc::make_mut(&mut self.keys).free(*key, site) {
+                    findings.add_many(&self.owner, occurrence, count);
+                }
+            }
+            What::Released { key } => Rc::make_mut(&mut self.keys).release(*key),
+            What::AbortedLoad { site, key } => Rc::make_mut(&mut self.keys).aborted_load(*key, site),
+            What::Audit(audit) => {
+                self.suspects.audit(audit, &self.entries, &mut found);
+                let codeless = audit.codeless.iter().filter_map(|&entry| self.entries.get(entry));
+                found.extend(
+                    codeless.filter_map(|it| Occurrence::test_leak(&it.evidence("register"), it.origin.as_ref())),
+                );
+                if let (Moment::Hook { registering: true, .. }, Some(latest)) = (&audit.moment, &self.latest) {
+                    self.suspects.went_on(&self.entries, latest, &mut found);
+                }
+            }
+            What::Met { held, arrived } => found.push(race(held, arrived)),
+            What::Opened { .. } | What::Forked { .. } | What::Closed => {}
+        }
+        found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
+    }
+
+    fn hook(&mut self, site: &Site, version: u32, notice: &Notice, found: &mut Vec<Occurrence>) {
+        if version != 1 {
+            found.push(Occurrence { origin: None, ..at_hook(Fault::BadVersion(version), site) });
+        }
+        match notice {
+            &Notice::Register { entry: address, ref image, key, ref origin } => {
+                self.first_use.get_or_insert_with(|| site.clone());
+                let Some(image) = image.clone() else {
+                    return found.push(at_hook(Fault::UnreadableEntry { entry: address }, site));
+                };
+                self.register(
+                    Arc::new(Entry { address, site: site.clone(), image, key, origin: origin.clone() }),
+                    found,
+                );
+            }
+            &Notice::Unregister { entry, damage } => self.unregister(entry, damage, site, found),
+            &Notice::Invalid { action } => found.push(at_hook(Fault::BadAction(action), site)),
+            Notice::Nothing => {}
+        }
+    }
+
+    fn register(&mut self, entry: Arc<Entry>, found: &mut Vec<Occurrence>) {
+        let (image, latest) = (&entry.image, entry.evidence("register-next"));
+        self.suspects.went_on(&self.entries, &latest, found);
+        self.latest = Some(latest);
+        found.extend(image.defect.as_ref().map(|defect| {
+            let fault = match defect {
+                ImageDefect::Unreadable => Fault::UnreadableImage { image: image.address, size: image.size },
+                ImageDefect::Malformed(why) => Fault::MalformedImage { image: image.address, why: why.clone() },
+            };
+            entry.blame(fault, None)
+        }));
+
+        let entries = Rc::make_mut(&mut self.entries);
+        let (judged, had_left) = (self.suspects.is_judged(entry.address), self.suspects.announced(entry.address));
+        if let Some(old) = entries.remove(entry.address).filter(|_| !judged) {
+            // With another image, this is a new entry in the memory of one that was dropped without a word.
+            let again = !had_left && old.has_same_image(&entry) && old.image.address == image.address;
+            let name = old.name();
+            let fault = if again { Fault::DuplicateRegister { name } } else { Fault::LeftSilently { name } };
+            found.push(old.blame(fault, Some(entry.evidence("register-again"))));
+        }
+        if let Some((old, at)) = entries.collision(image).filter(|_| image.defect.is_none()) {
+            found.push(if old.has_same_image(&entry) {
+                old.blame(Fault::DuplicateImage { name: old.name() }, Some(entry.evidence("register-again")))
+            } else {
+                let fault = Fault::Overlap { at, old: old.name(), new: entry.name(), keyed: old.key.is_some() };
+                old.blame(fault, Some(entry.evidence("register-over")))
+            });
+        }
+        entries.insert(&entry);
+        if let Some(key) = entry.key {
+            Rc::make_mut(&mut self.keys).load(key, &entry);
+        }
+    }
+
+    fn unregister(&mut self, at: Address, damage: Option<Damage>, site: &Site, found: &mut Vec<Occurrence>) {
+        self.suspects.announced(at);
+        let Some(entry) = Rc::make_mut(&mut self.entries).remove(at) else {
+            return found.push(at_hook(Fault::UnknownUnregister { entry: at }, site));
+        };
+        let freed = Rc::make_mut(&mut self.keys).withdraw(&entry);
+        let damage = match damage {
+            // lldb finds what to unload by reading the entry now, so this one matters at once.
+            Some(damage @ (Damage::EntryChanged | Damage::EntryFreed)) => Some((damage, true)),
+            // An owner that frees its code and then says so has left nothing behind.
+            Some(damage) if !freed => Some((damage, false)),
+            _ => None,
+        };
+        let earlier = self.suspects.take_damage(at).map(|damage| (damage, false));
+        let then = || Some(Evidence::new("unregister", site));
+        found.extend(damage.or(earlier).map(|(damage, lasting)| entry.stale(damage, lasting, then())));
+    }
+
+    pub fn close(self, findings: &mut Findings) {
+        self.end(false, findings);
+    }
+
+    pub fn abandon(self, findings: &mut Findings) {
+        self.end(true, findings);
+    }
+
+    fn end(mut self, abandoned: bool, findings: &mut Findings) {
+        if self.keys.has_disputes() {
+            for (occurrence, count) in Rc::make_mut(&mut self.keys).settle() {
+                findings.add_many(&self.owner, occurrence, count);
+            }
+        }
+        let mut found = Vec::new();
+        self.suspects.close(abandoned, &self.entries, &mut found);
+        found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
+    }
+}
+
+fn at_hook(fault: Fault, site: &Site) -> Occurrence {
+    Occurrence { fault, origin: site.stack.get(1).cloned(), evidence: vec![Evidence::new("hook", site)] }
+}
+
+fn race(held: &(Point, Site), arrived: &(Point, Site)) -> Occurrence {
+    let fault = if (held.0, arrived.0) == (Point::Write, Point::Write) { Fault::ListRace } else { Fault::NotifyRace };
+    let first = if held.0 == Point::Write { "held-at-write" } else { "held-at-hook" };
+    let second = if arrived.0 == Point::Write { "write" } else { "hook-meanwhile" };
+    Occurrence { fault, origin: None, evidence: vec![Evidence::new(first, &held.1), Evidence::new(second, &arrived.1)] }
+}

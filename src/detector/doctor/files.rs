@@ -1,0 +1,156 @@
+//! The files that a program loads, and what each has to do with the two symbols.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use memchr::memmem;
+use object::elf;
+
+use super::{Level, Remark};
+use crate::detector::symbolize::{Binaries, Binary, DESCRIPTOR, HOOK, Symbol};
+
+/// The system's dynamic linker. Asked for a list, it runs none of the program, whatever linker that names.
+const LINKER: &str = "/lib64/ld-linux-x86-64.so.2";
+
+/// Text that only the debugger support of one JIT or another has, and that stripping leaves.
+const SIGNS_OF_A_JIT: [&str; 3] = ["GDBJITRegistrationListener", "gdb_jit_int.rs", "gdbjit"];
+
+/// One of the two symbols, in one file.
+pub(super) struct Use {
+    /// Those that a debugger can find, local ones first.
+    pub definitions: Vec<Symbol>,
+    pub exported: bool,
+    pub version: Option<Vec<u8>>,
+    /// The file's code takes whichever definition the dynamic linker finds first.
+    pub looked_up: bool,
+    /// It has been moved here from a library, by a copy relocation.
+    pub copied: bool,
+}
+
+impl Use {
+    fn of(binary: &Binary, name: &str) -> Self {
+        Self {
+            definitions: binary.definitions(name),
+            exported: binary.exports(name),
+            version: binary.version_of(name),
+            looked_up: binary
+                .relocation(name, &[elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_64])
+                .is_some()
+                && !binary.imports_weakly(name),
+            copied: binary.relocation(name, &[elf::R_X86_64_COPY]).is_some(),
+        }
+    }
+}
+
+pub(super) struct Loaded {
+    pub name: String,
+    pub is_systems: bool,
+    /// Where the dynamic linker looks for its symbols, in order: among the program's files, and then, if it came by
+    /// `dlopen`, among those of the library that was opened.
+    pub scope: Vec<usize>,
+    /// Its hook is there, and its own code has no way to it.
+    pub hook_is_idle: bool,
+    pub has_mini_debug_info: bool,
+    pub hook: Use,
+    pub descriptor: Use,
+    pub is_stripped: bool,
+    pub seems_a_jit: bool,
+    pub has_our_registry: bool,
+}
+
+fn open(path: &Path, binaries: &mut Binaries) -> Result<Loaded, String> {
+    let failure = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
+    // A debug file is looked for beside the file itself, not beside a link to it.
+    let real = fs::canonicalize(path).map_err(|why| failure(&why))?;
+    let file = real.is_file().then(|| File::open(&real)).ok_or_else(|| failure(&"it is not a file"))?;
+    let binary = file.and_then(|file| binaries.open(file, &real)).map_err(|why| failure(&why))?;
+    let binary = binary.ok_or_else(|| failure(&"it is not an ELF executable or library"))?;
+    let has = |text: &str| memmem::find(binary.bytes(), text.as_bytes()).is_some();
+    let (hook, is_stripped) = (Use::of(&binary, HOOK), !binary.has_local_symbols());
+    Ok(Loaded {
+        name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        is_systems: real.starts_with("/usr/lib") || real.starts_with("/lib"),
+        scope: Vec::new(),
+        hook_is_idle: !hook.looked_up && matches!(hook.definitions[..], [only] if !binary.may_refer_to(only.address)),
+        has_mini_debug_info: binary.has_mini_debug_info(),
+        seems_a_jit: is_stripped && hook.definitions.is_empty() && SIGNS_OF_A_JIT.into_iter().any(has),
+        // The name of the function that it looks for in its own library.
+        has_our_registry: has("jitsan_own_symbols"),
+        hook,
+        descriptor: Use::of(&binary, DESCRIPTOR),
+        is_stripped,
+    })
+}
+
+/// A bare name is looked for here and then on the path. A script stands for its interpreter.
+fn executable(program: &Path, remarks: &mut Vec<Remark>) -> PathBuf {
+    let on_path = |name: &Path| {
+        let folders = env::var_os("PATH").filter(|_| !name.exists() && name.components().count() == 1);
+        let found = folders.and_then(|all| env::split_paths(&all).map(|it| it.join(name)).find(|it| it.is_file()));
+        found.unwrap_or(name.to_owned())
+    };
+    let (program, mut start) = (on_path(program), Vec::new());
+    if program.is_file() {
+        // Opening it again gives the error.
+        let _ = File::open(&program).and_then(|file| file.take(256).read_to_end(&mut start));
+    }
+    let start = String::from_utf8_lossy(&start);
+    let mut words =
+        start.strip_prefix("#!").and_then(|rest| rest.lines().next()).unwrap_or_default().split_whitespace();
+    let Some(interpreter) = words.find(|word| !word.ends_with("/env") && !word.starts_with('-')) else {
+        return program;
+    };
+    remarks.push(Level::Note.remark(format!("it is a script, so this is about its interpreter, {interpreter}")));
+    on_path(Path::new(interpreter))
+}
+
+/// The libraries that `file` is linked with, in the order in which symbols are looked for.
+fn linked(file: &Path, remarks: &mut Vec<Remark>) -> Vec<PathBuf> {
+    let mut list = Command::new(LINKER);
+    list.arg(fs::canonicalize(file).unwrap_or(file.to_owned()))
+        .env("LD_TRACE_LOADED_OBJECTS", "1")
+        .stdin(Stdio::null());
+    let Ok(output) = list.output() else {
+        remarks.push(Level::Note.remark(format!("its libraries were not looked at, since {LINKER} cannot be run")));
+        return Vec::new();
+    };
+    let mut found = Vec::new();
+    for line in String::from_utf8_lossy(&output.stdout).lines().map(str::trim) {
+        if let Some(name) = line.strip_suffix(" => not found") {
+            remarks
+                .push(Level::Problem.remark(format!("{name} is not found")).fix("put its folder in LD_LIBRARY_PATH"));
+        }
+        let path = line.rsplit_once(" (0x").and_then(|(start, _)| start.rsplit(" => ").next());
+        found.extend(path.filter(|path| path.contains('/')).map(PathBuf::from));
+    }
+    found
+}
+
+pub(super) fn load_order(program: &Path, opened: &[PathBuf], remarks: &mut Vec<Remark>) -> Result<Vec<Loaded>, String> {
+    let (mut files, mut seen, mut binaries) = (Vec::<Loaded>::new(), Vec::new(), Binaries::default());
+    for root in [executable(program, remarks)].iter().chain(opened) {
+        let mut group = vec![(root.clone(), open(root, &mut binaries)?)];
+        // The dynamic linker would run a static executable, having nothing to list.
+        let binary = File::open(root).ok().and_then(|file| binaries.open(file, root).ok()?);
+        for library in if binary.is_some_and(|it| it.needs_libraries()) { linked(root, remarks) } else { Vec::new() } {
+            match open(&library, &mut binaries) {
+                Ok(loaded) => group.push((library, loaded)),
+                Err(why) => remarks.push(Level::Note.remark(why)),
+            }
+        }
+        let (known, mut scope) = (files.len(), files.first().map(|program| program.scope.clone()).unwrap_or_default());
+        for (path, loaded) in group {
+            let real = fs::canonicalize(path).ok();
+            scope.push(seen.iter().position(|other| *other == real).unwrap_or_else(|| {
+                files.push(loaded);
+                seen.push(real);
+                files.len() - 1
+            }));
+        }
+        files[known..].iter_mut().for_each(|file| file.scope.clone_from(&scope));
+    }
+    Ok(files)
+}

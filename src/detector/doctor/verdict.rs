@@ -1,0 +1,183 @@
+//! Which descriptor each JIT writes and which hook it calls, against those that each debugger pairs.
+//!
+//! gdb takes one hook and one descriptor from every file. lldb takes one pair for the whole process: the executable's
+//! if it has both, and otherwise the first of each among the libraries.
+
+use super::Level::{Fine, Note, Problem};
+use super::Remark;
+use super::files::{Loaded, Use};
+use crate::detector::symbolize::{DESCRIPTOR, HOOK};
+
+const KEEP_SYMBOLS: &str = "do not strip the file, or strip it with --keep-symbol=__jit_debug_register_code \
+                            --keep-symbol=__jit_debug_descriptor, or export both, or install its debug symbols";
+
+type Pick = fn(&Loaded) -> &Use;
+const THE_HOOK: Pick = |file| &file.hook;
+const THE_DESCRIPTOR: Pick = |file| &file.descriptor;
+
+/// The file whose definition the code in file `user` ends up with.
+fn bound(files: &[Loaded], user: usize, pick: Pick) -> Option<usize> {
+    let own = pick(&files[user]);
+    if !own.looked_up {
+        return (!own.definitions.is_empty()).then_some(user);
+    }
+    let suits = |other: &Use| own.version.is_none() || other.version.is_none() || own.version == other.version;
+    files[user].scope.iter().copied().find(|&index| pick(&files[index]).exported && suits(pick(&files[index])))
+}
+
+fn describe(files: &[Loaded], index: usize, name: &str, pick: Pick) -> Option<Remark> {
+    let (file, symbol) = (&files[index], pick(&files[index]));
+    let kind = match &symbol.definitions[..] {
+        [] => return None,
+        [_] if symbol.copied => "a library's, moved here by a copy relocation".to_owned(),
+        [_] if symbol.exported => "exported".to_owned(),
+        [only] if only.global => "global but not exported, so stripping would remove it".to_owned(),
+        [_] => "local, so stripping would remove it".to_owned(),
+        several => format!(
+            "defined {}",
+            if several.len() == 2 { "twice".to_owned() } else { format!("{} times", several.len()) }
+        ),
+    };
+    let winner = bound(files, index, pick).filter(|&winner| winner != index && !pick(&files[winner]).copied);
+    let interposed = winner.map(|winner| format!(", and interposed by the one in {}", files[winner].name));
+    let level = if interposed.is_some() || symbol.definitions.len() > 1 { Note } else { Fine };
+    Some(level.remark(format!("{}: {name} is {kind}{}", file.name, interposed.unwrap_or_default())))
+}
+
+pub(super) fn judge(files: &[Loaded], gdb_version: Option<u32>) -> Vec<Remark> {
+    let mut remarks = Vec::new();
+    for (index, file) in files.iter().enumerate() {
+        remarks.extend(describe(files, index, HOOK, THE_HOOK));
+        remarks.extend(describe(files, index, DESCRIPTOR, THE_DESCRIPTOR));
+        let touches = |symbol: &Use| symbol.looked_up || (!symbol.definitions.is_empty() && !symbol.copied);
+        if touches(&file.hook) || touches(&file.descriptor) {
+            remarks.extend(judge_jit(files, index, gdb_version));
+        } else if file.seems_a_jit && !file.has_our_registry {
+            let text = "seems to have a JIT, but it is stripped of both symbols: gdb and lldb will not see its code";
+            remarks.push(Problem.remark(format!("{} {text}", file.name)).fix(KEEP_SYMBOLS));
+        }
+        if file.has_our_registry {
+            let text =
+                "has jitsan's registry, which loads a pair of its own at run time: gdb and lldb will see its code";
+            remarks.push(Fine.remark(format!("{} {text}", file.name)));
+        }
+    }
+    let silent = || files.iter().filter(|file| file.is_stripped && file.hook.definitions.is_empty());
+    let names = |files: Vec<&Loaded>| files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
+    let compressed =
+        names(silent().filter(|file| file.has_mini_debug_info && !file.name.starts_with("libc.")).collect());
+    if remarks.is_empty() {
+        let who = if compressed.is_empty() { "gdb and lldb will not" } else { "gdb and lldb may not" };
+        let stripped = if files[0].is_stripped { format!("; {} is stripped", files[0].name) } else { String::new() };
+        let text = format!("no file defines {HOOK} or {DESCRIPTOR}, so {who} see any JIT code{stripped}");
+        remarks.push(Problem.remark(text).fix(format!(
+            "build the JIT with its debugger support, and {KEEP_SYMBOLS}. If it is loaded by dlopen, name its library \
+             after the program"
+        )));
+    }
+    let stripped =
+        names(silent().filter(|file| !file.is_systems && !file.has_our_registry && !file.hook.looked_up).collect());
+    if !stripped.is_empty() {
+        remarks.push(
+            Note.remark(format!("stripped, so a JIT there with local or hidden symbols is invisible: {stripped}")),
+        );
+    }
+    if !compressed.is_empty() {
+        remarks.push(
+            Note.remark(format!("debuggers read the .gnu_debugdata of these, and jitsan does not: {compressed}")),
+        );
+    }
+    remarks
+}
+
+/// What each debugger makes of the code that file `index` registers.
+fn judge_jit(files: &[Loaded], index: usize, gdb_version: Option<u32>) -> Vec<Remark> {
+    let (file, name) = (&files[index], |index: usize| &files[index].name);
+    let blind = |who: &str, why: String, fix: &str| {
+        Problem.remark(format!("{who} will not see the JIT code of {}: {why}", file.name)).fix(fix)
+    };
+    let sees = |who: &str| Fine.remark(format!("{who} will see the JIT code of {}", file.name));
+
+    // A file with only one of the two may define it for the others to use.
+    let is_shared_out = |pick: Pick| (0..files.len()).any(|it| it != index && bound(files, it, pick) == Some(index));
+    let (hook, descriptor) = match (bound(files, index, THE_HOOK), bound(files, index, THE_DESCRIPTOR)) {
+        (Some(hook), Some(descriptor)) => (hook, descriptor),
+        _ if is_shared_out(THE_HOOK) || is_shared_out(THE_DESCRIPTOR) => return Vec::new(),
+        // A stripped hook of its own cannot be told from a mere look at another's descriptor, which is commoner.
+        (None, Some(descriptor)) if descriptor != index => {
+            let text = format!("{} refers to the descriptor in {}, and to no hook", file.name, name(descriptor));
+            return vec![Note.remark(text)];
+        }
+        (hook, _) => {
+            let missing = if hook.is_none() { HOOK } else { DESCRIPTOR };
+            let why =
+                if file.is_stripped { format!("{missing} has been stripped") } else { format!("it has no {missing}") };
+            return vec![blind("gdb and lldb", why, &format!("define both, and {KEEP_SYMBOLS}"))];
+        }
+    };
+    if file.hook_is_idle && !is_shared_out(THE_HOOK) && !is_shared_out(THE_DESCRIPTOR) {
+        let why = "nothing calls its hook, which has probably been inlined".to_owned();
+        return vec![blind(
+            "gdb and lldb",
+            why,
+            "mark the hook noinline, and give it a body such as asm volatile(\"\")",
+        )];
+    }
+    if file.hook.definitions.len() > 1 || file.descriptor.definitions.len() > 1 {
+        let text = format!(
+            "gdb and lldb will see at most one of the JITs in {}, since they take one pair from a file",
+            file.name
+        );
+        return vec![
+            Problem.remark(text).fix("have them share one pair under one lock, or put each in a library of its own"),
+        ];
+    }
+
+    // gdb takes a library's global data to have been moved into the executable if that has a global of the same name.
+    let is_global = |index: usize| files[index].descriptor.definitions.iter().any(|symbol| symbol.global);
+    let gdb_reads = match () {
+        () if files[hook].descriptor.definitions.is_empty() => None,
+        () if is_global(hook) && is_global(0) => Some(0),
+        () => Some(hook),
+    };
+    let is_local =
+        [&files[hook].hook, &files[descriptor].descriptor].iter().any(|it| it.definitions.iter().all(|it| !it.global));
+    let gdb = match gdb_reads {
+        Some(read) if read == descriptor && is_local && gdb_version == Some(15) => {
+            blind("gdb", "version 15 ignores local symbols".to_owned(), "use gdb 14 or 16, or export both symbols")
+        }
+        Some(read) if read == descriptor => sees("gdb"),
+        _ => {
+            let reads = gdb_reads.map_or("none".to_owned(), |read| format!("the one in {}", name(read)));
+            let why = format!(
+                "it writes the descriptor in {} and calls the hook in {}, where gdb reads {reads}",
+                name(descriptor),
+                name(hook)
+            );
+            blind("gdb", why, "let one file define both symbols for all, or give each file's pair hidden visibility")
+        }
+    };
+
+    let defines = |index: usize, pick: Pick| !pick(&files[index]).definitions.is_empty();
+    let start = usize::from(!(defines(0, THE_HOOK) && defines(0, THE_DESCRIPTOR)));
+    let first = |pick: Pick| (start..files.len()).find(|&index| defines(index, pick));
+    let lldb = match (first(THE_HOOK), first(THE_DESCRIPTOR)) {
+        watched if watched == (Some(hook), Some(descriptor)) => sees("lldb"),
+        (watched, _) if watched == Some(hook) && start > descriptor => {
+            let why = format!("the descriptor in use is in {}, and it reads the one beside the hook", name(descriptor));
+            blind("lldb", why, "compile the executable with -fPIC, so that the descriptor stays in its library")
+        }
+        (watched, read) => {
+            let rival = name(watched.filter(|&it| it != hook).or(read).unwrap_or(index));
+            let why = format!("it takes one pair from a process, and finds the symbol in {rival} first");
+            blind("lldb", why, "debug with gdb, or have the JITs share one hook and one descriptor under one lock")
+        }
+    };
+    let is_rival = |&it: &usize| it != hook && (defines(it, THE_HOOK) || defines(it, THE_DESCRIPTOR));
+    let rival = (1..files.len()).find(is_rival).filter(|_| start == 1 && lldb.level == Fine);
+    let chance = rival.map(|rival| {
+        let text = format!("now and then it will not: it loads libraries in parallel, and {} may win", name(rival));
+        Note.remark(text).fix("put `settings set target.parallel-module-load false` in ~/.lldbinit")
+    });
+    [gdb, lldb].into_iter().chain(chance).collect()
+}

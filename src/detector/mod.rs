@@ -1,0 +1,9 @@
+//! All of the logic of the `jitsan` command. `docs/architecture.md` says how its parts fit together.
+
+pub mod check;
+pub mod doctor;
+pub mod report;
+pub mod stress;
+pub mod symbolize;
+pub mod trace;
+pub mod watch;

@@ -1,0 +1,102 @@
+//! Puts what several rounds or shards have found into one stress report, each cause once.
+
+use std::collections::HashSet;
+
+use super::finding::Finding;
+use super::stress::{Failure, Kind, StressReport};
+use crate::detector::check::Suppression;
+
+impl StressReport {
+    pub fn failure_mut(&mut self, suite: &str, cause: &str) -> Option<&mut Failure> {
+        let is_it = |failure: &Failure| failure.suite == suite && failure.cause == cause;
+        self.failures.iter_mut().find_map(|failure| match is_it(failure) {
+            true => Some(failure),
+            false => failure.also.iter_mut().find(|other| is_it(other)),
+        })
+    }
+
+    pub fn add_failure(&mut self, mut new: Failure) {
+        if let Some(old) = self.failure_mut(&new.suite, &new.cause) {
+            new.rounds_failed = new.rounds_failed.saturating_add(old.rounds_failed);
+            old.rounds_failed = new.rounds_failed;
+            let rank = |failure: &Failure| (failure.reproduced == 0, failure.order.len());
+            if rank(&new) < rank(old) {
+                *old = Failure { also: std::mem::take(&mut old.also), ..new };
+            }
+            return;
+        }
+        let tests = |failure: &Failure| failure.order.iter().cloned().collect::<HashSet<_>>();
+        let has_one_cause = |old: &&mut Failure| {
+            let same_polluters = !new.alone && old.polluters() == new.polluters();
+            let are_tests = old.kind != Kind::Finding && new.kind != Kind::Finding && !new.order.is_empty();
+            // Tests that run side by side start in any order.
+            let clash = old.settings.threads > 1 && new.settings.threads > 1 && tests(old) == tests(&new);
+            old.suite == new.suite
+                && old.minimal
+                && new.minimal
+                && are_tests
+                && (same_polluters || clash || old.order == new.order)
+        };
+        match self.failures.iter_mut().find(has_one_cause) {
+            Some(old) => old.also.push(new),
+            None => self.failures.push(new),
+        }
+    }
+
+    pub fn add_warning(&mut self, new: Finding) {
+        let culprit = |it: &Finding| (it.rule, it.origin.clone(), it.events.first().map(|event| event.test.clone()));
+        if !self.warnings.iter().any(|old| culprit(old) == culprit(&new)) {
+            self.warnings.push(Finding { follows: None, ..new });
+        }
+    }
+
+    pub fn add_suppressions(&mut self, suppressed: u64, lines: Vec<Suppression>) {
+        self.suppressed = self.suppressed.saturating_add(suppressed);
+        for new in lines {
+            match self.suppressions.iter_mut().find(|old| (old.line, &old.text) == (new.line, &new.text)) {
+                Some(old) => old.matched = old.matched.saturating_add(new.matched),
+                None => self.suppressions.push(new),
+            }
+        }
+    }
+
+    pub fn add_note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        if other.command != self.command {
+            self.add_note("the reports are of different commands; replay uses the first".to_owned());
+        } else if other.shards.iter().any(|shard| self.shards.contains(shard)) {
+            self.add_note("a shard was given more than once, and its rounds count each time".to_owned());
+        }
+        self.rounds = self.rounds.saturating_add(other.rounds);
+        self.runs = self.runs.saturating_add(other.runs);
+        self.registered = self.registered.saturating_add(other.registered);
+        self.interrupted |= other.interrupted;
+        self.error = self.error.take().or(other.error);
+        self.shards.extend(other.shards);
+        for mut failure in other.failures {
+            let also = std::mem::take(&mut failure.also);
+            [failure].into_iter().chain(also).for_each(|failure| self.add_failure(failure));
+        }
+        let examined: HashSet<String> = self.all_failures().map(|failure| failure.cause.clone()).collect();
+        self.unexamined.extend(other.unexamined);
+        self.unexamined.retain(|cause| !examined.contains(cause));
+        self.unexamined.sort();
+        self.unexamined.dedup();
+        other.warnings.into_iter().for_each(|warning| self.add_warning(warning));
+        other.notes.into_iter().for_each(|note| self.add_note(note));
+        self.add_suppressions(other.suppressed, other.suppressions);
+        for new in other.suites {
+            let Some(old) = self.suites.iter_mut().find(|old| old.name == new.name && old.tests == new.tests) else {
+                self.suites.push(new);
+                continue;
+            };
+            let not_run: HashSet<String> = new.not_run.into_iter().collect();
+            old.not_run.retain(|test| not_run.contains(test));
+        }
+    }
+}

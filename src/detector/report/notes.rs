@@ -1,0 +1,100 @@
+//! Says what a run could not show, so that silence is not taken for success.
+
+use super::words::{counted, signal_name, some_of};
+use crate::detector::check::{Suppression, Verdict};
+use crate::detector::trace::{Exit, Run, Watchpoints};
+
+/// How to turn registration on, by part of the name of a loaded file. Hosts come before the LLVM that they load.
+const SWITCHES: [(&str, &str); 9] = [
+    ("postgres", "PostgreSQL registers its code with `jit_debugging_support = on`"),
+    ("opcache", "PHP registers its code with `-d opcache.jit_debug=256`, once opcache.jit is on"),
+    ("wasmtime", "wasmtime registers its code with `Config::debug_info(true)` or `-D debug-info`"),
+    ("llvmlite", "numba and llvmlite register a function when they first compile it"),
+    ("julia", "Julia registers its code with ENABLE_GDBLISTENER=1"),
+    ("node", "V8 registers its code with `--gdbjit`, in a build with v8_enable_gdbjit and its symbols"),
+    ("luajit", "LuaJIT registers its code only in a build with -DLUAJIT_USE_GDBJIT and its symbols"),
+    ("mono", "Mono registers its code with MONO_XDEBUG=gdb"),
+    (
+        "LLVM",
+        "LLVM's ORC registers its code after enableDebuggerSupport(jit), or on RuntimeDyld after \
+         registerJITEventListener(*createGDBRegistrationListener())",
+    ),
+];
+
+pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
+    let mut notes = Vec::new();
+    match run.exit {
+        _ if run.timed_out => notes.push("the time limit ran out, so the program was killed".to_owned()),
+        Exit::Signal(signal) => notes.push(format!("the program was killed by {}", signal_name(signal))),
+        Exit::Code(_) => {}
+    }
+    if !verdict.saw_jit() {
+        notes.push(why_no_jit(run));
+    } else if run.races.threads > 1 {
+        notes.push(races(run));
+    } else if !run.races.wanted {
+        notes.push("races were not looked for, because --race-budget is 0".to_owned());
+    } else {
+        notes.push("races were not exercised: no list was used by more than one thread".to_owned());
+    }
+    if !run.unsearched.is_empty() {
+        notes.push(format!("these could not be looked into: {}", some_of(run.unsearched.iter())));
+    }
+    if run.left_running > 0 {
+        let processes = if run.left_running == 1 { "process" } else { "processes" };
+        notes.push(format!(
+            "{} {processes} outlived the program and went on unwatched; --wait-for-children watches to the end",
+            run.left_running
+        ));
+    }
+    if run.leak_sanitizer {
+        notes.push(
+            "LeakSanitizer needs ptrace for itself and fails at exit under jitsan; turn it off for this run with \
+             ASAN_OPTIONS=detect_leaks=0 LSAN_OPTIONS=detect_leaks=0"
+                .to_owned(),
+        );
+    }
+    notes
+}
+
+fn why_no_jit(run: &Run) -> String {
+    let reason = if run.with_hook.is_empty() {
+        "no file that was loaded defines __jit_debug_register_code. If the program has a JIT, it was built without \
+         debugger support or its symbols were stripped; keep them, or install its debug symbols"
+            .to_owned()
+    } else {
+        format!("the hook in {} was never called, so registration is probably off", some_of(run.with_hook.iter()))
+    };
+    let reason = if run.unsearched.is_empty() { reason } else { format!("as far as could be seen, {reason}") };
+    let switch = SWITCHES.iter().find(|(part, _)| run.loaded.iter().any(|name| name.contains(part)));
+    let fallback = "Most JITs have a switch for it, named after gdb or debug info";
+    format!("{reason}. {}", switch.map_or(fallback, |(_, switch)| switch))
+}
+
+fn races(run: &Run) -> String {
+    let races = &run.races;
+    let exercised = format!(
+        "races were exercised among {} threads: {} at {} of {}, {} ms in all; --race-budget allows more",
+        races.threads,
+        counted(races.holds, "hold"),
+        races.sites_held,
+        counted(races.sites, "call site"),
+        races.held_for.as_millis(),
+    );
+    let why = match races.watchpoints {
+        Watchpoints::Working => return exercised,
+        Watchpoints::TurnedOff => "are turned off",
+        Watchpoints::Refused => "were refused by the kernel",
+        Watchpoints::Silent => "never fired",
+    };
+    format!("{exercised}. Hardware watchpoints {why}, so a list-race could show only as a notify-race")
+}
+
+/// What the suppressions did, if there are any.
+pub(super) fn suppressions(suppressed: u64, lines: &[Suppression]) -> Option<String> {
+    let unused = lines.iter().filter(|line| line.matched == 0);
+    let unused: Vec<_> = unused.map(|it| format!("line {} ({})", it.line, it.text)).collect();
+    let which = if unused.is_empty() { String::new() } else { format!(": {}", some_of(unused.iter())) };
+    let (suppressed, all) = (counted(suppressed, "occurrence"), counted(lines.len(), "suppression"));
+    (!lines.is_empty()).then(|| format!("{suppressed} suppressed; {} of {all} unused{which}", unused.len()))
+}

@@ -1,0 +1,75 @@
+//! The report on one watched run.
+
+use serde::{Deserialize, Serialize};
+
+use super::finding::Finding;
+use super::notes;
+use crate::detector::check::{Severity, Suppression, Verdict};
+use crate::detector::trace::{Exit, Names, Run, Watchpoints};
+
+/// A run's verdict with its stacks named. Its serialised form is the `--json` file, which `docs/formats.md` describes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    schema: u32,
+    pub registered: u64,
+    pub unregistered: u64,
+    pub findings: Vec<Finding>,
+    pub suppressed: u64,
+    pub suppressions: Vec<Suppression>,
+    pub exit_code: Option<i32>,
+    pub exit_signal: Option<i32>,
+    pub timed_out: bool,
+    /// Why the report covers only the start of the run.
+    pub incomplete: Option<String>,
+    races: Races,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Races {
+    threads: usize,
+    stops: u64,
+    holds: u64,
+    held_ms: u64,
+    sites: usize,
+    sites_held: usize,
+    watchpoints: bool,
+}
+
+impl Report {
+    /// `run` is how it ended, or why that is not known.
+    pub fn new(verdict: &Verdict, run: Result<&Run, &String>, names: &mut dyn Names) -> Self {
+        let (exit_code, exit_signal) = match run.map(|run| run.exit) {
+            Ok(Exit::Code(code)) => (Some(code), None),
+            Ok(Exit::Signal(signal)) => (None, Some(signal)),
+            Err(_) => (None, None),
+        };
+        let races = run.map(|Run { races, .. }| Races {
+            threads: races.threads,
+            stops: races.chances,
+            holds: races.holds,
+            held_ms: races.held_for.as_millis() as u64,
+            sites: races.sites,
+            sites_held: races.sites_held,
+            watchpoints: races.watchpoints == Watchpoints::Working,
+        });
+        Self {
+            schema: 1,
+            registered: verdict.registered,
+            unregistered: verdict.unregistered,
+            findings: verdict.findings.iter().map(|finding| Finding::new(finding, names)).collect(),
+            suppressed: verdict.suppressed,
+            suppressions: verdict.suppressions.clone(),
+            exit_code,
+            exit_signal,
+            timed_out: run.is_ok_and(|run| run.timed_out),
+            incomplete: run.err().map(|why| format!("{why}, so this is only what had happened by then")),
+            races: races.unwrap_or_default(),
+            notes: run.map(|run| notes::notes(verdict, run)).unwrap_or_default(),
+        }
+    }
+
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.severity == severity).count()
+    }
+}

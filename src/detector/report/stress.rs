@@ -1,0 +1,183 @@
+//! The report on a stress run. Its serialised form is the `--json` file, which every later release must read.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::finding::Finding;
+use super::timeline::Timeline;
+use crate::detector::check::Suppression;
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StressReport {
+    pub schema: u32,
+    pub seed: u64,
+    /// How many were finished.
+    pub rounds: u64,
+    pub failures: Vec<Failure>,
+    /// The causes of further failures, past the limit on how many are shrunk.
+    pub unexamined: Vec<String>,
+    pub warnings: Vec<Finding>,
+    pub command: Vec<String>,
+    pub folder: String,
+    /// The one that was asked for.
+    pub harness: Option<Harness>,
+    pub timeout_seconds: f64,
+    /// The parts that the report is made of: one, unless it has been merged.
+    pub shards: Vec<Shard>,
+    pub suites: Vec<Suite>,
+    /// Every time that the tests were started, in rounds and afterwards.
+    pub runs: u64,
+    /// In the rounds.
+    pub registered: u64,
+    pub suppressed: u64,
+    pub suppressions: Vec<Suppression>,
+    pub interrupted: bool,
+    /// Why the rounds could not go on.
+    #[serde(default)]
+    pub error: Option<String>,
+    /// It comes from `replay`, and each round is the reruns of one failure.
+    pub replayed: bool,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Harness {
+    /// Rust's, as a test binary or as `cargo test`.
+    #[value(alias = "cargo", alias = "rust")]
+    Libtest,
+    /// GoogleTest.
+    #[value(alias = "googletest")]
+    Gtest,
+    /// pytest.
+    Pytest,
+    /// Repeat the command whole.
+    #[value(alias = "none")]
+    Command,
+}
+
+/// Part `number`, from 1, `of` a seed's rounds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub seed: u64,
+    pub number: u64,
+    pub of: u64,
+}
+
+/// The tests that one process runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Suite {
+    pub name: String,
+    pub harness: Harness,
+    /// A hash of the files that the tests are in.
+    pub digest: String,
+    pub tests: Vec<String>,
+    /// Those of them that were skipped, or never reached, in every round. For a whole command, its own name.
+    pub not_run: Vec<String>,
+}
+
+/// The pressure that a run is under.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub shuffle_seed: u64,
+    /// The seed's order backwards, where the harness takes any order.
+    pub reversed: bool,
+    pub threads: u32,
+    /// Added to `GLIBC_TUNABLES`.
+    pub allocator: Option<String>,
+    pub race_budget_ms: u32,
+}
+
+/// Which tests a run is to have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Selection {
+    /// In the order of the settings' seed.
+    AllBut(Vec<String>),
+    /// In this order, as far as the harness allows.
+    Only(Vec<String>),
+}
+
+impl Selection {
+    /// Those of a suite's tests that it has.
+    pub fn of<'a>(&'a self, tests: &'a [String]) -> Vec<&'a String> {
+        match self {
+            Self::AllBut(left_out) => tests.iter().filter(|test| !left_out.contains(test)).collect(),
+            Self::Only(order) => order.iter().collect(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Failed,
+    /// The process ended, by a signal or by `exit`, in the middle of a test or with a failure that no test had.
+    Crashed,
+    TimedOut,
+    Finding,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    /// The smallest order found, as it ran.
+    pub order: Vec<String>,
+    pub reproduced: u32,
+    pub tried: u32,
+    pub findings: Vec<Finding>,
+    pub kind: Kind,
+    /// What failures of different runs are compared by.
+    pub cause: String,
+    pub message: String,
+    /// The test that failed, or that ran into the finding.
+    pub test: Option<String>,
+    pub alone: bool,
+    /// Whether shrinking came to its end, so that no single test can be left out.
+    pub minimal: bool,
+    /// A shell command that runs the order without jitsan.
+    pub command: Option<String>,
+    pub output: String,
+    pub suite: String,
+    pub selection: Selection,
+    pub settings: Settings,
+    /// The round that first showed it, from 0, and how many rounds did.
+    pub round: u64,
+    pub rounds_failed: u64,
+    /// The runs that shrinking took to reach `order`.
+    pub shrink_runs: u32,
+    /// Other tests that fail after the very same earlier tests.
+    pub also: Vec<Self>,
+    #[serde(default)]
+    pub timeline: Timeline,
+}
+
+impl Failure {
+    /// The tests in its order other than the one that fails.
+    pub fn polluters(&self) -> Vec<&String> {
+        self.order.iter().filter(|&test| Some(test) != self.test.as_ref()).collect()
+    }
+}
+
+impl StressReport {
+    /// The failures, with those that are grouped under others.
+    pub fn all_failures(&self) -> impl Iterator<Item = &Failure> {
+        self.failures.iter().flat_map(|failure| [failure].into_iter().chain(&failure.also))
+    }
+
+    /// How many shards it has and how many there are, if some are missing.
+    pub fn partial_shards(&self) -> Option<(u64, u64)> {
+        let first = self.shards.first()?;
+        let alike = self.shards.iter().filter(|shard| (shard.seed, shard.of) == (first.seed, first.of));
+        let present = alike.map(|shard| shard.number).collect::<HashSet<_>>().len() as u64;
+        (present < first.of).then_some((present, first.of))
+    }
+
+    /// Whether any test ran to its end, or failed.
+    pub fn ran_tests(&self) -> bool {
+        let has_run = |suite: &Suite| suite.not_run.len() < suite.tests.len().max(1);
+        !self.failures.is_empty() || (self.rounds > 0 && self.suites.iter().any(has_run))
+    }
+}

@@ -1,0 +1,125 @@
+//! The report as a person reads it.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+
+use super::finding::{Event, Finding};
+use super::run::Report;
+use super::words::{Inert, counted};
+use super::{notes, stack};
+use crate::detector::check::Severity;
+
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
+
+pub(super) fn style(severity: Severity) -> Style {
+    match severity {
+        Severity::Error => AnsiColor::Red,
+        Severity::Warning => AnsiColor::Yellow,
+    }
+    .on_default()
+    .bold()
+}
+
+/// Each root cause in full, with its consequences under it.
+pub(super) fn write_findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
+    for (index, root) in findings.iter().enumerate().filter(|(_, finding)| finding.follows.is_none()) {
+        writeln!(out)?;
+        root.write_in_full(out)?;
+        for consequence in findings.iter().filter(|finding| finding.follows == Some(index)) {
+            write!(out, "  {BOLD}leads to{BOLD:#} ")?;
+            consequence.write_headline(out)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn write_notes(notes: &[String], out: &mut dyn Write) -> io::Result<()> {
+    notes.iter().try_for_each(|note| writeln!(out, "  {BOLD}note:{BOLD:#} {}", Inert(note)))
+}
+
+impl Report {
+    /// Writes the report with colours. `anstream` takes them out again where they are not wanted.
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        write_findings(&self.findings, out)?;
+        if !self.findings.is_empty() {
+            writeln!(out)?;
+        }
+        writeln!(out, "{BOLD}jitsan:{BOLD:#} {}", self.summary())?;
+        if let Some(why) = &self.incomplete {
+            writeln!(out, "  {0}warning:{0:#} {1}", style(Severity::Warning), Inert(why))?;
+        }
+        write_notes(&self.all_notes(), out)
+    }
+
+    pub(super) fn summary(&self) -> String {
+        let findings = match (self.count(Severity::Error), self.count(Severity::Warning)) {
+            (0, 0) => "no findings".to_owned(),
+            (errors, warnings) => format!("{}, {}", counted(errors, "error"), counted(warnings, "warning")),
+        };
+        match (self.registered, self.unregistered, self.suppressed) {
+            (0, 0, 0) if self.findings.is_empty() => "no JIT was seen, so nothing was checked".to_owned(),
+            (added, removed, _) => format!("{findings} ({added} registered, {removed} unregistered)"),
+        }
+    }
+
+    pub(super) fn all_notes(&self) -> Vec<String> {
+        notes::suppressions(self.suppressed, &self.suppressions).into_iter().chain(self.notes.clone()).collect()
+    }
+}
+
+impl Finding {
+    fn write_headline(&self, out: &mut dyn Write) -> io::Result<()> {
+        let style = style(self.severity);
+        let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
+        writeln!(out, "{style}{}[{}]{style:#}: {}{times}", self.severity, self.rule, Inert(&self.message))
+    }
+
+    fn write_in_full(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_headline(out)?;
+        if let Some((cause, reason)) = self.cause.zip(self.reason.as_ref()) {
+            writeln!(out, "  {BOLD}cause:{BOLD:#} {cause}: {}", Inert(reason))?;
+        }
+        let mut shown: Option<(u32, Vec<String>)> = None;
+        for event in &self.events {
+            writeln!(out, "\n  {BOLD}thread {}{BOLD:#}  {}", event.thread, Inert(&event.title()))?;
+            let lines = stack::lines(&event.stack, event.key.is_some());
+            if shown.is_some_and(|(thread, above)| thread == event.thread && above == lines) {
+                writeln!(out, "      {DIM}(the same stack){DIM:#}")?;
+            } else {
+                lines.iter().try_for_each(|line| writeln!(out, "      {}", Inert(line)))?;
+            }
+            shown = Some((event.thread, lines));
+        }
+        writeln!(out, "\n  {BOLD}effect:{BOLD:#} {}", Inert(&self.effect))?;
+        writeln!(out, "  {BOLD}fix:{BOLD:#} {}", Inert(&self.fix))?;
+        self.known.iter().try_for_each(|known| writeln!(out, "  {BOLD}known fault in LLVM:{BOLD:#} {}", Inert(known)))
+    }
+}
+
+impl Event {
+    pub(super) fn title(&self) -> String {
+        let (verb, remark) = match self.role.as_str() {
+            "load" => ("loads", ""),
+            "load-again" => ("loads", "  <- the same key"),
+            "late-free" => ("frees its object", "  <- too late"),
+            "register" => ("registers", ""),
+            "register-next" => ("goes on to register", ""),
+            "register-again" => ("registers", "  <- again"),
+            "register-over" => ("registers", "  <- over it"),
+            "register-elsewhere" => ("registers", "  <- in another descriptor"),
+            "unregister" => ("unregisters it", ""),
+            "noticed" => ("calls the hook", "  <- first seen here"),
+            "held-at-write" => ("writes first_entry, and is held there", ""),
+            "held-at-hook" => ("calls the hook, and is held there", ""),
+            "write" => ("writes first_entry", "  <- meanwhile"),
+            "hook-meanwhile" => ("calls the hook", "  <- meanwhile"),
+            _ => ("calls the hook", ""),
+        };
+        let code = self.code.as_ref().map(|code| format!(" {code}")).unwrap_or_default();
+        let key = self.key.as_ref().map(|key| format!(" under key {key}")).unwrap_or_default();
+        let test = self.test.as_ref().map(|test| format!(" in test {test}")).unwrap_or_default();
+        format!("{verb}{code}{key}{test}{remark}")
+    }
+}

@@ -1,0 +1,154 @@
+//! Turns one symptom of a round into a shrunk and confirmed failure.
+
+use std::collections::{HashMap, HashSet};
+
+use super::harness::Suite;
+use super::runner::{Outcome, Runner};
+use super::shrink::{self, Problem, Shrunk, Stop};
+use super::symptom::Symptom;
+use super::{Error, Update};
+use crate::detector::report::stress::{Failure, Kind, Selection, Settings};
+use crate::detector::report::{Finding, Timeline};
+
+/// How many reruns confirm a failure. Each of a timeout's takes the whole time limit.
+pub(super) fn reruns(kind: Kind) -> u32 {
+    if kind == Kind::TimedOut { 2 } else { 5 }
+}
+
+/// A run that showed the symptom.
+pub(super) struct Sighting {
+    symptom: Symptom,
+    selection: Selection,
+    settings: Settings,
+    order: Vec<String>,
+    findings: Vec<Finding>,
+    timeline: Timeline,
+}
+
+impl Sighting {
+    pub fn new(symptom: Symptom, suite: &Suite, selection: &Selection, settings: &Settings, outcome: &Outcome) -> Self {
+        let (findings, timeline) = (outcome.watched.report.findings.clone(), outcome.watched.timeline.clone());
+        let mut order: Vec<String> = outcome.order().into_iter().take(symptom.started).collect();
+        // A process that ends between tests may be setting up for one that has yet to start.
+        if !outcome.progress.finished && symptom.involved.is_empty() && symptom.kind != Kind::Finding {
+            let started: HashSet<&String> = order.iter().collect();
+            let waiting = selection.of(&suite.tests).into_iter().filter(|test| !started.contains(test));
+            order.extend(waiting.cloned().collect::<Vec<_>>());
+        }
+        Self { symptom, selection: selection.clone(), settings: settings.clone(), order, findings, timeline }
+    }
+
+    pub fn into_failure(self, suite: &Suite, runner: &Runner, shrunk: &Shrunk) -> Failure {
+        let Self { symptom, selection, settings, order, findings, timeline } = self;
+        let is_sure = symptom.kind == Kind::Failed && shrunk.minimal && shrunk.reproduced == shrunk.tried;
+        let needs_jitsan = is_sure && suite.passes_plainly(runner, &selection, &settings);
+        Failure {
+            alone: order.len() == 1 && shrunk.reproduced > 0 && !needs_jitsan,
+            command: suite.plain_command(runner, &selection, &settings).filter(|_| !needs_jitsan),
+            order,
+            reproduced: shrunk.reproduced,
+            tried: shrunk.tried,
+            findings,
+            kind: symptom.kind,
+            cause: symptom.cause,
+            message: symptom.message,
+            test: symptom.test,
+            minimal: shrunk.minimal,
+            output: symptom.output,
+            suite: suite.name.clone(),
+            selection,
+            settings,
+            round: 0,
+            rounds_failed: 1,
+            shrink_runs: shrunk.runs,
+            also: Vec::new(),
+            timeline,
+        }
+    }
+}
+
+/// What the campaign already knows that bears on a symptom.
+pub(super) struct Knowledge<'a> {
+    /// The tests that have come before this one in rounds where it passed. `None` if it never has.
+    pub harmless: Option<HashSet<&'a str>>,
+    /// The earlier tests of each failure so far.
+    pub polluters: Vec<Vec<&'a String>>,
+}
+
+pub(super) struct Investigation<'a> {
+    pub runner: &'a Runner,
+    pub suite: &'a Suite,
+    pub budget: u32,
+    pub tell: &'a dyn Fn(Update<'_>),
+}
+
+impl Investigation<'_> {
+    fn look_for(&self, wanted: &Symptom, selection: &Selection, settings: &Settings) -> Result<Option<Sighting>, Stop> {
+        match self.suite.run(self.runner, selection, settings) {
+            Ok(outcome) => {
+                let found = outcome.symptoms().into_iter().find(|symptom| wanted.recurs_as(symptom));
+                Ok(found.map(|symptom| Sighting::new(symptom, self.suite, selection, settings, &outcome)))
+            }
+            Err(Error::TooLong) => Ok(None),
+            // Whatever else is wrong will stop the next round too, with its message.
+            Err(_) => Err(Stop),
+        }
+    }
+
+    pub fn investigate(&self, mut best: Sighting, knowledge: &Knowledge<'_>) -> Failure {
+        let wanted = best.symptom.clone();
+        // Tests that run in turn give a sharper answer, if they will do.
+        let one_thread = Settings { threads: 1, ..best.settings.clone() };
+        if best.settings.threads > 1
+            && let Ok(Some(sighting)) = self.look_for(&wanted, &best.selection, &one_thread)
+        {
+            best = sighting;
+        }
+
+        let (order, whole, settings) = (best.order.clone(), best.selection.clone(), best.settings.clone());
+        let shrunk = shrink::shrink(&self.problem(&best, knowledge), &mut |places| {
+            (self.tell)(Update::Shrinking { cause: &wanted.cause, tests: places.len() });
+            let part = Selection::Only(places.iter().map(|&place| order[place].clone()).collect());
+            // Only the round's own selection is sure to give its order again.
+            let found = self.look_for(&wanted, if places.len() == order.len() { &whole } else { &part }, &settings)?;
+            Ok(found.map(|sighting| best = sighting).is_some())
+        });
+        if shrunk.minimal {
+            let _ = self.simplify(&wanted, &mut best, &shrunk);
+        }
+        best.into_failure(self.suite, self.runner, &shrunk)
+    }
+
+    fn problem(&self, Sighting { symptom, order, .. }: &Sighting, knowledge: &Knowledge<'_>) -> Problem {
+        let place: HashMap<&str, usize> = order.iter().map(String::as_str).zip(0..).collect();
+        let places =
+            |tests: &[&String]| tests.iter().map(|test| place.get(test.as_str()).copied()).collect::<Option<_>>();
+        let victim = symptom.test.as_deref().filter(|_| symptom.needs_its_test()).and_then(|it| place.get(it).copied());
+
+        // A test that has passed before is unlikely to fail alone, and the last step of shrinking tries that anyway.
+        let involved = places(&symptom.involved.iter().collect::<Vec<_>>());
+        let mut hints = Vec::from_iter(involved.filter(|_| victim.is_none() || knowledge.harmless.is_none()));
+        hints.extend(knowledge.polluters.iter().filter(|tests| !tests.is_empty()).filter_map(|tests| places(tests)));
+        let is_harmless = |&place: &usize| knowledge.harmless.as_ref().is_some_and(|it| it.contains(&*order[place]));
+        let cleared = (0..order.len()).filter(is_harmless).collect();
+        Problem { length: order.len(), victim, hints, cleared, budget: self.budget, reruns: reruns(symptom.kind) }
+    }
+
+    /// Drops the pressure that the failure does not need, and the tests that only came after it.
+    fn simplify(&self, wanted: &Symptom, best: &mut Sighting, shrunk: &Shrunk) -> Result<(), Stop> {
+        let plain = Settings { allocator: None, ..best.settings.clone() };
+        let only = if best.order.is_empty() { best.selection.clone() } else { Selection::Only(best.order.clone()) };
+        if (&plain, &only) == (&best.settings, &best.selection) || shrunk.reproduced < shrunk.tried {
+            return Ok(());
+        }
+        let mut latest = None;
+        for _ in 0..shrunk.tried {
+            latest = self.look_for(wanted, &only, &plain)?;
+            if latest.is_none() {
+                return Ok(());
+            }
+        }
+        latest.into_iter().for_each(|sighting| *best = sighting);
+        Ok(())
+    }
+}

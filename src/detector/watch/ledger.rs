@@ -1,0 +1,277 @@
+//! The entries that one list's hook has announced, and audits of the list against them.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ops::Range;
+
+use super::inspect::{self, LiveParts};
+use super::memory::{Entry, Memory};
+use crate::detector::trace::{Address, Audit, Damage, Flaw, Image, ImageDefect, Moment, Unlisted};
+
+/// An image larger than this is not parsed, and only its first `PREFIX` bytes are watched for changes.
+pub const IMAGE_LIMIT: u64 = 256 << 20;
+const PREFIX: u64 = 1 << 20;
+
+/// No process holds an image this large, even if both its ends happen to be mapped.
+const IMPOSSIBLE_SIZE: u64 = 1 << 40;
+
+/// A walk gives up after this many entries that were never announced.
+const STRANGER_LIMIT: usize = 1 << 16;
+
+/// A new image is compared with this many before it.
+const RECENT: usize = 64;
+
+/// When to look whether an entry's code is still mapped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CodeWatch {
+    Always,
+    AtTheEnd,
+    Never,
+}
+
+#[derive(Clone)]
+struct Known {
+    image: Address,
+    size: u64,
+    /// `None` if there is no point in reading the image again: it never could be read, or its damage is known.
+    fingerprint: Option<u64>,
+    live: LiveParts,
+    /// An address in its code that must stay mapped, or else one that need not but is of interest at the end.
+    code: Option<Address>,
+    loose_code: Option<Address>,
+    /// The number of the last audit that found it in the list.
+    listed_at: u64,
+    was_ever_listed: bool,
+    /// What it was seen to lose to `munmap`, even if the same bytes are back in the same place.
+    unmapped: Option<Damage>,
+}
+
+impl Known {
+    /// The work of auditing it, in units of about one system call.
+    fn cost(&self) -> u64 {
+        2 + watched_size(self.size) / 4096
+    }
+
+    fn is_named_by(&self, entry: &Entry) -> bool {
+        (entry.image, entry.size) == (self.image, self.size)
+    }
+
+    fn code_is_gone(&self, memory: &Memory) -> bool {
+        self.code.is_some_and(|code| memory.byte(code).is_none())
+    }
+
+    fn damage(&self, memory: &Memory, entry: &Entry, buffer: &mut Vec<u8>) -> Option<Damage> {
+        let fingerprint = self.fingerprint?;
+        if !self.is_named_by(entry) {
+            Some(Damage::EntryChanged)
+        } else if !read_image(memory, entry, buffer) {
+            Some(Damage::ImageUnmapped)
+        } else if inspect::fingerprint(buffer, &self.live) != fingerprint {
+            Some(Damage::ImageChanged)
+        } else {
+            self.code_is_gone(memory).then_some(Damage::CodeUnmapped).or(self.unmapped)
+        }
+    }
+}
+
+fn watched_size(size: u64) -> u64 {
+    if size > IMAGE_LIMIT { PREFIX } else { size }
+}
+
+fn read_image(memory: &Memory, entry: &Entry, buffer: &mut Vec<u8>) -> bool {
+    if entry.size > IMAGE_LIMIT
+        && (entry.size >= IMPOSSIBLE_SIZE || memory.byte(entry.image.offset(entry.size - 1)).is_none())
+    {
+        return false;
+    }
+    buffer.resize(watched_size(entry.size) as usize, 0);
+    memory.read(entry.image, buffer)
+}
+
+#[derive(Clone, Default)]
+pub struct Ledger {
+    known: HashMap<Address, Known>,
+    /// Entries that were still linked when they were withdrawn. Some JITs unlink after the hook.
+    withdrawn: HashSet<Address>,
+    /// The latest registrations, with their images' fingerprints.
+    recent: VecDeque<(Address, u64)>,
+    audits: u64,
+    cost: u64,
+}
+
+impl Ledger {
+    /// The work of one audit.
+    pub fn cost(&self) -> u64 {
+        self.cost
+    }
+
+    pub fn knows(&self, entry: Address) -> bool {
+        self.known.contains_key(&entry)
+    }
+
+    /// Records the entry at `at` and reads its image.
+    pub fn add(&mut self, memory: &Memory, at: Address, entry: &Entry, watch: CodeWatch) -> Image {
+        let mut bytes = Vec::new();
+        let is_mapped = |address: Address| memory.byte(address).is_some();
+        let bare = Image { address: entry.image, size: entry.size, ..Image::default() };
+        let readable = read_image(memory, entry, &mut bytes);
+        let (image, live) = if !readable {
+            (Image { defect: Some(ImageDefect::Unreadable), ..bare }, LiveParts::default())
+        } else if entry.size > IMAGE_LIMIT {
+            let live = LiveParts::default();
+            (Image { fingerprint: inspect::fingerprint(&mut bytes, &live), ..bare }, live)
+        } else {
+            inspect::inspect(entry.image, &mut bytes, is_mapped)
+        };
+        // Code that is not mapped even now runs in another process.
+        let code = image.code.first().map(|range| range.start).filter(|&at| watch != CodeWatch::Never && is_mapped(at));
+        let (code, loose_code) = if watch == CodeWatch::Always { (code, None) } else { (None, code) };
+        let fingerprint = readable.then_some(image.fingerprint);
+        let (address, size) = (entry.image, entry.size);
+        let known = Known {
+            image: address,
+            size,
+            fingerprint,
+            live,
+            code,
+            loose_code,
+            listed_at: 0,
+            was_ever_listed: false,
+            unmapped: None,
+        };
+        self.cost += known.cost();
+        self.cost -= self.known.insert(at, known).map_or(0, |old| old.cost());
+        self.withdrawn.remove(&at);
+        self.recent.truncate(RECENT);
+        self.recent.push_front((at, image.fingerprint));
+        image
+    }
+
+    /// Whether the newest image is the very same as a recent one that is still registered.
+    pub fn newest_is_a_repeat(&self) -> bool {
+        let Some(&(newest, fingerprint)) = self.recent.front() else { return false };
+        let is_registered =
+            |at: &Address| self.known.get(at).is_some_and(|known| known.fingerprint == Some(fingerprint));
+        self.recent.iter().any(|(at, other)| *other == fingerprint && *at != newest && is_registered(at))
+    }
+
+    /// Marks the entries that lose their image or their code with `range`.
+    pub fn unmapping(&mut self, range: &Range<Address>) {
+        for known in self.known.values_mut() {
+            let code = known.code.filter(|code| range.contains(code)).map(|_| Damage::CodeUnmapped);
+            known.unmapped = known.unmapped.or(range.contains(&known.image).then_some(Damage::ImageUnmapped)).or(code);
+        }
+    }
+
+    /// Forgets the entry at `at`, and says what is wrong with it as a debugger reads it one last time.
+    ///
+    /// Its image may be gone by now, for debuggers do not read it again.
+    pub fn remove(&mut self, memory: &Memory, at: Address, entry: Option<&Entry>, linked: bool) -> Option<Damage> {
+        let known = self.known.remove(&at)?;
+        self.cost -= known.cost();
+        if linked {
+            self.withdrawn.insert(at);
+        }
+        known.fingerprint?;
+        match entry {
+            None => Some(Damage::EntryFreed),
+            Some(entry) if !known.is_named_by(entry) => Some(Damage::EntryChanged),
+            Some(_) => known.code_is_gone(memory).then_some(Damage::CodeUnmapped),
+        }
+    }
+
+    /// Whether the entry before `entry`, or else the descriptor, leads to it.
+    pub fn is_led_to(&self, memory: &Memory, first: Address, at: Address, entry: &Entry) -> bool {
+        first == at || (self.known.contains_key(&entry.prev) && memory.pointer(entry.prev) == Some(at))
+    }
+
+    /// Whether the entry after `entry`, if there is one, is known and points back to `prev`.
+    pub fn is_followed(&self, memory: &Memory, entry: &Entry, prev: Address) -> bool {
+        entry.next == Address::NULL
+            || (self.known.contains_key(&entry.next) && memory.pointer(entry.next.offset(8)) == Some(prev))
+    }
+
+    /// Walks the list from `first` and re-reads every image on the way.
+    pub fn audit(&mut self, memory: &Memory, first: Address, moment: Moment) -> Audit {
+        self.audits += 1;
+        let mut audit = Audit {
+            moment,
+            complete: false,
+            flaws: Vec::new(),
+            unannounced: Vec::new(),
+            lingering: Vec::new(),
+            unlisted: Vec::new(),
+            damaged: Vec::new(),
+            codeless: Vec::new(),
+        };
+        match self.walk(memory, first, &mut audit) {
+            Ok(()) => self.find_unlisted(memory, &mut audit),
+            Err(flaw) => audit.flaws.push(flaw),
+        }
+        audit
+    }
+
+    /// Fails with the flaw that it could not get past.
+    fn walk(&mut self, memory: &Memory, first: Address, audit: &mut Audit) -> Result<(), Flaw> {
+        let (mut strangers, mut buffer) = (HashSet::new(), Vec::new());
+        let (mut prev, mut at) = (Address::NULL, first);
+        while at != Address::NULL {
+            let known = self.known.get(&at);
+            if known.map_or_else(|| !strangers.insert(at), |known| known.listed_at == self.audits) {
+                return Err(Flaw::Cycle { entry: prev, to: at });
+            }
+            let entry = match (memory.entry(at), known) {
+                (Some(entry), Some(_)) if !self.looks_freed(memory, at, &entry, prev) => entry,
+                (_, Some(_)) => return Err(Flaw::Freed { entry: at }),
+                (Some(entry), None) if entry.prev == prev => entry,
+                (_, None) => return Err(Flaw::Wild { entry: prev, to: at }),
+            };
+            if entry.prev != prev {
+                audit.flaws.push(Flaw::BackLink { entry: at, expected: prev, found: entry.prev });
+            }
+            if let Some(known) = self.known.get_mut(&at) {
+                (known.listed_at, known.was_ever_listed) = (self.audits, true);
+                if let Some(damage) = known.damage(memory, &entry, &mut buffer) {
+                    known.fingerprint = None;
+                    audit.damaged.push((at, damage));
+                }
+                let is_gone = |code: Address| matches!(audit.moment, Moment::End { .. }) && memory.byte(code).is_none();
+                if known.loose_code.is_some_and(is_gone) {
+                    audit.codeless.push(at);
+                }
+            } else if strangers.len() > STRANGER_LIMIT {
+                return Err(Flaw::Endless { entries: STRANGER_LIMIT });
+            } else if self.withdrawn.contains(&at) {
+                audit.lingering.push(at);
+            } else {
+                audit.unannounced.push(at);
+            }
+            (prev, at) = (at, entry.next);
+        }
+        self.withdrawn.retain(|entry| strangers.contains(entry));
+        Ok(())
+    }
+
+    /// Allocators keep their own links in a freed block: in both of our link words, or, in glibc's fast bins, in the
+    /// first alone, scrambled with the block's page number.
+    fn looks_freed(&self, memory: &Memory, at: Address, entry: &Entry, prev: Address) -> bool {
+        if entry.next == Address::NULL || self.known.contains_key(&entry.next) {
+            return false;
+        }
+        let unscrambled = Address(entry.next.0 ^ (at.0 >> 12));
+        let is_block =
+            |block: Address| block == Address::NULL || (block.0.is_multiple_of(16) && memory.byte(block).is_some());
+        entry.prev != prev || (is_block(unscrambled) && memory.entry(entry.next).is_none_or(|next| next.prev != at))
+    }
+
+    fn find_unlisted(&self, memory: &Memory, audit: &mut Audit) {
+        audit.complete = true;
+        for (&at, known) in self.known.iter().filter(|(_, known)| known.listed_at != self.audits) {
+            // Unlinking an entry makes its successor point past it.
+            let still_linked = |entry: &Entry| entry.next != Address::NULL && self.is_followed(memory, entry, at);
+            if memory.entry(at).is_some_and(|entry| known.is_named_by(&entry) && still_linked(&entry)) {
+                audit.flaws.push(Flaw::CutOff { entry: at });
+            }
+            audit.unlisted.push(Unlisted { entry: at, was_ever_listed: known.was_ever_listed });
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Runs a program under ptrace and emits what it does to its JIT lists as events.
+//!
+//! One thread does all of it. It stops a thread of the program only at a breakpoint or a watchpoint that this thread
+//! ran into by itself, and never stops the others.
+
+mod breakpoints;
+mod holds;
+mod hook;
+pub mod inspect;
+mod interface;
+mod launch;
+mod ledger;
+mod list;
+mod loaded;
+mod maps;
+mod memory;
+mod races;
+mod relay;
+mod session;
+mod space;
+mod sys;
+mod syscalls;
+mod thread;
+mod tracer;
+mod traps;
+mod watchpoints;
+
+use std::ffi::OsString;
+use std::io;
+use std::time::Duration;
+
+use crate::detector::symbolize::Binaries;
+use crate::detector::trace::{Event, Run};
+
+/// How to watch.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Kill the program after this long.
+    pub timeout: Option<Duration>,
+    /// How long threads may be held in all, on top of a tenth of the run. Zero turns race hunting off.
+    pub race_budget: Duration,
+    pub watchpoints: bool,
+    /// Go on until every process has ended, instead of letting the rest go when the first does.
+    pub wait_for_children: bool,
+    /// The program is one run of tests. SIGTERM then ends it as the timeout does, whatever outlives it is killed, and
+    /// entries that have lost their code are looked for.
+    pub runs_tests: bool,
+}
+
+/// Hears of things as they happen, while the thread that did them is still stopped.
+pub trait Observer {
+    fn event(&mut self, event: Event, binaries: &Binaries);
+
+    /// One thread has made another, in its own process or in a new one.
+    fn birth(&mut self, _parent: u32, _child: u32) {}
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run {}: {cause}", program.display())]
+    Exec { program: OsString, cause: io::Error },
+    #[error("ptrace was refused: {cause}\n{remedy}")]
+    Refused { cause: io::Error, remedy: String },
+    #[error("cannot {doing}: {cause}")]
+    System { doing: &'static str, cause: io::Error },
+}
+
+impl Error {
+    fn while_trying_to<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System { doing, cause: cause.into() }
+    }
+}
+
+/// Runs `command` to its end. The files that its stacks refer to are left open in `binaries`.
+///
+/// While it runs, this takes over the calling process's children and signals, so it must be the only thread.
+pub fn watch(
+    command: &[OsString],
+    options: &Options,
+    binaries: &mut Binaries,
+    observer: &mut dyn Observer,
+) -> Result<Run, Error> {
+    let signals = sys::Signals::take_over(relay::signals()).map_err(Error::while_trying_to("block signals"))?;
+    let child = launch::launch(command, &signals)?;
+    let session = session::Session::new(binaries, observer, options.runs_tests);
+    let run = tracer::Tracer::new(child.pid, options, session).run(&signals)?;
+    match child.exec_error() {
+        Some(cause) => Err(Error::Exec { program: command[0].clone(), cause }),
+        None => Ok(run),
+    }
+}

@@ -1,0 +1,57 @@
+//! What all the processes of one run share.
+
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use nix::unistd::Pid;
+
+use super::Observer;
+use super::interface::Interface;
+use super::maps::Mapping;
+use crate::detector::symbolize::{Binaries, Binary};
+use crate::detector::trace::{Event, ListId, Run, What};
+
+pub struct Session<'a> {
+    binaries: &'a mut Binaries,
+    interfaces: HashMap<u32, Rc<Interface>>,
+    pub observer: &'a mut dyn Observer,
+    pub runs_tests: bool,
+    lists: u64,
+    pub run: Run,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(binaries: &'a mut Binaries, observer: &'a mut dyn Observer, runs_tests: bool) -> Self {
+        Self { binaries, interfaces: HashMap::new(), observer, runs_tests, lists: 0, run: Run::default() }
+    }
+
+    pub fn emit(&mut self, list: ListId, what: What) {
+        self.observer.event(Event { list, what }, self.binaries);
+    }
+
+    pub fn new_list(&mut self) -> ListId {
+        self.lists += 1;
+        ListId(self.lists)
+    }
+
+    pub fn note_unreadable(&mut self, process: Pid, why: &io::Error) {
+        // A process that has already been killed has no command line, and there is nothing in it to miss.
+        let command = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
+        if let Some(name) = command.split(|&byte| byte == 0).next().filter(|name| !name.is_empty()) {
+            self.run.unsearched.insert(format!("{}: its memory cannot be read: {why}", String::from_utf8_lossy(name)));
+        }
+    }
+
+    /// The file behind a mapping and its symbols, or `None` if it is not ELF, like a JIT's own code file.
+    pub fn load(&mut self, tid: Pid, mapping: &Mapping) -> io::Result<Option<(Arc<Binary>, Rc<Interface>)>> {
+        let Some(binary) = self.binaries.open(mapping.open(tid)?, &mapping.path)? else { return Ok(None) };
+        let interface = self.interfaces.entry(binary.module.id).or_insert_with(|| Rc::new(Interface::of(&binary)));
+        if !interface.hooks.is_empty() {
+            self.run.with_hook.insert(binary.module.name());
+        }
+        self.run.loaded.insert(binary.module.name());
+        Ok(Some((binary, Rc::clone(interface))))
+    }
+}

@@ -1,0 +1,327 @@
+//! The one loop that waits, and the births and deaths of threads and processes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::c_int;
+use std::time::{Duration, Instant};
+
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+use super::races::Races;
+use super::relay::Relay;
+use super::session::Session;
+use super::space::Space;
+use super::sys::{self, Resume, Signals, Stop};
+use super::thread::{SpaceId, Thread};
+use super::traps::{Trap, Verdict};
+use super::{Error, Options, syscalls};
+use crate::detector::trace::{Exit, Run, Watchpoints};
+
+/// However busy the program keeps us, timers and our own signals get a turn after this many stops.
+const STOPS_PER_TURN: usize = 64;
+
+pub struct Tracer<'a> {
+    options: &'a Options,
+    session: Session<'a>,
+    root: Pid,
+    root_is_suspended: bool,
+    root_is_gone: bool,
+    /// The program has ended, and we are detaching from whatever it left running.
+    leaving: bool,
+    kill_at: Option<Instant>,
+    /// Every process has been sent SIGKILL, and so must any that is born now.
+    killing: bool,
+    threads: HashMap<Pid, Thread>,
+    /// New threads whose first stop came before their parent's report of them.
+    unclaimed: HashMap<Pid, Stop>,
+    spaces: HashMap<SpaceId, Space>,
+    threads_made: u32,
+    spaces_made: u64,
+    races: Races,
+    relay: Relay,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(root: Pid, options: &'a Options, mut session: Session<'a>) -> Self {
+        session.run.races.wanted = !options.race_budget.is_zero();
+        if !options.watchpoints {
+            session.run.races.watchpoints = Watchpoints::TurnedOff;
+        }
+        Self {
+            options,
+            session,
+            root,
+            root_is_suspended: false,
+            root_is_gone: false,
+            leaving: false,
+            kill_at: options.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            killing: false,
+            threads: HashMap::from([(root, Thread::new(root, 1, None))]),
+            unclaimed: HashMap::new(),
+            spaces: HashMap::new(),
+            threads_made: 1,
+            spaces_made: 0,
+            races: Races::new(options.race_budget),
+            relay: Relay::default(),
+        }
+    }
+
+    pub fn run(mut self, signals: &Signals) -> Result<Run, Error> {
+        while !self.is_done() {
+            let mut idle = false;
+            for _ in 0..STOPS_PER_TURN {
+                match sys::poll() {
+                    Ok(Some((tid, stop))) => self.on_stop(tid, stop),
+                    Err(error) if !self.is_done() => return Err(Error::while_trying_to("wait for the program")(error)),
+                    _ => {
+                        idle = true;
+                        break;
+                    }
+                }
+            }
+            self.on_time();
+            if self.root_is_suspended && idle {
+                self.relay.join_suspension(signals);
+            }
+            let deadline = [self.races.deadline(), self.relay.deadline(), self.kill_at].into_iter().flatten().min();
+            let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if let Some(signal) = signals.wait(if idle && !self.is_done() { timeout } else { Some(Duration::ZERO) }) {
+                let from_inside = self.threads.values().any(|thread| thread.process.as_raw() == signal.sender);
+                if self.options.runs_tests && signal.number == libc::SIGTERM && !from_inside {
+                    self.kill_at = Some(Instant::now());
+                } else {
+                    self.relay.we_received(signal, from_inside);
+                }
+            }
+        }
+        Ok(self.session.run)
+    }
+
+    fn is_done(&self) -> bool {
+        // A leader that has exited reports nothing more while the threads that we let go of are alive.
+        self.root_is_gone && self.threads.values().all(|thread| thread.exiting)
+    }
+
+    fn processes(&self) -> Vec<Pid> {
+        let live = self.threads.values().filter(|thread| !thread.exiting);
+        live.map(|thread| thread.process).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn on_time(&mut self) {
+        let now = Instant::now();
+        for tid in self.races.release(Some(now), &mut self.session.run.races) {
+            self.resume(tid, 0);
+        }
+        if self.relay.deadline().is_some_and(|due| due <= now) {
+            let processes = if self.root_is_gone { self.processes() } else { vec![self.root] };
+            self.relay.forward(now, &processes);
+        }
+        if self.kill_at.take_if(|&mut due| due <= now).is_some() {
+            self.session.run.timed_out = true;
+            self.kill_all();
+        }
+    }
+
+    fn kill_all(&mut self) {
+        self.killing = true;
+        self.processes().into_iter().for_each(|process| sys::kill(process, libc::SIGKILL));
+    }
+
+    fn on_stop(&mut self, tid: Pid, stop: Stop) {
+        let Some(thread) = self.threads.get_mut(&tid) else {
+            self.unclaimed.remove(&tid);
+            match stop {
+                Stop::Gone(_) => {}
+                // Its parent was killed with it and will never claim it, and the process cannot end until it does.
+                Stop::Exiting => sys::resume(tid, Resume::Continue, 0),
+                _ => drop(self.unclaimed.insert(tid, stop)),
+            }
+            return;
+        };
+        self.races.forget(tid);
+        // Any other stop shows that a restarted call has returned.
+        thread.just_hidden &= matches!(stop, Stop::Signal(signal) if signal != libc::SIGTRAP);
+        let stepped = std::mem::take(&mut thread.stepping);
+        if let (true, Some((at, _)), Some(space)) = (stepped, thread.passing, thread.space.map(|id| &self.spaces[&id]))
+        {
+            space.breakpoints.set_lifted(&space.memory, at, false);
+        }
+        if thread.process == self.root {
+            self.root_is_suspended = stop == Stop::Suspended;
+        }
+
+        match stop {
+            Stop::Signal(signal) => self.on_signal(tid, signal),
+            Stop::Suspended if !self.leaving => sys::resume(tid, Resume::Listen, 0),
+            Stop::Suspended | Stop::Paused => {
+                if self.leaving {
+                    syscalls::hide_interruption(tid, &mut false);
+                }
+                self.arm(tid);
+                self.resume(tid, 0);
+            }
+            Stop::Spawned => self.on_spawn(tid),
+            Stop::Exec => self.on_exec(tid),
+            Stop::Exiting => {
+                self.leave_space(tid, true);
+                self.threads.entry(tid).and_modify(|thread| thread.exiting = true);
+                sys::resume(tid, Resume::Continue, 0);
+            }
+            Stop::Gone(exit) => self.on_gone(tid, exit),
+        }
+    }
+
+    fn trap(&mut self, tid: Pid) -> Option<Trap<'_, 'a>> {
+        let thread = self.threads.get_mut(&tid)?;
+        let space = self.spaces.get_mut(&thread.space?)?;
+        let races = (!self.options.race_budget.is_zero() && !self.leaving).then_some(&mut self.races);
+        Some(Trap { tid, thread, space, session: &mut self.session, races })
+    }
+
+    fn arm(&mut self, tid: Pid) {
+        if let Some(mut trap) = self.trap(tid) {
+            trap.arm();
+        }
+    }
+
+    fn on_signal(&mut self, tid: Pid, signal: c_int) {
+        let Some(info) = sys::signal_info(tid) else { return };
+        let verdict = self.trap(tid).map_or(Verdict::Resume(signal), |trap| trap.handle(info));
+        let Verdict::Resume(signal) = verdict else { return };
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|_| signal != 0) {
+            if thread.process == self.root {
+                self.relay.program_received(info, self.root);
+            }
+            syscalls::hide_interruption(tid, &mut thread.just_hidden);
+        }
+        self.resume(tid, signal);
+    }
+
+    fn resume(&mut self, tid: Pid, signal: c_int) {
+        if self.leaving && !has_trap_pending(tid) {
+            self.arm(tid);
+            self.threads.remove(&tid);
+            return sys::resume(tid, Resume::Detach, signal);
+        }
+        let mut how = Resume::Continue;
+        // A signal's handler runs first. The thread then comes back to the breakpoint, and steps from there.
+        if let Some(Trap { thread, space, .. }) = self.trap(tid).filter(|_| signal == 0)
+            && let Some((at, _)) = thread.passing
+            && ptrace::getregs(tid).is_ok_and(|registers| registers.rip == at.0)
+        {
+            if !space.breakpoints.set_lifted(&space.memory, at, true) {
+                // It would otherwise run into the breakpoint for ever.
+                return sys::resume(tid, how, libc::SIGTRAP);
+            }
+            (thread.stepping, how) = (true, Resume::Step);
+        }
+        sys::resume(tid, how, signal);
+    }
+
+    fn add_space(&mut self, space: Space) -> SpaceId {
+        self.spaces_made += 1;
+        self.spaces.insert(SpaceId(self.spaces_made), space);
+        SpaceId(self.spaces_made)
+    }
+
+    fn on_spawn(&mut self, tid: Pid) {
+        let Ok(child) = ptrace::getevent(tid).map(|child| Pid::from_raw(child as i32)) else { return };
+        let &Thread { process, number, space, .. } = &self.threads[&tid];
+        let flags = syscalls::clone_flags(tid);
+        let space = match space.and_then(|id| self.spaces.get_mut(&id)) {
+            Some(shared) if flags & libc::CLONE_VM != 0 => {
+                shared.threads += 1;
+                space
+            }
+            Some(parent) => {
+                let copy = parent.fork(number, child, &mut self.session);
+                Some(self.add_space(copy))
+            }
+            None => None,
+        };
+        let process = if flags & libc::CLONE_THREAD != 0 { process } else { child };
+        self.threads_made += 1;
+        self.threads.insert(child, Thread::new(process, self.threads_made, space));
+        self.session.observer.birth(number, self.threads_made);
+        if self.killing {
+            sys::kill(process, libc::SIGKILL);
+        }
+        self.arm(tid);
+        self.resume(tid, 0);
+        match self.unclaimed.remove(&child) {
+            Some(stop) => self.on_stop(child, stop),
+            // It was killed, and reaped by us, before we knew whose it was.
+            None if nix::sys::signal::kill(child, None).is_err() => self.on_gone(child, Exit::Signal(libc::SIGKILL)),
+            None => {}
+        }
+    }
+
+    /// The thread that called `exec` has taken over the leader's id, and all the others are dead.
+    fn on_exec(&mut self, leader: Pid) {
+        let caller = ptrace::getevent(leader).map_or(leader, |caller| Pid::from_raw(caller as i32));
+        self.leave_space(leader, false);
+        self.leave_space(caller, false);
+        let number = self.threads.remove(&caller).map_or(0, |thread| thread.number);
+        let space = (!self.leaving).then(|| Space::new(leader, &mut self.session));
+        let space = space.and_then(|space| space.inspect_err(|why| self.session.note_unreadable(leader, why)).ok());
+        let space = space.map(|space| self.add_space(space));
+        self.threads.insert(leader, Thread::new(leader, number, space));
+        self.resume(leader, 0);
+    }
+
+    /// Takes a thread out of its address space. `stopped` says that it is at its exit stop, with its memory intact.
+    fn leave_space(&mut self, tid: Pid, stopped: bool) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let Some(id) = thread.space.take() else { return };
+        let Some(space) = self.spaces.get_mut(&id) else { return };
+        match stopped.then(|| syscalls::current(tid)).flatten() {
+            Some(libc::SYS_exit | libc::SYS_exit_group) => {}
+            Some(_) => space.cut_mid_change += usize::from(thread.uses_jit),
+            // A child of vfork that has called exec leaves its parent's memory as it was.
+            None if !stopped && space.process != thread.process => {}
+            None => (space.cut_running, space.cut_mid_change) = (true, space.cut_mid_change + 1),
+        }
+        space.threads -= 1;
+        if space.threads == 0
+            && let Some(mut space) = self.spaces.remove(&id)
+        {
+            if stopped && !self.leaving {
+                space.audit_at_exit(&mut self.session);
+            }
+            space.close(&mut self.session);
+        }
+    }
+
+    fn on_gone(&mut self, tid: Pid, exit: Exit) {
+        self.leave_space(tid, false);
+        self.threads.remove(&tid);
+        if tid != self.root || std::mem::replace(&mut self.root_is_gone, true) {
+            return;
+        }
+        self.session.run.exit = exit;
+        if self.options.runs_tests {
+            self.kill_all();
+        } else if !self.options.wait_for_children && !self.killing {
+            self.start_leaving();
+        }
+    }
+
+    /// Takes our breakpoints out of the processes that outlive the program. `resume` detaches from each thread.
+    fn start_leaving(&mut self) {
+        self.leaving = true;
+        self.session.run.left_running = self.processes().len();
+        self.spaces.values_mut().for_each(|space| space.breakpoints.retire(&space.memory, |_, _| true));
+        for tid in self.races.release(None, &mut self.session.run.races) {
+            self.resume(tid, 0);
+        }
+        for (&tid, _) in self.threads.iter().filter(|(_, thread)| !thread.exiting) {
+            let _ = ptrace::interrupt(tid);
+        }
+    }
+}
+
+/// Whether a thread was stopped between running into a trap and taking the signal for it, which would kill it.
+fn has_trap_pending(tid: Pid) -> bool {
+    let status = procfs::process::Process::new(tid.as_raw()).and_then(|thread| thread.status());
+    status.is_ok_and(|status| status.sigpnd & !status.sigblk & 1 << (libc::SIGTRAP - 1) != 0)
+}

@@ -1,0 +1,5 @@
+//! What the C library is built from. It is public only for that library, and may change in any release.
+
+pub mod boundary;
+#[cfg(feature = "mlir22")]
+pub mod mlir;
