@@ -1,5 +1,6 @@
 //! All of the logic of the `jitsan` command. `docs/architecture.md` says how its parts fit together.
 
+mod arch;
 pub mod check;
 pub mod doctor;
 pub mod report;

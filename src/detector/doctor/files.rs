@@ -7,13 +7,10 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use memchr::memmem;
-use object::elf;
 
 use super::{Level, Remark};
+use crate::detector::arch::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER};
 use crate::detector::symbolize::{Binaries, Binary, DESCRIPTOR, HOOK, Symbol};
-
-/// The system's dynamic linker. Asked for a list, it runs none of the program, whatever linker that names.
-const LINKER: &str = "/lib64/ld-linux-x86-64.so.2";
 
 /// Text that only the debugger support of one JIT or another has, and that stripping leaves.
 const SIGNS_OF_A_JIT: [&str; 3] = ["GDBJITRegistrationListener", "gdb_jit_int.rs", "gdbjit"];
@@ -36,11 +33,9 @@ impl Use {
             definitions: binary.definitions(name),
             exported: binary.exports(name),
             version: binary.version_of(name),
-            looked_up: binary
-                .relocation(name, &[elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_64])
-                .is_some()
+            looked_up: binary.relocation(name, &[ADDRESS_RELOCATIONS, CALL_RELOCATIONS].concat()).is_some()
                 && !binary.imports_weakly(name),
-            copied: binary.relocation(name, &[elf::R_X86_64_COPY]).is_some(),
+            copied: binary.relocation(name, COPY_RELOCATIONS).is_some(),
         }
     }
 }
@@ -109,12 +104,15 @@ fn executable(program: &Path, remarks: &mut Vec<Remark>) -> PathBuf {
 
 /// The libraries that `file` is linked with, in the order in which symbols are looked for.
 fn linked(file: &Path, remarks: &mut Vec<Remark>) -> Vec<PathBuf> {
-    let mut list = Command::new(LINKER);
+    // Asked for a list, the system's dynamic linker runs none of the program, whatever linker that names.
+    let mut list = Command::new(DYNAMIC_LINKER);
     list.arg(fs::canonicalize(file).unwrap_or(file.to_owned()))
         .env("LD_TRACE_LOADED_OBJECTS", "1")
         .stdin(Stdio::null());
     let Ok(output) = list.output() else {
-        remarks.push(Level::Note.remark(format!("its libraries were not looked at, since {LINKER} cannot be run")));
+        remarks.push(
+            Level::Note.remark(format!("its libraries were not looked at, since {DYNAMIC_LINKER} cannot be run")),
+        );
         return Vec::new();
     };
     let mut found = Vec::new();

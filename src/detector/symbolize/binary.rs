@@ -15,6 +15,7 @@ use memmap2::Mmap;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian as LE, Object, elf};
 
+use crate::detector::arch;
 use crate::detector::trace::Module;
 use crate::elf::Header;
 
@@ -125,7 +126,7 @@ pub struct Symbol {
     pub global: bool,
 }
 
-/// A 64-bit x86 executable or library.
+/// An executable or a library for this CPU.
 pub struct Binary {
     pub module: Arc<Module>,
     pub(super) main: Mapped,
@@ -240,8 +241,8 @@ impl Binaries {
         if !main.bytes.starts_with(&elf::ELFMAG) {
             return Ok(None);
         }
-        if !Header::parse(&*main.bytes).is_ok_and(|header| header.e_machine(LE) == elf::EM_X86_64) {
-            return Err(io::Error::other("it is not a 64-bit x86 file"));
+        if !Header::parse(&*main.bytes).is_ok_and(|header| header.e_machine(LE) == arch::MACHINE) {
+            return Err(io::Error::other(format!("it is not a 64-bit file for {}", arch::NAME)));
         }
         if self.open.len() >= OPEN_FILES {
             self.open.retain(|_, binary| Arc::strong_count(binary) > 1 || Arc::strong_count(&binary.module) > 1);

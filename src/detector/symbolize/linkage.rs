@@ -5,6 +5,7 @@ use object::read::elf::{Dyn, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, SymbolIndex, elf};
 
 use super::Binary;
+use crate::detector::arch;
 
 impl Binary {
     /// Whether the dynamic linker can give other files this one's `name`.
@@ -41,24 +42,14 @@ impl Binary {
 
     /// False only if no bytes of its code or data could be a way to `address`. Nothing is disassembled.
     pub fn may_refer_to(&self, address: u64) -> bool {
-        const SHORT_JUMP: u8 = 0xeb;
         let sections = self.main.sections();
         let mut loaded = sections.iter().filter(|section| section.sh_flags(LE).contains(elf::SHF_ALLOC));
         loaded.any(|section| {
             let bytes = section.data(LE, self.bytes()).unwrap_or_default();
-            let lands = |end: usize, step: i64| section.sh_addr(LE).wrapping_add_signed(end as i64 + step) == address;
-            let is_relative = |(at, &[before, a, b, c, d]): (usize, &[u8; 5])| {
-                // A call, a jump, a conditional jump, or an operand that is relative to the instruction pointer.
-                let takes_four = matches!(before, 0xe8 | 0xe9 | 0x80..=0x8f) || before & 0xc7 == 0x05;
-                let step = i32::from_le_bytes([a, b, c, d]);
-                // Padding ends in four zeros.
-                (takes_four && step != 0 && lands(at + 5, step.into()))
-                    || (before == SHORT_JUMP && lands(at + 2, a.cast_signed().into()))
-            };
-            let is_code = section.sh_flags(LE).contains(elf::SHF_EXECINSTR);
-            let is_absolute = || memmem::find(bytes, &address.to_le_bytes()[..if is_code { 4 } else { 8 }]).is_some();
-            section.sh_type(LE) != elf::SHT_DYNSYM
-                && ((is_code && bytes.array_windows().enumerate().any(is_relative)) || is_absolute())
+            if section.sh_flags(LE).contains(elf::SHF_EXECINSTR) {
+                return arch::code_may_lead_to(bytes, section.sh_addr(LE), address);
+            }
+            section.sh_type(LE) != elf::SHT_DYNSYM && memmem::find(bytes, &address.to_le_bytes()).is_some()
         })
     }
 }

@@ -7,4 +7,4 @@ mod unwind;
 
 pub use self::binary::{Binaries, Binary, DESCRIPTOR, HOOK, Symbol};
 pub use self::names::{Symbolizer, demangle};
-pub use self::unwind::{Registers, Unwinder};
+pub use self::unwind::Unwinder;

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
 
 use super::Binary;
+use crate::detector::arch::{Registers, UnwindCache, UnwindTables};
 use crate::detector::trace::{Frame, Stack};
 
 /// ORC puts some 40 frames of its own between the hook and its caller.
@@ -30,18 +30,10 @@ impl Deref for SectionData {
     }
 }
 
-/// The registers that unwinding starts from.
-#[derive(Clone, Copy)]
-pub struct Registers {
-    pub pc: u64,
-    pub sp: u64,
-    pub bp: u64,
-}
-
 /// Unwinds the threads of one address space, for as long as its modules stay the same.
 pub struct Unwinder {
-    tables: UnwinderX86_64<SectionData>,
-    cache: CacheX86_64,
+    tables: UnwindTables<SectionData>,
+    cache: UnwindCache,
     modules: Vec<(Range<u64>, u64, Arc<Binary>)>,
     stacks: HashMap<Vec<u64>, Stack>,
 }
@@ -49,7 +41,7 @@ pub struct Unwinder {
 impl Unwinder {
     /// Takes each module with its bias.
     pub fn new<'a>(loaded: impl Iterator<Item = (&'a Arc<Binary>, u64)>) -> Self {
-        let (mut tables, mut modules) = (UnwinderX86_64::new(), Vec::new());
+        let (mut tables, mut modules) = (UnwindTables::new(), Vec::new());
         for (binary, bias) in loaded {
             let section = |name: &str| {
                 binary
@@ -73,23 +65,23 @@ impl Unwinder {
             tables.add_module(framehop::Module::new(String::new(), span.clone(), span.start, sections));
             modules.push((span, bias, Arc::clone(binary)));
         }
-        Self { tables, cache: CacheX86_64::new(), modules, stacks: HashMap::new() }
+        Self { tables, cache: UnwindCache::new(), modules, stacks: HashMap::new() }
     }
 
     /// The stack at `registers`. `read` fills a buffer from the program's memory and says how far it got.
-    pub fn unwind(&mut self, registers: Registers, read: impl Fn(u64, &mut [u8]) -> usize) -> Stack {
+    pub fn unwind(&mut self, registers: &Registers, read: impl Fn(u64, &mut [u8]) -> usize) -> Stack {
         let (mut chunk, mut start, mut length) = ([0; CHUNK], 0, 0);
         let mut word = |address: u64| {
             if address < start || address - start >= (length as u64).saturating_sub(7) {
                 // A frame's saved registers lie just below its return address, which is read first.
-                start = address.saturating_sub(64).max(registers.sp.min(address));
+                start = address.saturating_sub(64).max(registers.sp().0.min(address));
                 length = read(start, &mut chunk);
             }
             let bytes = chunk[..length].get((address - start) as usize..).and_then(|rest| rest.first_chunk());
             bytes.map(|bytes| u64::from_le_bytes(*bytes)).ok_or(())
         };
-        let Registers { pc, sp, bp } = registers;
-        let mut frames = self.tables.iter_frames(pc, UnwindRegsX86_64::new(pc, sp, bp), &mut self.cache, &mut word);
+        let mut frames =
+            self.tables.iter_frames(registers.pc().0, registers.for_unwinding(), &mut self.cache, &mut word);
         let addresses: Vec<u64> = std::iter::from_fn(|| frames.next().ok().flatten())
             .map(|frame| frame.address_for_lookup())
             .take(MAX_FRAMES)

@@ -3,14 +3,13 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use libc::user_regs_struct;
-
 use super::breakpoints::Role;
 use super::ledger::{CodeWatch, IMAGE_LIMIT, Ledger};
 use super::memory::{Descriptor, Memory};
 use super::session::Session;
 use super::space::Space;
 use super::thread::{Call, Thread};
+use crate::detector::arch::Registers;
 use crate::detector::trace::{Address, Frame, ListenerKey, Module, Moment, Notice, Site, What};
 
 const NO_ACTION: u32 = 0;
@@ -23,7 +22,7 @@ const LISTENER_SLOTS: [(u64, Role); 2] = [(2 * 8, Role::Load), (3 * 8, Role::Fre
 /// One stopped thread, and all that is needed to report on it.
 pub struct Visit<'a, 'session> {
     pub thread: &'a mut Thread,
-    pub registers: &'a user_regs_struct,
+    pub registers: &'a Registers,
     pub space: &'a mut Space,
     pub session: &'a mut Session<'session>,
 }
@@ -33,7 +32,7 @@ impl Visit<'_, '_> {
     ///
     /// `is_torn` says whether we are holding another thread halfway through a change to a descriptor's list.
     pub fn hook(&mut self, is_torn: impl Fn(Address) -> bool) -> Option<(Address, Site)> {
-        let hook = Address(self.registers.rip);
+        let hook = self.registers.pc();
         let (at, descriptor) = self.descriptor_in_use(hook)?;
         let folded = self.space.module_at(hook)?.interface.hook_is_folded;
         let wrong_hook = self.wrong_hook(hook, at);
@@ -76,9 +75,7 @@ impl Visit<'_, '_> {
             list.emit(self.session, What::WrongHook { site: site.clone(), hook });
         }
         list.emit(self.session, What::Hook { site: site.clone(), version: descriptor.version, notice });
-        if let Some((key, _)) =
-            self.thread.freeing.take().filter(|(_, call)| call.is_active(memory, self.registers.rsp))
-        {
+        if let Some((key, _)) = self.thread.freeing.take().filter(|(_, call)| call.is_active(memory, self.registers)) {
             list.emit(self.session, What::Released { key });
         }
 
@@ -102,7 +99,7 @@ impl Visit<'_, '_> {
         let own = self.space.descriptor_for(hook).and_then(read);
         own.filter(is_news)
             .or_else(|| {
-                let caller = self.space.module_at(self.space.memory.pointer(Address(self.registers.rsp))?)?;
+                let caller = self.space.module_at(self.space.memory.pointer(self.registers.return_slot())?)?;
                 let in_other_file = self.space.module_at(hook).is_some_and(|module| !std::ptr::eq(module, caller));
                 caller.descriptors(&self.space.memory).filter(|_| in_other_file).filter_map(read).find(is_news)
             })
@@ -121,20 +118,21 @@ impl Visit<'_, '_> {
 
     /// The call of `notifyObjectLoaded` that the thread is inside. One that had no image to register has returned.
     fn load_in_progress(&mut self) -> Option<(ListenerKey, Call)> {
-        self.thread.loading.take().filter(|(_, call)| call.is_active(&self.space.memory, self.registers.rsp))
+        self.thread.loading.take().filter(|(_, call)| call.is_active(&self.space.memory, self.registers))
     }
 
     fn listener_key(&self) -> ListenerKey {
-        ListenerKey { listener: Address(self.registers.rdi), key: Address(self.registers.rsi) }
+        let [listener, key, ..] = self.registers.arguments().map(Address);
+        ListenerKey { listener, key }
     }
 
     pub fn load(&mut self) {
-        self.thread.loading = Call::entered(&self.space.memory, self.registers.rsp).map(|c| (self.listener_key(), c));
+        self.thread.loading = Call::entered(&self.space.memory, self.registers).map(|c| (self.listener_key(), c));
     }
 
     pub fn free(&mut self) {
         let key = self.listener_key();
-        self.thread.freeing = Call::entered(&self.space.memory, self.registers.rsp).map(|call| (key, call));
+        self.thread.freeing = Call::entered(&self.space.memory, self.registers).map(|call| (key, call));
         self.emit_for_key(key, |site| What::Freeing { site, key });
     }
 
@@ -154,7 +152,7 @@ impl Visit<'_, '_> {
 
     /// A stripped LLVM has no symbols for its listener, so we wait to see what the factory returns.
     pub fn factory(&mut self) {
-        if let Some(call) = Call::entered(&self.space.memory, self.registers.rsp)
+        if let Some(call) = Call::entered(&self.space.memory, self.registers)
             && self.space.plant(call.returns_to, Role::FactoryReturn)
         {
             self.thread.in_factory = Some(call);
@@ -162,9 +160,9 @@ impl Visit<'_, '_> {
     }
 
     pub fn factory_return(&mut self) {
-        let returned = |call: &mut Call| call.slot.offset(8) == Address(self.registers.rsp);
+        let returned = |call: &mut Call| self.registers.has_returned_through(call.slot);
         let Some(call) = self.thread.in_factory.take_if(returned) else { return };
-        let Some(vtable) = self.space.memory.pointer(Address(self.registers.rax)) else { return };
+        let Some(vtable) = self.space.memory.pointer(Address(self.registers.result())) else { return };
         for (slot, role) in LISTENER_SLOTS {
             if let Some(method) = self.space.memory.pointer(vtable.offset(slot)) {
                 self.space.plant(method, role);

@@ -1,7 +1,6 @@
 //! The symbols that the watcher needs from a file.
 
-use object::elf;
-
+use crate::detector::arch::{ADDRESS_RELOCATIONS, COPY_RELOCATIONS};
 use crate::detector::symbolize::{Binary, DESCRIPTOR, HOOK, Symbol};
 
 const PRELOADED: &str = "jitsan_preloaded";
@@ -30,15 +29,14 @@ impl Interface {
     pub fn of(binary: &Binary) -> Self {
         let first = |name: &str| binary.definitions(name).first().map(|symbol| symbol.address);
         let (hooks, descriptors) = (binary.definitions(HOOK), binary.definitions(DESCRIPTOR));
-        let descriptor_slot = binary.relocation(DESCRIPTOR, &[elf::R_X86_64_GLOB_DAT, elf::R_X86_64_64]);
+        let descriptor_slot = binary.relocation(DESCRIPTOR, ADDRESS_RELOCATIONS);
         // A factory in a file that never touches a descriptor returns some other listener than LLVM's.
         // So does the one in our preloaded library, which knows of LLVM's descriptor only for lldb's sake.
         let uses_descriptor = (descriptor_slot.is_some() || !descriptors.is_empty()) && first(PRELOADED).is_none();
         // JITs that give their hook a second name put "jit" in that one too.
         let is_stranger = |name: &[u8]| !name.windows(3).any(|letters| letters.eq_ignore_ascii_case(b"jit"));
         Self {
-            descriptor_is_copy: !descriptors.is_empty()
-                && binary.relocation(DESCRIPTOR, &[elf::R_X86_64_COPY]).is_some(),
+            descriptor_is_copy: !descriptors.is_empty() && binary.relocation(DESCRIPTOR, COPY_RELOCATIONS).is_some(),
             hook_is_folded: hooks.iter().any(|hook| binary.names_at(hook.address).any(is_stranger)),
             listener_factories: LISTENER_FACTORIES.into_iter().filter(|_| uses_descriptor).filter_map(first).collect(),
             loader: first("_dl_debug_state").map(|hook| (hook, first("_r_debug"))),

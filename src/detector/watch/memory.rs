@@ -72,6 +72,11 @@ impl Memory {
         self.file.as_ref().is_some_and(|file| file.write_all_at(bytes, at.0).is_ok())
     }
 
+    pub fn holds(&self, at: Address, expected: &[u8]) -> bool {
+        let mut found = vec![0; expected.len()];
+        self.read(at, &mut found) && found == expected
+    }
+
     pub fn byte(&self, at: Address) -> Option<u8> {
         let mut byte = [0];
         self.read(at, &mut byte).then_some(byte[0])

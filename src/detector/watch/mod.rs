@@ -23,7 +23,6 @@ mod syscalls;
 mod thread;
 mod tracer;
 mod traps;
-mod watchpoints;
 
 use std::ffi::OsString;
 use std::io;

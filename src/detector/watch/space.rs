@@ -6,7 +6,6 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 use std::{fs, io};
 
-use libc::user_regs_struct;
 use nix::unistd::Pid;
 
 use super::breakpoints::{Breakpoints, Role};
@@ -16,8 +15,8 @@ use super::maps::{self, Mapping};
 use super::memory::{Descriptor, Memory};
 use super::session::Session;
 use super::thread::Thread;
-use super::watchpoints;
-use crate::detector::symbolize::{Registers, Unwinder};
+use crate::detector::arch::{Registers, WATCHPOINT_SLOTS};
+use crate::detector::symbolize::Unwinder;
 use crate::detector::trace::{Address, Frame, Moment, Point, Site};
 
 /// Where `r_state` is in the dynamic linker's `r_debug`.
@@ -210,7 +209,7 @@ impl Space {
         let mut words = Vec::new();
         for at in self.lists.keys().copied().chain(self.descriptors()).filter(worth) {
             let word = at.offset(Descriptor::FIRST_ENTRY_OFFSET);
-            if words.len() < watchpoints::SLOTS && !words.contains(&word) {
+            if words.len() < WATCHPOINT_SLOTS && !words.contains(&word) {
                 words.push(word);
             }
         }
@@ -227,9 +226,8 @@ impl Space {
         self.unwinder().0.frame(returns_to.0.wrapping_sub(1))
     }
 
-    pub fn site(&mut self, thread: &Thread, registers: &user_regs_struct) -> Site {
+    pub fn site(&mut self, thread: &Thread, registers: &Registers) -> Site {
         let (unwinder, memory) = self.unwinder();
-        let registers = Registers { pc: registers.rip, sp: registers.rsp, bp: registers.rbp };
         let stack = unwinder.unwind(registers, |at, buffer| memory.read_some(Address(at), buffer));
         let (process, time) = (thread.process.as_raw().cast_unsigned(), START.elapsed().as_nanos() as u64);
         Site { process, thread: thread.number, time, stack, test: None }

@@ -6,14 +6,14 @@ use std::ptr;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use crate::detector::arch::{EPOLL_CALLS, Registers, VFORK_CALLS};
+
 /// The kernel's code for "run this call again, unless a signal handler runs first".
 const ERESTARTNOHAND: i64 = 514;
 
-/// Calls that fail with `EINTR` whenever their thread is woken, instead of restarting. The socket calls do so if the
-/// socket has a timeout.
+/// Calls that fail with `EINTR` whenever their thread is woken, instead of restarting, as the epoll calls do. The
+/// socket calls do so if the socket has a timeout.
 const NEVER_RESTARTED: &[c_long] = &[
-    libc::SYS_epoll_wait,
-    libc::SYS_epoll_pwait,
     libc::SYS_epoll_pwait2,
     libc::SYS_rt_sigtimedwait,
     libc::SYS_semop,
@@ -33,18 +33,17 @@ const NEVER_RESTARTED: &[c_long] = &[
 
 /// The call's number, or `None` if the thread was stopped in its own code.
 pub fn current(tid: Pid) -> Option<c_long> {
-    ptrace::getregs(tid).ok().map(|registers| registers.orig_rax.cast_signed()).filter(|&number| number >= 0)
+    Registers::from(ptrace::getregs(tid).ok()?).system_call()
 }
 
 /// The `CLONE_*` flags of the call with which a thread has just made a child.
 pub fn clone_flags(tid: Pid) -> c_int {
-    let Ok(registers) = ptrace::getregs(tid) else { return 0 };
-    match registers.orig_rax.cast_signed() {
-        libc::SYS_clone => registers.rdi as c_int,
-        libc::SYS_clone3 => {
-            ptrace::read(tid, ptr::without_provenance_mut(registers.rdi as usize)).unwrap_or(0) as c_int
-        }
-        libc::SYS_vfork => libc::CLONE_VM | libc::CLONE_VFORK,
+    let Ok(registers) = ptrace::getregs(tid).map(Registers::from) else { return 0 };
+    let [first, ..] = registers.system_call_arguments();
+    match registers.system_call() {
+        Some(libc::SYS_clone) => first as c_int,
+        Some(libc::SYS_clone3) => ptrace::read(tid, ptr::without_provenance_mut(first as usize)).unwrap_or(0) as c_int,
+        Some(call) if VFORK_CALLS.contains(&call) => libc::CLONE_VM | libc::CLONE_VFORK,
         _ => 0,
     }
 }
@@ -55,14 +54,15 @@ pub fn clone_flags(tid: Pid) -> c_int {
 /// Restarting a call also restarts its timeout, so a stream of signals could put that off for ever. `just_hidden`
 /// therefore lets every second interruption through, unless the call is known to have no timeout.
 pub fn hide_interruption(tid: Pid, just_hidden: &mut bool) {
-    if let Ok(mut registers) = ptrace::getregs(tid)
-        && NEVER_RESTARTED.contains(&registers.orig_rax.cast_signed())
-        && registers.rax.cast_signed() == -i64::from(libc::EINTR)
+    if let Ok(mut registers) = ptrace::getregs(tid).map(Registers::from)
+        && let Some(call) = registers.system_call()
+        && (EPOLL_CALLS.contains(&call) || NEVER_RESTARTED.contains(&call))
+        && registers.result().cast_signed() == -i64::from(libc::EINTR)
         && !std::mem::take(just_hidden)
     {
-        let is_epoll = matches!(registers.orig_rax.cast_signed(), libc::SYS_epoll_wait | libc::SYS_epoll_pwait);
-        *just_hidden = !(is_epoll && (registers.r10 as c_int) < 0);
-        registers.rax = (-ERESTARTNOHAND).cast_unsigned();
-        let _ = ptrace::setregs(tid, registers);
+        let [_, _, _, timeout, ..] = registers.system_call_arguments();
+        *just_hidden = !(EPOLL_CALLS.contains(&call) && (timeout as c_int) < 0);
+        registers.set_result((-ERESTARTNOHAND).cast_unsigned());
+        let _ = ptrace::setregs(tid, registers.into());
     }
 }

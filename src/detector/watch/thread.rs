@@ -3,7 +3,7 @@
 use nix::unistd::Pid;
 
 use super::memory::Memory;
-use super::watchpoints::Watchpoints;
+use crate::detector::arch::{DebugRegisters, Registers};
 use crate::detector::trace::{Address, ListenerKey};
 
 /// Names an address space.
@@ -19,14 +19,15 @@ pub struct Call {
 }
 
 impl Call {
-    /// The call that a thread whose stack pointer is `sp` has just entered.
-    pub fn entered(memory: &Memory, sp: u64) -> Option<Self> {
-        Some(Self { slot: Address(sp), returns_to: memory.pointer(Address(sp))? })
+    /// The call that a thread with these registers has just entered.
+    pub fn entered(memory: &Memory, registers: &Registers) -> Option<Self> {
+        let slot = registers.return_slot();
+        Some(Self { slot, returns_to: memory.pointer(slot)? })
     }
 
-    /// Whether a thread whose stack pointer is now `sp` is still inside it.
-    pub fn is_active(&self, memory: &Memory, sp: u64) -> bool {
-        sp <= self.slot.0 && memory.pointer(self.slot) == Some(self.returns_to)
+    /// Whether a thread that now has these registers is still inside it.
+    pub fn is_active(&self, memory: &Memory, registers: &Registers) -> bool {
+        registers.sp() <= self.slot && memory.pointer(self.slot) == Some(self.returns_to)
     }
 }
 
@@ -36,7 +37,7 @@ pub struct Thread {
     /// `None` before the first `exec`, in a program that cannot be watched, and once the thread is exiting.
     pub space: Option<SpaceId>,
     pub exiting: bool,
-    pub watchpoints: Watchpoints,
+    pub watchpoints: DebugRegisters,
     /// The last interruption of a system call was hidden from it.
     pub just_hidden: bool,
     /// It has written a descriptor or called a hook.
@@ -48,7 +49,7 @@ pub struct Thread {
     /// Its call of a function that will return LLVM's listener.
     pub in_factory: Option<Call>,
     /// The breakpoint that it has yet to step over, and its stack pointer there. Hitting that again is no new event.
-    pub passing: Option<(Address, u64)>,
+    pub passing: Option<(Address, Address)>,
     /// That breakpoint is lifted for it just now.
     pub stepping: bool,
 }
@@ -60,7 +61,7 @@ impl Thread {
             number,
             space,
             exiting: false,
-            watchpoints: Watchpoints::default(),
+            watchpoints: DebugRegisters::default(),
             just_hidden: false,
             uses_jit: false,
             loading: None,

@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 
-use libc::user_regs_struct;
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
@@ -15,6 +14,7 @@ use super::session::Session;
 use super::space::Space;
 use super::sys::SignalInfo;
 use super::thread::Thread;
+use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers};
 use crate::detector::trace::{Address, Point, Site, Watchpoints};
 
 /// `r_state` before libraries are added or removed. The dynamic linker calls its hook again afterwards.
@@ -42,12 +42,12 @@ pub struct Trap<'a, 'session> {
 impl<'session> Trap<'_, 'session> {
     pub fn handle(mut self, signal: SignalInfo) -> Verdict {
         let ours = match (signal.number, signal.code) {
-            (libc::SIGTRAP, libc::SI_KERNEL) => self.breakpoint(),
+            (libc::SIGTRAP, BREAKPOINT_SIGNAL_CODE) => self.breakpoint(),
             (libc::SIGTRAP, libc::TRAP_TRACE) => self.thread.passing.take().map(|_| Verdict::Resume(0)),
             (libc::SIGTRAP, libc::TRAP_HWBKPT) => Some(self.watchpoint().unwrap_or(Verdict::Resume(0))),
             (libc::SIGABRT, _) => {
                 if let Ok(registers) = ptrace::getregs(self.tid) {
-                    self.visit(&registers).abort();
+                    self.visit(&registers.into()).abort();
                 }
                 None
             }
@@ -56,15 +56,15 @@ impl<'session> Trap<'_, 'session> {
         ours.unwrap_or(Verdict::Resume(signal.number))
     }
 
-    fn visit<'v>(&'v mut self, registers: &'v user_regs_struct) -> Visit<'v, 'session> {
+    fn visit<'v>(&'v mut self, registers: &'v Registers) -> Visit<'v, 'session> {
         Visit { thread: self.thread, registers, space: self.space, session: self.session }
     }
 
-    /// `None` if the `int3` is the program's own.
+    /// `None` if the breakpoint is the program's own.
     fn breakpoint(&mut self) -> Option<Verdict> {
-        let mut registers = ptrace::getregs(self.tid).ok()?;
-        registers.rip = registers.rip.wrapping_sub(1);
-        let here = (Address(registers.rip), registers.rsp);
+        let mut registers = Registers::from(ptrace::getregs(self.tid).ok()?);
+        registers.rewind_to_breakpoint();
+        let here = (registers.pc(), registers.sp());
         let hit = self.space.breakpoints.hit(&self.space.memory, here.0)?;
 
         let mut at_hook = None;
@@ -75,11 +75,11 @@ impl<'session> Trap<'_, 'session> {
         }
         self.thread.passing = (!self.space.breakpoints.emulate(&self.space.memory, &mut registers)).then_some(here);
         // As with resuming, this fails only for a thread that has been killed.
-        let _ = ptrace::setregs(self.tid, registers);
+        let _ = ptrace::setregs(self.tid, registers.into());
         Some(at_hook.and_then(|(at, site)| self.offer_hold(at, Point::Hook, site)).unwrap_or(Verdict::Resume(0)))
     }
 
-    fn arrive(&mut self, role: Role, registers: &user_regs_struct) -> Option<(Address, Site)> {
+    fn arrive(&mut self, role: Role, registers: &Registers) -> Option<(Address, Site)> {
         match role {
             Role::Hook => {
                 let races = self.races.as_deref();
@@ -99,7 +99,7 @@ impl<'session> Trap<'_, 'session> {
             Role::FactoryReturn => self.visit(registers).factory_return(),
             Role::Load => self.visit(registers).load(),
             Role::Free => self.visit(registers).free(),
-            Role::Unmap => self.space.unmapping(Address(registers.rdi), registers.rsi),
+            Role::Unmap => self.space.unmapping(Address(registers.arguments()[0]), registers.arguments()[1]),
         }
         None
     }
@@ -115,7 +115,7 @@ impl<'session> Trap<'_, 'session> {
         let at = Address(word.0 - Descriptor::FIRST_ENTRY_OFFSET);
         self.space.list(at, self.session)?.note_user(self.thread.number);
         self.thread.uses_jit = true;
-        let site = self.space.site(self.thread, &ptrace::getregs(self.tid).ok()?);
+        let site = self.space.site(self.thread, &ptrace::getregs(self.tid).ok()?.into());
         self.offer_hold(at, Point::Write, site)
     }
 

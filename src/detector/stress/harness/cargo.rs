@@ -11,11 +11,11 @@ use std::process::{Command, Stdio};
 use std::{env, process};
 
 use super::file_name;
+use crate::detector::arch;
 use crate::detector::stress::Error;
 use crate::detector::stress::runner::{Invocation, Runner};
 
 const CAPTURE_FILE: &str = "JITSAN_CAPTURE";
-const RUNNER: &str = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";
 
 /// Without one of these cargo would go on to the doctests.
 const TARGET_OPTIONS: [&str; 6] = ["--lib", "--bin", "--test", "--example", "--bench", "--all-targets"];
@@ -41,11 +41,14 @@ pub fn capture(words: Vec<String>) -> io::Result<()> {
 /// Builds the tests, and gives each binary with a name for it.
 pub(super) fn test_binaries(cargo: &Invocation, runner: &Runner) -> Result<Vec<(String, Invocation)>, Error> {
     let (own, passed_on) = cargo.words.split_at(cargo.words.iter().take_while(|&word| word != "--").count());
+    let runner_setting = format!("CARGO_TARGET_{}_RUNNER", arch::TRIPLE.to_uppercase().replace('-', "_"));
     let captured = tempfile::NamedTempFile::new()?;
     let run = |extra: &[&str], stderr: Stdio| {
         let mut command = Command::new(&own[0]);
         command.args(&own[1..]).args(extra).args(passed_on).current_dir(&cargo.folder).stdin(Stdio::null());
-        command.env(RUNNER, format!("/proc/{}/exe __capture --", process::id())).env(CAPTURE_FILE, captured.path());
+        command
+            .env(&runner_setting, format!("/proc/{}/exe __capture --", process::id()))
+            .env(CAPTURE_FILE, captured.path());
         match command.stdout(Stdio::null()).stderr(stderr).output() {
             _ if runner.is_interrupted() => Err(Error::Interrupted),
             Ok(output) if output.status.success() => Ok(()),
@@ -64,7 +67,9 @@ pub(super) fn test_binaries(cargo: &Invocation, runner: &Runner) -> Result<Vec<(
     for line in fs::read_to_string(captured.path())?.lines() {
         let mut binary: Invocation = serde_json::from_str(line).map_err(io::Error::from)?;
         let is_cargos = |name: &str, value: &str| env::var(name).ok().as_deref() != Some(value);
-        binary.environment.retain(|(name, value)| is_cargos(name, value) && name != RUNNER && name != CAPTURE_FILE);
+        binary
+            .environment
+            .retain(|(name, value)| is_cargos(name, value) && *name != runner_setting && name != CAPTURE_FILE);
         let name = name_of(&binary);
         let count = names.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         binaries.push((if *count == 1 { name } else { format!("{name}#{count}") }, binary));

@@ -9,20 +9,20 @@ use nix::unistd::Pid;
 use crate::detector::trace::Address;
 
 /// x86 has four address registers.
-pub const SLOTS: usize = 4;
+pub const WATCHPOINT_SLOTS: usize = 4;
 const STATUS: usize = 6;
 const CONTROL: usize = 7;
 
 /// The words whose stores stop one thread. A new thread starts with none, whatever its DR7 reads back as.
 #[derive(Default)]
-pub struct Watchpoints(Vec<Address>);
+pub struct DebugRegisters(Vec<Address>);
 
 fn register(index: usize) -> ptrace::AddressType {
     ptr::without_provenance_mut(offset_of!(libc::user, u_debugreg) + 8 * index)
 }
 
-impl Watchpoints {
-    /// Watches `words`, which are aligned and no more than [`SLOTS`]. The thread must be stopped.
+impl DebugRegisters {
+    /// Watches `words`, which are aligned and no more than [`WATCHPOINT_SLOTS`]. The thread must be stopped.
     pub fn set(&mut self, tid: Pid, words: Vec<Address>) -> nix::Result<()> {
         if words == self.0 {
             return Ok(());

@@ -1,0 +1,9 @@
+//! All that the detector knows of a CPU: registers by role, breakpoints, watchpoints and relocation kinds.
+//!
+//! Each CPU is a folder that offers the same names. This is the list of them.
+
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(target_arch = "x86_64")]
+pub use self::x86_64::*;

@@ -1,0 +1,21 @@
+//! x86-64 under the System V ABI.
+
+mod breakpoints;
+mod linkage;
+mod registers;
+mod watchpoints;
+
+use std::ffi::c_long;
+
+pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwinderX86_64 as UnwindTables};
+
+pub use self::breakpoints::{BREAKPOINT, BREAKPOINT_SIGNAL_CODE, Displaced};
+pub use self::linkage::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to};
+pub use self::registers::Registers;
+pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS};
+pub use crate::arch::{MACHINE, NAME, TRIPLE};
+
+/// The system calls that not every CPU has: those that fork without copying memory, and those that wait on an epoll
+/// with a timeout in milliseconds as their fourth argument.
+pub const VFORK_CALLS: &[c_long] = &[libc::SYS_vfork];
+pub const EPOLL_CALLS: &[c_long] = &[libc::SYS_epoll_wait, libc::SYS_epoll_pwait];

@@ -1,0 +1,71 @@
+//! A stopped thread's registers, by role.
+
+use std::ffi::c_long;
+
+use framehop::x86_64::UnwindRegsX86_64;
+use libc::user_regs_struct;
+
+use crate::detector::trace::Address;
+
+/// The general registers. ptrace and core files give them in the same form.
+#[derive(Clone, Copy)]
+pub struct Registers(pub(super) user_regs_struct);
+
+impl From<user_regs_struct> for Registers {
+    fn from(raw: user_regs_struct) -> Self {
+        Self(raw)
+    }
+}
+
+impl From<Registers> for user_regs_struct {
+    fn from(registers: Registers) -> Self {
+        registers.0
+    }
+}
+
+impl Registers {
+    pub fn pc(&self) -> Address {
+        Address(self.0.rip)
+    }
+
+    pub fn sp(&self) -> Address {
+        Address(self.0.rsp)
+    }
+
+    /// The integer arguments of the function that the thread has just entered.
+    pub fn arguments(&self) -> [u64; 6] {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.rcx, self.0.r8, self.0.r9]
+    }
+
+    /// Where the function that the thread has just entered has its return address.
+    pub fn return_slot(&self) -> Address {
+        self.sp()
+    }
+
+    /// Whether the thread has just returned from the call whose return address was in `slot`.
+    pub fn has_returned_through(&self, slot: Address) -> bool {
+        slot.offset(8) == self.sp()
+    }
+
+    /// The result of the function or the system call that has just returned.
+    pub fn result(&self) -> u64 {
+        self.0.rax
+    }
+
+    pub fn set_result(&mut self, value: u64) {
+        self.0.rax = value;
+    }
+
+    /// The number of the system call that the thread is in, or `None` if it was stopped in its own code.
+    pub fn system_call(&self) -> Option<c_long> {
+        Some(self.0.orig_rax.cast_signed()).filter(|&number| number >= 0)
+    }
+
+    pub fn system_call_arguments(&self) -> [u64; 6] {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
+    }
+
+    pub fn for_unwinding(&self) -> UnwindRegsX86_64 {
+        UnwindRegsX86_64::new(self.0.rip, self.0.rsp, self.0.rbp)
+    }
+}
