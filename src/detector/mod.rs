@@ -6,5 +6,6 @@ pub mod doctor;
 pub mod report;
 pub mod stress;
 pub mod symbolize;
+mod target;
 pub mod trace;
 pub mod watch;

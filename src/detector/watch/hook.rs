@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::breakpoints::Role;
 use super::ledger::{CodeWatch, IMAGE_LIMIT, Ledger};
-use super::memory::{Descriptor, Memory};
 use super::session::Session;
 use super::space::Space;
+use super::structures::{JitCodeEntry, JitDescriptor};
 use super::thread::{Call, Thread};
 use crate::detector::arch::Registers;
+use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Frame, ListenerKey, Module, Moment, Notice, Site, What};
 
 const NO_ACTION: u32 = 0;
@@ -91,9 +92,9 @@ impl Visit<'_, '_> {
     }
 
     /// The hook's own descriptor, unless that is untouched and the caller has just filled in another.
-    fn descriptor_in_use(&self, hook: Address) -> Option<(Address, Descriptor)> {
-        let read = |at: Address| Some((at, self.space.memory.descriptor(at)?));
-        let is_news = |&(at, now): &(Address, Descriptor)| {
+    fn descriptor_in_use(&self, hook: Address) -> Option<(Address, JitDescriptor)> {
+        let read = |at: Address| Some((at, JitDescriptor::read(&self.space.memory, at)?));
+        let is_news = |&(at, now): &(Address, JitDescriptor)| {
             now.action != NO_ACTION && self.space.lists.get(&at).is_none_or(|list| list.last != now)
         };
         let own = self.space.descriptor_for(hook).and_then(read);
@@ -178,23 +179,24 @@ impl Visit<'_, '_> {
 }
 
 /// A folded hook is called at any time, so only a change that has been completed and not yet announced counts.
-fn is_fresh_announcement(memory: &Memory, ledger: &Ledger, descriptor: Descriptor) -> bool {
+fn is_fresh_announcement(memory: &dyn Memory, ledger: &Ledger, descriptor: JitDescriptor) -> bool {
     let at = descriptor.relevant;
-    let linked = memory.entry(at).is_some_and(|entry| ledger.is_led_to(memory, descriptor.first, at, &entry));
+    let linked =
+        JitCodeEntry::read(memory, at).is_some_and(|entry| ledger.is_led_to(memory, descriptor.first, at, &entry));
     matches!((descriptor.action, ledger.knows(at), linked), (REGISTER, false, true) | (UNREGISTER, true, false))
 }
 
 /// Reads what the descriptor announces into the ledger, and says whether the entry's neighbours agree with it.
 fn read_notice(
-    memory: &Memory,
+    memory: &dyn Memory,
     ledger: &mut Ledger,
-    descriptor: Descriptor,
+    descriptor: JitDescriptor,
     key: Option<ListenerKey>,
     origin: Option<Frame>,
     watch: CodeWatch,
 ) -> (Notice, bool) {
     let (at, first) = (descriptor.relevant, descriptor.first);
-    let entry = memory.entry(at);
+    let entry = JitCodeEntry::read(memory, at);
     let linked = entry.is_some_and(|entry| ledger.is_led_to(memory, first, at, &entry));
     match descriptor.action {
         REGISTER => {

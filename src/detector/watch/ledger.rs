@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 
 use super::inspect::{self, LiveParts};
-use super::memory::{Entry, Memory};
+use super::structures::JitCodeEntry;
+use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Audit, Damage, Flaw, Image, ImageDefect, Moment, Unlisted};
 
 /// An image larger than this is not parsed, and only its first `PREFIX` bytes are watched for changes.
@@ -51,15 +52,15 @@ impl Known {
         2 + watched_size(self.size) / 4096
     }
 
-    fn is_named_by(&self, entry: &Entry) -> bool {
+    fn is_named_by(&self, entry: &JitCodeEntry) -> bool {
         (entry.image, entry.size) == (self.image, self.size)
     }
 
-    fn code_is_gone(&self, memory: &Memory) -> bool {
+    fn code_is_gone(&self, memory: &dyn Memory) -> bool {
         self.code.is_some_and(|code| memory.byte(code).is_none())
     }
 
-    fn damage(&self, memory: &Memory, entry: &Entry, buffer: &mut Vec<u8>) -> Option<Damage> {
+    fn damage(&self, memory: &dyn Memory, entry: &JitCodeEntry, buffer: &mut Vec<u8>) -> Option<Damage> {
         let fingerprint = self.fingerprint?;
         if !self.is_named_by(entry) {
             Some(Damage::EntryChanged)
@@ -77,7 +78,7 @@ fn watched_size(size: u64) -> u64 {
     if size > IMAGE_LIMIT { PREFIX } else { size }
 }
 
-fn read_image(memory: &Memory, entry: &Entry, buffer: &mut Vec<u8>) -> bool {
+fn read_image(memory: &dyn Memory, entry: &JitCodeEntry, buffer: &mut Vec<u8>) -> bool {
     if entry.size > IMAGE_LIMIT
         && (entry.size >= IMPOSSIBLE_SIZE || memory.byte(entry.image.offset(entry.size - 1)).is_none())
     {
@@ -109,7 +110,7 @@ impl Ledger {
     }
 
     /// Records the entry at `at` and reads its image.
-    pub fn add(&mut self, memory: &Memory, at: Address, entry: &Entry, watch: CodeWatch) -> Image {
+    pub fn add(&mut self, memory: &dyn Memory, at: Address, entry: &JitCodeEntry, watch: CodeWatch) -> Image {
         let mut bytes = Vec::new();
         let is_mapped = |address: Address| memory.byte(address).is_some();
         let bare = Image { address: entry.image, size: entry.size, ..Image::default() };
@@ -165,7 +166,13 @@ impl Ledger {
     /// Forgets the entry at `at`, and says what is wrong with it as a debugger reads it one last time.
     ///
     /// Its image may be gone by now, for debuggers do not read it again.
-    pub fn remove(&mut self, memory: &Memory, at: Address, entry: Option<&Entry>, linked: bool) -> Option<Damage> {
+    pub fn remove(
+        &mut self,
+        memory: &dyn Memory,
+        at: Address,
+        entry: Option<&JitCodeEntry>,
+        linked: bool,
+    ) -> Option<Damage> {
         let known = self.known.remove(&at)?;
         self.cost -= known.cost();
         if linked {
@@ -180,18 +187,18 @@ impl Ledger {
     }
 
     /// Whether the entry before `entry`, or else the descriptor, leads to it.
-    pub fn is_led_to(&self, memory: &Memory, first: Address, at: Address, entry: &Entry) -> bool {
+    pub fn is_led_to(&self, memory: &dyn Memory, first: Address, at: Address, entry: &JitCodeEntry) -> bool {
         first == at || (self.known.contains_key(&entry.prev) && memory.pointer(entry.prev) == Some(at))
     }
 
     /// Whether the entry after `entry`, if there is one, is known and points back to `prev`.
-    pub fn is_followed(&self, memory: &Memory, entry: &Entry, prev: Address) -> bool {
+    pub fn is_followed(&self, memory: &dyn Memory, entry: &JitCodeEntry, prev: Address) -> bool {
         entry.next == Address::NULL
             || (self.known.contains_key(&entry.next) && memory.pointer(entry.next.offset(8)) == Some(prev))
     }
 
     /// Walks the list from `first` and re-reads every image on the way.
-    pub fn audit(&mut self, memory: &Memory, first: Address, moment: Moment) -> Audit {
+    pub fn audit(&mut self, memory: &dyn Memory, first: Address, moment: Moment) -> Audit {
         self.audits += 1;
         let mut audit = Audit {
             moment,
@@ -211,7 +218,7 @@ impl Ledger {
     }
 
     /// Fails with the flaw that it could not get past.
-    fn walk(&mut self, memory: &Memory, first: Address, audit: &mut Audit) -> Result<(), Flaw> {
+    fn walk(&mut self, memory: &dyn Memory, first: Address, audit: &mut Audit) -> Result<(), Flaw> {
         let (mut strangers, mut buffer) = (HashSet::new(), Vec::new());
         let (mut prev, mut at) = (Address::NULL, first);
         while at != Address::NULL {
@@ -219,7 +226,7 @@ impl Ledger {
             if known.map_or_else(|| !strangers.insert(at), |known| known.listed_at == self.audits) {
                 return Err(Flaw::Cycle { entry: prev, to: at });
             }
-            let entry = match (memory.entry(at), known) {
+            let entry = match (JitCodeEntry::read(memory, at), known) {
                 (Some(entry), Some(_)) if !self.looks_freed(memory, at, &entry, prev) => entry,
                 (_, Some(_)) => return Err(Flaw::Freed { entry: at }),
                 (Some(entry), None) if entry.prev == prev => entry,
@@ -253,22 +260,24 @@ impl Ledger {
 
     /// Allocators keep their own links in a freed block: in both of our link words, or, in glibc's fast bins, in the
     /// first alone, scrambled with the block's page number.
-    fn looks_freed(&self, memory: &Memory, at: Address, entry: &Entry, prev: Address) -> bool {
+    fn looks_freed(&self, memory: &dyn Memory, at: Address, entry: &JitCodeEntry, prev: Address) -> bool {
         if entry.next == Address::NULL || self.known.contains_key(&entry.next) {
             return false;
         }
         let unscrambled = Address(entry.next.0 ^ (at.0 >> 12));
         let is_block =
             |block: Address| block == Address::NULL || (block.0.is_multiple_of(16) && memory.byte(block).is_some());
-        entry.prev != prev || (is_block(unscrambled) && memory.entry(entry.next).is_none_or(|next| next.prev != at))
+        entry.prev != prev
+            || (is_block(unscrambled) && JitCodeEntry::read(memory, entry.next).is_none_or(|next| next.prev != at))
     }
 
-    fn find_unlisted(&self, memory: &Memory, audit: &mut Audit) {
+    fn find_unlisted(&self, memory: &dyn Memory, audit: &mut Audit) {
         audit.complete = true;
         for (&at, known) in self.known.iter().filter(|(_, known)| known.listed_at != self.audits) {
             // Unlinking an entry makes its successor point past it.
-            let still_linked = |entry: &Entry| entry.next != Address::NULL && self.is_followed(memory, entry, at);
-            if memory.entry(at).is_some_and(|entry| known.is_named_by(&entry) && still_linked(&entry)) {
+            let still_linked =
+                |entry: &JitCodeEntry| entry.next != Address::NULL && self.is_followed(memory, entry, at);
+            if JitCodeEntry::read(memory, at).is_some_and(|entry| known.is_named_by(&entry) && still_linked(&entry)) {
                 audit.flaws.push(Flaw::CutOff { entry: at });
             }
             audit.unlisted.push(Unlisted { entry: at, was_ever_listed: known.was_ever_listed });

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::ledger::Ledger;
-use super::memory::{Descriptor, Memory};
 use super::session::Session;
+use super::structures::JitDescriptor;
+use crate::detector::target::Memory;
 use crate::detector::trace::{Address, ListId, Module, Moment, Point, What};
 
 /// Audits are paid for in the units of [`Ledger::cost`]. A list starts with enough to audit its first 200 entries at
@@ -33,7 +34,7 @@ pub struct List {
     /// A forked child shares its parent's ledger until one of them changes it.
     pub ledger: Rc<Ledger>,
     /// The descriptor as it was last seen.
-    pub last: Descriptor,
+    pub last: JitDescriptor,
     /// The hook has been called in this very process.
     pub used: bool,
     /// The numbers of the threads that have used it.
@@ -55,7 +56,7 @@ impl List {
             process,
             opened: false,
             ledger: Rc::default(),
-            last: Descriptor { version: 1, ..Descriptor::default() },
+            last: JitDescriptor { version: 1, ..JitDescriptor::default() },
             used: false,
             users: Vec::new(),
             proved: Vec::new(),
@@ -67,7 +68,7 @@ impl List {
     }
 
     /// The copy in a forked child, where the descriptor reads `now`.
-    pub fn fork(&self, process: u32, now: Descriptor, session: &mut Session<'_>) -> Self {
+    pub fn fork(&self, process: u32, now: JitDescriptor, session: &mut Session<'_>) -> Self {
         let id = session.new_list();
         if self.opened {
             session.emit(id, What::Forked { process, parent: self.id });
@@ -108,7 +109,7 @@ impl List {
         extra
     }
 
-    pub fn audit(&mut self, memory: &Memory, first: Address, moment: Moment, session: &mut Session<'_>) {
+    pub fn audit(&mut self, memory: &dyn Memory, first: Address, moment: Moment, session: &mut Session<'_>) {
         let audit = Rc::make_mut(&mut self.ledger).audit(memory, first, moment);
         self.strangers = (audit.unannounced.len() + audit.lingering.len()) as u64;
         if !memory.is_gone() {

@@ -5,9 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::interface::Interface;
-use super::maps::Mapping;
-use super::memory::Memory;
 use crate::detector::symbolize::Binary;
+use crate::detector::target::{Mapping, Memory};
 use crate::detector::trace::Address;
 
 #[derive(Clone)]
@@ -31,12 +30,12 @@ impl Loaded {
     }
 
     /// The descriptor that the dynamic linker has bound this file's code to.
-    fn bound_descriptor(&self, memory: &Memory) -> Option<Address> {
+    fn bound_descriptor(&self, memory: &dyn Memory) -> Option<Address> {
         memory.pointer(self.at(self.interface.descriptor_slot?)).filter(|&bound| bound != Address::NULL)
     }
 
     /// The descriptor that the code around one of this file's hooks writes.
-    pub fn descriptor_for(&self, memory: &Memory, hook: Address) -> Option<Address> {
+    pub fn descriptor_for(&self, memory: &dyn Memory, hook: Address) -> Option<Address> {
         match self.interface.descriptor_for(hook.0.wrapping_sub(self.bias)) {
             Some(own) if !own.global => Some(self.at(own.address)),
             own => self.bound_descriptor(memory).or(own.map(|own| self.at(own.address))),
@@ -44,7 +43,7 @@ impl Loaded {
     }
 
     /// Every descriptor that this file's code can name.
-    pub fn descriptors(&self, memory: &Memory) -> impl Iterator<Item = Address> {
+    pub fn descriptors(&self, memory: &dyn Memory) -> impl Iterator<Item = Address> {
         let own = self.interface.descriptors.iter().map(|symbol| self.at(symbol.address));
         self.bound_descriptor(memory).into_iter().chain(own)
     }

@@ -1,6 +1,7 @@
 //! What all the processes of one run share.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use nix::unistd::Pid;
 
 use super::Observer;
 use super::interface::Interface;
-use super::maps::Mapping;
 use crate::detector::symbolize::{Binaries, Binary};
+use crate::detector::target::{self, Mapping};
 use crate::detector::trace::{Event, ListId, Run, What};
 
 pub struct Session<'a> {
@@ -37,16 +38,15 @@ impl<'a> Session<'a> {
     }
 
     pub fn note_unreadable(&mut self, process: Pid, why: &io::Error) {
-        // A process that has already been killed has no command line, and there is nothing in it to miss.
-        let command = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
-        if let Some(name) = command.split(|&byte| byte == 0).next().filter(|name| !name.is_empty()) {
-            self.run.unsearched.insert(format!("{}: its memory cannot be read: {why}", String::from_utf8_lossy(name)));
+        // There is nothing to miss in a process that has already been killed.
+        if let Some(name) = target::program_name(process) {
+            self.run.unsearched.insert(format!("{name}: its memory cannot be read: {why}"));
         }
     }
 
     /// The file behind a mapping and its symbols, or `None` if it is not ELF, like a JIT's own code file.
-    pub fn load(&mut self, tid: Pid, mapping: &Mapping) -> io::Result<Option<(Arc<Binary>, Rc<Interface>)>> {
-        let Some(binary) = self.binaries.open(mapping.open(tid)?, &mapping.path)? else { return Ok(None) };
+    pub fn load(&mut self, file: File, mapping: &Mapping) -> io::Result<Option<(Arc<Binary>, Rc<Interface>)>> {
+        let Some(binary) = self.binaries.open(file, &mapping.path)? else { return Ok(None) };
         let interface = self.interfaces.entry(binary.module.id).or_insert_with(|| Rc::new(Interface::of(&binary)));
         if !interface.hooks.is_empty() {
             self.run.with_hook.insert(binary.module.name());

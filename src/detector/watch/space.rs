@@ -1,22 +1,22 @@
 //! One address space: its modules, its breakpoints and its lists.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
-use std::{fs, io};
 
 use nix::unistd::Pid;
 
 use super::breakpoints::{Breakpoints, Role};
 use super::list::List;
 use super::loaded::Loaded;
-use super::maps::{self, Mapping};
-use super::memory::{Descriptor, Memory};
 use super::session::Session;
+use super::structures::JitDescriptor;
 use super::thread::Thread;
 use crate::detector::arch::{Registers, WATCHPOINT_SLOTS};
 use crate::detector::symbolize::Unwinder;
+use crate::detector::target::{LiveProcess, Mapping, Memory, Target};
 use crate::detector::trace::{Address, Frame, Moment, Point, Site};
 
 /// Where `r_state` is in the dynamic linker's `r_debug`.
@@ -30,7 +30,7 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct Space {
     pub process: Pid,
-    pub memory: Memory,
+    pub memory: LiveProcess,
     pub breakpoints: Breakpoints,
     modules: Vec<Loaded>,
     unwinder: Option<Unwinder>,
@@ -50,12 +50,12 @@ pub struct Space {
 impl Space {
     /// The space of a process that has just called `exec`.
     pub fn new(process: Pid, session: &mut Session<'_>) -> io::Result<Self> {
-        let mut space = Self::empty(process, Memory::open(process)?);
+        let mut space = Self::empty(process, LiveProcess::new(process)?);
         space.rescan(process, session);
         Ok(space)
     }
 
-    fn empty(process: Pid, memory: Memory) -> Self {
+    fn empty(process: Pid, memory: LiveProcess) -> Self {
         Self {
             process,
             memory,
@@ -74,9 +74,9 @@ impl Space {
     /// The copy that thread number `forker` has just made for `child`.
     pub fn fork(&self, forker: u32, child: Pid, session: &mut Session<'_>) -> Self {
         // It has our breakpoints whether or not we can look into it, so it needs a space in any case.
-        let memory = Memory::open(child).unwrap_or_else(|why| {
+        let memory = LiveProcess::new(child).unwrap_or_else(|why| {
             session.note_unreadable(child, &why);
-            Memory::closed()
+            LiveProcess::closed()
         });
         let (breakpoints, modules, listeners) =
             (self.breakpoints.clone(), self.modules.clone(), self.listeners.clone());
@@ -84,7 +84,7 @@ impl Space {
             Self { breakpoints, modules, listeners, unmaps_left: self.unmaps_left, ..Self::empty(child, memory) };
         space.breakpoints.synchronise(&space.memory);
         for (&at, list) in &self.lists {
-            let Some(now) = space.memory.descriptor(at) else { continue };
+            let Some(now) = JitDescriptor::read(&space.memory, at) else { continue };
             let mut copy = list.fork(child.as_raw().cast_unsigned(), now, session);
             // Other threads have run on since the memory was copied, and we have followed them in the ledger.
             if list.users.iter().any(|&user| user != forker) {
@@ -98,7 +98,7 @@ impl Space {
     /// Catches up with the files that have been loaded and unloaded.
     pub fn rescan(&mut self, tid: Pid, session: &mut Session<'_>) {
         // No mappings at all means that the process has been killed.
-        let Some(mappings) = maps::file_mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else { return };
+        let Some(mappings) = self.memory.mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else { return };
         // Any mapping will do to keep a module: a program may have copied its code onto huge pages.
         for gone in self.modules.extract_if(.., |module| !mappings.iter().any(|mapping| module.has(mapping))) {
             self.breakpoints.forget(&gone.span);
@@ -116,16 +116,16 @@ impl Space {
     }
 
     fn load(&mut self, tid: Pid, mapping: &Mapping, session: &mut Session<'_>) -> io::Result<()> {
-        let Some((binary, interface)) = session.load(tid, mapping)? else { return Ok(()) };
+        let Some((binary, interface)) = session.load(self.memory.open(tid, mapping)?, mapping)? else { return Ok(()) };
         let Some(bias) = binary.bias(mapping.start, mapping.offset) else { return Ok(()) };
         let span = Address(binary.span().start).offset(bias)..Address(binary.span().end).offset(bias);
         if span.is_empty() {
             return Ok(());
         }
-        let is_executable = fs::read_link(format!("/proc/{tid}/exe")).is_ok_and(|path| path == mapping.path);
+        let is_executable = self.memory.executable(tid).is_some_and(|path| path == mapping.path);
         let module =
             Loaded { binary, interface: Rc::clone(&interface), is_executable, bias, span, inode: mapping.inode };
-        session.run.leak_sanitizer |= interface.has_leak_sanitizer && leak_checks_are_on(tid);
+        session.run.leak_sanitizer |= interface.has_leak_sanitizer && leak_checks_are_on(&self.memory, tid);
 
         let mut wanted: Vec<(u64, Role)> = interface.hooks.iter().map(|hook| (hook.address, Role::Hook)).collect();
         wanted.extend(interface.listener_factories.iter().map(|&factory| (factory, Role::Factory)));
@@ -208,7 +208,7 @@ impl Space {
         };
         let mut words = Vec::new();
         for at in self.lists.keys().copied().chain(self.descriptors()).filter(worth) {
-            let word = at.offset(Descriptor::FIRST_ENTRY_OFFSET);
+            let word = at.offset(JitDescriptor::FIRST_ENTRY_OFFSET);
             if words.len() < WATCHPOINT_SLOTS && !words.contains(&word) {
                 words.push(word);
             }
@@ -216,7 +216,7 @@ impl Space {
         words
     }
 
-    fn unwinder(&mut self) -> (&mut Unwinder, &Memory) {
+    fn unwinder(&mut self) -> (&mut Unwinder, &LiveProcess) {
         let loaded = self.modules.iter().map(|module| (&module.binary, module.bias));
         (self.unwinder.get_or_insert_with(|| Unwinder::new(loaded)), &self.memory)
     }
@@ -249,7 +249,7 @@ impl Space {
             self.list(at, session);
         }
         for (&at, list) in &mut self.lists {
-            let Some(now) = self.memory.descriptor(at) else { continue };
+            let Some(now) = JitDescriptor::read(&self.memory, at) else { continue };
             // A forked child that never touched the list has nothing to answer for.
             if (list.used || now.first != list.last.first) && is_due(list) {
                 list.audit(&self.memory, now.first, moment.clone(), session);
@@ -262,9 +262,7 @@ impl Space {
     }
 }
 
-fn leak_checks_are_on(tid: Pid) -> bool {
-    let environment = fs::read(format!("/proc/{tid}/environ")).unwrap_or_default();
-    ["detect_leaks=0", "detect_leaks=false"]
-        .iter()
-        .all(|off| memchr::memmem::find(&environment, off.as_bytes()).is_none())
+fn leak_checks_are_on(target: &dyn Target, tid: Pid) -> bool {
+    let mut options = ["ASAN_OPTIONS", "LSAN_OPTIONS"].into_iter().filter_map(|name| target.variable(tid, name));
+    !options.any(|options| options.contains("detect_leaks=0") || options.contains("detect_leaks=false"))
 }

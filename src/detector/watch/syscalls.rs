@@ -6,7 +6,8 @@ use std::ptr;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use crate::detector::arch::{EPOLL_CALLS, Registers, VFORK_CALLS};
+use crate::detector::arch::{EPOLL_CALLS, VFORK_CALLS};
+use crate::detector::target;
 
 /// The kernel's code for "run this call again, unless a signal handler runs first".
 const ERESTARTNOHAND: i64 = 514;
@@ -33,12 +34,12 @@ const NEVER_RESTARTED: &[c_long] = &[
 
 /// The call's number, or `None` if the thread was stopped in its own code.
 pub fn current(tid: Pid) -> Option<c_long> {
-    Registers::from(ptrace::getregs(tid).ok()?).system_call()
+    target::registers(tid)?.system_call()
 }
 
 /// The `CLONE_*` flags of the call with which a thread has just made a child.
 pub fn clone_flags(tid: Pid) -> c_int {
-    let Ok(registers) = ptrace::getregs(tid).map(Registers::from) else { return 0 };
+    let Some(registers) = target::registers(tid) else { return 0 };
     let [first, ..] = registers.system_call_arguments();
     match registers.system_call() {
         Some(libc::SYS_clone) => first as c_int,
@@ -54,7 +55,7 @@ pub fn clone_flags(tid: Pid) -> c_int {
 /// Restarting a call also restarts its timeout, so a stream of signals could put that off for ever. `just_hidden`
 /// therefore lets every second interruption through, unless the call is known to have no timeout.
 pub fn hide_interruption(tid: Pid, just_hidden: &mut bool) {
-    if let Ok(mut registers) = ptrace::getregs(tid).map(Registers::from)
+    if let Some(mut registers) = target::registers(tid)
         && let Some(call) = registers.system_call()
         && (EPOLL_CALLS.contains(&call) || NEVER_RESTARTED.contains(&call))
         && registers.result().cast_signed() == -i64::from(libc::EINTR)
@@ -63,6 +64,6 @@ pub fn hide_interruption(tid: Pid, just_hidden: &mut bool) {
         let [_, _, _, timeout, ..] = registers.system_call_arguments();
         *just_hidden = !(EPOLL_CALLS.contains(&call) && (timeout as c_int) < 0);
         registers.set_result((-ERESTARTNOHAND).cast_unsigned());
-        let _ = ptrace::setregs(tid, registers.into());
+        target::set_registers(tid, registers);
     }
 }

@@ -2,8 +2,8 @@
 
 use nix::unistd::Pid;
 
-use super::memory::Memory;
 use crate::detector::arch::{DebugRegisters, Registers};
+use crate::detector::target::Memory;
 use crate::detector::trace::{Address, ListenerKey};
 
 /// Names an address space.
@@ -20,13 +20,13 @@ pub struct Call {
 
 impl Call {
     /// The call that a thread with these registers has just entered.
-    pub fn entered(memory: &Memory, registers: &Registers) -> Option<Self> {
+    pub fn entered(memory: &dyn Memory, registers: &Registers) -> Option<Self> {
         let slot = registers.return_slot();
         Some(Self { slot, returns_to: memory.pointer(slot)? })
     }
 
     /// Whether a thread that now has these registers is still inside it.
-    pub fn is_active(&self, memory: &Memory, registers: &Registers) -> bool {
+    pub fn is_active(&self, memory: &dyn Memory, registers: &Registers) -> bool {
         registers.sp() <= self.slot && memory.pointer(self.slot) == Some(self.returns_to)
     }
 }

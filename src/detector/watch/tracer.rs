@@ -15,7 +15,7 @@ use super::sys::{self, Resume, Signals, Stop};
 use super::thread::{SpaceId, Thread};
 use super::traps::{Trap, Verdict};
 use super::{Error, Options, syscalls};
-use crate::detector::arch::Registers;
+use crate::detector::target;
 use crate::detector::trace::{Exit, Run, Watchpoints};
 
 /// However busy the program keeps us, timers and our own signals get a turn after this many stops.
@@ -208,7 +208,7 @@ impl<'a> Tracer<'a> {
         // A signal's handler runs first. The thread then comes back to the breakpoint, and steps from there.
         if let Some(Trap { thread, space, .. }) = self.trap(tid).filter(|_| signal == 0)
             && let Some((at, _)) = thread.passing
-            && ptrace::getregs(tid).is_ok_and(|registers| Registers::from(registers).pc() == at)
+            && target::registers(tid).is_some_and(|registers| registers.pc() == at)
         {
             if !space.breakpoints.set_lifted(&space.memory, at, true) {
                 // It would otherwise run into the breakpoint for ever.

@@ -3,18 +3,18 @@
 use std::ffi::c_int;
 
 use nix::errno::Errno;
-use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::breakpoints::{Hit, Role};
 use super::hook::Visit;
-use super::memory::Descriptor;
 use super::races::Races;
 use super::session::Session;
 use super::space::Space;
+use super::structures::JitDescriptor;
 use super::sys::SignalInfo;
 use super::thread::Thread;
 use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers};
+use crate::detector::target::{self, Memory, Target};
 use crate::detector::trace::{Address, Point, Site, Watchpoints};
 
 /// `r_state` before libraries are added or removed. The dynamic linker calls its hook again afterwards.
@@ -46,8 +46,8 @@ impl<'session> Trap<'_, 'session> {
             (libc::SIGTRAP, libc::TRAP_TRACE) => self.thread.passing.take().map(|_| Verdict::Resume(0)),
             (libc::SIGTRAP, libc::TRAP_HWBKPT) => Some(self.watchpoint().unwrap_or(Verdict::Resume(0))),
             (libc::SIGABRT, _) => {
-                if let Ok(registers) = ptrace::getregs(self.tid) {
-                    self.visit(&registers.into()).abort();
+                if let Some(registers) = self.space.memory.registers(self.tid) {
+                    self.visit(&registers).abort();
                 }
                 None
             }
@@ -62,7 +62,7 @@ impl<'session> Trap<'_, 'session> {
 
     /// `None` if the breakpoint is the program's own.
     fn breakpoint(&mut self) -> Option<Verdict> {
-        let mut registers = Registers::from(ptrace::getregs(self.tid).ok()?);
+        let mut registers = self.space.memory.registers(self.tid)?;
         registers.rewind_to_breakpoint();
         let here = (registers.pc(), registers.sp());
         let hit = self.space.breakpoints.hit(&self.space.memory, here.0)?;
@@ -74,8 +74,7 @@ impl<'session> Trap<'_, 'session> {
             at_hook = self.arrive(role, &registers);
         }
         self.thread.passing = (!self.space.breakpoints.emulate(&self.space.memory, &mut registers)).then_some(here);
-        // As with resuming, this fails only for a thread that has been killed.
-        let _ = ptrace::setregs(self.tid, registers.into());
+        target::set_registers(self.tid, registers);
         Some(at_hook.and_then(|(at, site)| self.offer_hold(at, Point::Hook, site)).unwrap_or(Verdict::Resume(0)))
     }
 
@@ -112,10 +111,10 @@ impl<'session> Trap<'_, 'session> {
             self.arm();
             return None;
         }
-        let at = Address(word.0 - Descriptor::FIRST_ENTRY_OFFSET);
+        let at = Address(word.0 - JitDescriptor::FIRST_ENTRY_OFFSET);
         self.space.list(at, self.session)?.note_user(self.thread.number);
         self.thread.uses_jit = true;
-        let site = self.space.site(self.thread, &ptrace::getregs(self.tid).ok()?.into());
+        let site = self.space.site(self.thread, &self.space.memory.registers(self.tid)?);
         self.offer_hold(at, Point::Write, site)
     }
 

@@ -1,0 +1,33 @@
+//! Which files a process has mapped.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+/// A private mapping of a file.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub start: u64,
+    pub offset: u64,
+    pub inode: u64,
+    pub path: PathBuf,
+    pub is_code: bool,
+    pub(super) deleted: bool,
+}
+
+/// procfs parses every field of every line and wants UTF-8. This runs at each `dlopen`, and paths are any bytes.
+pub(super) fn parse_all(maps: &[u8]) -> Vec<Mapping> {
+    maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
+}
+
+fn parse(line: &[u8]) -> Option<Mapping> {
+    let number = |digits: &[u8], radix: u32| u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let range = fields.next()?;
+    let is_code = fields.next()?.strip_suffix(b"p")?.ends_with(b"x");
+    let (offset, _device, inode) = (number(fields.next()?, 16)?, fields.next()?, number(fields.next()?, 10)?);
+    let path = Some(fields.next()?.trim_ascii_start()).filter(|path| path.starts_with(b"/"))?;
+    let (path, deleted) = path.strip_suffix(b" (deleted)").map_or((path, false), |path| (path, true));
+    let start = number(range.split(|&byte| byte == b'-').next()?, 16)?;
+    Some(Mapping { start, offset, inode, path: OsStr::from_bytes(path).into(), is_code, deleted })
+}

@@ -1,0 +1,64 @@
+//! A stopped program: its memory, its mappings and its threads' registers. Nothing read from it is trusted.
+//!
+//! All reading goes through these traits, so that it does not depend on the program being alive.
+
+mod live;
+mod maps;
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use nix::unistd::Pid;
+
+pub use self::live::{LiveProcess, program_name, registers, set_registers};
+pub use self::maps::Mapping;
+use crate::detector::arch::Registers;
+use crate::detector::trace::Address;
+
+pub trait Memory {
+    /// Reads until `buffer` is full or the memory ends, and says how far it got.
+    fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize;
+
+    /// Whether a read has failed because the process was killed under us. Such a failure says nothing of the program.
+    fn is_gone(&self) -> bool;
+
+    fn read(&self, at: Address, buffer: &mut [u8]) -> bool {
+        self.read_some(at, buffer) == buffer.len()
+    }
+
+    fn holds(&self, at: Address, expected: &[u8]) -> bool {
+        let mut found = vec![0; expected.len()];
+        self.read(at, &mut found) && found == expected
+    }
+
+    fn byte(&self, at: Address) -> Option<u8> {
+        let mut byte = [0];
+        self.read(at, &mut byte).then_some(byte[0])
+    }
+
+    fn pointer(&self, at: Address) -> Option<Address> {
+        words(self, at).map(|[word]| Address(word))
+    }
+}
+
+/// The `N` words at `at`, if they are all there.
+pub fn words<const N: usize>(memory: &(impl Memory + ?Sized), at: Address) -> Option<[u64; N]> {
+    let mut words = [[0; 8]; N];
+    memory.read(at, words.as_flattened_mut()).then(|| words.map(u64::from_le_bytes))
+}
+
+/// Each of these is asked through one of the program's threads, since its first thread may have exited.
+pub trait Target: Memory {
+    /// The private mappings of files. There are none once the process has been killed.
+    fn mappings(&self, thread: Pid) -> io::Result<Vec<Mapping>>;
+
+    fn open(&self, thread: Pid, mapping: &Mapping) -> io::Result<File>;
+
+    fn executable(&self, thread: Pid) -> Option<PathBuf>;
+
+    /// The value that the program's environment had for `name` when it started.
+    fn variable(&self, thread: Pid, name: &str) -> Option<String>;
+
+    fn registers(&self, thread: Pid) -> Option<Registers>;
+}
