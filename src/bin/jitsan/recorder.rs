@@ -36,9 +36,9 @@ pub struct Recording {
 impl Observer for Recorder {
     fn event(&mut self, mut event: Event, binaries: &Binaries) {
         let (start, names) = (Instant::now(), &mut self.symbolizer.with(binaries));
-        event.what.sites().for_each(|site| site.time = site.time.saturating_sub(self.delay.as_nanos() as u64));
+        event.sites().for_each(|site| site.time = site.time.saturating_sub(self.delay.as_nanos() as u64));
         if let Some(attribution) = &mut self.attribution {
-            attribution.attribute(&mut event.what);
+            attribution.attribute(&mut event);
         }
         if let Some(Ok(trace)) = &mut self.trace
             && let Err(why) = trace.event(event.clone(), names)

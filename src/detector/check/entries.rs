@@ -9,7 +9,7 @@ use crate::detector::trace::{Address, Damage, Frame, Image, ListenerKey, Site};
 
 /// One registration.
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(super) struct TrackedEntry {
     pub address: Address,
     pub site: Site,
     pub image: Arc<Image>,
@@ -17,7 +17,7 @@ pub(super) struct Entry {
     pub origin: Option<Frame>,
 }
 
-impl Entry {
+impl TrackedEntry {
     pub fn name(&self) -> String {
         self.image.name()
     }
@@ -44,7 +44,7 @@ impl Entry {
 
 #[derive(Clone, Default)]
 pub(super) struct Entries {
-    by_address: HashMap<Address, Arc<Entry>>,
+    by_address: HashMap<Address, Arc<TrackedEntry>>,
     /// `(start of code, entry) -> end of code`.
     code: BTreeMap<(Address, Address), Address>,
     /// The images that have no code ranges to be found by: `(image, fingerprint) -> entry`.
@@ -52,11 +52,11 @@ pub(super) struct Entries {
 }
 
 impl Entries {
-    pub fn get(&self, address: Address) -> Option<&Arc<Entry>> {
+    pub fn get(&self, address: Address) -> Option<&Arc<TrackedEntry>> {
         self.by_address.get(&address)
     }
 
-    pub fn insert(&mut self, entry: &Arc<Entry>) {
+    pub fn insert(&mut self, entry: &Arc<TrackedEntry>) {
         self.code.extend(entry.image.code.iter().map(|code| ((code.start, entry.address), code.end)));
         if entry.image.code.is_empty() && entry.image.size > 0 {
             self.opaque.insert((entry.image.address, entry.image.fingerprint), entry.address);
@@ -64,7 +64,7 @@ impl Entries {
         self.by_address.insert(entry.address, Arc::clone(entry));
     }
 
-    pub fn remove(&mut self, address: Address) -> Option<Arc<Entry>> {
+    pub fn remove(&mut self, address: Address) -> Option<Arc<TrackedEntry>> {
         let entry = self.by_address.remove(&address)?;
         for code in &entry.image.code {
             self.code.remove(&(code.start, address));
@@ -80,7 +80,7 @@ impl Entries {
     ///
     /// Only the nearest range below is looked at. That is exact until two different ranges overlap, and by then there
     /// is a finding.
-    pub fn collision(&self, image: &Image) -> Option<(&Arc<Entry>, Address)> {
+    pub fn collision(&self, image: &Image) -> Option<(&Arc<TrackedEntry>, Address)> {
         let overlap = image.code.iter().find_map(|code| {
             let (&(start, owner), &end) = self.code.range(..(code.end, Address::NULL)).next_back()?;
             (end > code.start).then_some((owner, start.max(code.start)))

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::entries::Entry;
+use super::entries::TrackedEntry;
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
 use super::rule::Cause;
@@ -17,7 +17,7 @@ use crate::detector::trace::{ListenerKey, Site};
 struct Dispute {
     /// Its place in the order in which disputes began.
     number: u64,
-    first: Arc<Entry>,
+    first: Arc<TrackedEntry>,
     second: Evidence,
     /// The first free since the reuse.
     free: Option<Site>,
@@ -49,7 +49,7 @@ impl Dispute {
 #[derive(Clone, Default)]
 pub(super) struct Keys {
     /// Each key's entry, and a free that has been called for it but has not reached the hook yet.
-    live: HashMap<ListenerKey, (Arc<Entry>, Option<Site>)>,
+    live: HashMap<ListenerKey, (Arc<TrackedEntry>, Option<Site>)>,
     disputes: HashMap<ListenerKey, Dispute>,
     disputes_begun: u64,
 }
@@ -59,7 +59,7 @@ impl Keys {
         !self.disputes.is_empty()
     }
 
-    pub fn load(&mut self, key: ListenerKey, entry: &Arc<Entry>) {
+    pub fn load(&mut self, key: ListenerKey, entry: &Arc<TrackedEntry>) {
         self.attempt(key, entry.evidence("load-again"), 1);
         self.live.insert(key, (Arc::clone(entry), None));
     }
@@ -102,7 +102,7 @@ impl Keys {
     }
 
     /// Says whether the entry was withdrawn by a free, and not by the listener's destructor.
-    pub fn withdraw(&mut self, entry: &Arc<Entry>) -> bool {
+    pub fn withdraw(&mut self, entry: &Arc<TrackedEntry>) -> bool {
         let is_current = |key: &ListenerKey| self.live.get(key).is_some_and(|(live, _)| Arc::ptr_eq(live, entry));
         entry.key.filter(is_current).and_then(|key| self.live.remove(&key)).is_some_and(|(_, free)| free.is_some())
     }

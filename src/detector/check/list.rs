@@ -4,13 +4,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::audits::Suspects;
-use super::entries::{Entries, Entry};
+use super::entries::{Entries, TrackedEntry};
 use super::fault::Fault;
 use super::findings::{Evidence, Findings, Occurrence};
 use super::keys::Keys;
-use crate::detector::trace::{Address, Damage, ImageDefect, Module, Moment, Notice, Point, Site, What};
+use crate::detector::trace::{Address, Damage, ImageDefect, Module, Moment, Notice, Observation, Point, Site};
 
-pub(super) struct List {
+pub(super) struct ListRules {
     pub process: u32,
     pub owner: Arc<Module>,
     /// Its first registration.
@@ -23,7 +23,7 @@ pub(super) struct List {
     latest: Option<Evidence>,
 }
 
-impl List {
+impl ListRules {
     pub fn new(process: u32, owner: Arc<Module>) -> Self {
         let (entries, keys, suspects) = Default::default();
         Self { process, owner, first_use: None, entries, keys, suspects, latest: None }
@@ -39,23 +39,23 @@ impl List {
         Self { first_use, entries, keys, ..Self::new(process, Arc::clone(&self.owner)) }
     }
 
-    pub fn observe(&mut self, what: &What, findings: &mut Findings) {
+    pub fn observe(&mut self, what: &Observation, findings: &mut Findings) {
         let mut found = Vec::new();
         self.suspects.unloading = false;
         match what {
-            What::Hook { site, version, notice } => self.hook(site, *version, notice, &mut found),
-            What::WrongHook { site, hook } => {
+            Observation::Hook { site, version, notice } => self.hook(site, *version, notice, &mut found),
+            Observation::WrongHook { site, hook } => {
                 let fault = Fault::HookMismatch { hook: hook.name(), descriptor: self.owner.name() };
                 found.push(Occurrence { origin: None, ..at_hook(fault, site) });
             }
-            What::Freeing { site, key } => {
+            Observation::Freeing { site, key } => {
                 for (occurrence, count) in Rc::make_mut(&mut self.keys).free(*key, site) {
                     findings.add_many(&self.owner, occurrence, count);
                 }
             }
-            What::Released { key } => Rc::make_mut(&mut self.keys).release(*key),
-            What::AbortedLoad { site, key } => Rc::make_mut(&mut self.keys).aborted_load(*key, site),
-            What::Audit(audit) => {
+            Observation::Released { key } => Rc::make_mut(&mut self.keys).release(*key),
+            Observation::AbortedLoad { site, key } => Rc::make_mut(&mut self.keys).aborted_load(*key, site),
+            Observation::Audit(audit) => {
                 self.suspects.audit(audit, &self.entries, &mut found);
                 let codeless = audit.codeless.iter().filter_map(|&entry| self.entries.get(entry));
                 found.extend(
@@ -65,8 +65,8 @@ impl List {
                     self.suspects.went_on(&self.entries, latest, &mut found);
                 }
             }
-            What::Met { held, arrived } => found.push(race(held, arrived)),
-            What::Opened { .. } | What::Forked { .. } | What::Closed => {}
+            Observation::Met { held, arrived } => found.push(race(held, arrived)),
+            Observation::Opened { .. } | Observation::Forked { .. } | Observation::Closed => {}
         }
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
     }
@@ -82,7 +82,7 @@ impl List {
                     return found.push(at_hook(Fault::UnreadableEntry { entry: address }, site));
                 };
                 self.register(
-                    Arc::new(Entry { address, site: site.clone(), image, key, origin: origin.clone() }),
+                    Arc::new(TrackedEntry { address, site: site.clone(), image, key, origin: origin.clone() }),
                     found,
                 );
             }
@@ -92,7 +92,7 @@ impl List {
         }
     }
 
-    fn register(&mut self, entry: Arc<Entry>, found: &mut Vec<Occurrence>) {
+    fn register(&mut self, entry: Arc<TrackedEntry>, found: &mut Vec<Occurrence>) {
         let (image, latest) = (&entry.image, entry.evidence("register-next"));
         self.suspects.went_on(&self.entries, &latest, found);
         self.latest = Some(latest);

@@ -17,10 +17,10 @@ pub use self::fault::Explanation;
 use self::fault::Fault;
 pub use self::findings::{Evidence, Finding};
 use self::findings::{Findings, Occurrence};
-use self::list::List;
+use self::list::ListRules;
 pub use self::rule::{Cause, Rule, Severity};
 pub use self::suppressions::{Suppression, Suppressions};
-use crate::detector::trace::{Event, ListId, Names, Notice, Site, What};
+use crate::detector::trace::{Event, ListEvent, ListId, Names, Notice, Observation, Site};
 
 /// What a run's events add up to.
 #[derive(Debug)]
@@ -44,29 +44,35 @@ impl Verdict {
 /// Follows the events of one run. It keeps only what is still registered, and one example of each fault's stacks.
 #[derive(Default)]
 pub struct Checker {
-    lists: HashMap<ListId, List>,
+    lists: HashMap<ListId, ListRules>,
     findings: Findings,
     registered: u64,
     unregistered: u64,
 }
 
 impl Checker {
-    pub fn observe(&mut self, Event { list: id, what }: Event) {
+    pub fn observe(&mut self, event: Event) {
+        match event {
+            Event::List(event) => self.observe_list(event),
+        }
+    }
+
+    fn observe_list(&mut self, ListEvent { list: id, what }: ListEvent) {
         match &what {
-            What::Hook { site, notice: Notice::Register { .. }, .. } => {
+            Observation::Hook { site, notice: Notice::Register { .. }, .. } => {
                 self.registered += 1;
                 self.check_split(id, site);
             }
-            What::Hook { notice: Notice::Unregister { .. }, .. } => self.unregistered += 1,
+            Observation::Hook { notice: Notice::Unregister { .. }, .. } => self.unregistered += 1,
             _ => {}
         }
         match what {
-            What::Opened { process, owner } => drop(self.lists.insert(id, List::new(process, owner))),
-            What::Forked { process, parent } => {
+            Observation::Opened { process, owner } => drop(self.lists.insert(id, ListRules::new(process, owner))),
+            Observation::Forked { process, parent } => {
                 let copy = self.lists.get(&parent).map(|parent| (id, parent.fork(process)));
                 self.lists.extend(copy);
             }
-            What::Closed => self.lists.remove(&id).into_iter().for_each(|list| list.close(&mut self.findings)),
+            Observation::Closed => self.lists.remove(&id).into_iter().for_each(|list| list.close(&mut self.findings)),
             what => self.lists.get_mut(&id).into_iter().for_each(|list| list.observe(&what, &mut self.findings)),
         }
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::detector::trace::{Address, Event, Image, ListId, ListenerKey, Location, Names, Notice, Site, What};
+use crate::detector::trace::{
+    Address, Event, Image, ListEvent, ListId, ListenerKey, Location, Names, Notice, Observation, Site,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
@@ -71,8 +73,8 @@ impl TimelineBuilder {
         Self { timeline, limit, listed, keys, code, latest_band, tests_by_stack }
     }
 
-    pub fn observe(&mut self, Event { list, what }: &Event, names: &mut dyn Names) {
-        let What::Hook { site, notice, .. } = what else { return };
+    pub fn observe(&mut self, event: &Event, names: &mut dyn Names) {
+        let Event::List(ListEvent { list, what: Observation::Hook { site, notice, .. } }) = event else { return };
         self.timeline.end = self.timeline.end.max(site.time);
         match notice {
             Notice::Register { .. } if self.timeline.entries.len() == self.limit => self.timeline.left_out += 1,

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::output::{LOG, Output};
 use crate::detector::report::stress::Harness;
-use crate::detector::trace::What;
+use crate::detector::trace::Event;
 
 /// In a run's folder: what our pytest plugin writes.
 pub(super) const PYTEST_EVENTS: &str = "events";
@@ -178,8 +178,8 @@ impl Attribution {
         self.owners.extend(owner.map(|owner| (child, owner)));
     }
 
-    pub fn attribute(&mut self, what: &mut What) {
-        for site in what.sites() {
+    pub fn attribute(&mut self, event: &mut Event) {
+        for site in event.sites() {
             let owner = self.owner(site.thread);
             let only = if let [only] = self.progress.running[..] { Some(only) } else { None };
             site.test = owner.or(only).map(|test| Arc::clone(&self.progress.tests[test].name));

@@ -58,7 +58,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn event(&mut self, mut event: Event, names: &mut dyn Names) -> io::Result<()> {
-        for site in event.what.sites() {
+        for site in event.sites() {
             if self.stacks.insert(site.stack.id) {
                 let frames = site.stack.iter().map(|frame| self.frame(frame, names)).collect::<io::Result<_>>()?;
                 self.add(&Record::Stack { id: site.stack.id, frames })?;
@@ -145,7 +145,7 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
                 found.map(|found| drop(stacks.insert(id, found)))
             }
             Ok(Record::Event(mut event)) => {
-                let filled = event.what.sites().try_for_each(|site| {
+                let filled = event.sites().try_for_each(|site| {
                     site.stack.frames = Arc::clone(stacks.get(&site.stack.id)?);
                     Some(())
                 });

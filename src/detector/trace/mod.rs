@@ -2,260 +2,33 @@
 //!
 //! The serialised form of these types is the trace file, which every later release must read.
 
+mod address;
 pub mod file;
+mod list;
 mod run;
 mod site;
 
-use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
+pub use self::address::Address;
+pub use self::list::{
+    Audit, Damage, Flaw, Image, ImageDefect, ListEvent, ListId, ListenerKey, Moment, Notice, Observation, Point,
+    Unlisted,
+};
 pub use self::run::{Exit, RaceCoverage, Run, Watchpoints};
 pub use self::site::{Frame, Location, Module, Names, Site, Stack};
 
-/// An address in the watched program.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Address(pub u64);
-
-impl Address {
-    pub const NULL: Self = Self(0);
-
-    pub fn offset(self, bytes: u64) -> Self {
-        Self(self.0.wrapping_add(bytes))
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
-    }
-}
-
-/// One descriptor in one address space.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ListId(pub u64);
-
-/// An `ObjectKey` given to one of LLVM's GDB listeners.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ListenerKey {
-    pub listener: Address,
-    pub key: Address,
-}
-
-/// Something that happened to a list.
+/// Something that a protocol saw. Each protocol's events are a kind of record of their own in a trace file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Event {
-    pub list: ListId,
-    pub what: What,
+pub enum Event {
+    #[serde(rename = "event")]
+    List(ListEvent),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum What {
-    /// Comes before a list's other events. `owner` defines the descriptor.
-    Opened { process: u32, owner: Arc<Module> },
-    /// Takes the place of `Opened` for the copy of `parent` in the child of a fork.
-    Forked { process: u32, parent: ListId },
-    /// The hook was called.
-    Hook { site: Site, version: u32, notice: Notice },
-    /// The call that follows was to a hook that debuggers do not pair with this descriptor.
-    WrongHook { site: Site, hook: Arc<Module> },
-    /// `notifyFreeingObject` was called.
-    Freeing { site: Site, key: ListenerKey },
-    /// That call has reached the hook, so the listener has let go of the key, whatever the descriptor said there.
-    Released { key: ListenerKey },
-    /// The program aborted inside `notifyObjectLoaded`.
-    AbortedLoad { site: Site, key: ListenerKey },
-    /// The whole list was compared with what had been announced.
-    Audit(Audit),
-    /// Two threads were stopped at the same time, each at a point that the other's lock should have kept it from.
-    Met { held: (Point, Site), arrived: (Point, Site) },
-    /// The list is gone, with its library or its process.
-    Closed,
-}
-
-impl What {
+impl Event {
     pub fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
-        let sites = match self {
-            Self::Hook { site, .. }
-            | Self::WrongHook { site, .. }
-            | Self::Freeing { site, .. }
-            | Self::AbortedLoad { site, .. }
-            | Self::Audit(Audit { moment: Moment::Hook { site, .. }, .. }) => [Some(site), None],
-            Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1)],
-            Self::Opened { .. } | Self::Forked { .. } | Self::Released { .. } | Self::Audit(_) | Self::Closed => {
-                [None, None]
-            }
-        };
-        sites.into_iter().flatten()
-    }
-}
-
-/// What the descriptor said at the hook.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Notice {
-    Register {
-        entry: Address,
-        /// `None` if the entry itself could not be read.
-        image: Option<Arc<Image>>,
-        key: Option<ListenerKey>,
-        /// The code that asked for this: the caller of LLVM's listener, or else the caller of the hook.
-        origin: Option<Frame>,
-    },
-    Unregister {
-        entry: Address,
-        /// Damage that was done before this call and that matters to it.
-        damage: Option<Damage>,
-    },
-    Nothing,
-    Invalid {
-        action: u32,
-    },
-}
-
-/// An entry's image as it was when it was announced.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Image {
-    pub address: Address,
-    pub size: u64,
-    pub fingerprint: u64,
-    pub code: Vec<Range<Address>>,
-    /// The first few of the functions that it defines.
-    pub functions: Vec<String>,
-    pub function_count: usize,
-    pub defect: Option<ImageDefect>,
-}
-
-impl Image {
-    /// What to call its code.
-    pub fn name(&self) -> String {
-        match (self.functions.first(), self.function_count) {
-            (None, _) => format!("the image at {}", self.address),
-            (Some(only), ..=1) => only.clone(),
-            (Some(first), count) => format!("{first} (and {} more)", count - 1),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ImageDefect {
-    /// Some of the memory that the entry names is not there.
-    Unreadable,
-    /// It begins as ELF does, and then is not.
-    Malformed(String),
-}
-
-/// What has become of a listed entry since it was announced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Damage {
-    ImageChanged,
-    ImageUnmapped,
-    /// Looked for only under LLVM's listener, which keeps a copy of the image and expects to hear of every free.
-    CodeUnmapped,
-    /// The entry no longer names the image that it was announced with.
-    EntryChanged,
-    EntryFreed,
-}
-
-/// A comparison of the list in memory with the entries that were announced.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Audit {
-    pub moment: Moment,
-    /// Whether the walk reached the end of the list. If not, `unlisted` is empty.
-    pub complete: bool,
-    pub flaws: Vec<Flaw>,
-    /// In the list, and never announced.
-    pub unannounced: Vec<Address>,
-    /// In the list, though withdrawn.
-    pub lingering: Vec<Address>,
-    /// Announced, and not in the list.
-    pub unlisted: Vec<Unlisted>,
-    /// Each entry is named here once at most in its life.
-    pub damaged: Vec<(Address, Damage)>,
-    /// Listed to the end, with their code unmapped. It is looked for only in a run of tests.
-    pub codeless: Vec<Address>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Unlisted {
-    pub entry: Address,
-    pub was_ever_listed: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Moment {
-    /// Just after a `Hook` event. `alone` says that the process has no other thread.
-    Hook { site: Site, registering: bool, alone: bool },
-    /// In the child of a fork that may have cut through another thread's work.
-    Birth,
-    /// Some library is about to be unloaded. If `Closed` comes next, it was this list's, and this was its last state.
-    Unloading,
-    /// As the process ends.
-    End {
-        /// Some thread was running, and so may have been between two stores.
-        running: bool,
-        /// How many threads may have been between changing the list and calling the hook.
-        interrupted: usize,
-    },
-}
-
-/// A broken link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Flaw {
-    BackLink {
-        entry: Address,
-        expected: Address,
-        found: Address,
-    },
-    Cycle {
-        entry: Address,
-        to: Address,
-    },
-    /// `entry`, which is null for the descriptor itself, points at something that is no entry.
-    Wild {
-        entry: Address,
-        to: Address,
-    },
-    /// The list leads to an announced entry whose memory has been given back.
-    Freed {
-        entry: Address,
-    },
-    /// An entry that cannot be reached is still linked to a neighbour, so it was dropped and not unlinked.
-    CutOff {
-        entry: Address,
-    },
-    /// The walk gave up after this many entries that were never announced.
-    Endless {
-        entries: usize,
-    },
-}
-
-impl Flaw {
-    /// The entry whose links are at fault.
-    pub fn entry(self) -> Option<Address> {
         match self {
-            Self::BackLink { entry, .. }
-            | Self::Cycle { entry, .. }
-            | Self::Wild { entry, .. }
-            | Self::Freed { entry }
-            | Self::CutOff { entry } => Some(entry),
-            Self::Endless { .. } => None,
+            Self::List(event) => event.what.sites(),
         }
     }
-}
-
-/// Where a thread can be held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Point {
-    /// Just after a store to `first_entry`.
-    Write,
-    Hook,
 }

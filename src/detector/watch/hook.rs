@@ -11,7 +11,7 @@ use super::structures::{JitCodeEntry, JitDescriptor};
 use super::thread::{Call, Thread};
 use crate::detector::arch::Registers;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, Frame, ListenerKey, Module, Moment, Notice, Site, What};
+use crate::detector::trace::{Address, Frame, ListenerKey, Module, Moment, Notice, Observation, Site};
 
 const NO_ACTION: u32 = 0;
 const REGISTER: u32 = 1;
@@ -73,11 +73,11 @@ impl Visit<'_, '_> {
             self.session.run.unsearched.insert(format!("an image of more than {} MiB", IMAGE_LIMIT >> 20));
         }
         if let Some(hook) = wrong_hook {
-            list.emit(self.session, What::WrongHook { site: site.clone(), hook });
+            list.emit(self.session, Observation::WrongHook { site: site.clone(), hook });
         }
-        list.emit(self.session, What::Hook { site: site.clone(), version: descriptor.version, notice });
+        list.emit(self.session, Observation::Hook { site: site.clone(), version: descriptor.version, notice });
         if let Some((key, _)) = self.thread.freeing.take().filter(|(_, call)| call.is_active(memory, self.registers)) {
-            list.emit(self.session, What::Released { key });
+            list.emit(self.session, Observation::Released { key });
         }
 
         if !is_torn(at) && list.audit_is_due(list.ledger.cost().saturating_sub(cost), !looks_right) {
@@ -134,17 +134,17 @@ impl Visit<'_, '_> {
     pub fn free(&mut self) {
         let key = self.listener_key();
         self.thread.freeing = Call::entered(&self.space.memory, self.registers).map(|call| (key, call));
-        self.emit_for_key(key, |site| What::Freeing { site, key });
+        self.emit_for_key(key, |site| Observation::Freeing { site, key });
     }
 
     /// The thread is about to get SIGABRT. An LLVM with assertions raises that before it reaches the hook.
     pub fn abort(&mut self) {
         if let Some((key, _)) = self.load_in_progress() {
-            self.emit_for_key(key, |site| What::AbortedLoad { site, key });
+            self.emit_for_key(key, |site| Observation::AbortedLoad { site, key });
         }
     }
 
-    fn emit_for_key(&mut self, key: ListenerKey, what: impl FnOnce(Site) -> What) {
+    fn emit_for_key(&mut self, key: ListenerKey, what: impl FnOnce(Site) -> Observation) {
         let site = self.space.site(self.thread, self.registers);
         if let Some(list) = self.space.listeners.get(&key.listener).and_then(|at| self.space.lists.get_mut(at)) {
             list.emit(self.session, what(site));

@@ -8,7 +8,7 @@ use super::ledger::Ledger;
 use super::session::Session;
 use super::structures::JitDescriptor;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, ListId, Module, Moment, Point, What};
+use crate::detector::trace::{Address, ListId, Module, Moment, Observation, Point};
 
 /// Audits are paid for in the units of [`Ledger::cost`]. A list starts with enough to audit its first 200 entries at
 /// every event. After that, each registration pays for auditing itself twice, so the work per event stays constant
@@ -71,21 +71,21 @@ impl List {
     pub fn fork(&self, process: u32, now: JitDescriptor, session: &mut Session<'_>) -> Self {
         let id = session.new_list();
         if self.opened {
-            session.emit(id, What::Forked { process, parent: self.id });
+            session.emit(id, Observation::Forked { process, parent: self.id });
         }
         Self { id, process, last: now, used: false, users: Vec::new(), ..self.clone() }
     }
 
-    pub fn emit(&mut self, session: &mut Session<'_>, what: What) {
+    pub fn emit(&mut self, session: &mut Session<'_>, what: Observation) {
         if !std::mem::replace(&mut self.opened, true) {
-            session.emit(self.id, What::Opened { process: self.process, owner: Arc::clone(&self.owner) });
+            session.emit(self.id, Observation::Opened { process: self.process, owner: Arc::clone(&self.owner) });
         }
         session.emit(self.id, what);
     }
 
     pub fn close(self, session: &mut Session<'_>) {
         if self.opened {
-            session.emit(self.id, What::Closed);
+            session.emit(self.id, Observation::Closed);
         }
     }
 
@@ -113,7 +113,7 @@ impl List {
         let audit = Rc::make_mut(&mut self.ledger).audit(memory, first, moment);
         self.strangers = (audit.unannounced.len() + audit.lingering.len()) as u64;
         if !memory.is_gone() {
-            self.emit(session, What::Audit(audit));
+            self.emit(session, Observation::Audit(audit));
         }
     }
 }

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use super::holds::Holds;
 use super::list::List;
 use super::session::Session;
-use crate::detector::trace::{ListId, Point, RaceCoverage, Site, What};
+use crate::detector::trace::{ListId, Observation, Point, RaceCoverage, Site};
 
 struct Held {
     tid: Pid,
@@ -39,7 +39,7 @@ impl Races {
     pub fn arrive(&mut self, tid: Pid, point: Point, site: Site, list: &mut List, session: &mut Session<'_>) {
         let (now, id) = (Instant::now(), list.id);
         for held in self.held.iter_mut().filter(|held| held.list == id) {
-            let met = What::Met { held: (held.point, held.site.clone()), arrived: (point, site.clone()) };
+            let met = Observation::Met { held: (held.point, held.site.clone()), arrived: (point, site.clone()) };
             list.emit(session, met);
             let proved = if held.point == point { point } else { Point::Hook };
             if !list.proved.contains(&proved) {

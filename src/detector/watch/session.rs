@@ -12,7 +12,7 @@ use super::Observer;
 use super::interface::Interface;
 use crate::detector::symbolize::{Binaries, Binary};
 use crate::detector::target::{self, Mapping};
-use crate::detector::trace::{Event, ListId, Run, What};
+use crate::detector::trace::{Event, ListEvent, ListId, Observation, Run};
 
 pub struct Session<'a> {
     binaries: &'a mut Binaries,
@@ -28,8 +28,8 @@ impl<'a> Session<'a> {
         Self { binaries, interfaces: HashMap::new(), observer, runs_tests, lists: 0, run: Run::default() }
     }
 
-    pub fn emit(&mut self, list: ListId, what: What) {
-        self.observer.event(Event { list, what }, self.binaries);
+    pub fn emit(&mut self, list: ListId, what: Observation) {
+        self.observer.event(Event::List(ListEvent { list, what }), self.binaries);
     }
 
     pub fn new_list(&mut self) -> ListId {
