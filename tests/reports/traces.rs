@@ -63,12 +63,37 @@ fn a_sound_run_has_no_finding_wherever_its_trace_is_cut_or_damaged() {
 }
 
 #[test]
+fn a_record_of_a_later_release_is_passed_over_only_if_the_header_lists_its_kind() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(jitsan(&folder, &["check", "--trace=t", &build_c("many.c", &[]), "10"]).0, 0);
+    let trace = fs::read_to_string(folder.path().join("t")).unwrap();
+    let (header, records) = trace.split_once('\n').unwrap();
+    assert!(header.starts_with(r#"{"jitsan_trace":2,"#), "{header}");
+    let report = |header: &str, record: &str, option: &str| {
+        fs::write(folder.path().join("later"), format!("{header}\n{record}\n{records}")).unwrap();
+        jitsan(&folder, &["report", "later", option])
+    };
+
+    let listing = header.replace(r#""records":["#, r#""records":["novel","#);
+    let (status, text) = report(&listing, r#"{"novel":{"size":1}}"#, "--json=json");
+    assert!(status == 0 && text.contains("warning: the trace has novel records"), "{text}");
+    let whole = json(folder.path().join("json"));
+    assert!(whole["exit_code"] == 0 && whole["registered"].as_u64() >= Some(10), "{whole}");
+    assert_eq!(report(&listing, r#"{"novel":{"size":1}}"#, "--deny-warnings").0, 66);
+
+    for (header, record) in [(header, r#"{"novel":{"size":1}}"#), (&listing, r#"{"event":{"size":1}}"#)] {
+        let (status, text) = report(header, record, "--json=json");
+        assert!(status == 125 && text.contains("is damaged at line 2"), "{text}");
+    }
+}
+
+#[test]
 fn what_is_not_a_trace_or_is_too_new_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     jitsan(&folder, &["check", "--json=check.json", "true"]);
     let check = fs::read_to_string(folder.path().join("check.json")).unwrap();
     for (contents, says) in [
-        ("{\"jitsan_trace\":2,\"command\":7}\n", "version 2 trace"),
+        ("{\"jitsan_trace\":3,\"command\":7}\n", "version 3 trace"),
         ("{\"schema\": 2}", "version 2 report"),
         ("{\"schema\": 1, \"failures\": 3}", "damaged"),
         ("{\"jitsan_trace\":", "not a jitsan trace"),

@@ -172,8 +172,9 @@ fn show_trace(
         timeline.iter_mut().for_each(|timeline| timeline.observe(&event, names));
         checker.observe(event);
     });
-    let file::Contents { command, mut names, run, is_damaged } = read.map_err(|why| cannot_read(path, why))?;
-    let report = Report::new(&checker.finish(suppressions, &mut names), run.as_ref(), &mut names);
+    let file::Contents { command, mut names, run, is_damaged, skipped } = read.map_err(|why| cannot_read(path, why))?;
+    let mut report = Report::new(&checker.finish(suppressions, &mut names), run.as_ref(), &mut names);
+    report.note_skipped(&skipped);
 
     let outputs = arguments.outputs.create(arguments.files.iter().chain(&arguments.suppressions))?;
     let mut stderr = anstream::stderr().lock();

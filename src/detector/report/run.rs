@@ -1,9 +1,12 @@
 //! The report on one watched run.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
 use super::notes;
+use super::words::some_of;
 use crate::detector::check::{Severity, Suppression, Verdict};
 use crate::detector::trace::{Exit, Names, Run, Watchpoints};
 
@@ -19,7 +22,7 @@ pub struct Report {
     pub exit_code: Option<i32>,
     pub exit_signal: Option<i32>,
     pub timed_out: bool,
-    /// Why the report covers only the start of the run.
+    /// Why the report covers only part of the run.
     pub incomplete: Option<String>,
     races: Races,
     pub notes: Vec<String>,
@@ -66,6 +69,14 @@ impl Report {
             incomplete: run.err().map(|why| format!("{why}, so this is only what had happened by then")),
             races: races.unwrap_or_default(),
             notes: run.map(|run| notes::notes(verdict, run)).unwrap_or_default(),
+        }
+    }
+
+    /// Says that the trace had events of these kinds, which only a later release can check.
+    pub fn note_skipped(&mut self, kinds: &BTreeSet<String>) {
+        if !kinds.is_empty() {
+            let why = format!("the trace has {} records, which only a newer jitsan can check", some_of(kinds.iter()));
+            self.incomplete = Some(self.incomplete.take().map_or(why.clone(), |other| format!("{other}; {why}")));
         }
     }
 

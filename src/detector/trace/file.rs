@@ -1,14 +1,15 @@
 //! The trace file: one JSON record to a line, each written as it happens. `docs/formats.md` describes it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Frame, Location, Names, Run};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// How every version's first line begins.
 pub const MAGIC: &[u8] = br#"{"jitsan_trace":"#;
@@ -21,15 +22,17 @@ struct Header {
     jitsan_trace: u32,
     #[serde(default)]
     command: Vec<String>,
+    /// The kinds of event record that the writer knew. Version 1 has no such list, and only the kind `event`.
+    #[serde(default)]
+    records: Vec<String>,
 }
 
-/// Frames and stacks come before their first use. Frames are numbered from 0 in the order of their records.
+/// The records that are not events. Frames and stacks come before their first use. Frames are numbered from 0 in the order of their records.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Record {
     Frame { frame: Frame, locations: Vec<Location> },
     Stack { id: u64, frames: Vec<usize> },
-    Event(Event),
     End(Run),
 }
 
@@ -43,7 +46,8 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     pub fn new(out: W, command: Vec<String>) -> io::Result<Self> {
         let mut writer = Self { out, frames: HashMap::new(), stacks: HashSet::new(), lines: Vec::new() };
-        writer.add(&Header { jitsan_trace: VERSION, command })?;
+        let records = Event::RECORDS.iter().map(|&kind| kind.to_owned()).collect();
+        writer.add(&Header { jitsan_trace: VERSION, command, records })?;
         writer.flush().map(|()| writer)
     }
 
@@ -64,7 +68,7 @@ impl<W: Write> Writer<W> {
                 self.add(&Record::Stack { id: site.stack.id, frames })?;
             }
         }
-        self.add(&Record::Event(event))?;
+        self.add(&event)?;
         self.flush()
     }
 
@@ -111,6 +115,8 @@ pub struct Contents {
     pub run: Result<Run, String>,
     /// The trace goes on past a line that cannot be read. A kill does not do that.
     pub is_damaged: bool,
+    /// The kinds of event that a later release has recorded here, and that were passed over.
+    pub skipped: BTreeSet<String>,
 }
 
 /// Hands on every event up to the end, or up to the first line that is cut or damaged.
@@ -122,13 +128,15 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
     };
     next_line(&mut line)?;
     let header: serde_json::Value = serde_json::from_slice(&line).map_err(|_| Error::NotATrace)?;
-    let Header { command, .. } = match header["jitsan_trace"].as_u64().map(|it| it.try_into().unwrap_or(u32::MAX)) {
-        Some(1..=VERSION) => serde_json::from_value(header).map_err(|_| Error::NotATrace)?,
-        Some(0) | None => return Err(Error::NotATrace),
-        Some(newer) => return Err(Error::Newer(newer)),
-    };
+    let Header { command, records: mut foreign, .. } =
+        match header["jitsan_trace"].as_u64().map(|it| it.try_into().unwrap_or(u32::MAX)) {
+            Some(1..=VERSION) => serde_json::from_value(header).map_err(|_| Error::NotATrace)?,
+            Some(0) | None => return Err(Error::NotATrace),
+            Some(newer) => return Err(Error::Newer(newer)),
+        };
+    foreign.retain(|kind| !Event::RECORDS.contains(&kind.as_str()));
 
-    let (mut names, mut frames) = (Recorded::default(), Vec::new());
+    let (mut names, mut frames, mut skipped) = (Recorded::default(), Vec::new(), BTreeSet::new());
     let mut stacks = HashMap::<u64, Arc<[Frame]>>::new();
     let mut number = 1_u64;
     let run = loop {
@@ -144,13 +152,6 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
                 let found: Option<_> = numbers.into_iter().map(|number| frames.get(number).cloned()).collect();
                 found.map(|found| drop(stacks.insert(id, found)))
             }
-            Ok(Record::Event(mut event)) => {
-                let filled = event.sites().try_for_each(|site| {
-                    site.stack.frames = Arc::clone(stacks.get(&site.stack.id)?);
-                    Some(())
-                });
-                filled.map(|()| each(event, &mut names))
-            }
             Ok(Record::End(run)) => {
                 while next_line(&mut line)? > 0 && line.trim_ascii().is_empty() {}
                 if line.is_empty() {
@@ -159,12 +160,30 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
                 line.push(b'\n');
                 break Err(format!("the trace has more after its end at line {number}"));
             }
-            Err(_) => None,
+            Err(_) => match serde_json::from_slice::<Event>(&line) {
+                Ok(mut event) => fill_stacks(&mut event, &stacks).map(|()| each(event, &mut names)),
+                Err(_) => kind_of(&line).filter(|kind| foreign.contains(kind)).map(|kind| skipped.extend([kind])),
+            },
         };
         if understood.is_none() {
             let how = if line.ends_with(b"\n") { "is damaged" } else { "was cut short" };
             break Err(format!("the trace {how} at line {number}"));
         }
     };
-    Ok(Contents { command, names, is_damaged: run.is_err() && line.ends_with(b"\n"), run })
+    Ok(Contents { command, names, is_damaged: run.is_err() && line.ends_with(b"\n"), run, skipped })
+}
+
+/// It fails if the event names a stack that has had no record.
+fn fill_stacks(event: &mut Event, stacks: &HashMap<u64, Arc<[Frame]>>) -> Option<()> {
+    for site in event.sites() {
+        site.stack.frames = Arc::clone(stacks.get(&site.stack.id)?);
+    }
+    Some(())
+}
+
+/// A record is an object with one key, which is its kind.
+fn kind_of(line: &[u8]) -> Option<String> {
+    let record: HashMap<String, IgnoredAny> = serde_json::from_slice(line).ok()?;
+    let [kind] = Vec::from_iter(record.into_keys()).try_into().ok()?;
+    Some(kind)
 }

@@ -26,6 +26,9 @@ pub enum Event {
 }
 
 impl Event {
+    /// The name of each variant's record.
+    const RECORDS: &[&str] = &["event"];
+
     pub fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
         match self {
             Self::List(event) => event.what.sites(),
