@@ -4,7 +4,7 @@
 
 use jitsan::Registry;
 use jitsan::detector::trace::Address;
-use jitsan::detector::watch::inspect::{fingerprint, inspect};
+use jitsan::detector::protocol::gdb::image::{fingerprint, inspect};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (image, live) = inspect(Address(0x1000), &mut bytes.to_vec(), |address| address.0 % 2 == 0);

@@ -3,6 +3,7 @@
 mod arch;
 pub mod check;
 pub mod doctor;
+pub mod protocol;
 pub mod report;
 pub mod stress;
 pub mod symbolize;

@@ -9,7 +9,7 @@ use jitsan::detector::doctor::{self, Level, Remark};
 use jitsan::detector::report::Inert;
 use jitsan::detector::symbolize::Binaries;
 use jitsan::detector::trace::Event;
-use jitsan::detector::watch;
+use jitsan::detector::{protocol, watch};
 use jitsan::{Registry, image};
 
 use crate::exit::{self, Failure};
@@ -69,8 +69,13 @@ pub fn run(arguments: Arguments) -> Result<u8, Failure> {
         wait_for_children: false,
         runs_tests: false,
     };
-    let probe =
-        watch::watch(&["/proc/self/exe".into(), "__probe".into()], &options, &mut Binaries::default(), &mut Deaf);
+    let probe = watch::watch(
+        &["/proc/self/exe".into(), "__probe".into()],
+        &options,
+        protocol::all,
+        &mut Binaries::default(),
+        &mut Deaf,
+    );
     let debuggers = doctor::Debuggers::find();
     let mut sections =
         vec![("This machine".to_owned(), doctor::machine(probe.map_err(|why| why.to_string()), &debuggers))];

@@ -6,6 +6,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use jitsan::detector::check::{Checker, Suppressions};
+use jitsan::detector::protocol;
 use jitsan::detector::report::{Report, Timeline, TimelineBuilder};
 use jitsan::detector::stress::Attribution;
 use jitsan::detector::symbolize::{Binaries, Symbolizer};
@@ -67,7 +68,7 @@ impl Recorder {
         suppressions: Suppressions,
     ) -> Result<Recording, Failure> {
         let mut binaries = Binaries::default();
-        let run = watch::watch(command, options, &mut binaries, &mut self)?;
+        let run = watch::watch(command, options, protocol::all, &mut binaries, &mut self)?;
         let trace = self.trace.map_or(Ok(()), |trace| trace?.finish(&run));
         let names = &mut self.symbolizer.with(&binaries);
         let verdict = self.checker.finish(suppressions, names);

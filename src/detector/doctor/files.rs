@@ -10,7 +10,8 @@ use memchr::memmem;
 
 use super::{Level, Remark};
 use crate::detector::arch::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER};
-use crate::detector::symbolize::{Binaries, Binary, DESCRIPTOR, HOOK, Symbol};
+use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
+use crate::detector::symbolize::{Binaries, Binary, Symbol};
 
 /// Text that only the debugger support of one JIT or another has, and that stripping leaves.
 const SIGNS_OF_A_JIT: [&str; 3] = ["GDBJITRegistrationListener", "gdb_jit_int.rs", "gdbjit"];

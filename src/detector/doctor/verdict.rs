@@ -6,7 +6,7 @@
 use super::Level::{Fine, Note, Problem};
 use super::Remark;
 use super::files::{Loaded, Use};
-use crate::detector::symbolize::{DESCRIPTOR, HOOK};
+use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
 
 const KEEP_SYMBOLS: &str = "do not strip the file, or strip it with --keep-symbol=__jit_debug_register_code \
                             --keep-symbol=__jit_debug_descriptor, or export both, or install its debug symbols";

@@ -19,10 +19,6 @@ use crate::detector::arch;
 use crate::detector::trace::Module;
 use crate::elf::Header;
 
-/// The two symbols that debuggers look for.
-pub const HOOK: &str = "__jit_debug_register_code";
-pub const DESCRIPTOR: &str = "__jit_debug_descriptor";
-
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const PAGE: u64 = 4096;
 
@@ -153,6 +149,11 @@ impl Binary {
             }
         }
         found
+    }
+
+    /// The address of the first of those.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        self.definitions(name).first().map(|symbol| symbol.address)
     }
 
     /// A dynamic relocation of one of these kinds against `name`: the address that it fills in.

@@ -5,6 +5,6 @@ mod linkage;
 mod names;
 mod unwind;
 
-pub use self::binary::{Binaries, Binary, DESCRIPTOR, HOOK, Symbol};
+pub use self::binary::{Binaries, Binary, Symbol};
 pub use self::names::{Symbolizer, demangle};
 pub use self::unwind::Unwinder;

@@ -8,7 +8,8 @@ use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
 
 use super::Binary;
 use crate::detector::arch::{Registers, UnwindCache, UnwindTables};
-use crate::detector::trace::{Frame, Stack};
+use crate::detector::target::Memory;
+use crate::detector::trace::{Address, Frame, Stack};
 
 /// ORC puts some 40 frames of its own between the hook and its caller.
 const MAX_FRAMES: usize = 128;
@@ -68,14 +69,14 @@ impl Unwinder {
         Self { tables, cache: UnwindCache::new(), modules, stacks: HashMap::new() }
     }
 
-    /// The stack at `registers`. `read` fills a buffer from the program's memory and says how far it got.
-    pub fn unwind(&mut self, registers: &Registers, read: impl Fn(u64, &mut [u8]) -> usize) -> Stack {
+    /// The stack of the thread that has these registers.
+    pub fn unwind(&mut self, registers: &Registers, memory: &dyn Memory) -> Stack {
         let (mut chunk, mut start, mut length) = ([0; CHUNK], 0, 0);
         let mut word = |address: u64| {
             if address < start || address - start >= (length as u64).saturating_sub(7) {
                 // A frame's saved registers lie just below its return address, which is read first.
                 start = address.saturating_sub(64).max(registers.sp().0.min(address));
-                length = read(start, &mut chunk);
+                length = memory.read_some(Address(start), &mut chunk);
             }
             let bytes = chunk[..length].get((address - start) as usize..).and_then(|rest| rest.first_chunk());
             bytes.map(|bytes| u64::from_le_bytes(*bytes)).ok_or(())

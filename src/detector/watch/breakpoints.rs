@@ -10,19 +10,12 @@ use crate::detector::trace::Address;
 /// What a breakpoint is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Hook,
-    /// The dynamic linker is changing the set of libraries. `state` is its `r_debug.r_state`.
-    Loader {
-        state: Option<Address>,
-    },
-    /// The start of a function that returns LLVM's listener, and a place that one returns to.
-    Factory,
-    FactoryReturn,
-    /// `notifyObjectLoaded` and `notifyFreeingObject`.
-    Load,
-    Free,
+    /// The dynamic linker's hook for debuggers.
+    Loader { r_debug: Option<Address> },
     /// The C library's `munmap`.
     Unmap,
+    /// It belongs to the protocol at this index in the list.
+    Protocol(usize),
 }
 
 #[derive(Clone, Copy)]

@@ -12,11 +12,11 @@ const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
-/// The first holds at a site of a list that several threads use. The long one catches threads that come only every
+/// The first holds at a site of a resource that several threads use. The long one catches threads that come only every
 /// few milliseconds, which a fixed short hold can miss every time.
 const FIRST_HOLDS: [Duration; 2] = [ms(4), ms(20)];
 
-/// While one thread alone has used the list, the others are most likely idle pools. The first two stops get a hold
+/// While one thread alone has used the resource, the others are most likely idle pools. The first two stops get a hold
 /// long enough for a thread that is just starting; after that, short holds grow ever rarer.
 const FIRST_SOLO_HOLD: Duration = ms(10);
 const SOLO_HOLD: Duration = ms(2);
@@ -49,7 +49,7 @@ impl Holds {
         Self { budget, start, first_spent, steady_spent, steady_holds: 0, solo_stops: 0, sites: HashMap::new() }
     }
 
-    /// How long to hold a thread that has stopped at `site`. `shared` says that several threads have used the list.
+    /// How long to hold a thread that has stopped at `site`. `shared` says that several threads have used the resource.
     pub fn decide(&mut self, site: u64, shared: bool, now: Instant, coverage: &mut RaceCoverage) -> Duration {
         coverage.chances += 1;
         let site = if self.sites.len() < SITE_LIMIT || self.sites.contains_key(&site) { site } else { 0 };
@@ -57,7 +57,7 @@ impl Holds {
 
         let hold = if !shared {
             self.solo_stops += 1;
-            // Stops come in pairs, a write and then the hook.
+            // Stops come in pairs: a watchpoint at the change, and then a breakpoint where it is announced.
             match self.solo_stops.div_ceil(2) {
                 1 => self.pay_first(FIRST_SOLO_HOLD),
                 pair if pair.is_power_of_two() => self.pay_first(SOLO_HOLD),

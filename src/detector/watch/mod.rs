@@ -1,22 +1,21 @@
-//! Runs a program under ptrace and emits what it does to its JIT lists as events.
+//! Runs a program under ptrace, and lets each [`Protocol`] turn what the program does into events.
 //!
 //! One thread does all of it. It stops a thread of the program only at a breakpoint or a watchpoint that this thread
-//! ran into by itself, and never stops the others.
+//! ran into by itself, and never stops the others. It follows the dynamic linker and `munmap`, and holds threads to
+//! prove races, for all protocols alike.
 
 mod breakpoints;
+mod call;
 mod holds;
-mod hook;
-pub mod inspect;
-mod interface;
 mod launch;
-mod ledger;
-mod list;
-mod loaded;
+mod module;
+mod program;
+mod protocol;
 mod races;
 mod relay;
+mod runtime;
 mod session;
 mod space;
-mod structures;
 mod sys;
 mod syscalls;
 mod thread;
@@ -27,8 +26,14 @@ use std::ffi::OsString;
 use std::io;
 use std::time::Duration;
 
+pub use self::call::Call;
+pub use self::module::LoadedModule;
+pub use self::protocol::{Context, Departure, NewProtocols, Protocol, Stopped};
+pub use self::races::{Contender, TrapKind};
+pub use self::session::{Observer, Session};
+pub use self::space::Space;
 use crate::detector::symbolize::Binaries;
-use crate::detector::trace::{Event, Run};
+use crate::detector::trace::Run;
 
 /// How to watch.
 #[derive(Clone, Debug)]
@@ -43,14 +48,6 @@ pub struct Options {
     /// The program is one run of tests. SIGTERM then ends it as the timeout does, whatever outlives it is killed, and
     /// entries that have lost their code are looked for.
     pub runs_tests: bool,
-}
-
-/// Hears of things as they happen, while the thread that did them is still stopped.
-pub trait Observer {
-    fn event(&mut self, event: Event, binaries: &Binaries);
-
-    /// One thread has made another, in its own process or in a new one.
-    fn birth(&mut self, _parent: u32, _child: u32) {}
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,13 +72,14 @@ impl Error {
 pub fn watch(
     command: &[OsString],
     options: &Options,
+    protocols: NewProtocols,
     binaries: &mut Binaries,
     observer: &mut dyn Observer,
 ) -> Result<Run, Error> {
     let signals = sys::Signals::take_over(relay::signals()).map_err(Error::while_trying_to("block signals"))?;
     let child = launch::launch(command, &signals)?;
-    let session = session::Session::new(binaries, observer, options.runs_tests);
-    let run = tracer::Tracer::new(child.pid, options, session).run(&signals)?;
+    let session = Session::new(binaries, observer, options.runs_tests);
+    let run = tracer::Tracer::new(child.pid, options, protocols, session).run(&signals)?;
     match child.exec_error() {
         Some(cause) => Err(Error::Exec { program: command[0].clone(), cause }),
         None => Ok(run),

@@ -1,57 +1,70 @@
 //! What all the processes of one run share.
 
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use nix::unistd::Pid;
 
-use super::Observer;
-use super::interface::Interface;
 use crate::detector::symbolize::{Binaries, Binary};
-use crate::detector::target::{self, Mapping};
-use crate::detector::trace::{Event, ListEvent, ListId, Observation, Run};
+use crate::detector::target;
+use crate::detector::trace::{Event, Run};
+
+/// Hears of things as they happen, while the thread that did them is still stopped.
+pub trait Observer {
+    fn event(&mut self, event: Event, binaries: &Binaries);
+
+    /// One thread has made another, in its own process or in a new one.
+    fn birth(&mut self, _parent: u32, _child: u32) {}
+}
 
 pub struct Session<'a> {
     binaries: &'a mut Binaries,
-    interfaces: HashMap<u32, Rc<Interface>>,
-    pub observer: &'a mut dyn Observer,
+    /// What has been looked up in each file, by the file's id and the type of the answer.
+    symbols: HashMap<(u32, TypeId), Rc<dyn Any>>,
+    pub(super) observer: &'a mut dyn Observer,
+    ids: u64,
     pub runs_tests: bool,
-    lists: u64,
     pub run: Run,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(binaries: &'a mut Binaries, observer: &'a mut dyn Observer, runs_tests: bool) -> Self {
-        Self { binaries, interfaces: HashMap::new(), observer, runs_tests, lists: 0, run: Run::default() }
+    pub(super) fn new(binaries: &'a mut Binaries, observer: &'a mut dyn Observer, runs_tests: bool) -> Self {
+        Self { binaries, symbols: HashMap::new(), observer, ids: 0, runs_tests, run: Run::default() }
     }
 
-    pub fn emit(&mut self, list: ListId, what: Observation) {
-        self.observer.event(Event::List(ListEvent { list, what }), self.binaries);
+    pub fn emit(&mut self, event: Event) {
+        self.observer.event(event, self.binaries);
     }
 
-    pub fn new_list(&mut self) -> ListId {
-        self.lists += 1;
-        ListId(self.lists)
+    /// A number that no protocol has had before in this run.
+    pub fn new_id(&mut self) -> u64 {
+        self.ids += 1;
+        self.ids
     }
 
-    pub fn note_unreadable(&mut self, process: Pid, why: &io::Error) {
+    /// What `look_up` finds in a file. It runs once for each file, however many processes load that file.
+    pub fn symbols<T: 'static>(&mut self, binary: &Binary, look_up: fn(&Binary) -> T) -> Rc<T> {
+        let key = (binary.module.id, TypeId::of::<T>());
+        let found = self.symbols.entry(key).or_insert_with(|| Rc::new(look_up(binary)));
+        Rc::clone(found).downcast().expect("the key names the value's type")
+    }
+
+    pub(super) fn note_unreadable(&mut self, process: Pid, why: &io::Error) {
         // There is nothing to miss in a process that has already been killed.
         if let Some(name) = target::program_name(process) {
             self.run.unsearched.insert(format!("{name}: its memory cannot be read: {why}"));
         }
     }
 
-    /// The file behind a mapping and its symbols, or `None` if it is not ELF, like a JIT's own code file.
-    pub fn load(&mut self, file: File, mapping: &Mapping) -> io::Result<Option<(Arc<Binary>, Rc<Interface>)>> {
-        let Some(binary) = self.binaries.open(file, &mapping.path)? else { return Ok(None) };
-        let interface = self.interfaces.entry(binary.module.id).or_insert_with(|| Rc::new(Interface::of(&binary)));
-        if !interface.hooks.is_empty() {
-            self.run.with_hook.insert(binary.module.name());
-        }
-        self.run.loaded.insert(binary.module.name());
-        Ok(Some((binary, Rc::clone(interface))))
+    /// A mapped file as a binary, or `None` if it is not ELF, like a JIT's own code file.
+    pub(super) fn open(&mut self, file: File, path: &Path) -> io::Result<Option<Arc<Binary>>> {
+        let binary = self.binaries.open(file, path)?;
+        self.run.loaded.extend(binary.iter().map(|binary| binary.module.name()));
+        Ok(binary)
     }
 }

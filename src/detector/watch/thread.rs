@@ -2,52 +2,30 @@
 
 use nix::unistd::Pid;
 
-use crate::detector::arch::{DebugRegisters, Registers};
-use crate::detector::target::Memory;
-use crate::detector::trace::{Address, ListenerKey};
+use crate::detector::arch::DebugRegisters;
+use crate::detector::trace::Address;
 
-/// Names an address space.
+/// Names an address space and its protocols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SpaceId(pub u64);
+pub struct ProgramId(pub u64);
 
-/// A call that a thread was seen to enter.
+/// Says which thread is meant, to the kernel and to people.
 #[derive(Clone, Copy)]
-pub struct Call {
-    /// Where its return address is, and what that is.
-    pub slot: Address,
-    pub returns_to: Address,
-}
-
-impl Call {
-    /// The call that a thread with these registers has just entered.
-    pub fn entered(memory: &dyn Memory, registers: &Registers) -> Option<Self> {
-        let slot = registers.return_slot();
-        Some(Self { slot, returns_to: memory.pointer(slot)? })
-    }
-
-    /// Whether a thread that now has these registers is still inside it.
-    pub fn is_active(&self, memory: &dyn Memory, registers: &Registers) -> bool {
-        registers.sp() <= self.slot && memory.pointer(self.slot) == Some(self.returns_to)
-    }
+pub struct ThreadId {
+    pub tid: Pid,
+    pub process: Pid,
+    /// Threads are numbered from 1 in the order of their birth, across all processes.
+    pub number: u32,
 }
 
 pub struct Thread {
-    pub process: Pid,
-    pub number: u32,
+    pub id: ThreadId,
     /// `None` before the first `exec`, in a program that cannot be watched, and once the thread is exiting.
-    pub space: Option<SpaceId>,
+    pub program: Option<ProgramId>,
     pub exiting: bool,
     pub watchpoints: DebugRegisters,
     /// The last interruption of a system call was hidden from it.
     pub just_hidden: bool,
-    /// It has written a descriptor or called a hook.
-    pub uses_jit: bool,
-    /// Its latest call of `notifyObjectLoaded`, until that reaches the hook.
-    pub loading: Option<(ListenerKey, Call)>,
-    /// The same for `notifyFreeingObject`.
-    pub freeing: Option<(ListenerKey, Call)>,
-    /// Its call of a function that will return LLVM's listener.
-    pub in_factory: Option<Call>,
     /// The breakpoint that it has yet to step over, and its stack pointer there. Hitting that again is no new event.
     pub passing: Option<(Address, Address)>,
     /// That breakpoint is lifted for it just now.
@@ -55,18 +33,13 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(process: Pid, number: u32, space: Option<SpaceId>) -> Self {
+    pub fn new(id: ThreadId, program: Option<ProgramId>) -> Self {
         Self {
-            process,
-            number,
-            space,
+            id,
+            program,
             exiting: false,
             watchpoints: DebugRegisters::default(),
             just_hidden: false,
-            uses_jit: false,
-            loading: None,
-            freeing: None,
-            in_factory: None,
             passing: None,
             stepping: false,
         }

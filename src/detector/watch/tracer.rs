@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use super::program::Program;
+use super::protocol::{Departure, NewProtocols};
 use super::races::Races;
 use super::relay::Relay;
 use super::session::Session;
-use super::space::Space;
 use super::sys::{self, Resume, Signals, Stop};
-use super::thread::{SpaceId, Thread};
-use super::traps::{Trap, Verdict};
+use super::thread::{ProgramId, Thread, ThreadId};
+use super::traps::{Disposition, Trap};
 use super::{Error, Options, syscalls};
 use crate::detector::target;
 use crate::detector::trace::{Exit, Run, Watchpoints};
@@ -23,6 +24,7 @@ const STOPS_PER_TURN: usize = 64;
 
 pub struct Tracer<'a> {
     options: &'a Options,
+    protocols: NewProtocols,
     session: Session<'a>,
     root: Pid,
     root_is_suspended: bool,
@@ -35,21 +37,22 @@ pub struct Tracer<'a> {
     threads: HashMap<Pid, Thread>,
     /// New threads whose first stop came before their parent's report of them.
     unclaimed: HashMap<Pid, Stop>,
-    spaces: HashMap<SpaceId, Space>,
+    programs: HashMap<ProgramId, Program>,
     threads_made: u32,
-    spaces_made: u64,
+    programs_made: u64,
     races: Races,
     relay: Relay,
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(root: Pid, options: &'a Options, mut session: Session<'a>) -> Self {
+    pub fn new(root: Pid, options: &'a Options, protocols: NewProtocols, mut session: Session<'a>) -> Self {
         session.run.races.wanted = !options.race_budget.is_zero();
         if !options.watchpoints {
             session.run.races.watchpoints = Watchpoints::TurnedOff;
         }
         Self {
             options,
+            protocols,
             session,
             root,
             root_is_suspended: false,
@@ -57,11 +60,11 @@ impl<'a> Tracer<'a> {
             leaving: false,
             kill_at: options.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             killing: false,
-            threads: HashMap::from([(root, Thread::new(root, 1, None))]),
+            threads: HashMap::from([(root, Thread::new(ThreadId { tid: root, process: root, number: 1 }, None))]),
             unclaimed: HashMap::new(),
-            spaces: HashMap::new(),
+            programs: HashMap::new(),
             threads_made: 1,
-            spaces_made: 0,
+            programs_made: 0,
             races: Races::new(options.race_budget),
             relay: Relay::default(),
         }
@@ -87,7 +90,7 @@ impl<'a> Tracer<'a> {
             let deadline = [self.races.deadline(), self.relay.deadline(), self.kill_at].into_iter().flatten().min();
             let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if let Some(signal) = signals.wait(if idle && !self.is_done() { timeout } else { Some(Duration::ZERO) }) {
-                let from_inside = self.threads.values().any(|thread| thread.process.as_raw() == signal.sender);
+                let from_inside = self.threads.values().any(|thread| thread.id.process.as_raw() == signal.sender);
                 if self.options.runs_tests && signal.number == libc::SIGTERM && !from_inside {
                     self.kill_at = Some(Instant::now());
                 } else {
@@ -105,7 +108,7 @@ impl<'a> Tracer<'a> {
 
     fn processes(&self) -> Vec<Pid> {
         let live = self.threads.values().filter(|thread| !thread.exiting);
-        live.map(|thread| thread.process).collect::<BTreeSet<_>>().into_iter().collect()
+        live.map(|thread| thread.id.process).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     fn on_time(&mut self) {
@@ -143,11 +146,11 @@ impl<'a> Tracer<'a> {
         // Any other stop shows that a restarted call has returned.
         thread.just_hidden &= matches!(stop, Stop::Signal(signal) if signal != libc::SIGTRAP);
         let stepped = std::mem::take(&mut thread.stepping);
-        if let (true, Some((at, _)), Some(space)) = (stepped, thread.passing, thread.space.map(|id| &self.spaces[&id]))
-        {
+        if let Some(((at, _), id)) = thread.passing.zip(thread.program).filter(|_| stepped) {
+            let space = &self.programs[&id].space;
             space.breakpoints.set_lifted(&space.memory, at, false);
         }
-        if thread.process == self.root {
+        if thread.id.process == self.root {
             self.root_is_suspended = stop == Stop::Suspended;
         }
 
@@ -164,7 +167,7 @@ impl<'a> Tracer<'a> {
             Stop::Spawned => self.on_spawn(tid),
             Stop::Exec => self.on_exec(tid),
             Stop::Exiting => {
-                self.leave_space(tid, true);
+                self.leave_program(tid, true);
                 self.threads.entry(tid).and_modify(|thread| thread.exiting = true);
                 sys::resume(tid, Resume::Continue, 0);
             }
@@ -174,9 +177,9 @@ impl<'a> Tracer<'a> {
 
     fn trap(&mut self, tid: Pid) -> Option<Trap<'_, 'a>> {
         let thread = self.threads.get_mut(&tid)?;
-        let space = self.spaces.get_mut(&thread.space?)?;
-        let races = (!self.options.race_budget.is_zero() && !self.leaving).then_some(&mut self.races);
-        Some(Trap { tid, thread, space, session: &mut self.session, races })
+        let program = self.programs.get_mut(&thread.program?)?;
+        let may_race = !self.options.race_budget.is_zero() && !self.leaving && program.space.threads > 1;
+        Some(Trap { thread, program, session: &mut self.session, races: may_race.then_some(&mut self.races) })
     }
 
     fn arm(&mut self, tid: Pid) {
@@ -187,10 +190,10 @@ impl<'a> Tracer<'a> {
 
     fn on_signal(&mut self, tid: Pid, signal: c_int) {
         let Some(info) = sys::signal_info(tid) else { return };
-        let verdict = self.trap(tid).map_or(Verdict::Resume(signal), |trap| trap.handle(info));
-        let Verdict::Resume(signal) = verdict else { return };
+        let disposition = self.trap(tid).map_or(Disposition::Resume(signal), |trap| trap.handle(info));
+        let Disposition::Resume(signal) = disposition else { return };
         if let Some(thread) = self.threads.get_mut(&tid).filter(|_| signal != 0) {
-            if thread.process == self.root {
+            if thread.id.process == self.root {
                 self.relay.program_received(info, self.root);
             }
             syscalls::hide_interruption(tid, &mut thread.just_hidden);
@@ -206,7 +209,7 @@ impl<'a> Tracer<'a> {
         }
         let mut how = Resume::Continue;
         // A signal's handler runs first. The thread then comes back to the breakpoint, and steps from there.
-        if let Some(Trap { thread, space, .. }) = self.trap(tid).filter(|_| signal == 0)
+        if let Some(Trap { thread, program: Program { space, .. }, .. }) = self.trap(tid).filter(|_| signal == 0)
             && let Some((at, _)) = thread.passing
             && target::registers(tid).is_some_and(|registers| registers.pc() == at)
         {
@@ -219,30 +222,30 @@ impl<'a> Tracer<'a> {
         sys::resume(tid, how, signal);
     }
 
-    fn add_space(&mut self, space: Space) -> SpaceId {
-        self.spaces_made += 1;
-        self.spaces.insert(SpaceId(self.spaces_made), space);
-        SpaceId(self.spaces_made)
+    fn add_program(&mut self, program: Program) -> ProgramId {
+        self.programs_made += 1;
+        self.programs.insert(ProgramId(self.programs_made), program);
+        ProgramId(self.programs_made)
     }
 
     fn on_spawn(&mut self, tid: Pid) {
         let Ok(child) = ptrace::getevent(tid).map(|child| Pid::from_raw(child as i32)) else { return };
-        let &Thread { process, number, space, .. } = &self.threads[&tid];
+        let &Thread { id: ThreadId { process, number, .. }, program, .. } = &self.threads[&tid];
         let flags = syscalls::clone_flags(tid);
-        let space = match space.and_then(|id| self.spaces.get_mut(&id)) {
+        let program = match program.and_then(|id| self.programs.get_mut(&id)) {
             Some(shared) if flags & libc::CLONE_VM != 0 => {
-                shared.threads += 1;
-                space
+                shared.space.threads += 1;
+                program
             }
             Some(parent) => {
                 let copy = parent.fork(number, child, &mut self.session);
-                Some(self.add_space(copy))
+                Some(self.add_program(copy))
             }
             None => None,
         };
         let process = if flags & libc::CLONE_THREAD != 0 { process } else { child };
         self.threads_made += 1;
-        self.threads.insert(child, Thread::new(process, self.threads_made, space));
+        self.threads.insert(child, Thread::new(ThreadId { tid: child, process, number: self.threads_made }, program));
         self.session.observer.birth(number, self.threads_made);
         if self.killing {
             sys::kill(process, libc::SIGKILL);
@@ -260,41 +263,41 @@ impl<'a> Tracer<'a> {
     /// The thread that called `exec` has taken over the leader's id, and all the others are dead.
     fn on_exec(&mut self, leader: Pid) {
         let caller = ptrace::getevent(leader).map_or(leader, |caller| Pid::from_raw(caller as i32));
-        self.leave_space(leader, false);
-        self.leave_space(caller, false);
-        let number = self.threads.remove(&caller).map_or(0, |thread| thread.number);
-        let space = (!self.leaving).then(|| Space::new(leader, &mut self.session));
-        let space = space.and_then(|space| space.inspect_err(|why| self.session.note_unreadable(leader, why)).ok());
-        let space = space.map(|space| self.add_space(space));
-        self.threads.insert(leader, Thread::new(leader, number, space));
+        self.leave_program(leader, false);
+        self.leave_program(caller, false);
+        let number = self.threads.remove(&caller).map_or(0, |thread| thread.id.number);
+        let program = (!self.leaving).then(|| Program::new(leader, (self.protocols)(), &mut self.session));
+        let program = program.and_then(|it| it.inspect_err(|why| self.session.note_unreadable(leader, why)).ok());
+        let program = program.map(|program| self.add_program(program));
+        self.threads.insert(leader, Thread::new(ThreadId { tid: leader, process: leader, number }, program));
         self.resume(leader, 0);
     }
 
     /// Takes a thread out of its address space. `stopped` says that it is at its exit stop, with its memory intact.
-    fn leave_space(&mut self, tid: Pid, stopped: bool) {
+    fn leave_program(&mut self, tid: Pid, stopped: bool) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let Some(id) = thread.space.take() else { return };
-        let Some(space) = self.spaces.get_mut(&id) else { return };
-        match stopped.then(|| syscalls::current(tid)).flatten() {
-            Some(libc::SYS_exit | libc::SYS_exit_group) => {}
-            Some(_) => space.cut_mid_change += usize::from(thread.uses_jit),
+        let Some(id) = thread.program.take() else { return };
+        let Some(program) = self.programs.get_mut(&id) else { return };
+        let how = match stopped.then(|| syscalls::current(tid)).flatten() {
+            Some(libc::SYS_exit | libc::SYS_exit_group) => Departure::Willing,
+            Some(_) => Departure::KilledInSystemCall,
             // A child of vfork that has called exec leaves its parent's memory as it was.
-            None if !stopped && space.process != thread.process => {}
-            None => (space.cut_running, space.cut_mid_change) = (true, space.cut_mid_change + 1),
-        }
-        space.threads -= 1;
-        if space.threads == 0
-            && let Some(mut space) = self.spaces.remove(&id)
+            None if !stopped && program.space.process != thread.id.process => Departure::Willing,
+            None => Departure::KilledRunning,
+        };
+        program.thread_left(thread.id.number, how);
+        if program.space.threads == 0
+            && let Some(mut program) = self.programs.remove(&id)
         {
             if stopped && !self.leaving {
-                space.audit_at_exit(&mut self.session);
+                program.tell_all(&mut self.session, |protocol, context| protocol.exiting(context));
             }
-            space.close(&mut self.session);
+            program.close(&mut self.session);
         }
     }
 
     fn on_gone(&mut self, tid: Pid, exit: Exit) {
-        self.leave_space(tid, false);
+        self.leave_program(tid, false);
         self.threads.remove(&tid);
         if tid != self.root || std::mem::replace(&mut self.root_is_gone, true) {
             return;
@@ -311,7 +314,9 @@ impl<'a> Tracer<'a> {
     fn start_leaving(&mut self) {
         self.leaving = true;
         self.session.run.left_running = self.processes().len();
-        self.spaces.values_mut().for_each(|space| space.breakpoints.retire(&space.memory, |_, _| true));
+        for Program { space, .. } in self.programs.values_mut() {
+            space.breakpoints.retire(&space.memory, |_, _| true);
+        }
         for tid in self.races.release(None, &mut self.session.run.races) {
             self.resume(tid, 0);
         }

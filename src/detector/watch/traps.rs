@@ -1,138 +1,110 @@
-//! Tells our traps from the program's signals, and handles ours.
+//! Tells our traps from the program's signals, and hands each to its owner.
 
 use std::ffi::c_int;
 
 use nix::errno::Errno;
-use nix::unistd::Pid;
 
 use super::breakpoints::{Hit, Role};
-use super::hook::Visit;
+use super::program::Program;
+use super::protocol::Stopped;
 use super::races::Races;
 use super::session::Session;
-use super::space::Space;
-use super::structures::JitDescriptor;
 use super::sys::SignalInfo;
 use super::thread::Thread;
-use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers};
-use crate::detector::target::{self, Memory, Target};
-use crate::detector::trace::{Address, Point, Site, Watchpoints};
-
-/// `r_state` before libraries are added or removed. The dynamic linker calls its hook again afterwards.
-const RT_ADD: u8 = 1;
-const RT_DELETE: u8 = 2;
+use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS};
+use crate::detector::target::{self, Target};
+use crate::detector::trace::{Address, Watchpoints};
 
 /// What to do with a thread once its signal has been looked at.
-pub enum Verdict {
+pub enum Disposition {
     /// Resume it with this signal, or 0 for none.
     Resume(c_int),
     /// `Races` has it.
     Held,
 }
 
-/// A thread that has stopped for a signal, in an address space that we watch.
+/// A thread that has stopped for a signal, in a program that we watch.
 pub struct Trap<'a, 'session> {
-    pub tid: Pid,
     pub thread: &'a mut Thread,
-    pub space: &'a mut Space,
+    pub program: &'a mut Program,
     pub session: &'a mut Session<'session>,
-    /// `None` if races are not being looked for.
+    /// `None` if races are not being looked for, or the process has no other thread.
     pub races: Option<&'a mut Races>,
 }
 
-impl<'session> Trap<'_, 'session> {
-    pub fn handle(mut self, signal: SignalInfo) -> Verdict {
-        let ours = match (signal.number, signal.code) {
-            (libc::SIGTRAP, BREAKPOINT_SIGNAL_CODE) => self.breakpoint(),
-            (libc::SIGTRAP, libc::TRAP_TRACE) => self.thread.passing.take().map(|_| Verdict::Resume(0)),
-            (libc::SIGTRAP, libc::TRAP_HWBKPT) => Some(self.watchpoint().unwrap_or(Verdict::Resume(0))),
-            (libc::SIGABRT, _) => {
-                if let Some(registers) = self.space.memory.registers(self.tid) {
-                    self.visit(&registers).abort();
-                }
-                None
-            }
-            _ => None,
+impl Trap<'_, '_> {
+    pub fn handle(mut self, signal: SignalInfo) -> Disposition {
+        let tid = self.thread.id.tid;
+        let Some(registers) = self.program.space.memory.registers(tid) else {
+            return Disposition::Resume(signal.number);
         };
-        ours.unwrap_or(Verdict::Resume(signal.number))
+        let is_ours = match (signal.number, signal.code) {
+            (libc::SIGTRAP, BREAKPOINT_SIGNAL_CODE) => self.breakpoint(registers),
+            (libc::SIGTRAP, libc::TRAP_TRACE) => self.thread.passing.take().is_some(),
+            (libc::SIGTRAP, libc::TRAP_HWBKPT) => {
+                self.watchpoint(&registers);
+                true
+            }
+            _ => false,
+        };
+        if !is_ours {
+            let mut stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
+            self.program.tell_all(self.session, |protocol, context| protocol.signal(signal.number, &mut stop, context));
+            return Disposition::Resume(signal.number);
+        }
+        if self.races.is_some_and(|races| races.is_holding(tid)) { Disposition::Held } else { Disposition::Resume(0) }
     }
 
-    fn visit<'v>(&'v mut self, registers: &'v Registers) -> Visit<'v, 'session> {
-        Visit { thread: self.thread, registers, space: self.space, session: self.session }
-    }
-
-    /// `None` if the breakpoint is the program's own.
-    fn breakpoint(&mut self) -> Option<Verdict> {
-        let mut registers = self.space.memory.registers(self.tid)?;
+    /// It returns false if the breakpoint is the program's own.
+    fn breakpoint(&mut self, mut registers: Registers) -> bool {
         registers.rewind_to_breakpoint();
-        let here = (registers.pc(), registers.sp());
-        let hit = self.space.breakpoints.hit(&self.space.memory, here.0)?;
-
-        let mut at_hook = None;
+        let (here, space) = ((registers.pc(), registers.sp()), &self.program.space);
+        let Some(hit) = space.breakpoints.hit(&space.memory, registers.pc()) else { return false };
         if let Hit::Live(role) = hit
             && self.thread.passing.take() != Some(here)
         {
-            at_hook = self.arrive(role, &registers);
+            self.arrive(role, &registers);
         }
-        self.thread.passing = (!self.space.breakpoints.emulate(&self.space.memory, &mut registers)).then_some(here);
-        target::set_registers(self.tid, registers);
-        Some(at_hook.and_then(|(at, site)| self.offer_hold(at, Point::Hook, site)).unwrap_or(Verdict::Resume(0)))
+        let space = &self.program.space;
+        self.thread.passing = (!space.breakpoints.emulate(&space.memory, &mut registers)).then_some(here);
+        target::set_registers(self.thread.id.tid, registers);
+        true
     }
 
-    fn arrive(&mut self, role: Role, registers: &Registers) -> Option<(Address, Site)> {
+    fn arrive(&mut self, role: Role, registers: &Registers) {
         match role {
-            Role::Hook => {
-                let races = self.races.as_deref();
-                let lists = self.space.lists.iter();
-                let torn: Vec<Address> =
-                    lists.filter(|(_, list)| races.is_some_and(|r| r.is_torn(list.id))).map(|(&at, _)| at).collect();
-                let found = self.visit(registers).hook(|at| torn.contains(&at));
-                self.arm();
-                return found;
+            Role::Loader { r_debug } => self.program.loader_called(self.thread.id.tid, r_debug, self.session),
+            Role::Unmap => {
+                let [start, length, ..] = registers.arguments();
+                self.program.unmapping(Address(start), length);
             }
-            Role::Loader { state } => match state.and_then(|state| self.space.memory.byte(state)) {
-                Some(RT_ADD) => {}
-                Some(RT_DELETE) => self.space.audit_before_unloading(self.session),
-                _ => self.space.rescan(self.tid, self.session),
-            },
-            Role::Factory => self.visit(registers).factory(),
-            Role::FactoryReturn => self.visit(registers).factory_return(),
-            Role::Load => self.visit(registers).load(),
-            Role::Free => self.visit(registers).free(),
-            Role::Unmap => self.space.unmapping(Address(registers.arguments()[0]), registers.arguments()[1]),
+            Role::Protocol(index) => {
+                let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
+                self.program.tell(index, self.session, |protocol, context| protocol.breakpoint(&mut stop, context));
+                self.arm();
+            }
         }
-        None
     }
 
-    fn watchpoint(&mut self) -> Option<Verdict> {
-        let word = self.thread.watchpoints.fired(self.tid)?;
+    fn watchpoint(&mut self, registers: &Registers) {
+        let Some(word) = self.thread.watchpoints.fired(self.thread.id.tid) else { return };
         self.session.run.races.watchpoints = Watchpoints::Working;
+        let wanted = self.program.words_to_watch().find(|&(wanted, _)| wanted == word);
         // The library may have been unloaded since this thread was armed, and its memory reused.
-        if !self.space.words_to_watch().contains(&word) {
-            self.arm();
-            return None;
-        }
-        let at = Address(word.0 - JitDescriptor::FIRST_ENTRY_OFFSET);
-        self.space.list(at, self.session)?.note_user(self.thread.number);
-        self.thread.uses_jit = true;
-        let site = self.space.site(self.thread, &self.space.memory.registers(self.tid)?);
-        self.offer_hold(at, Point::Write, site)
-    }
-
-    fn offer_hold(&mut self, descriptor: Address, point: Point, site: Site) -> Option<Verdict> {
-        let races = self.races.as_mut().filter(|_| self.space.threads > 1)?;
-        races.arrive(self.tid, point, site, self.space.lists.get_mut(&descriptor)?, self.session);
-        Some(Verdict::Held)
+        let Some((_, index)) = wanted else { return self.arm() };
+        let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
+        self.program.tell(index, self.session, |protocol, context| protocol.watchpoint(word, &mut stop, context));
     }
 
     /// Gives the thread the watchpoints that it should have.
     ///
     /// This is done only when it has stopped anyway, so one that was running when a JIT was loaded gets its
-    /// watchpoints at its first call of the hook.
+    /// watchpoints at its first breakpoint.
     pub fn arm(&mut self) {
         let state = &mut self.session.run.races.watchpoints;
-        let wanted = self.races.is_some() && self.space.threads > 1 && *state != Watchpoints::TurnedOff;
-        let words = if wanted && *state != Watchpoints::Refused { self.space.words_to_watch() } else { Vec::new() };
-        if self.thread.watchpoints.set(self.tid, words).is_err_and(|error| error != Errno::ESRCH) {
+        let wanted = self.races.is_some() && !matches!(state, Watchpoints::TurnedOff | Watchpoints::Refused);
+        let words = self.program.words_to_watch().map(|(word, _)| word).take(if wanted { WATCHPOINT_SLOTS } else { 0 });
+        if self.thread.watchpoints.set(self.thread.id.tid, words.collect()).is_err_and(|error| error != Errno::ESRCH) {
             *state = Watchpoints::Refused;
         }
     }

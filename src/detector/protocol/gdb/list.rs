@@ -1,14 +1,14 @@
-//! One descriptor in one address space, and when to audit it.
+//! One descriptor in one address space: when to audit its list, and when to hold the threads that use it.
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::ledger::Ledger;
-use super::session::Session;
 use super::structures::JitDescriptor;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, ListId, Module, Moment, Observation, Point};
+use crate::detector::trace::{Address, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site};
+use crate::detector::watch::{Contender, Session, Stopped, TrapKind};
 
 /// Audits are paid for in the units of [`Ledger::cost`]. A list starts with enough to audit its first 200 entries at
 /// every event. After that, each registration pays for auditing itself twice, so the work per event stays constant
@@ -26,7 +26,7 @@ const EXTRA_AUDITS: u32 = 16;
 const USER_LIMIT: usize = 1024;
 
 #[derive(Clone)]
-pub struct List {
+pub struct WatchedList {
     pub id: ListId,
     pub owner: Arc<Module>,
     process: u32,
@@ -39,8 +39,8 @@ pub struct List {
     pub used: bool,
     /// The numbers of the threads that have used it.
     pub users: Vec<u32>,
-    /// The points at which a hold has already proved a race.
-    pub proved: Vec<Point>,
+    /// The traps at which a hold has already proved a race.
+    pub proved: Vec<TrapKind>,
     credit: u64,
     credited_at: Instant,
     extra_audits: u32,
@@ -48,7 +48,7 @@ pub struct List {
     strangers: u64,
 }
 
-impl List {
+impl WatchedList {
     pub fn new(id: ListId, process: u32, owner: Arc<Module>) -> Self {
         Self {
             id,
@@ -69,23 +69,23 @@ impl List {
 
     /// The copy in a forked child, where the descriptor reads `now`.
     pub fn fork(&self, process: u32, now: JitDescriptor, session: &mut Session<'_>) -> Self {
-        let id = session.new_list();
+        let id = ListId(session.new_id());
         if self.opened {
-            session.emit(id, Observation::Forked { process, parent: self.id });
+            emit(session, id, Observation::Forked { process, parent: self.id });
         }
         Self { id, process, last: now, used: false, users: Vec::new(), ..self.clone() }
     }
 
     pub fn emit(&mut self, session: &mut Session<'_>, what: Observation) {
         if !std::mem::replace(&mut self.opened, true) {
-            session.emit(self.id, Observation::Opened { process: self.process, owner: Arc::clone(&self.owner) });
+            emit(session, self.id, Observation::Opened { process: self.process, owner: Arc::clone(&self.owner) });
         }
-        session.emit(self.id, what);
+        emit(session, self.id, what);
     }
 
     pub fn close(self, session: &mut Session<'_>) {
         if self.opened {
-            session.emit(self.id, Observation::Closed);
+            emit(session, self.id, Observation::Closed);
         }
     }
 
@@ -115,5 +115,47 @@ impl List {
         if !memory.is_gone() {
             self.emit(session, Observation::Audit(audit));
         }
+    }
+
+    /// Whether another thread is being held halfway through a change to this list.
+    pub fn is_torn(&self, stop: &Stopped<'_>) -> bool {
+        stop.races.as_ref().is_some_and(|races| races.held_at(self.id.0).any(|held| held.trap == TrapKind::Watchpoint))
+    }
+
+    /// Reports the threads that this one meets, and holds it so that it may meet more.
+    ///
+    /// A thread that has just stored to `first_entry`, or is at the hook, has not released whatever lock guards the list.
+    pub fn contend(&mut self, trap: TrapKind, site: Site, stop: &mut Stopped<'_>, session: &mut Session<'_>) {
+        let Some(races) = &mut stop.races else { return };
+        let resource = self.id.0;
+        for held in races.held_at(resource) {
+            let (first, second) = ((point(held.trap), held.site.clone()), (point(trap), site.clone()));
+            self.emit(session, Observation::Met { held: first, arrived: second });
+            // A thread that is held at its store may yet meet a second store, which is the graver fault.
+            let proved = if held.trap == trap { trap } else { TrapKind::Breakpoint };
+            if !self.proved.contains(&proved) {
+                self.proved.push(proved);
+            }
+        }
+        races.cut_short(resource, |trap| self.proved.contains(&trap));
+
+        let (contender, coverage) = (Contender { resource, trap, site }, &mut session.run.races);
+        coverage.threads = coverage.threads.max(self.users.len());
+        if self.proved.contains(&trap) {
+            races.hold_briefly(stop.thread, contender);
+        } else {
+            races.hold(stop.thread, contender, self.users.len(), coverage);
+        }
+    }
+}
+
+fn emit(session: &mut Session<'_>, list: ListId, what: Observation) {
+    session.emit(Event::List(ListEvent { list, what }));
+}
+
+fn point(trap: TrapKind) -> Point {
+    match trap {
+        TrapKind::Breakpoint => Point::Hook,
+        TrapKind::Watchpoint => Point::Write,
     }
 }

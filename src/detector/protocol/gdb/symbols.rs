@@ -1,15 +1,15 @@
-//! The symbols that the watcher needs from a file.
+//! What one file has of the hook and the descriptor.
 
 use crate::detector::arch::{ADDRESS_RELOCATIONS, COPY_RELOCATIONS};
-use crate::detector::symbolize::{Binary, DESCRIPTOR, HOOK, Symbol};
+use crate::detector::symbolize::{Binary, Symbol};
 
-const PRELOADED: &str = "jitsan_preloaded";
-const LISTENER_FACTORIES: [&str; 2] =
-    ["_ZN4llvm16JITEventListener29createGDBRegistrationListenerEv", "LLVMCreateGDBRegistrationListener"];
+/// The two symbols that debuggers look for.
+pub const HOOK: &str = "__jit_debug_register_code";
+pub const DESCRIPTOR: &str = "__jit_debug_descriptor";
 
 /// Addresses are as the file counts them.
 #[derive(Default)]
-pub struct Interface {
+pub struct GdbSymbols {
     pub hooks: Vec<Symbol>,
     pub descriptors: Vec<Symbol>,
     /// Where the dynamic linker writes the address of the descriptor that this file's code uses.
@@ -18,33 +18,25 @@ pub struct Interface {
     pub descriptor_is_copy: bool,
     /// The linker has merged a hook with other empty functions, so not every call of it is an announcement.
     pub hook_is_folded: bool,
-    /// Functions that return LLVM's GDB listener.
-    pub listener_factories: Vec<u64>,
-    /// The dynamic linker's own hook for debuggers, and its `r_debug`.
-    pub loader: Option<(u64, Option<u64>)>,
-    pub has_leak_sanitizer: bool,
 }
 
-impl Interface {
+impl GdbSymbols {
     pub fn of(binary: &Binary) -> Self {
-        let first = |name: &str| binary.definitions(name).first().map(|symbol| symbol.address);
         let (hooks, descriptors) = (binary.definitions(HOOK), binary.definitions(DESCRIPTOR));
         let descriptor_slot = binary.relocation(DESCRIPTOR, ADDRESS_RELOCATIONS);
-        // A factory in a file that never touches a descriptor returns some other listener than LLVM's.
-        // So does the one in our preloaded library, which knows of LLVM's descriptor only for lldb's sake.
-        let uses_descriptor = (descriptor_slot.is_some() || !descriptors.is_empty()) && first(PRELOADED).is_none();
         // JITs that give their hook a second name put "jit" in that one too.
         let is_stranger = |name: &[u8]| !name.windows(3).any(|letters| letters.eq_ignore_ascii_case(b"jit"));
         Self {
             descriptor_is_copy: !descriptors.is_empty() && binary.relocation(DESCRIPTOR, COPY_RELOCATIONS).is_some(),
             hook_is_folded: hooks.iter().any(|hook| binary.names_at(hook.address).any(is_stranger)),
-            listener_factories: LISTENER_FACTORIES.into_iter().filter(|_| uses_descriptor).filter_map(first).collect(),
-            loader: first("_dl_debug_state").map(|hook| (hook, first("_r_debug"))),
-            has_leak_sanitizer: first("__lsan_do_leak_check").is_some(),
             hooks,
             descriptors,
             descriptor_slot,
         }
+    }
+
+    pub fn uses_descriptor(&self) -> bool {
+        self.descriptor_slot.is_some() || !self.descriptors.is_empty()
     }
 
     /// The descriptor that this file defines to go with one of its hooks.

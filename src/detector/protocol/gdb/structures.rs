@@ -3,6 +3,11 @@
 use crate::detector::target::{Memory, words};
 use crate::detector::trace::Address;
 
+/// The values of `action_flag`.
+pub const NO_ACTION: u32 = 0;
+pub const REGISTER: u32 = 1;
+pub const UNREGISTER: u32 = 2;
+
 /// `struct jit_descriptor`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct JitDescriptor {

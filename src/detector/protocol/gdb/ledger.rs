@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 
-use super::inspect::{self, LiveParts};
+use super::image::{self, LiveParts};
 use super::structures::JitCodeEntry;
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Audit, Damage, Flaw, Image, ImageDefect, Moment, Unlisted};
@@ -30,7 +30,7 @@ pub enum CodeWatch {
 }
 
 #[derive(Clone)]
-struct Known {
+struct AnnouncedEntry {
     image: Address,
     size: u64,
     /// `None` if there is no point in reading the image again: it never could be read, or its damage is known.
@@ -46,7 +46,7 @@ struct Known {
     unmapped: Option<Damage>,
 }
 
-impl Known {
+impl AnnouncedEntry {
     /// The work of auditing it, in units of about one system call.
     fn cost(&self) -> u64 {
         2 + watched_size(self.size) / 4096
@@ -66,7 +66,7 @@ impl Known {
             Some(Damage::EntryChanged)
         } else if !read_image(memory, entry, buffer) {
             Some(Damage::ImageUnmapped)
-        } else if inspect::fingerprint(buffer, &self.live) != fingerprint {
+        } else if image::fingerprint(buffer, &self.live) != fingerprint {
             Some(Damage::ImageChanged)
         } else {
             self.code_is_gone(memory).then_some(Damage::CodeUnmapped).or(self.unmapped)
@@ -90,7 +90,7 @@ fn read_image(memory: &dyn Memory, entry: &JitCodeEntry, buffer: &mut Vec<u8>) -
 
 #[derive(Clone, Default)]
 pub struct Ledger {
-    known: HashMap<Address, Known>,
+    known: HashMap<Address, AnnouncedEntry>,
     /// Entries that were still linked when they were withdrawn. Some JITs unlink after the hook.
     withdrawn: HashSet<Address>,
     /// The latest registrations, with their images' fingerprints.
@@ -119,16 +119,16 @@ impl Ledger {
             (Image { defect: Some(ImageDefect::Unreadable), ..bare }, LiveParts::default())
         } else if entry.size > IMAGE_LIMIT {
             let live = LiveParts::default();
-            (Image { fingerprint: inspect::fingerprint(&mut bytes, &live), ..bare }, live)
+            (Image { fingerprint: image::fingerprint(&mut bytes, &live), ..bare }, live)
         } else {
-            inspect::inspect(entry.image, &mut bytes, is_mapped)
+            image::inspect(entry.image, &mut bytes, is_mapped)
         };
         // Code that is not mapped even now runs in another process.
         let code = image.code.first().map(|range| range.start).filter(|&at| watch != CodeWatch::Never && is_mapped(at));
         let (code, loose_code) = if watch == CodeWatch::Always { (code, None) } else { (None, code) };
         let fingerprint = readable.then_some(image.fingerprint);
         let (address, size) = (entry.image, entry.size);
-        let known = Known {
+        let known = AnnouncedEntry {
             image: address,
             size,
             fingerprint,

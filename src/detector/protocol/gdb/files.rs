@@ -1,0 +1,88 @@
+//! Which descriptor the code of each loaded file uses, and which hook debuggers pair it with.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::symbols::GdbSymbols;
+use crate::detector::target::Memory;
+use crate::detector::trace::{Address, Module};
+use crate::detector::watch::LoadedModule;
+
+#[derive(Clone)]
+pub struct LoadedFile {
+    module: Rc<LoadedModule>,
+    pub symbols: Rc<GdbSymbols>,
+    /// The dynamic linker binds a file once, so the answer is kept as soon as there is one.
+    bound: Cell<Option<Address>>,
+}
+
+impl LoadedFile {
+    /// The descriptor that the dynamic linker has bound this file's code to.
+    fn bound_descriptor(&self, memory: &dyn Memory) -> Option<Address> {
+        let read = || memory.pointer(self.module.at(self.symbols.descriptor_slot?)).filter(|&at| at != Address::NULL);
+        self.bound.set(self.bound.get().or_else(read));
+        self.bound.get()
+    }
+
+    /// The descriptor that the code around one of this file's hooks writes.
+    fn descriptor_for(&self, memory: &dyn Memory, hook: Address) -> Option<Address> {
+        match self.symbols.descriptor_for(hook.0.wrapping_sub(self.module.bias)) {
+            Some(own) if !own.global => Some(self.module.at(own.address)),
+            own => self.bound_descriptor(memory).or(own.map(|own| self.module.at(own.address))),
+        }
+    }
+
+    /// Every descriptor that this file's code can name.
+    pub fn descriptors(&self, memory: &dyn Memory) -> impl Iterator<Item = Address> {
+        let own = self.symbols.descriptors.iter().map(|symbol| self.module.at(symbol.address));
+        self.bound_descriptor(memory).into_iter().chain(own)
+    }
+
+    fn hooks(&self) -> impl Iterator<Item = Address> {
+        self.symbols.hooks.iter().map(|hook| self.module.at(hook.address))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct LoadedFiles(Vec<LoadedFile>);
+
+impl LoadedFiles {
+    pub fn add(&mut self, module: &Rc<LoadedModule>, symbols: Rc<GdbSymbols>) {
+        self.0.push(LoadedFile { module: Rc::clone(module), symbols, bound: Cell::new(None) });
+    }
+
+    pub fn remove(&mut self, span: &Range<Address>) {
+        self.0.retain(|file| file.module.span != *span);
+    }
+
+    pub fn at(&self, address: Address) -> Option<&LoadedFile> {
+        self.0.iter().find(|file| file.module.span.contains(&address))
+    }
+
+    pub fn has_hook_at(&self, address: Address) -> bool {
+        self.at(address).is_some_and(|file| file.hooks().any(|hook| hook == address))
+    }
+
+    /// The descriptor that goes with a hook. A file that has none must be using another's.
+    pub fn descriptor_for(&self, memory: &dyn Memory, hook: Address) -> Option<Address> {
+        let any = || self.0.iter().flat_map(|file| file.descriptors(memory)).next();
+        self.at(hook)?.descriptor_for(memory, hook).or_else(any)
+    }
+
+    /// The descriptors of all hooks, whether they have been called or not.
+    pub fn descriptors(&self, memory: &dyn Memory) -> impl Iterator<Item = Address> {
+        self.0.iter().flat_map(LoadedFile::hooks).filter_map(move |hook| self.descriptor_for(memory, hook))
+    }
+
+    /// The hook's file, if debuggers would not look for this descriptor when this hook is called.
+    pub fn wrong_hook(&self, hook: Address, descriptor: Address) -> Option<Arc<Module>> {
+        let (caller, owner) = (self.at(hook)?, self.at(descriptor)?);
+        // Debuggers follow a library's data into the executable, as long as no hook there draws them away.
+        let moved = owner.module.is_executable
+            && !caller.symbols.descriptors.is_empty()
+            && (owner.symbols.descriptor_is_copy || owner.symbols.hooks.is_empty());
+        (!std::ptr::eq(caller, owner) && !moved).then(|| Arc::clone(&caller.module.binary.module))
+    }
+}

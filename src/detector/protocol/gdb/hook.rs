@@ -1,0 +1,94 @@
+//! Turns a call of the hook into events.
+
+use std::rc::Rc;
+
+use super::GdbInterface;
+use super::ledger::{CodeWatch, IMAGE_LIMIT};
+use super::notice::{is_fresh_announcement, read_notice};
+use super::structures::{JitDescriptor, NO_ACTION, REGISTER};
+use crate::detector::target::Memory;
+use crate::detector::trace::{Address, Moment, Notice, Observation};
+use crate::detector::watch::{Context, Stopped, TrapKind};
+
+impl GdbInterface {
+    /// It returns `None` if the call announces nothing that can be read.
+    pub(super) fn hook(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) -> Option<()> {
+        let hook = stop.registers.pc();
+        let (at, descriptor) = self.descriptor_in_use(stop, &context.space.memory)?;
+        let folded = self.files.at(hook)?.symbols.hook_is_folded;
+        let list = self.lists.open(at, context)?;
+        if folded && !is_fresh_announcement(&context.space.memory, &list.ledger, descriptor) {
+            return None;
+        }
+        (list.last, list.used) = (descriptor, true);
+        list.note_user(stop.thread.number);
+        self.users.insert(stop.thread.number);
+
+        let Context { space, session, .. } = context;
+        let site = stop.site(space);
+        let load = self.listeners.take_load(stop, &space.memory);
+        let origin = match load {
+            Some((key, call)) => {
+                self.listeners_lists.insert(key.listener, at);
+                Some(space.frame_of_call(call.returns_to))
+            }
+            None => site.stack.get(1).cloned(),
+        };
+
+        let (memory, cost, key) = (&space.memory, list.ledger.cost(), load.map(|(key, _)| key));
+        let watch = match key {
+            Some(_) => CodeWatch::Always,
+            None if session.runs_tests => CodeWatch::AtTheEnd,
+            None => CodeWatch::Never,
+        };
+        let (notice, looks_right) = read_notice(memory, Rc::make_mut(&mut list.ledger), descriptor, key, origin, watch);
+        if memory.is_gone() {
+            return None;
+        }
+        if let Notice::Register { image: Some(image), .. } = &notice
+            && image.size > IMAGE_LIMIT
+            && image.defect.is_none()
+        {
+            session.run.unsearched.insert(format!("an image of more than {} MiB", IMAGE_LIMIT >> 20));
+        }
+        if let Some(hook) = self.files.wrong_hook(hook, at) {
+            list.emit(session, Observation::WrongHook { site: site.clone(), hook });
+        }
+        list.emit(session, Observation::Hook { site: site.clone(), version: descriptor.version, notice });
+        if let Some(key) = self.listeners.take_free(stop, memory) {
+            list.emit(session, Observation::Released { key });
+        }
+
+        let registering = descriptor.action == REGISTER;
+        if !list.is_torn(stop) && list.audit_is_due(list.ledger.cost().saturating_sub(cost), !looks_right) {
+            let moment = Moment::Hook { site: site.clone(), registering, alone: space.threads == 1 };
+            list.audit(memory, descriptor.first, moment, session);
+        }
+        // One image registered twice may be a harmless duplicate, or a leak whose code was freed and then compiled again
+        // to the same address. Memory looks the same either way, so from now on we watch it being freed.
+        if registering && list.ledger.newest_is_a_repeat() {
+            space.watch_unmapping();
+        }
+        // A folded hook is also called by threads that have nothing to do with the list.
+        if !folded {
+            list.contend(TrapKind::Breakpoint, site, stop, session);
+        }
+        Some(())
+    }
+
+    /// The hook's own descriptor, unless that is untouched and the caller has just filled in another.
+    fn descriptor_in_use(&self, stop: &Stopped<'_>, memory: &dyn Memory) -> Option<(Address, JitDescriptor)> {
+        let hook = stop.registers.pc();
+        let read = |at: Address| Some((at, JitDescriptor::read(memory, at)?));
+        let is_news = |&(at, now): &(Address, JitDescriptor)| {
+            now.action != NO_ACTION && self.lists.get(at).is_none_or(|list| list.last != now)
+        };
+        let own = self.files.descriptor_for(memory, hook).and_then(read);
+        let callers = || {
+            let caller = self.files.at(memory.pointer(stop.registers.return_slot())?)?;
+            let in_other_file = self.files.at(hook).is_some_and(|file| !std::ptr::eq(file, caller));
+            caller.descriptors(memory).filter(|_| in_other_file).filter_map(read).find(is_news)
+        };
+        own.filter(is_news).or_else(callers).or(own)
+    }
+}

@@ -1,0 +1,79 @@
+//! All the lists of one address space.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::list::WatchedList;
+use super::structures::JitDescriptor;
+use crate::detector::trace::{Address, ListId, Moment};
+use crate::detector::watch::{Context, Session};
+
+/// They are known by the addresses of their descriptors.
+#[derive(Default)]
+pub struct WatchedLists(BTreeMap<Address, WatchedList>);
+
+impl WatchedLists {
+    pub fn get(&self, descriptor: Address) -> Option<&WatchedList> {
+        self.0.get(&descriptor)
+    }
+
+    pub fn get_mut(&mut self, descriptor: Address) -> Option<&mut WatchedList> {
+        self.0.get_mut(&descriptor)
+    }
+
+    /// The list behind a descriptor, which is new if it has not been asked for before.
+    pub fn open(&mut self, descriptor: Address, context: &mut Context<'_, '_>) -> Option<&mut WatchedList> {
+        Some(match self.0.entry(descriptor) {
+            Entry::Occupied(list) => list.into_mut(),
+            Entry::Vacant(slot) => {
+                let owner = Arc::clone(&context.space.module_at(descriptor)?.binary.module);
+                let process = context.space.process.as_raw().cast_unsigned();
+                slot.insert(WatchedList::new(ListId(context.session.new_id()), process, owner))
+            }
+        })
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = Address> {
+        self.0.keys().copied()
+    }
+
+    /// The copies in the child that thread number `forker` has just made.
+    pub fn fork(&self, forker: u32, Context { space, session, .. }: &mut Context<'_, '_>) -> Self {
+        let copy = |(&at, list): (&Address, &WatchedList)| {
+            let now = JitDescriptor::read(&space.memory, at)?;
+            let mut copy = list.fork(space.process.as_raw().cast_unsigned(), now, session);
+            // Other threads have run on since the memory was copied, and we have followed them in the ledger.
+            if list.users.iter().any(|&user| user != forker) {
+                copy.audit(&space.memory, now.first, Moment::Birth, session);
+            }
+            Some((at, copy))
+        };
+        Self(self.0.iter().filter_map(copy).collect())
+    }
+
+    pub fn unmapping(&mut self, range: &Range<Address>) {
+        self.0.values_mut().for_each(|list| Rc::make_mut(&mut list.ledger).unmapping(range));
+    }
+
+    pub fn audit(&mut self, moment: &Moment, is_due: fn(&mut WatchedList) -> bool, context: &mut Context<'_, '_>) {
+        for (&at, list) in &mut self.0 {
+            let Some(now) = JitDescriptor::read(&context.space.memory, at) else { continue };
+            // A forked child that never touched the list has nothing to answer for.
+            if (list.used || now.first != list.last.first) && is_due(list) {
+                list.audit(&context.space.memory, now.first, moment.clone(), context.session);
+            }
+        }
+    }
+
+    /// Closes the lists whose descriptors are in `span`.
+    pub fn close_in(&mut self, span: &Range<Address>, session: &mut Session<'_>) {
+        self.0.extract_if(span.clone(), |_, _| true).for_each(|(_, list)| list.close(session));
+    }
+
+    pub fn close(self, session: &mut Session<'_>) {
+        self.0.into_values().for_each(|list| list.close(session));
+    }
+}

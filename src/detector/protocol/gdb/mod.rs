@@ -1,0 +1,156 @@
+//! The GDB JIT interface: a list of images behind a descriptor, and a hook that is called after each change to it.
+
+mod files;
+mod hook;
+pub mod image;
+mod ledger;
+mod list;
+mod lists;
+mod notice;
+mod structures;
+mod symbols;
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::c_int;
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+
+use self::files::LoadedFiles;
+use self::list::WatchedList;
+use self::lists::WatchedLists;
+use self::structures::JitDescriptor;
+use self::symbols::GdbSymbols;
+pub use self::symbols::{DESCRIPTOR, HOOK};
+use super::listener::Listeners;
+use crate::detector::trace::{Address, ListenerKey, Moment, Observation};
+use crate::detector::watch::{Context, Departure, LoadedModule, Protocol, Session, Space, Stopped, TrapKind};
+
+#[derive(Default)]
+pub(super) struct GdbInterface {
+    files: LoadedFiles,
+    lists: WatchedLists,
+    listeners: Listeners,
+    /// The descriptor that each of LLVM's listeners was last seen to use.
+    listeners_lists: HashMap<Address, Address>,
+    /// The numbers of the living threads that have written a descriptor or called a hook.
+    users: HashSet<u32>,
+    /// Of the threads that were killed: whether any was running, and how many may have had a call of the hook ahead.
+    killed_running: bool,
+    killed_mid_change: usize,
+}
+
+impl GdbInterface {
+    fn list_of(&mut self, key: ListenerKey) -> Option<&mut WatchedList> {
+        self.lists.get_mut(*self.listeners_lists.get(&key.listener)?)
+    }
+
+    /// Audits every list that is due, also one whose hook has never been called.
+    fn audit_all(&mut self, moment: &Moment, is_due: fn(&mut WatchedList) -> bool, context: &mut Context<'_, '_>) {
+        for descriptor in self.files.descriptors(&context.space.memory).collect::<Vec<_>>() {
+            self.lists.open(descriptor, context);
+        }
+        self.lists.audit(moment, is_due, context);
+    }
+}
+
+impl Protocol for GdbInterface {
+    fn loaded(&mut self, module: &Rc<LoadedModule>, context: &mut Context<'_, '_>) -> io::Result<()> {
+        let symbols = context.session.symbols(&module.binary, GdbSymbols::of);
+        if !symbols.hooks.is_empty() {
+            context.session.run.with_hook.insert(module.binary.module.name());
+        }
+        let mut planted = symbols.hooks.iter().try_for_each(|hook| context.plant(module.at(hook.address)));
+        if symbols.uses_descriptor() {
+            planted = planted.and_then(|()| self.listeners.loaded(module, context));
+        }
+        // With its hook unwatched, the file's list would look as if nothing were ever announced.
+        self.files.add(module, if planted.is_ok() { symbols } else { Rc::default() });
+        planted
+    }
+
+    fn before_unloading(&mut self, context: &mut Context<'_, '_>) {
+        self.audit_all(&Moment::Unloading, |list| list.audit_is_due(0, false), context);
+    }
+
+    fn unloaded(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>) {
+        self.files.remove(span);
+        self.listeners.unloaded(span);
+        self.listeners_lists.retain(|listener, _| !span.contains(listener));
+        self.lists.close_in(span, context.session);
+    }
+
+    fn breakpoint(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
+        if self.files.has_hook_at(stop.registers.pc()) {
+            self.hook(stop, context);
+        } else if let Some(key) = self.listeners.breakpoint(stop, context)
+            && let Some(list) = self.list_of(key)
+        {
+            list.emit(context.session, Observation::Freeing { site: stop.site(context.space), key });
+        }
+    }
+
+    /// These are the `first_entry` words, those in use first.
+    fn words_to_watch(&self, space: &Space) -> Vec<Address> {
+        let mut words = Vec::new();
+        for descriptor in self.lists.descriptors().chain(self.files.descriptors(&space.memory)) {
+            let word = descriptor.offset(JitDescriptor::FIRST_ENTRY_OFFSET);
+            let is_settled = self.lists.get(descriptor).is_some_and(|list| list.proved.contains(&TrapKind::Watchpoint));
+            if word.0.is_multiple_of(8) && !is_settled && !words.contains(&word) {
+                words.push(word);
+            }
+        }
+        words
+    }
+
+    fn watchpoint(&mut self, word: Address, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
+        let Some(list) = self.lists.open(Address(word.0 - JitDescriptor::FIRST_ENTRY_OFFSET), context) else { return };
+        list.note_user(stop.thread.number);
+        self.users.insert(stop.thread.number);
+        list.contend(TrapKind::Watchpoint, stop.site(context.space), stop, context.session);
+    }
+
+    fn signal(&mut self, signal: c_int, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
+        // An LLVM with assertions aborts in its listener before it reaches the hook.
+        if signal == libc::SIGABRT
+            && let Some((key, _)) = self.listeners.take_load(stop, &context.space.memory)
+            && let Some(list) = self.list_of(key)
+        {
+            list.emit(context.session, Observation::AbortedLoad { site: stop.site(context.space), key });
+        }
+    }
+
+    fn unmapping(&mut self, range: &Range<Address>) {
+        self.lists.unmapping(range);
+    }
+
+    fn fork(&self, forker: u32, child: &mut Context<'_, '_>) -> Box<dyn Protocol> {
+        Box::new(Self {
+            files: self.files.clone(),
+            lists: self.lists.fork(forker, child),
+            listeners: self.listeners.fork(),
+            listeners_lists: self.listeners_lists.clone(),
+            ..Self::default()
+        })
+    }
+
+    fn thread_left(&mut self, thread: u32, how: Departure) {
+        self.listeners.thread_left(thread);
+        let was_user = self.users.remove(&thread);
+        self.killed_running |= how == Departure::KilledRunning;
+        self.killed_mid_change += match how {
+            Departure::Willing => 0,
+            Departure::KilledInSystemCall => usize::from(was_user),
+            Departure::KilledRunning => 1,
+        };
+    }
+
+    fn exiting(&mut self, context: &mut Context<'_, '_>) {
+        let moment = Moment::End { running: self.killed_running, interrupted: self.killed_mid_change };
+        self.audit_all(&moment, |_| true, context);
+    }
+
+    fn close(self: Box<Self>, session: &mut Session<'_>) {
+        self.lists.close(session);
+    }
+}

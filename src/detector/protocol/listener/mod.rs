@@ -1,0 +1,121 @@
+//! LLVM's GDB listener, which says under which key each entry is loaded and freed.
+//!
+//! A stripped LLVM has no symbols for its listener. So we wait to see what its factory returns, and find the listener's
+//! two methods in the vtable of that.
+
+mod symbols;
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
+
+use self::symbols::Factories;
+use crate::detector::target::Memory;
+use crate::detector::trace::{Address, ListenerKey};
+use crate::detector::watch::{Call, Context, LoadedModule, Stopped};
+
+/// Where the two methods are in a `JITEventListener`'s vtable, after two destructors.
+const METHODS: [(u64, Place); 2] = [(2 * 8, Place::NotifyObjectLoaded), (3 * 8, Place::NotifyFreeingObject)];
+
+/// Where a breakpoint is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Factory,
+    FactoryReturn,
+    NotifyObjectLoaded,
+    NotifyFreeingObject,
+}
+
+/// The calls that one thread was last seen to enter.
+#[derive(Default)]
+struct Calls {
+    factory: Option<Call>,
+    /// These two are kept until the call reaches the hook.
+    load: Option<(ListenerKey, Call)>,
+    free: Option<(ListenerKey, Call)>,
+}
+
+/// The listeners of one address space.
+#[derive(Default)]
+pub struct Listeners {
+    breakpoints: HashMap<Address, Place>,
+    /// By the thread's number.
+    calls: HashMap<u32, Calls>,
+}
+
+impl Listeners {
+    /// Call this only for a file that uses a descriptor. In any other, a factory returns some other listener than LLVM's.
+    pub fn loaded(&mut self, module: &LoadedModule, context: &mut Context<'_, '_>) -> io::Result<()> {
+        let factories = context.session.symbols(&module.binary, Factories::of);
+        factories.0.iter().try_for_each(|&factory| self.plant(module.at(factory), Place::Factory, context))
+    }
+
+    pub fn unloaded(&mut self, span: &Range<Address>) {
+        self.breakpoints.retain(|at, _| !span.contains(at));
+    }
+
+    /// The copy in a forked child.
+    pub fn fork(&self) -> Self {
+        Self { breakpoints: self.breakpoints.clone(), calls: HashMap::new() }
+    }
+
+    pub fn thread_left(&mut self, thread: u32) {
+        self.calls.remove(&thread);
+    }
+
+    fn plant(&mut self, at: Address, place: Place, context: &mut Context<'_, '_>) -> io::Result<()> {
+        context.plant(at)?;
+        self.breakpoints.entry(at).or_insert(place);
+        Ok(())
+    }
+
+    /// Handles a stop at one of these breakpoints. It returns the key if the thread has called `notifyFreeingObject`.
+    pub fn breakpoint(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) -> Option<ListenerKey> {
+        let place = *self.breakpoints.get(&stop.registers.pc())?;
+        let [listener, key, ..] = stop.registers.arguments().map(Address);
+        let (key, call) = (ListenerKey { listener, key }, Call::entered(&context.space.memory, stop.registers));
+        let calls = self.calls.entry(stop.thread.number).or_default();
+        match place {
+            Place::NotifyObjectLoaded => calls.load = call.map(|call| (key, call)),
+            Place::NotifyFreeingObject => calls.free = call.map(|call| (key, call)),
+            Place::Factory => {
+                calls.factory = call;
+                self.plant(call?.returns_to, Place::FactoryReturn, context).ok()?;
+            }
+            Place::FactoryReturn => {
+                let call = calls.factory.take_if(|call| stop.registers.has_returned_through(call.slot))?;
+                let vtable = context.space.memory.pointer(Address(stop.registers.result()))?;
+                self.watch_methods(vtable, call, context);
+            }
+        }
+        (place == Place::NotifyFreeingObject).then_some(key)
+    }
+
+    /// Moves the breakpoints from the factories, whose `call` has returned a listener, to that listener's methods.
+    fn watch_methods(&mut self, vtable: Address, call: Call, context: &mut Context<'_, '_>) {
+        for (offset, place) in METHODS {
+            if let Some(method) = context.space.memory.pointer(vtable.offset(offset)) {
+                // Without the breakpoint, entries are still checked, and only their keys are not.
+                let _ = self.plant(method, place, context);
+            }
+        }
+        let span = context.space.module_at(vtable).map(|module| module.span.clone()).unwrap_or_default();
+        let has_served = |at: &Address, place: &mut Place| match place {
+            Place::Factory => span.contains(at),
+            Place::FactoryReturn => *at == call.returns_to,
+            Place::NotifyObjectLoaded | Place::NotifyFreeingObject => false,
+        };
+        self.breakpoints.extract_if(has_served).for_each(|(at, _)| context.retire(at));
+    }
+
+    /// The call of `notifyObjectLoaded` that the thread is inside. One that had no image to register has returned.
+    pub fn take_load(&mut self, stop: &Stopped<'_>, memory: &dyn Memory) -> Option<(ListenerKey, Call)> {
+        self.calls.get_mut(&stop.thread.number)?.load.take().filter(|(_, call)| call.is_active(memory, stop.registers))
+    }
+
+    /// The key of the call of `notifyFreeingObject` that the thread is inside.
+    pub fn take_free(&mut self, stop: &Stopped<'_>, memory: &dyn Memory) -> Option<ListenerKey> {
+        let (key, call) = self.calls.get_mut(&stop.thread.number)?.free.take()?;
+        call.is_active(memory, stop.registers).then_some(key)
+    }
+}

@@ -1,0 +1,106 @@
+//! What the watcher asks of a protocol, and what it offers one.
+
+use std::ffi::c_int;
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::breakpoints::Role;
+use super::module::LoadedModule;
+use super::races::Races;
+use super::session::Session;
+use super::space::Space;
+use super::thread::ThreadId;
+use crate::detector::arch::Registers;
+use crate::detector::trace::{Address, Site};
+
+/// Makes the protocols of a new address space.
+pub type NewProtocols = fn() -> Vec<Box<dyn Protocol>>;
+
+/// One way in which JITs register their code, as it stands in one address space.
+///
+/// A protocol plants its breakpoints as files are loaded, and turns the stops at them into events.
+pub trait Protocol {
+    /// A file has been mapped, and none of its code has run. An error says why the file cannot be watched.
+    fn loaded(&mut self, module: &Rc<LoadedModule>, context: &mut Context<'_, '_>) -> io::Result<()>;
+
+    /// The dynamic linker is about to unload some file, and does not say which.
+    fn before_unloading(&mut self, _context: &mut Context<'_, '_>) {}
+
+    /// The file that occupied `span` is gone, and so are the breakpoints in it.
+    fn unloaded(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>);
+
+    /// A thread has stopped at one of this protocol's breakpoints.
+    fn breakpoint(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>);
+
+    /// The aligned words whose stores should stop a thread, the most useful first. Only the first few get watchpoints.
+    fn words_to_watch(&self, _space: &Space) -> Vec<Address> {
+        Vec::new()
+    }
+
+    /// A thread has just stored to one of those words.
+    fn watchpoint(&mut self, _word: Address, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
+
+    /// A thread is about to get a signal that is the program's own.
+    fn signal(&mut self, _signal: c_int, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
+
+    /// The program is about to unmap `range`. This is called only after [`Space::watch_unmapping`].
+    fn unmapping(&mut self, _range: &Range<Address>) {}
+
+    /// The state for the child that thread number `forker` has just made. `child` is the child's context.
+    fn fork(&self, forker: u32, child: &mut Context<'_, '_>) -> Box<dyn Protocol>;
+
+    /// Thread number `thread` no longer runs in this address space.
+    fn thread_left(&mut self, _thread: u32, _how: Departure) {}
+
+    /// The last thread is exiting, and memory can still be read. `exec` gives no such last look.
+    fn exiting(&mut self, _context: &mut Context<'_, '_>) {}
+
+    /// The address space is gone.
+    fn close(self: Box<Self>, session: &mut Session<'_>);
+}
+
+/// How a thread left its address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It exited, or it was a child of `vfork` and called `exec`.
+    Willing,
+    KilledInSystemCall,
+    /// It may have been between any two instructions.
+    KilledRunning,
+}
+
+/// The address space and the run that a protocol is working in.
+pub struct Context<'a, 'session> {
+    pub space: &'a mut Space,
+    pub session: &'a mut Session<'session>,
+    /// The protocol's place in the list.
+    pub(super) index: usize,
+}
+
+impl Context<'_, '_> {
+    /// Plants a breakpoint for this protocol in a loaded file's code.
+    pub fn plant(&mut self, at: Address) -> io::Result<()> {
+        self.space.plant(at, Role::Protocol(self.index))
+    }
+
+    /// Takes out this protocol's breakpoint at `address`.
+    pub fn retire(&mut self, address: Address) {
+        let own = (address, Role::Protocol(self.index));
+        self.space.breakpoints.retire(&self.space.memory, |at, role| (at, role) == own);
+    }
+}
+
+/// A thread that has stopped. It runs on afterwards, unless the protocol has `races` hold it.
+pub struct Stopped<'a> {
+    pub thread: ThreadId,
+    pub registers: &'a Registers,
+    /// `None` if races are not being looked for, or the process has no other thread.
+    pub races: Option<&'a mut Races>,
+}
+
+impl Stopped<'_> {
+    pub fn site(&self, space: &mut Space) -> Site {
+        space.site(self.thread, self.registers)
+    }
+}
