@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use super::stress::{Failure, Harness, StressReport, Suite};
+use super::stress::{StressReport, SuiteRecord, TestFailure};
 
 fn failed(message: String, description: String) -> TestCaseStatus {
     let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
@@ -27,10 +27,9 @@ impl StressReport {
         report.serialize(out).map_err(io::Error::other)
     }
 
-    fn junit_suite(&self, suite: &Suite) -> TestSuite {
-        let mut by_case = HashMap::<&str, Vec<&Failure>>::new();
-        let mut names: Vec<&str> = suite.tests.iter().map(String::as_str).collect();
-        names.extend((suite.harness == Harness::Command).then_some(suite.name.as_str()));
+    fn junit_suite(&self, suite: &SuiteRecord) -> TestSuite {
+        let mut by_case = HashMap::<&str, Vec<&TestFailure>>::new();
+        let mut names: Vec<&str> = suite.cases().iter().map(String::as_str).collect();
         for failure in self.all_failures().filter(|failure| failure.suite == suite.name) {
             let name = failure.test.as_ref().unwrap_or(&suite.name);
             names.extend((!names.contains(&name.as_str())).then_some(name.as_str()));

@@ -3,30 +3,30 @@
 use std::collections::HashSet;
 
 use super::finding::Finding;
-use super::stress::{Failure, Kind, StressReport};
+use super::stress::{Kind, StressReport, TestFailure};
 use crate::detector::check::Suppression;
 
 impl StressReport {
-    pub fn failure_mut(&mut self, suite: &str, cause: &str) -> Option<&mut Failure> {
-        let is_it = |failure: &Failure| failure.suite == suite && failure.cause == cause;
+    pub fn failure_mut(&mut self, suite: &str, cause: &str) -> Option<&mut TestFailure> {
+        let is_it = |failure: &TestFailure| failure.suite == suite && failure.cause == cause;
         self.failures.iter_mut().find_map(|failure| match is_it(failure) {
             true => Some(failure),
             false => failure.also.iter_mut().find(|other| is_it(other)),
         })
     }
 
-    pub fn add_failure(&mut self, mut new: Failure) {
+    pub fn add_failure(&mut self, mut new: TestFailure) {
         if let Some(old) = self.failure_mut(&new.suite, &new.cause) {
             new.rounds_failed = new.rounds_failed.saturating_add(old.rounds_failed);
             old.rounds_failed = new.rounds_failed;
-            let rank = |failure: &Failure| (failure.reproduced == 0, failure.order.len());
+            let rank = |failure: &TestFailure| (failure.reproduced == 0, failure.order.len());
             if rank(&new) < rank(old) {
-                *old = Failure { also: std::mem::take(&mut old.also), ..new };
+                *old = TestFailure { also: std::mem::take(&mut old.also), ..new };
             }
             return;
         }
-        let tests = |failure: &Failure| failure.order.iter().cloned().collect::<HashSet<_>>();
-        let has_one_cause = |old: &&mut Failure| {
+        let tests = |failure: &TestFailure| failure.order.iter().cloned().collect::<HashSet<_>>();
+        let has_one_cause = |old: &&mut TestFailure| {
             let same_polluters = !new.alone && old.polluters() == new.polluters();
             let are_tests = old.kind != Kind::Finding && new.kind != Kind::Finding && !new.order.is_empty();
             // Tests that run side by side start in any order.

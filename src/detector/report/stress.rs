@@ -16,18 +16,18 @@ pub struct StressReport {
     pub seed: u64,
     /// How many were finished.
     pub rounds: u64,
-    pub failures: Vec<Failure>,
+    pub failures: Vec<TestFailure>,
     /// The causes of further failures, past the limit on how many are shrunk.
     pub unexamined: Vec<String>,
     pub warnings: Vec<Finding>,
     pub command: Vec<String>,
     pub folder: String,
-    /// The one that was asked for.
-    pub harness: Option<Harness>,
+    /// The name of the harness that was asked for.
+    pub harness: Option<String>,
     pub timeout_seconds: f64,
     /// The parts that the report is made of: one, unless it has been merged.
     pub shards: Vec<Shard>,
-    pub suites: Vec<Suite>,
+    pub suites: Vec<SuiteRecord>,
     /// Every time that the tests were started, in rounds and afterwards.
     pub runs: u64,
     /// In the rounds.
@@ -43,22 +43,6 @@ pub struct StressReport {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Harness {
-    /// Rust's, as a test binary or as `cargo test`.
-    #[value(alias = "cargo", alias = "rust")]
-    Libtest,
-    /// GoogleTest.
-    #[value(alias = "googletest")]
-    Gtest,
-    /// pytest.
-    Pytest,
-    /// Repeat the command whole.
-    #[value(alias = "none")]
-    Command,
-}
-
 /// Part `number`, from 1, `of` a seed's rounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
@@ -69,14 +53,21 @@ pub struct Shard {
 
 /// The tests that one process runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Suite {
+pub struct SuiteRecord {
     pub name: String,
-    pub harness: Harness,
+    pub harness: String,
     /// A hash of the files that the tests are in.
     pub digest: String,
     pub tests: Vec<String>,
     /// Those of them that were skipped, or never reached, in every round. For a whole command, its own name.
     pub not_run: Vec<String>,
+}
+
+impl SuiteRecord {
+    /// Its tests. A suite whose harness names none is one test, with the suite's name.
+    pub fn cases(&self) -> &[String] {
+        if self.tests.is_empty() { std::slice::from_ref(&self.name) } else { &self.tests }
+    }
 }
 
 /// The pressure that a run is under.
@@ -122,7 +113,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
+pub struct TestFailure {
     /// The smallest order found, as it ran.
     pub order: Vec<String>,
     pub reproduced: u32,
@@ -154,7 +145,7 @@ pub struct Failure {
     pub timeline: Timeline,
 }
 
-impl Failure {
+impl TestFailure {
     /// The tests in its order other than the one that fails.
     pub fn polluters(&self) -> Vec<&String> {
         self.order.iter().filter(|&test| Some(test) != self.test.as_ref()).collect()
@@ -163,7 +154,7 @@ impl Failure {
 
 impl StressReport {
     /// The failures, with those that are grouped under others.
-    pub fn all_failures(&self) -> impl Iterator<Item = &Failure> {
+    pub fn all_failures(&self) -> impl Iterator<Item = &TestFailure> {
         self.failures.iter().flat_map(|failure| [failure].into_iter().chain(&failure.also))
     }
 
@@ -177,7 +168,7 @@ impl StressReport {
 
     /// Whether any test ran to its end, or failed.
     pub fn ran_tests(&self) -> bool {
-        let has_run = |suite: &Suite| suite.not_run.len() < suite.tests.len().max(1);
+        let has_run = |suite: &SuiteRecord| suite.not_run.len() < suite.cases().len();
         !self.failures.is_empty() || (self.rounds > 0 && self.suites.iter().any(has_run))
     }
 }

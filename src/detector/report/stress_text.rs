@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 
 use super::notes;
-use super::stress::{Failure, Kind, StressReport};
+use super::stress::{Kind, StressReport, TestFailure};
 use super::terminal::{BOLD, DIM, style, write_findings, write_notes};
 use super::words::{Inert, counted, some_of};
 use crate::detector::check::Severity;
@@ -12,7 +12,7 @@ use crate::detector::check::Severity;
 /// Of a longer order, only the last tests are shown.
 const SHOWN_TESTS: usize = 12;
 
-impl Failure {
+impl TestFailure {
     pub fn headline(&self) -> String {
         let (message, others) = (&self.message, self.polluters());
         let after = if self.settings.threads > 1 { "with" } else { "after" };

@@ -5,14 +5,18 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::harness::{self, Suite};
+use super::discover::discover;
+use super::harness::{Harness, Launcher};
 use super::investigate::{Investigation, Knowledge, Sighting};
+use super::outcome::Outcome;
 use super::progress::End;
-use super::runner::{Outcome, Runner};
+use super::runner::Runner;
+use super::suite::Suite;
 use super::symptom::Symptom;
+use super::update::Update;
 use super::{Error, rounds};
 use crate::detector::check::Severity;
-use crate::detector::report::stress::{Failure, Harness, Kind, SCHEMA, Selection, Settings, Shard, StressReport};
+use crate::detector::report::stress::{Kind, SCHEMA, Selection, Settings, Shard, StressReport, TestFailure};
 
 /// A suite in which more than this goes wrong needs mending more than shrinking.
 const CAUSE_LIMIT: usize = 25;
@@ -22,7 +26,7 @@ const REMEMBERED_ROUNDS: usize = 8;
 
 pub struct Plan {
     pub command: Vec<String>,
-    pub harness: Option<Harness>,
+    pub harness: Option<&'static dyn Harness>,
     pub shard: Shard,
     /// Of all shards together.
     pub rounds: u64,
@@ -30,14 +34,6 @@ pub struct Plan {
     pub duration: Option<Duration>,
     pub jobs: usize,
     pub shrink_budget: u32,
-}
-
-/// How it is going.
-pub enum Update<'a> {
-    Listed { suites: usize, tests: usize },
-    Round { number: u64, failed: bool },
-    Shrinking { cause: &'a str, tests: usize },
-    Shrunk(&'a Failure),
 }
 
 /// One suite's part of a round.
@@ -72,14 +68,14 @@ struct Campaign<'a> {
 pub(super) fn blank_report(
     command: &[String],
     folder: &Path,
-    harness: Option<Harness>,
+    harness: Option<&'static dyn Harness>,
     runner: &Runner,
 ) -> StressReport {
     StressReport {
         schema: SCHEMA,
         command: command.to_vec(),
         folder: folder.display().to_string(),
-        harness,
+        harness: harness.map(|harness| harness.name().to_owned()),
         timeout_seconds: runner.timeout.as_secs_f64(),
         ..StressReport::default()
     }
@@ -88,7 +84,7 @@ pub(super) fn blank_report(
 /// Once there are rounds to report on, an error goes into the report.
 pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result<StressReport, Error> {
     let folder = std::env::current_dir()?;
-    let (suites, notes) = harness::discover(&plan.command, &folder, plan.harness, runner)?;
+    let (suites, notes) = discover(&plan.command, &folder, plan.harness, runner)?;
     tell(Update::Listed { suites: suites.len(), tests: suites.iter().map(|suite| suite.tests.len()).sum() });
     let report = blank_report(&plan.command, &folder, plan.harness, runner);
     let report = StressReport { seed: plan.shard.seed, shards: vec![plan.shard], notes, ..report };
@@ -127,7 +123,8 @@ impl Campaign<'_> {
                     let left_out: Vec<_> = left_out.collect();
                     let work = move || {
                         let trials = suites.iter().zip(left_out).map(|(suite, left_out)| {
-                            let settings = rounds::settings(shard.seed, round, suite.can_reverse(), suite.can_thread());
+                            let settings =
+                                rounds::settings(shard.seed, round, suite.abilities.reverses, suite.abilities.threads);
                             let selection = Selection::AllBut(left_out);
                             Ok(Trial { outcome: suite.run(runner, &selection, &settings)?, selection, settings })
                         });
@@ -158,14 +155,13 @@ impl Campaign<'_> {
         for (index, trial) in trials.into_iter().enumerate() {
             let (suite, history, Outcome { progress, watched, .. }) =
                 (&self.suites[index], &mut self.histories[index], &trial.outcome);
-            if progress.tests.is_empty() && suite.kind() != Harness::Command && history.ran.is_empty() {
+            if suite.tests_among(progress.names(|_| true)).is_empty() && history.ran.is_empty() {
                 let hint = "If its output is not its harness's usual, --harness command repeats it whole.";
                 let said = trial.outcome.tail(0..u64::MAX);
                 return Err(Error::Command(format!("no test of {} started. {hint}\n{said}", suite.name)));
             }
-            let ran = progress.tests.iter().filter(|test| test.end != Some(End::Skipped));
-            history.ran.extend(ran.map(|test| test.name.to_string()));
-            history.ran.extend((suite.kind() == Harness::Command).then(|| suite.name.clone()));
+            let ran = suite.tests_among(progress.names(|end| end != Some(End::Skipped)));
+            history.ran.extend(ran.into_iter().map(str::to_owned));
             history.recent.truncate(REMEMBERED_ROUNDS);
             history.recent.push_front(
                 progress.tests.iter().map(|it| (it.name.to_string(), it.end == Some(End::Passed))).collect(),
@@ -230,15 +226,15 @@ impl Campaign<'_> {
         let harmless = (!passes.is_empty() && symptom.needs_its_test())
             .then(|| passes.into_iter().flatten().map(|(test, _)| test.as_str()).collect());
         let settled = self.report.failures.iter().filter(|failure| failure.minimal && failure.suite == suite.name);
-        let knowledge = Knowledge { harmless, polluters: settled.map(Failure::polluters).collect() };
+        let knowledge = Knowledge { harmless, polluters: settled.map(TestFailure::polluters).collect() };
 
         let investigation =
             Investigation { runner: self.runner, suite, budget: self.plan.shrink_budget, tell: self.tell };
         // What was first seen is what later rounds are compared with, even if a smaller order shows it more exactly.
         let failure =
-            Failure { round, cause: symptom.cause.clone(), ..investigation.investigate(sighting, &knowledge) };
+            TestFailure { round, cause: symptom.cause.clone(), ..investigation.investigate(sighting, &knowledge) };
         if suite.fails_only_when_watched(self.runner, &failure) {
-            let test = if suite.kind() == Harness::Command { suite.name.clone() } else { failure.order.concat() };
+            let test = suite.tests_among(failure.order.iter().map(String::as_str)).concat();
             history.untraceable.extend([failure.cause, format!("test {test}")]);
             let why = "fails under ptrace and passes without, so it was left out; it may start a debugger";
             self.report.add_note(format!("{test} {why}"));

@@ -2,12 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::harness::Suite;
-use super::runner::{Outcome, Runner};
+use super::Error;
+use super::outcome::Outcome;
+use super::runner::Runner;
 use super::shrink::{self, Problem, Shrunk, Stop};
+use super::suite::Suite;
 use super::symptom::Symptom;
-use super::{Error, Update};
-use crate::detector::report::stress::{Failure, Kind, Selection, Settings};
+use super::update::Update;
+use crate::detector::report::stress::{Kind, Selection, Settings, TestFailure};
 use crate::detector::report::{Finding, Timeline};
 
 /// How many reruns confirm a failure. Each of a timeout's takes the whole time limit.
@@ -38,11 +40,11 @@ impl Sighting {
         Self { symptom, selection: selection.clone(), settings: settings.clone(), order, findings, timeline }
     }
 
-    pub fn into_failure(self, suite: &Suite, runner: &Runner, shrunk: &Shrunk) -> Failure {
+    pub fn into_failure(self, suite: &Suite, runner: &Runner, shrunk: &Shrunk) -> TestFailure {
         let Self { symptom, selection, settings, order, findings, timeline } = self;
         let is_sure = symptom.kind == Kind::Failed && shrunk.minimal && shrunk.reproduced == shrunk.tried;
         let needs_jitsan = is_sure && suite.passes_plainly(runner, &selection, &settings);
-        Failure {
+        TestFailure {
             alone: order.len() == 1 && shrunk.reproduced > 0 && !needs_jitsan,
             command: suite.plain_command(runner, &selection, &settings).filter(|_| !needs_jitsan),
             order,
@@ -95,7 +97,7 @@ impl Investigation<'_> {
         }
     }
 
-    pub fn investigate(&self, mut best: Sighting, knowledge: &Knowledge<'_>) -> Failure {
+    pub fn investigate(&self, mut best: Sighting, knowledge: &Knowledge<'_>) -> TestFailure {
         let wanted = best.symptom.clone();
         // Tests that run in turn give a sharper answer, if they will do.
         let one_thread = Settings { threads: 1, ..best.settings.clone() };

@@ -2,24 +2,33 @@
 //!
 //! Each run is a process of its own, `jitsan __run`, which watches the tests and leaves its result in a file.
 
+mod attribution;
 mod campaign;
+mod discover;
+mod follower;
 mod harness;
 mod investigate;
+mod invocation;
+mod outcome;
 mod output;
 mod progress;
 mod replay;
 mod rounds;
 mod runner;
 mod shrink;
+mod suite;
 mod symptom;
+mod update;
 
 use std::io;
 
-pub use self::campaign::{Plan, Update, stress};
-pub use self::harness::cargo::capture;
-pub use self::progress::Attribution;
+pub use self::attribution::Attribution;
+pub use self::campaign::{Plan, stress};
+pub use self::harness::{HARNESSES, Harness, capture, harness_named};
+pub use self::outcome::Watched;
 pub use self::replay::replay;
-pub use self::runner::{Runner, Watched};
+pub use self::runner::Runner;
+pub use self::update::Update;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

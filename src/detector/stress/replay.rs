@@ -5,15 +5,18 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::Error;
-use super::campaign::{Update, blank_report};
-use super::harness::{self, Suite};
+use super::campaign::blank_report;
+use super::discover::discover;
+use super::harness::{Launcher, harness_named};
 use super::investigate::{Sighting, reruns};
 use super::progress::End;
 use super::runner::Runner;
 use super::shrink::Shrunk;
+use super::suite::Suite;
 use super::symptom::Symptom;
+use super::update::Update;
 use crate::detector::report::counted;
-use crate::detector::report::stress::{self, Failure, Kind, Selection, StressReport};
+use crate::detector::report::stress::{Kind, Selection, StressReport, SuiteRecord, TestFailure};
 
 /// A failure that was rare is tried as often as it was then, up to this.
 const TRY_LIMIT: u32 = 40;
@@ -28,9 +31,12 @@ pub fn replay(
     let recorded = Path::new(&saved.folder);
     let folder = if command.is_none() && recorded.is_dir() { recorded.to_owned() } else { std::env::current_dir()? };
     let command = command.unwrap_or(&saved.command);
-    let (suites, _) = harness::discover(command, &folder, saved.harness, runner)?;
+    let unknown =
+        |name: &str| Error::Command(format!("the report's harness is `{name}`, which this jitsan does not know"));
+    let harness = saved.harness.as_deref().map(|name| harness_named(name).ok_or_else(|| unknown(name))).transpose()?;
+    let (suites, _) = discover(command, &folder, harness, runner)?;
     let mut report =
-        StressReport { seed: saved.seed, replayed: true, ..blank_report(command, &folder, saved.harness, runner) };
+        StressReport { seed: saved.seed, replayed: true, ..blank_report(command, &folder, harness, runner) };
     report.suites = suites.iter().map(|suite| suite.record(&HashSet::new())).collect();
 
     for old in saved.all_failures() {
@@ -90,7 +96,9 @@ pub fn replay(
         }
         let Tally { runs, latest } = if came_back { same } else { other };
         let count = Shrunk { minimal: old.minimal && came_back, reproduced: runs, tried, ..Shrunk::default() };
-        report.failures.extend(latest.map(|it| Failure { round: old.round, ..it.into_failure(suite, runner, &count) }));
+        report
+            .failures
+            .extend(latest.map(|it| TestFailure { round: old.round, ..it.into_failure(suite, runner, &count) }));
     }
     (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
     Ok(report)
@@ -103,11 +111,11 @@ struct Tally {
 }
 
 /// Any finding passes for any other, since a rebuild moves the code that findings are known by.
-fn resembles(symptom: &Symptom, old: &Failure) -> bool {
+fn resembles(symptom: &Symptom, old: &TestFailure) -> bool {
     symptom.cause == old.cause || (symptom.kind == Kind::Finding && old.kind == Kind::Finding)
 }
 
-fn changes(was: &stress::Suite, now: &Suite) -> Option<String> {
+fn changes(was: &SuiteRecord, now: &Suite) -> Option<String> {
     let [before, after] = [&was.tests, &now.tests].map(|tests| tests.iter().collect::<HashSet<_>>());
     let (added, removed) = (after.difference(&before).count(), before.difference(&after).count());
     let how = match (added, removed) {

@@ -1,10 +1,10 @@
 //! What went wrong in one run, in terms that can be compared with another's.
 
+use super::outcome::Outcome;
 use super::output;
 use super::progress::{End, TestRun};
-use super::runner::Outcome;
 use crate::detector::check::Severity;
-use crate::detector::report::stress::{Harness, Kind};
+use crate::detector::report::stress::Kind;
 use crate::detector::report::{Finding, signal_name};
 
 #[derive(Clone)]
@@ -86,9 +86,8 @@ impl Outcome {
         let mut symptoms: Vec<_> = errors.map(|finding| Symptom::of_finding(finding, tests.len())).collect();
         let failed = tests.iter().filter(|test| test.end == Some(End::Failed));
         let mut failed: Vec<_> = failed.map(|test| Symptom::of_test(test, Kind::Failed, "failed", self)).collect();
-        failed.extend(self.progress.broken_suites.iter().map(|suite| {
-            Symptom::of_run(Kind::Failed, format!("SetUpTestSuite or TearDownTestSuite of {suite} failed"), self)
-        }));
+        let others = self.progress.other_failures.iter();
+        failed.extend(others.map(|message| Symptom::of_run(Kind::Failed, message.clone(), self)));
         let ending = self.ending(!failed.is_empty());
         symptoms.extend(failed.into_iter().chain(ending));
         symptoms
@@ -97,10 +96,7 @@ impl Outcome {
     /// `excused` says that a failed test explains a status other than 0.
     fn ending(&self, excused: bool) -> Option<Symptom> {
         let (report, tests) = (&self.watched.report, &self.progress.tests);
-        // If the harness has finished, a test that seems to be running has only redirected or garbled its output.
-        // pytest's events have a file to themselves, and it also finishes when a test calls for an exit.
-        let lost_output = self.progress.finished && self.progress.harness != Harness::Pytest;
-        let running: Vec<_> = self.progress.running.iter().filter(|_| !lost_output).map(|&it| &tests[it]).collect();
+        let running: Vec<_> = self.progress.running.iter().map(|&index| &tests[index]).collect();
         let (kind, how) = match (&self.stuck, report.exit_signal, report.exit_code.unwrap_or(0)) {
             (Some(stuck), ..) if report.timed_out => (Kind::TimedOut, stuck.clone()),
             (_, Some(signal), _) => (Kind::Crashed, format!("was killed by {}", signal_name(signal))),

@@ -10,8 +10,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jitsan::detector::report::stress::{Harness, Shard, StressReport};
-use jitsan::detector::stress::{self, Error, Plan, Runner};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use jitsan::detector::report::stress::{Shard, StressReport};
+use jitsan::detector::stress::{self, Error, HARNESSES, Harness, Plan, Runner};
 use procfs::process::Process;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::NamedTempFile;
@@ -57,8 +58,8 @@ pub struct Arguments {
     shard: Option<(u64, u64)>,
 
     /// What runs the tests, if that is not found out.
-    #[arg(long)]
-    harness: Option<Harness>,
+    #[arg(long, value_parser = harness_parser())]
+    harness: Option<&'static dyn Harness>,
 
     /// How many runs may go into shrinking one failure.
     #[arg(long, value_name = "RUNS", default_value_t = 400)]
@@ -107,6 +108,11 @@ struct Running {
 
     #[command(flatten)]
     outputs: Outputs,
+}
+
+fn harness_parser() -> impl TypedValueParser<Value = &'static dyn Harness> {
+    let values = HARNESSES.iter().map(|it| PossibleValue::new(it.name()).aliases(it.aliases()).help(it.description()));
+    PossibleValuesParser::new(values).try_map(|name| stress::harness_named(&name).ok_or("there is no such harness"))
 }
 
 fn shard(text: &str) -> Result<(u64, u64), &'static str> {
@@ -168,8 +174,9 @@ pub fn replay(ReplayArguments { file, mut running, command }: ReplayArguments) -
     if saved.failures.is_empty() {
         return Err(Failure::own(format!("no test ran: {} has no failure to replay", file.display())));
     }
-    let recorded = recorded_suppressions(&saved).map_err(Failure::own)?;
-    running.suppressions.get_or_insert_with(|| recorded.path().to_owned());
+    let uses_recorded = running.suppressions.is_none() && !saved.suppressions.is_empty();
+    let recorded = uses_recorded.then(|| recorded_suppressions(&saved)).transpose().map_err(Failure::own)?;
+    running.suppressions = running.suppressions.or(recorded.as_ref().map(|file| file.path().to_owned()));
     let runner = running.runner(Duration::try_from_secs_f64(saved.timeout_seconds).unwrap_or(DEFAULT_TIMEOUT))?;
     let outputs = running.outputs.create(running.suppressions.iter().chain([&file]))?;
     let display = Display::new(None);

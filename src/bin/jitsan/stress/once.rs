@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jitsan::detector::report::TimelineBuilder;
-use jitsan::detector::report::stress::Harness;
-use jitsan::detector::stress::{Attribution, Watched};
+use jitsan::detector::stress::{Attribution, Watched, harness_named};
 use jitsan::detector::watch;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
@@ -22,7 +21,7 @@ const TIMELINE_LIMIT: usize = 2000;
 pub struct RunArguments {
     folder: PathBuf,
     race_budget_ms: u64,
-    harness: Harness,
+    harness: String,
     #[arg(long)]
     suppressions: Option<PathBuf>,
     #[arg(last = true, required = true)]
@@ -32,8 +31,9 @@ pub struct RunArguments {
 pub fn run_once(arguments: RunArguments) -> Result<u8, Failure> {
     // If `stress` is killed, so is this process, and with it all that it traces.
     prctl::set_pdeathsig(Signal::SIGKILL).map_err(Failure::own)?;
+    let harness = harness_named(&arguments.harness).ok_or(Failure::own("there is no such harness"))?;
     let mut recorder = Recorder::default();
-    recorder.attribution = Some(Attribution::new(arguments.harness, &arguments.folder).map_err(Failure::own)?);
+    recorder.attribution = Some(Attribution::new(harness, &arguments.folder).map_err(Failure::own)?);
     recorder.timeline = Some(TimelineBuilder::new(TIMELINE_LIMIT));
     let race_budget = Duration::from_millis(arguments.race_budget_ms);
     let options =

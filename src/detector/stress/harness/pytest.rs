@@ -6,15 +6,54 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Driver, Listing, Request, file_name};
+use super::{Abilities, Driver, Harness, Launcher, Listing, Request, json_events};
 use crate::detector::report::stress::Selection;
-use crate::detector::stress::runner::{Invocation, Runner};
+use crate::detector::stress::invocation::{Invocation, file_name};
+use crate::detector::stress::progress::{Line, Progress};
 use crate::detector::stress::{Error, rounds};
 
 const PLUGIN: &str = "jitsan_pytest";
 
 /// pytest's status when it has collected nothing.
 const NO_TESTS: i32 = 5;
+
+pub struct Pytest;
+
+impl Harness for Pytest {
+    fn name(&self) -> &'static str {
+        "pytest"
+    }
+
+    fn description(&self) -> &'static str {
+        "pytest"
+    }
+
+    fn is_started_by(&self, words: &[String]) -> bool {
+        let is_pytest =
+            |word: &str| ["pytest", "py.test", "pytest-3", "py.test-3", "-mpytest"].contains(&file_name(word));
+        // It may come after `python -m`, `uv run`, `env NAME=VALUE` and their like, but not as any program's argument.
+        let leads_to_program = |word: &str| ["-m", "run", "env", "exec"].contains(&word) || word.contains('=');
+        let is_wrapped =
+            words.first().is_some_and(|first| ["nice", "taskset", "timeout", "xvfb-run"].contains(&file_name(first)));
+        words.iter().enumerate().any(|(index, word)| {
+            is_pytest(word)
+                && (index == 0 || is_wrapped || word.starts_with('-') || leads_to_program(&words[index - 1]))
+        })
+    }
+
+    fn list(&self, command: &Invocation, _: usize, launcher: &dyn Launcher) -> Result<Listing, Error> {
+        list(command, launcher)
+    }
+
+    /// The plugin's events have a file to themselves, so no test can garble them.
+    fn progress_file(&self) -> Option<&'static str> {
+        Some("events")
+    }
+
+    fn read_line(&self, line: &Line<'_>, progress: &mut Progress) {
+        json_events::read_line(line, progress);
+    }
+}
 
 /// What the plugin writes when it is given no order.
 #[derive(Deserialize)]
@@ -28,22 +67,11 @@ struct Collected {
     has_cache: bool,
 }
 
-struct Pytest {
+struct Collection {
     command: Invocation,
     plain: Invocation,
     arguments: HashMap<String, String>,
     has_cache: bool,
-}
-
-pub(super) fn is_test_command(words: &[String]) -> bool {
-    let is_pytest = |word: &str| ["pytest", "py.test", "pytest-3", "py.test-3", "-mpytest"].contains(&file_name(word));
-    // It may come after `python -m`, `uv run`, `env NAME=VALUE` and their like, but not as any program's argument.
-    let leads_to_program = |word: &str| ["-m", "run", "env", "exec"].contains(&word) || word.contains('=');
-    let is_wrapped =
-        words.first().is_some_and(|first| ["nice", "taskset", "timeout", "xvfb-run"].contains(&file_name(first)));
-    words.iter().enumerate().any(|(index, word)| {
-        is_pytest(word) && (index == 0 || is_wrapped || word.starts_with('-') || leads_to_program(&words[index - 1]))
-    })
 }
 
 fn with_plugin(command: &Invocation, folder: &Path) -> Result<Invocation, Error> {
@@ -64,10 +92,10 @@ fn with_options(command: &Invocation, options: impl IntoIterator<Item = String>)
     command
 }
 
-pub(super) fn list(command: &Invocation, runner: &Runner) -> Result<Listing, Error> {
+fn list(command: &Invocation, launcher: &dyn Launcher) -> Result<Listing, Error> {
     let collect =
         |folder: &Path| Ok(with_options(&with_plugin(command, folder)?, ["--collect-only", "-q"].map(String::from)));
-    let outcome = runner.ask_allowing(NO_TESTS, collect)?;
+    let outcome = launcher.ask_allowing(NO_TESTS, &collect)?;
     let collected = fs::read(outcome.folder.path().join("collected.json")).ok();
     let collected = collected.and_then(|bytes| serde_json::from_slice(&bytes).ok());
     let refusal =
@@ -87,7 +115,10 @@ pub(super) fn list(command: &Invocation, runner: &Runner) -> Result<Listing, Err
     let arguments: HashMap<_, _> = tests.into_iter().map(|(id, argument, _)| (id, argument)).collect();
     let mut tests: Vec<_> = arguments.keys().cloned().collect();
     tests.sort();
-    Ok(Listing { driver: Box::new(Pytest { command: command.clone(), plain, arguments, has_cache }), tests, files })
+    // The plain command imports fewer files, and fixtures may reorder its tests.
+    let abilities = Abilities { reverses: true, plain_may_differ: true, ..Abilities::default() };
+    let driver = Collection { command: command.clone(), plain, arguments, has_cache };
+    Ok(Listing { name: Some("pytest"), files, abilities, ..Listing::new(driver, Some(tests)) })
 }
 
 fn order<'a>(run: &'a Request<'_>) -> Vec<&'a String> {
@@ -98,7 +129,7 @@ fn order<'a>(run: &'a Request<'_>) -> Vec<&'a String> {
     order
 }
 
-impl Driver for Pytest {
+impl Driver for Collection {
     fn arrange(&self, run: &Request<'_>, folder: &Path) -> Result<Invocation, Error> {
         // A round also runs any test that was not listed, such as one whose id is random.
         let listed = matches!(run.selection, Selection::AllBut(_)).then_some(run.tests);

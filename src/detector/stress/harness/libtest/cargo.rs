@@ -10,10 +10,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, process};
 
-use super::file_name;
 use crate::detector::arch;
 use crate::detector::stress::Error;
-use crate::detector::stress::runner::{Invocation, Runner};
+use crate::detector::stress::harness::Launcher;
+use crate::detector::stress::invocation::{Invocation, file_name};
 
 const CAPTURE_FILE: &str = "JITSAN_CAPTURE";
 
@@ -39,7 +39,7 @@ pub fn capture(words: Vec<String>) -> io::Result<()> {
 }
 
 /// Builds the tests, and gives each binary with a name for it.
-pub(super) fn test_binaries(cargo: &Invocation, runner: &Runner) -> Result<Vec<(String, Invocation)>, Error> {
+pub(super) fn test_binaries(cargo: &Invocation, launcher: &dyn Launcher) -> Result<Vec<(String, Invocation)>, Error> {
     let (own, passed_on) = cargo.words.split_at(cargo.words.iter().take_while(|&word| word != "--").count());
     let runner_setting = format!("CARGO_TARGET_{}_RUNNER", arch::TRIPLE.to_uppercase().replace('-', "_"));
     let captured = tempfile::NamedTempFile::new()?;
@@ -50,7 +50,7 @@ pub(super) fn test_binaries(cargo: &Invocation, runner: &Runner) -> Result<Vec<(
             .env(&runner_setting, format!("/proc/{}/exe __capture --", process::id()))
             .env(CAPTURE_FILE, captured.path());
         match command.stdout(Stdio::null()).stderr(stderr).output() {
-            _ if runner.is_interrupted() => Err(Error::Interrupted),
+            _ if launcher.is_interrupted() => Err(Error::Interrupted),
             Ok(output) if output.status.success() => Ok(()),
             Ok(output) => {
                 Err(Error::Command(format!("no test ran: cargo failed\n{}", String::from_utf8_lossy(&output.stderr))))
