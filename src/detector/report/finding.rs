@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::event::NamedEvent;
 use super::known;
 use crate::detector::check::{self, Cause, Rule, Severity};
-use crate::detector::trace::{Frame, Location, Names};
+use crate::detector::trace::{Frame, Names};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
@@ -24,42 +25,15 @@ pub struct Finding {
     /// The call that registered the entry at fault, as `MODULE+OFFSET`.
     pub origin: Option<String>,
     pub follows: Option<usize>,
-    pub events: Vec<Event>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Event {
-    pub role: String,
-    pub process: u32,
-    pub thread: u32,
-    pub time_ns: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub test: Option<String>,
-    /// In hexadecimal, since JSON's numbers do not hold 64 bits everywhere.
-    pub key: Option<String>,
-    pub functions: Vec<String>,
-    /// What to call the JIT code concerned.
-    pub code: Option<String>,
-    pub stack: Vec<Location>,
+    pub events: Vec<NamedEvent>,
 }
 
 impl Finding {
     pub(super) fn new(finding: &check::Finding, names: &mut dyn Names) -> Self {
         let check::Explanation { mut message, reason, effect, fix } = finding.explanation.clone();
-        let events = finding.evidence.iter().map(|evidence| Event {
-            role: evidence.role.to_owned(),
-            process: evidence.site.process,
-            thread: evidence.site.thread,
-            time_ns: evidence.site.time,
-            test: evidence.site.test.as_deref().map(str::to_owned),
-            key: evidence.key.map(|key| key.to_string()),
-            functions: evidence.image.as_ref().map(|image| image.functions.clone()).unwrap_or_default(),
-            code: evidence.image.as_ref().map(|image| image.name()),
-            stack: names.stack(&evidence.site.stack),
-        });
-        let events: Vec<_> = events.collect();
+        let events: Vec<_> = finding.evidence.iter().map(|evidence| NamedEvent::new(evidence, names)).collect();
         let &check::Finding { rule, severity, count, cause, follows, .. } = finding;
-        if let [Event { test: Some(first), .. }, Event { test: Some(second), .. }, ..] = &events[..]
+        if let [NamedEvent { test: Some(first), .. }, NamedEvent { test: Some(second), .. }, ..] = &events[..]
             && rule.shows_a_leak()
             && first != second
         {

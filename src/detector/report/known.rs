@@ -1,6 +1,6 @@
 //! Tells the faults that are LLVM's own from those of its users.
 
-use super::finding::Event;
+use super::event::NamedEvent;
 use crate::detector::check::Rule;
 
 const NEVER_UNREGISTERS: &str = "LLVM's JITLink debug support never unregisters code (LLVM 19 and 22). Way out: call \
@@ -19,7 +19,7 @@ enum Writer {
     Listener,
 }
 
-fn writer(event: &Event) -> Option<Writer> {
+fn writer(event: &NamedEvent) -> Option<Writer> {
     /// Unoptimised, the writer has a few frames of its own inside its entry point.
     const DEPTH: usize = 12;
     let innermost = event.stack.first()?;
@@ -36,7 +36,7 @@ fn writer(event: &Event) -> Option<Writer> {
     }
 }
 
-pub(super) fn fault_of_llvm(rule: Rule, events: &[Event]) -> Option<&'static str> {
+pub(super) fn fault_of_llvm(rule: Rule, events: &[NamedEvent]) -> Option<&'static str> {
     use Writer::{JitLoader, Listener};
     match (rule, &events.iter().map(writer).collect::<Vec<_>>()[..]) {
         (Rule::StaleEntry | Rule::CodeOverlap | Rule::TestLeak, [Some(JitLoader), ..]) => Some(NEVER_UNREGISTERS),

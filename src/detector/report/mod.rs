@@ -1,5 +1,6 @@
 //! Shows verdicts to people and to programs. It decides nothing.
 
+mod event;
 mod finding;
 pub mod html;
 mod junit;
@@ -17,4 +18,4 @@ mod words;
 pub use self::finding::Finding;
 pub use self::run::Report;
 pub use self::timeline::{Timeline, TimelineBuilder};
-pub use self::words::{Inert, counted, signal_name};
+pub use self::words::{Inert, counted, file_name, signal_name};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::words::counted;
+use super::words::{counted, file_name};
 use crate::detector::trace::Location;
 
 /// Source files here belong to the compiler, the C library or a dependency, not to the reader.
@@ -54,10 +54,6 @@ fn function(at: &Location) -> &str {
 fn is_users(at: &Location) -> bool {
     let in_libc = at.module.as_ref().is_some_and(|module| file_name(module).starts_with("libc.so"));
     !in_libc && at.file.as_ref().is_some_and(|file| !FOREIGN_SOURCES.iter().any(|part| file.contains(part)))
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn line(at: &Location, nameless: &str) -> String {

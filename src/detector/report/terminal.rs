@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::finding::{Event, Finding};
+use super::event::NamedEvent;
+use super::finding::Finding;
 use super::run::Report;
 use super::words::{Inert, counted};
 use super::{notes, stack};
@@ -98,7 +99,7 @@ impl Finding {
     }
 }
 
-impl Event {
+impl NamedEvent {
     pub(super) fn title(&self) -> String {
         let (verb, remark) = match self.role.as_str() {
             "load" => ("loads", ""),

@@ -36,3 +36,8 @@ pub(super) fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> S
     let named = names.take(NAMED).map(String::as_str).collect::<Vec<_>>().join(", ");
     if more > 0 { format!("{named} and {more} more") } else { named }
 }
+
+/// The last part of a path that is held as text.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

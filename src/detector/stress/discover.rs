@@ -8,8 +8,9 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::Error;
 use super::harness::{HARNESSES, Harness, Launcher, UNKNOWN};
-use super::invocation::{Invocation, file_name};
+use super::invocation::Invocation;
 use super::suite::Suite;
+use crate::detector::report::file_name;
 
 struct Discovery<'a> {
     here: &'a Path,

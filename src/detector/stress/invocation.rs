@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub fn file_name(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word)
-}
+use crate::detector::report::file_name;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Invocation {

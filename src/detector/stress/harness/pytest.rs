@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::{Abilities, Driver, Harness, Launcher, Listing, Request, json_events};
+use crate::detector::report::file_name;
 use crate::detector::report::stress::Selection;
-use crate::detector::stress::invocation::{Invocation, file_name};
+use crate::detector::stress::invocation::Invocation;
 use crate::detector::stress::progress::{Line, Progress};
 use crate::detector::stress::{Error, rounds};
 

@@ -11,9 +11,10 @@ use std::process::{Command, Stdio};
 use std::{env, process};
 
 use crate::detector::arch;
+use crate::detector::report::file_name;
 use crate::detector::stress::Error;
 use crate::detector::stress::harness::Launcher;
-use crate::detector::stress::invocation::{Invocation, file_name};
+use crate::detector::stress::invocation::Invocation;
 
 const CAPTURE_FILE: &str = "JITSAN_CAPTURE";
 
