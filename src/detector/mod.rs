@@ -5,6 +5,7 @@ pub mod check;
 pub mod doctor;
 pub mod protocol;
 pub mod report;
+pub mod run;
 pub mod stress;
 pub mod symbolize;
 mod target;

@@ -9,7 +9,7 @@ use jitsan::detector::report::{TimelineBuilder, html};
 use jitsan::detector::trace::file;
 use jitsan::detector::watch;
 
-use crate::exit::{self, Failure};
+use crate::exit::{self, CliError};
 use crate::files::{self, Output, seconds};
 use crate::recorder::{Recorder, Recording};
 
@@ -69,7 +69,7 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub fn run(arguments: Arguments) -> Result<u8, Failure> {
+pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
     let program = files::program(&arguments.command);
     files::keep_apart(

@@ -12,7 +12,7 @@ use jitsan::detector::trace::Event;
 use jitsan::detector::{protocol, watch};
 use jitsan::{Registry, image};
 
-use crate::exit::{self, Failure};
+use crate::exit::{self, CliError};
 
 /// Say what works on this machine, and what debuggers will see of a program's JIT code.
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ fn write_section(out: &mut impl Write, heading: &str, remarks: &[Remark]) -> io:
     Ok(())
 }
 
-pub fn run(arguments: Arguments) -> Result<u8, Failure> {
+pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let options = watch::Options {
         timeout: Some(Duration::from_secs(30)),
         race_budget: Duration::from_millis(1),
@@ -80,7 +80,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Failure> {
     let mut sections =
         vec![("This machine".to_owned(), doctor::machine(probe.map_err(|why| why.to_string()), &debuggers))];
     if let Some(program) = &arguments.program {
-        let remarks = doctor::program(program, &arguments.libraries, &debuggers).map_err(Failure::own)?;
+        let remarks = doctor::program(program, &arguments.libraries, &debuggers).map_err(CliError::own)?;
         sections.push((program.display().to_string(), remarks));
     }
     let mut out = anstream::stdout().lock();

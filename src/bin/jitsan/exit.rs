@@ -39,17 +39,13 @@ pub fn of_stress(report: &StressReport, deny_warnings: bool) -> u8 {
 }
 
 /// A reason to stop, and the status to stop with.
-pub struct Failure {
+pub struct CliError {
     pub status: u8,
     pub message: String,
 }
 
-impl Failure {
+impl CliError {
     pub fn own(message: impl Display) -> Self {
         Self { status: OWN_FAILURE, message: message.to_string() }
-    }
-
-    pub fn run(message: impl Display) -> Self {
-        Self { status: RUN_FAILED, message: message.to_string() }
     }
 }

@@ -9,24 +9,24 @@ use std::time::Duration;
 use jitsan::detector::check::Suppressions;
 use serde::Serialize;
 
-use crate::exit::Failure;
+use crate::exit::CliError;
 
 /// A suppressions file is a few lines. This keeps a wrong path, such as a device's, from filling memory.
 const SUPPRESSIONS_LIMIT: u64 = 16 << 20;
 
-pub fn cannot_write(path: &Path, why: io::Error) -> Failure {
-    Failure::own(format!("cannot write {}: {why}", path.display()))
+pub fn cannot_write(path: &Path, why: io::Error) -> CliError {
+    CliError::own(format!("cannot write {}: {why}", path.display()))
 }
 
-pub fn cannot_read(path: &Path, why: impl std::fmt::Display) -> Failure {
-    Failure::own(format!("cannot read {}: {why}", path.display()))
+pub fn cannot_read(path: &Path, why: impl std::fmt::Display) -> CliError {
+    CliError::own(format!("cannot read {}: {why}", path.display()))
 }
 
 /// A file that is made at once, so that a wrong path does not cost a long run, and written at the end.
 pub struct Output(Option<(File, PathBuf)>);
 
 impl Output {
-    pub fn create(path: Option<&PathBuf>) -> Result<Self, Failure> {
+    pub fn create(path: Option<&PathBuf>) -> Result<Self, CliError> {
         let create = |path: &PathBuf| Ok((File::create(path).map_err(|why| cannot_write(path, why))?, path.clone()));
         path.map(create).transpose().map(Self)
     }
@@ -35,13 +35,13 @@ impl Output {
         self.0.is_some()
     }
 
-    pub fn write(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    pub fn write(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), CliError> {
         let Some((file, path)) = self.0 else { return Ok(()) };
         let mut out = BufWriter::new(file);
         contents(&mut out).and_then(|()| out.flush()).map_err(|why| cannot_write(&path, why))
     }
 
-    pub fn write_json(self, value: &impl Serialize) -> Result<(), Failure> {
+    pub fn write_json(self, value: &impl Serialize) -> Result<(), CliError> {
         self.write(|out| {
             serde_json::to_writer_pretty(&mut *out, value)?;
             writeln!(out)
@@ -58,7 +58,7 @@ pub fn program(command: &[impl AsRef<Path>]) -> Option<PathBuf> {
 pub fn keep_apart<'a>(
     inputs: impl IntoIterator<Item = &'a PathBuf>,
     outputs: impl IntoIterator<Item = &'a PathBuf>,
-) -> Result<(), Failure> {
+) -> Result<(), CliError> {
     let identity = |path: &PathBuf| match fs::metadata(path) {
         Ok(meta) => meta.is_file().then_some(Ok((meta.dev(), meta.ino()))),
         Err(_) => std::path::absolute(path).ok().map(Err),
@@ -66,14 +66,14 @@ pub fn keep_apart<'a>(
     let mut taken: Vec<_> = inputs.into_iter().filter_map(identity).collect();
     for (path, identity) in outputs.into_iter().filter_map(|path| Some((path, identity(path)?))) {
         if taken.contains(&identity) {
-            return Err(Failure::own(format!("{} is named twice, and would be overwritten", path.display())));
+            return Err(CliError::own(format!("{} is named twice, and would be overwritten", path.display())));
         }
         taken.push(identity);
     }
     Ok(())
 }
 
-pub fn suppressions(path: Option<&PathBuf>) -> Result<Suppressions, Failure> {
+pub fn suppressions(path: Option<&PathBuf>) -> Result<Suppressions, CliError> {
     let Some(path) = path else { return Ok(Suppressions::default()) };
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| io::copy(&mut io::Read::take(file, SUPPRESSIONS_LIMIT), &mut bytes));
@@ -89,7 +89,7 @@ pub fn suppressions(path: Option<&PathBuf>) -> Result<Suppressions, Failure> {
         [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
         _ => String::from_utf8_lossy(&bytes).into_owned(),
     };
-    Suppressions::parse(&text).map_err(|bad| Failure::own(format!("{}: {bad}", path.display())))
+    Suppressions::parse(&text).map_err(|bad| CliError::own(format!("{}: {bad}", path.display())))
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {

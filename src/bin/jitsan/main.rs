@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use jitsan::detector::report::Inert;
 
-use self::exit::Failure;
+use self::exit::CliError;
 
 /// Finds faults in the way JIT compilers tell debuggers about their code.
 #[derive(Parser)]
@@ -62,11 +62,11 @@ enum Internal {
     Probe,
 }
 
-fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, Failure>, clap::Error> {
+fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Error> {
     if words.get(1).is_some_and(|command| command.as_encoded_bytes().starts_with(b"__")) {
         return Ok(match Internal::try_parse_from(words)? {
             Internal::Run(arguments) => stress::run_once(arguments),
-            Internal::Capture { words } => jitsan::detector::stress::capture(words).map(|()| 0).map_err(Failure::own),
+            Internal::Capture { words } => jitsan::detector::stress::capture(words).map(|()| 0).map_err(CliError::own),
             Internal::Probe => Ok(doctor::probe()),
         });
     }
@@ -87,7 +87,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, Failure>, clap::Error
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "jitsan", &mut script);
-            std::io::stdout().write_all(&script).map(|()| 0).map_err(Failure::own)
+            std::io::stdout().write_all(&script).map(|()| 0).map_err(CliError::own)
         }
     })
 }

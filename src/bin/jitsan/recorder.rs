@@ -13,7 +13,7 @@ use jitsan::detector::symbolize::{Binaries, Symbolizer};
 use jitsan::detector::trace::{Event, file};
 use jitsan::detector::watch::{self, Observer};
 
-use crate::exit::{self, Failure};
+use crate::exit::{self, CliError};
 
 #[derive(Default)]
 pub struct Recorder {
@@ -66,7 +66,7 @@ impl Recorder {
         command: &[OsString],
         options: &watch::Options,
         suppressions: Suppressions,
-    ) -> Result<Recording, Failure> {
+    ) -> Result<Recording, CliError> {
         let mut binaries = Binaries::default();
         let run = watch::watch(command, options, protocol::all, &mut binaries, &mut self)?;
         let trace = self.trace.map_or(Ok(()), |trace| trace?.finish(&run));
@@ -77,7 +77,7 @@ impl Recorder {
     }
 }
 
-impl From<watch::Error> for Failure {
+impl From<watch::Error> for CliError {
     fn from(error: watch::Error) -> Self {
         let status = match &error {
             watch::Error::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => exit::NOT_FOUND,

@@ -10,7 +10,7 @@ use jitsan::detector::report::{Inert, Report, TimelineBuilder, html};
 use jitsan::detector::trace::file;
 use serde_json::Value;
 
-use crate::exit::{self, Failure};
+use crate::exit::{self, CliError};
 use crate::files::{self, Output, cannot_read};
 
 /// Show saved traces, or merge stress reports.
@@ -62,7 +62,7 @@ pub struct Created {
 }
 
 impl Outputs {
-    pub fn create<'a>(&'a self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<Created, Failure> {
+    pub fn create<'a>(&'a self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<Created, CliError> {
         let paths = [&self.json, &self.html, &self.junit];
         files::keep_apart(inputs, paths.into_iter().flatten())?;
         let [json, html, junit] = paths.map(|path| Output::create(path.as_ref()));
@@ -72,7 +72,7 @@ impl Outputs {
 
 impl Created {
     /// Returns the exit status.
-    pub fn write_stress(self, report: &StressReport) -> Result<u8, Failure> {
+    pub fn write_stress(self, report: &StressReport) -> Result<u8, CliError> {
         // If nobody is reading standard error, the files and the status still count.
         let _ = report.write_text(&mut anstream::stderr().lock());
         let written = [
@@ -86,7 +86,7 @@ impl Created {
 }
 
 /// The file past any byte-order mark, and whether it is a trace.
-fn open(path: &Path) -> Result<(impl BufRead, bool), Failure> {
+fn open(path: &Path) -> Result<(impl BufRead, bool), CliError> {
     const MARK: &[u8] = "\u{feff}".as_bytes();
     let look = || {
         let (mut file, mut start) = (File::open(path)?, Vec::new());
@@ -98,7 +98,7 @@ fn open(path: &Path) -> Result<(impl BufRead, bool), Failure> {
     look().map_err(|why| cannot_read(path, why))
 }
 
-pub fn read_stress(path: &Path) -> Result<StressReport, Failure> {
+pub fn read_stress(path: &Path) -> Result<StressReport, CliError> {
     match open(path)? {
         (_, true) => Err(cannot_read(path, "it is a trace, not a stress report")),
         (input, false) => parse_stress(input).map_err(|why| cannot_read(path, why)),
@@ -119,7 +119,7 @@ fn parse_stress(input: impl BufRead) -> Result<StressReport, String> {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<u8, Failure> {
+pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let Arguments { files, suppressions, outputs } = &arguments;
     let mut opened = Vec::new();
     let mut merged: Option<StressReport> = None;
@@ -157,7 +157,7 @@ pub fn run(arguments: Arguments) -> Result<u8, Failure> {
             return Ok(status);
         }
     };
-    Err(Failure::own(refusal))
+    Err(CliError::own(refusal))
 }
 
 fn show_trace(
@@ -165,7 +165,7 @@ fn show_trace(
     input: impl BufRead,
     arguments: &Arguments,
     suppressions: Suppressions,
-) -> Result<u8, Failure> {
+) -> Result<u8, CliError> {
     let mut checker = Checker::default();
     let mut timeline = arguments.outputs.html.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT));
     let read = file::read(input, |event, names| {

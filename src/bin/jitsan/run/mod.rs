@@ -1,13 +1,5 @@
 //! `jitsan run`: its flags, which are mlir-runner's.
 
-#[cfg(feature = "_jit")]
-mod entry;
-#[cfg(feature = "_jit")]
-mod execute;
-#[cfg_attr(not(feature = "_jit"), expect(dead_code, reason = "without LLVM, nothing is compiled"))]
-mod input;
-#[cfg(feature = "mlir22")]
-mod mlir;
 mod spelling;
 
 use std::ffi::OsString;
@@ -15,9 +7,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
+use jitsan::detector::run;
 
 pub use self::spelling::respell;
-use crate::exit::Failure;
+use crate::exit::{self, CliError};
 
 /// Compile and run MLIR, LLVM IR, bitcode or an object file, visibly to debuggers.
 #[derive(Args)]
@@ -103,34 +96,35 @@ pub struct Arguments {
     perf_map: bool,
 }
 
-#[cfg(feature = "_jit")]
-pub fn run(arguments: Arguments) -> Result<u8, Failure> {
+pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     if arguments.host_supports_jit {
-        let _ = writeln!(io::stdout(), "{}", jitsan::jit::Jit::new().is_ok());
+        let _ = writeln!(io::stdout(), "{}", run::is_supported());
         return Ok(0);
     }
-    let input = input::Input::read(&arguments.file)?;
-    if !input.is_mlir {
-        return execute::run(arguments, input);
+    let object_file = arguments.object_filename.unwrap_or_else(|| arguments.file.with_added_extension("o"));
+    let options = run::Options {
+        file: arguments.file,
+        arguments: arguments.arguments,
+        entry: arguments.entry,
+        result_type: arguments.entry_point_result,
+        libraries: arguments.shared_libs.into_iter().filter(|path| !path.as_os_str().is_empty()).collect(),
+        levels: arguments.levels,
+        architecture: arguments.march,
+        cpu: arguments.mcpu,
+        features: arguments.mattr,
+        object_file: arguments.dump_object_file.then_some(object_file),
+        link_nested_modules: arguments.link_nested_modules,
+        pass_pipeline: arguments.pass_pipeline,
+        line_tables: arguments.line_tables,
+        perf_map: arguments.perf_map,
+    };
+    match run::run(options) {
+        Ok(status) => Ok(status),
+        Err(run::Error::Usage(message)) => Err(CliError::own(message)),
+        Err(run::Error::Failed(message)) => Err(CliError { status: exit::RUN_FAILED, message }),
+        Err(run::Error::AsMlirRunner(message)) => {
+            let _ = writeln!(io::stderr(), "{message}");
+            Ok(exit::RUN_FAILED)
+        }
     }
-    #[cfg(feature = "mlir22")]
-    return Ok(mlir::run(&arguments, &input));
-    #[cfg(not(feature = "mlir22"))]
-    Err(Failure::run(format!(
-        "{} is MLIR, and this build has no MLIR. Install it (on Debian: libmlir-22-dev), and then install jitsan again \
-         with `--features mlir22`.",
-        input.name
-    )))
-}
-
-#[cfg(not(feature = "_jit"))]
-pub fn run(arguments: Arguments) -> Result<u8, Failure> {
-    if arguments.host_supports_jit {
-        let _ = writeln!(io::stdout(), "false");
-        return Ok(0);
-    }
-    Err(Failure::own(
-        "this build has no LLVM, which `jitsan run` needs. Install LLVM 22 (on Debian: llvm-22-dev), and then \
-         install jitsan again with `--features llvm22`. For LLVM 19 the feature is `llvm19`, and for MLIR `mlir22`.",
-    ))
 }

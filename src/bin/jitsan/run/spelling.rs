@@ -5,14 +5,14 @@ use std::fs;
 use std::path::Path;
 
 use clap::{Args, Command};
+use jitsan::detector::run::is_mlir_file;
 
 use super::Arguments;
-use super::input::Input;
-use crate::exit::Failure;
+use crate::exit::CliError;
 use crate::files::cannot_read;
 
 /// `-shared-libs` gains a dash, `--O2` loses one, `@FILE` becomes its words, and an option that is empty or off goes.
-pub fn respell(mut words: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
+pub fn respell(mut words: Vec<OsString>) -> Result<Vec<OsString>, CliError> {
     let for_program = words.split_off(words.iter().position(|word| word == "--").unwrap_or(words.len()));
     let command = Arguments::augment_args(Command::new("run"));
     let option = |name: &str| command.get_arguments().find(|option| option.get_long() == Some(name));
@@ -53,11 +53,11 @@ pub fn respell(mut words: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
 fn with_response_files(
     words: Vec<OsString>,
     takes_value: impl Fn(&OsString) -> bool,
-) -> Result<Vec<OsString>, Failure> {
+) -> Result<Vec<OsString>, CliError> {
     let follows_a_program = |before: &[OsString]| {
         let operands = (0..before.len()).filter(|&index| index == 0 || !takes_value(&before[index - 1]));
         let mut files = operands.map(|index| Path::new(&before[index])).filter(|path| path.is_file());
-        files.any(|file| Input::read(file).is_ok_and(|input| !input.is_mlir))
+        files.any(|file| is_mlir_file(file).is_ok_and(|is_mlir| !is_mlir))
     };
     let mut expanded = Vec::new();
     for word in words {

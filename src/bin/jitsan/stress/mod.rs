@@ -19,7 +19,7 @@ use tempfile::NamedTempFile;
 
 use self::display::Display;
 pub use self::once::{RunArguments, run_once};
-use crate::exit::{self, Failure};
+use crate::exit::{self, CliError};
 use crate::files::{self, seconds};
 use crate::report::{Outputs, read_stress};
 
@@ -121,28 +121,28 @@ fn shard(text: &str) -> Result<(u64, u64), &'static str> {
 }
 
 impl Running {
-    fn runner(&self, usual_timeout: Duration) -> Result<Runner, Failure> {
+    fn runner(&self, usual_timeout: Duration) -> Result<Runner, CliError> {
         // Read now, so that a bad line is reported once. Each run reads it again, perhaps in another folder.
         files::suppressions(self.suppressions.as_ref())?;
-        let suppressions = self.suppressions.as_ref().map(std::path::absolute).transpose().map_err(Failure::own)?;
+        let suppressions = self.suppressions.as_ref().map(std::path::absolute).transpose().map_err(CliError::own)?;
         let interrupted = Arc::default();
         let ignored = Process::myself().and_then(|it| it.status()).map_or(0, |status| status.sigign);
         let is_under_nohup = ignored & 1 << (SIGHUP - 1) != 0;
         for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup).then_some(SIGHUP)) {
-            signal_hook::flag::register(signal, Arc::clone(&interrupted)).map_err(Failure::own)?;
+            signal_hook::flag::register(signal, Arc::clone(&interrupted)).map_err(CliError::own)?;
         }
         Ok(Runner { timeout: self.timeout.unwrap_or(usual_timeout), suppressions, interrupted, runs: 0.into() })
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for CliError {
     fn from(error: Error) -> Self {
         let status = if matches!(error, Error::Interrupted) { exit::INTERRUPTED } else { exit::OWN_FAILURE };
         Self { status, message: error.to_string() }
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<u8, Failure> {
+pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let runner = arguments.running.runner(DEFAULT_TIMEOUT)?;
     let program = files::program(&arguments.command);
     let outputs = arguments.running.outputs.create(arguments.running.suppressions.iter().chain(&program))?;
@@ -169,13 +169,13 @@ fn recorded_suppressions(saved: &StressReport) -> io::Result<NamedTempFile> {
     saved.suppressions.iter().try_for_each(|line| writeln!(file, "{}", line.text)).map(|()| file)
 }
 
-pub fn replay(ReplayArguments { file, mut running, command }: ReplayArguments) -> Result<u8, Failure> {
+pub fn replay(ReplayArguments { file, mut running, command }: ReplayArguments) -> Result<u8, CliError> {
     let saved = read_stress(&file)?;
     if saved.failures.is_empty() {
-        return Err(Failure::own(format!("no test ran: {} has no failure to replay", file.display())));
+        return Err(CliError::own(format!("no test ran: {} has no failure to replay", file.display())));
     }
     let uses_recorded = running.suppressions.is_none() && !saved.suppressions.is_empty();
-    let recorded = uses_recorded.then(|| recorded_suppressions(&saved)).transpose().map_err(Failure::own)?;
+    let recorded = uses_recorded.then(|| recorded_suppressions(&saved)).transpose().map_err(CliError::own)?;
     running.suppressions = running.suppressions.or(recorded.as_ref().map(|file| file.path().to_owned()));
     let runner = running.runner(Duration::try_from_secs_f64(saved.timeout_seconds).unwrap_or(DEFAULT_TIMEOUT))?;
     let outputs = running.outputs.create(running.suppressions.iter().chain([&file]))?;

@@ -10,7 +10,7 @@ use jitsan::detector::watch;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 
-use crate::exit::Failure;
+use crate::exit::CliError;
 use crate::files;
 use crate::recorder::{Recorder, Recording};
 
@@ -28,17 +28,17 @@ pub struct RunArguments {
     command: Vec<OsString>,
 }
 
-pub fn run_once(arguments: RunArguments) -> Result<u8, Failure> {
+pub fn run_once(arguments: RunArguments) -> Result<u8, CliError> {
     // If `stress` is killed, so is this process, and with it all that it traces.
-    prctl::set_pdeathsig(Signal::SIGKILL).map_err(Failure::own)?;
-    let harness = harness_named(&arguments.harness).ok_or(Failure::own("there is no such harness"))?;
+    prctl::set_pdeathsig(Signal::SIGKILL).map_err(CliError::own)?;
+    let harness = harness_named(&arguments.harness).ok_or(CliError::own("there is no such harness"))?;
     let mut recorder = Recorder::default();
-    recorder.attribution = Some(Attribution::new(harness, &arguments.folder).map_err(Failure::own)?);
+    recorder.attribution = Some(Attribution::new(harness, &arguments.folder).map_err(CliError::own)?);
     recorder.timeline = Some(TimelineBuilder::new(TIMELINE_LIMIT));
     let race_budget = Duration::from_millis(arguments.race_budget_ms);
     let options =
         watch::Options { timeout: None, race_budget, watchpoints: true, wait_for_children: false, runs_tests: true };
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
     let Recording { report, timeline, .. } = recorder.record(&arguments.command, &options, suppressions)?;
-    Watched { report, timeline }.save(&arguments.folder).map(|()| 0).map_err(Failure::own)
+    Watched { report, timeline }.save(&arguments.folder).map(|()| 0).map_err(CliError::own)
 }

@@ -1,6 +1,8 @@
 //! x86-64 under the System V ABI.
 
 mod breakpoints;
+#[cfg(feature = "_jit")]
+mod entry;
 mod linkage;
 mod registers;
 mod watchpoints;
@@ -10,6 +12,8 @@ use std::ffi::c_long;
 pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwinderX86_64 as UnwindTables};
 
 pub use self::breakpoints::{BREAKPOINT, BREAKPOINT_SIGNAL_CODE, Displaced};
+#[cfg(feature = "_jit")]
+pub use self::entry::{LLVM_NAMES, Main, Strings, start_main};
 pub use self::linkage::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to};
 pub use self::registers::Registers;
 pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS};

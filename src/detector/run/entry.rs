@@ -1,13 +1,12 @@
 //! What MLIR and LLVM programs share: the options for compiling them, and the results of their entry points.
 
-use std::path::PathBuf;
-
+use crate::jit::inkwell::types::BasicTypeEnum;
+use crate::jit::inkwell::values::FunctionValue;
+use crate::jit::{Builder, Jit, OptLevel};
 use clap::ValueEnum;
-use jitsan::jit::inkwell::types::BasicTypeEnum;
-use jitsan::jit::inkwell::values::FunctionValue;
-use jitsan::jit::{Builder, Jit, OptLevel};
 
-use super::Arguments;
+use super::options::Options;
+use crate::detector::arch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum ResultType {
@@ -34,29 +33,19 @@ impl ResultType {
     }
 }
 
-impl Arguments {
+impl Options {
     /// `level` is one of those given, if any was.
-    pub(super) fn options(&self, level: Option<&u8>) -> Builder {
+    pub(super) fn builder(&self, level: Option<&u8>) -> Builder {
         let levels = [OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O3];
         Jit::builder()
             .opt_level(levels[usize::from(*level.unwrap_or(&0))])
-            .cpu(self.mcpu.as_deref().unwrap_or("native"))
-            .features(self.mattr.join(","))
+            .cpu(self.cpu.as_deref().unwrap_or("native"))
+            .features(self.features.join(","))
             .perf_map(self.perf_map)
     }
 
     pub(super) fn foreign_architecture(&self) -> Option<&str> {
-        self.march.as_deref().filter(|name| !["x86-64", "x86_64", "amd64"].contains(name))
-    }
-
-    pub(super) fn libraries(&self) -> impl Iterator<Item = &PathBuf> {
-        self.shared_libs.iter().filter(|path| !path.as_os_str().is_empty())
-    }
-
-    /// Where to dump the object, if anywhere.
-    pub(super) fn object_file(&self) -> Option<PathBuf> {
-        let named = || self.object_filename.clone().unwrap_or_else(|| self.file.with_added_extension("o"));
-        self.dump_object_file.then(named)
+        self.architecture.as_deref().filter(|name| !arch::LLVM_NAMES.contains(name))
     }
 }
 

@@ -5,13 +5,12 @@
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
-use jitsan::jit::{Error, Jit};
-use jitsan::mlir::{ExecutionEngine, Module};
+use crate::jit::{Error, Jit};
+use crate::mlir::{ExecutionEngine, Module};
 
-use super::Arguments;
 use super::entry::{ResultType, scientific};
 use super::input::Input;
-use crate::exit;
+use super::options::{self, Options};
 
 /// All that is printed of a failure.
 struct Refusal(String);
@@ -45,40 +44,37 @@ fn warn(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
-pub fn run(arguments: &Arguments, input: &Input) -> u8 {
-    compile_and_run(arguments, input).map(|()| 0).unwrap_or_else(|Refusal(message)| {
-        warn(message);
-        exit::RUN_FAILED
-    })
+pub fn run(options: &Options, input: &Input) -> Result<(), options::Error> {
+    compile_and_run(options, input).map_err(|Refusal(message)| options::Error::AsMlirRunner(message))
 }
 
-fn compile_and_run(arguments: &Arguments, input: &Input) -> Result<(), Refusal> {
-    if !arguments.arguments.is_empty() {
+fn compile_and_run(options: &Options, input: &Input) -> Result<(), Refusal> {
+    if !options.arguments.is_empty() {
         return Err(refusal("an MLIR entry point takes no arguments, so only one file may be named"));
     }
-    let module = prepare(arguments, input)?;
-    if let Some(name) = arguments.foreign_architecture() {
+    let module = prepare(options, input)?;
+    if let Some(name) = options.foreign_architecture() {
         return Err(Refusal(format!("Failed to create a TargetMachine for the host\n`{name}` is not x86_64")));
     }
-    let wanted = arguments.entry_point_result.as_deref().unwrap_or("f32");
+    let wanted = options.result_type.as_deref().unwrap_or("f32");
     let kind = ResultType::named(wanted).ok_or_else(|| refusal("unsupported function type"))?;
-    let (engine, entry) = compile(arguments, &module)?;
+    let (engine, entry) = compile(options, &module)?;
     match entry.ok_or_else(|| refusal("entry point not found"))? {
         (1.., _) => return Err(refusal("JIT can't invoke a main function expecting arguments")),
         (_, returns) if returns == Some(kind) => {}
         _ if kind == ResultType::Void => return Err(refusal("expected void function")),
         _ => return Err(refusal(format!("only single {wanted} function result supported"))),
     }
-    for library in arguments.libraries() {
+    for library in &options.libraries {
         // SAFETY: the user has asked for this library.
         if let Err(error) = unsafe { engine.load_library(library) } {
             warn(format!("warning: {error}"));
         }
     }
-    engine.lookup_packed(&arguments.entry)?;
-    if let Some(path) = arguments.object_file() {
+    engine.lookup_packed(&options.entry)?;
+    if let Some(path) = &options.object_file {
         let to_stdout = || io::stdout().write_all(engine.object()).and_then(|()| io::stdout().flush());
-        if let Err(why) = if path.as_os_str() == "-" { to_stdout() } else { std::fs::write(&path, engine.object()) } {
+        if let Err(why) = if path.as_os_str() == "-" { to_stdout() } else { std::fs::write(path, engine.object()) } {
             warn(format!("warning: cannot write {}: {why}", path.display()));
         }
     }
@@ -90,7 +86,7 @@ fn compile_and_run(arguments: &Arguments, input: &Input) -> Result<(), Refusal> 
         for signal in [libc::SIGPIPE, libc::SIGSEGV, libc::SIGBUS] {
             libc::signal(signal, libc::SIG_DFL);
         }
-        engine.invoke_packed(&arguments.entry, &mut [(&raw mut result).cast()])?;
+        engine.invoke_packed(&options.entry, &mut [(&raw mut result).cast()])?;
     }
     drop(engine);
     let line = match kind {
@@ -104,35 +100,35 @@ fn compile_and_run(arguments: &Arguments, input: &Input) -> Result<(), Refusal> 
     written.map_err(|why| refusal(format!("cannot write the result: {why}")))
 }
 
-fn prepare(arguments: &Arguments, input: &Input) -> Result<Module, Error> {
+fn prepare(options: &Options, input: &Input) -> Result<Module, Error> {
     let mut module = Module::parse(&input.name, &input.bytes)?;
-    if let Some(pipeline) = &arguments.pass_pipeline {
+    if let Some(pipeline) = &options.pass_pipeline {
         module = module.lower(pipeline)?;
     }
-    if arguments.line_tables {
+    if options.line_tables {
         module = module.with_line_tables()?;
     }
-    Ok(if arguments.link_nested_modules { module.with_nested_module_linked() } else { module })
+    Ok(if options.link_nested_modules { module.with_nested_module_linked() } else { module })
 }
 
 /// How many parameters the entry point has, and what it returns.
-type Entry = (u32, Option<ResultType>);
+type EntryType = (u32, Option<ResultType>);
 
-fn compile(arguments: &Arguments, module: &Module) -> Result<(ExecutionEngine, Option<Entry>), Error> {
-    let features = arguments.mattr.iter().flat_map(|list| list.split(','));
+fn compile(options: &Options, module: &Module) -> Result<(ExecutionEngine, Option<EntryType>), Error> {
+    let features = options.features.iter().flat_map(|list| list.split(','));
     let (known, unknown): (Vec<_>, Vec<_>) = features.partition(|&it| Jit::builder().features(it).build().is_ok());
     for feature in unknown {
         warn(format!("'{feature}' is not a recognized feature for this target (ignoring feature)"));
     }
 
     let found = Arc::new(OnceLock::new());
-    let (name, slot) = (arguments.entry.clone(), Arc::clone(&found));
+    let (name, slot) = (options.entry.clone(), Arc::clone(&found));
     // Of several levels, mlir-runner takes the lowest.
-    let options = arguments.options(arguments.levels.iter().min()).features(known.join(",")).transform(move |ir| {
+    let builder = options.builder(options.levels.iter().min()).features(known.join(",")).transform(move |ir| {
         if let Some(entry) = ir.get_function(&name).filter(|entry| entry.count_basic_blocks() > 0) {
             slot.get_or_init(|| (entry.count_params(), ResultType::of(entry)));
         }
         Ok(())
     });
-    Ok((ExecutionEngine::with_options(module, options)?, found.get().copied()))
+    Ok((ExecutionEngine::with_options(module, builder)?, found.get().copied()))
 }

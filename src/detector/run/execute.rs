@@ -2,23 +2,22 @@
 
 #![expect(unsafe_code, reason = "the user has asked for this code to be run")]
 
-use std::error::Error;
-use std::ffi::{CString, OsString, c_char, c_int};
+use std::ffi::{CString, OsString, c_int};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, OnceLock};
 use std::{fs, ptr};
 
-use jitsan::Registry;
-use jitsan::jit::inkwell::values::FunctionValue;
-use jitsan::jit::{Module, Source};
+use crate::Registry;
+use crate::jit::inkwell::values::FunctionValue;
+use crate::jit::{Module, Source};
 
-use super::Arguments;
 use super::entry::{ResultType, scientific};
 use super::input::Input;
-use crate::exit::Failure;
+use super::options::{Error, Options};
+use crate::detector::arch::{self, Main, Strings, start_main};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// How the entry point is called.
 #[derive(Clone, Copy)]
@@ -32,22 +31,22 @@ enum Convention {
 /// The module that is running. It is never freed: threads, stream buffers and exit handlers may use it to the very end.
 static RUNNING: OnceLock<Module> = OnceLock::new();
 
-pub fn run(arguments: Arguments, input: Input) -> std::result::Result<u8, Failure> {
-    let unknown = |name: &str| Failure::own(format!("--entry-point-result is `{name}`, not f32, i32, i64 or void"));
-    let asked = arguments.entry_point_result.as_deref().map(|it| ResultType::named(it).ok_or_else(|| unknown(it)));
-    if let Some(name) = arguments.foreign_architecture() {
-        return Err(Failure::own(format!("--march is `{name}`, and only x86-64 code can run here")));
+pub fn run(options: Options, input: Input) -> std::result::Result<u8, Error> {
+    let unknown = |name: &str| Error::Usage(format!("--entry-point-result is `{name}`, not f32, i32, i64 or void"));
+    let asked = options.result_type.as_deref().map(|it| ResultType::named(it).ok_or_else(|| unknown(it)));
+    if let Some(name) = options.foreign_architecture() {
+        return Err(Error::Usage(format!("--march is `{name}`, and only {} code can run here", arch::NAME)));
     }
-    if arguments.pass_pipeline.is_some() || arguments.line_tables {
-        return Err(Failure::own(format!("--pass-pipeline and -g are for MLIR, and {} is not MLIR", input.name)));
+    if options.pass_pipeline.is_some() || options.line_tables {
+        return Err(Error::Usage(format!("--pass-pipeline and -g are for MLIR, and {} is not MLIR", input.name)));
     }
-    compile_and_run(asked.transpose()?, arguments, input).map_err(Failure::run)
+    compile_and_run(asked.transpose()?, options, input).map_err(|why| Error::Failed(why.to_string()))
 }
 
-fn compile_and_run(asked: Option<ResultType>, arguments: Arguments, input: Input) -> Result<u8> {
-    let (module, convention) = compile(asked, &arguments, input)?;
-    if let Some(path) = arguments.object_file() {
-        fs::write(&path, module.object()).map_err(|why| format!("cannot write {}: {why}", path.display()))?;
+fn compile_and_run(asked: Option<ResultType>, options: Options, input: Input) -> Result<u8> {
+    let (module, convention) = compile(asked, &options, input)?;
+    if let Some(path) = &options.object_file {
+        fs::write(path, module.object()).map_err(|why| format!("cannot write {}: {why}", path.display()))?;
     }
 
     // The C library calls this once the main thread's objects and the program's own handlers are done.
@@ -64,16 +63,16 @@ fn compile_and_run(asked: Option<ResultType>, arguments: Arguments, input: Input
         libc::atexit(finalize);
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
     }
-    let words = [arguments.file.into_os_string()].into_iter().chain(arguments.arguments);
-    call(module, &arguments.entry, convention, words)
+    let words = [options.file.into_os_string()].into_iter().chain(options.arguments);
+    call(module, &options.entry, convention, words)
 }
 
-fn compile(asked: Option<ResultType>, arguments: &Arguments, input: Input) -> Result<(Module, Convention)> {
+fn compile(asked: Option<ResultType>, options: &Options, input: Input) -> Result<(Module, Convention)> {
     // Only IR says what type the entry point has. An object's is taken on trust.
     let found = Arc::new(OnceLock::new());
-    let (entry, slot) = (arguments.entry.clone(), Arc::clone(&found));
-    let jit = arguments
-        .options(arguments.levels.last())
+    let (entry, slot) = (options.entry.clone(), Arc::clone(&found));
+    let jit = options
+        .builder(options.levels.last())
         .transform(move |module| {
             if let Some(function) = module.get_function(&entry) {
                 slot.get_or_init(|| convention(function, asked).map_err(|why| format!("`{entry}` {why}")));
@@ -81,7 +80,7 @@ fn compile(asked: Option<ResultType>, arguments: &Arguments, input: Input) -> Re
             Ok(())
         })
         .build()?;
-    for library in arguments.libraries() {
+    for library in &options.libraries {
         // A bare name is looked for here first, and then where the dynamic linker looks.
         // SAFETY: the user has asked for this library.
         unsafe { jit.load_library(library.canonicalize().as_ref().unwrap_or(library))? };
@@ -115,24 +114,6 @@ fn convention(function: FunctionValue<'_>, asked: Option<ResultType>) -> std::re
             Err(format!("has type {}, and {wanted}", function.get_type().print_to_string().to_string_lossy()))
         }
     }
-}
-
-type Strings = *mut *mut c_char;
-type Main = unsafe extern "C" fn(c_int, Strings, Strings) -> c_int;
-
-/// Calls `main` from what looks like the outermost frame, as a C runtime does. An uncaught exception and
-/// `pthread_exit` then do what they do in a native program, instead of running into Rust's `catch_unwind`.
-#[unsafe(naked)]
-unsafe extern "C" fn start_main(count: c_int, arguments: Strings, environment: Strings, main: Main) -> c_int {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        ".cfi_undefined rip",
-        "push rax",
-        "call rcx",
-        "pop rcx",
-        "ret",
-        ".cfi_endproc"
-    )
 }
 
 fn call(module: &Module, entry: &str, convention: Convention, words: impl Iterator<Item = OsString>) -> Result<u8> {

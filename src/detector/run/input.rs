@@ -1,10 +1,10 @@
 //! Reads the file, and tells MLIR from LLVM's formats.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::exit::Failure;
+use super::options::Error;
 
 pub struct Input {
     pub name: String,
@@ -13,21 +13,36 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn read(file: &Path) -> Result<Self, Failure> {
+    pub fn read(file: &Path) -> Result<Self, Error> {
         let (name, bytes) = if file.as_os_str() == "-" {
             let mut bytes = Vec::new();
             ("<stdin>".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
         } else {
             (file.display().to_string(), fs::read(file))
         };
-        let bytes = bytes.map_err(|why| Failure::run(format!("cannot read {name}: {why}")))?;
-        let is_mlir = match file.extension().and_then(|extension| extension.to_str()) {
-            Some("mlir" | "mlirbc") => true,
-            Some("ll" | "bc" | "o") => false,
-            _ => looks_like_mlir(&bytes),
-        };
+        let bytes = bytes.map_err(|why| Error::Failed(format!("cannot read {name}: {why}")))?;
+        let is_mlir = is_mlir_by_name(file).unwrap_or_else(|| looks_like_mlir(&bytes));
         Ok(Self { name, bytes, is_mlir })
     }
+}
+
+fn is_mlir_by_name(file: &Path) -> Option<bool> {
+    match file.extension()?.to_str()? {
+        "mlir" | "mlirbc" => Some(true),
+        "ll" | "bc" | "o" => Some(false),
+        _ => None,
+    }
+}
+
+/// It reads no more of the file than it must.
+pub fn is_mlir_file(file: &Path) -> io::Result<bool> {
+    const ENOUGH: u64 = 64 << 10;
+    if let Some(answer) = is_mlir_by_name(file) {
+        return Ok(answer);
+    }
+    let mut start = Vec::new();
+    File::open(file)?.take(ENOUGH).read_to_end(&mut start)?;
+    Ok(looks_like_mlir(&start))
 }
 
 /// Goes by the first token, since few things can begin a file in either language.

@@ -1,0 +1,36 @@
+//! What `run` is asked to do, and the ways in which it can fail.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+pub struct Options {
+    /// `-` stands for standard input.
+    pub file: PathBuf,
+    /// The arguments of a C-style `main`.
+    pub arguments: Vec<OsString>,
+    pub entry: String,
+    /// The entry point's result type, as the user wrote it. mlir-runner checks it only after parsing the file.
+    pub result_type: Option<String>,
+    pub libraries: Vec<PathBuf>,
+    /// Every optimisation level that was given, each from 0 to 3.
+    pub levels: Vec<u8>,
+    pub architecture: Option<String>,
+    pub cpu: Option<String>,
+    /// Each is a list with commas.
+    pub features: Vec<String>,
+    /// Where to write the compiled object.
+    pub object_file: Option<PathBuf>,
+    pub link_nested_modules: bool,
+    pub pass_pipeline: Option<String>,
+    pub line_tables: bool,
+    pub perf_map: bool,
+}
+
+pub enum Error {
+    /// The options make no sense, or ask for what this build lacks.
+    Usage(String),
+    /// The file could not be read, compiled or linked.
+    Failed(String),
+    /// The same in mlir-runner's words, which tests match. Nothing may be added to them.
+    AsMlirRunner(String),
+}
