@@ -80,15 +80,9 @@ pub fn suppressions(path: Option<&PathBuf>) -> Result<Suppressions, CliError> {
     if read.map_err(|why| cannot_read(path, why))? == SUPPRESSIONS_LIMIT {
         return Err(cannot_read(path, "a suppressions file is under 16 MiB"));
     }
-    // Windows' shells write UTF-16. Bytes of any other encoding can only matter in a comment.
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
-    };
+    // A byte-order mark says if it is UTF-16, as Windows' shells write. Bytes of any other encoding can only matter in a
+    // comment.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     Suppressions::parse(&text).map_err(|bad| CliError::own(format!("{}: {bad}", path.display())))
 }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use jitsan::detector::check::{Checker, Suppressions};
 use jitsan::detector::report::stress::{SCHEMA, StressReport};
 use jitsan::detector::report::{Inert, Report, TimelineBuilder, html};
@@ -85,13 +86,12 @@ impl Created {
     }
 }
 
-/// The file past any byte-order mark, and whether it is a trace.
+/// The file as UTF-8 without a byte-order mark, and whether it is a trace.
 fn open(path: &Path) -> Result<(impl BufRead, bool), CliError> {
-    const MARK: &[u8] = "\u{feff}".as_bytes();
     let look = || {
-        let (mut file, mut start) = (File::open(path)?, Vec::new());
-        (&mut file).take((MARK.len() + file::MAGIC.len()) as u64).read_to_end(&mut start)?;
-        let start = start.strip_prefix(MARK).unwrap_or(&start).to_vec();
+        let mut file = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
+        let mut start = Vec::new();
+        (&mut file).take(file::MAGIC.len() as u64).read_to_end(&mut start)?;
         let is_trace = start.starts_with(file::MAGIC);
         io::Result::Ok((BufReader::new(io::Cursor::new(start).chain(file)), is_trace))
     };

@@ -27,7 +27,7 @@ pub struct BadLine {
 
 impl Suppressions {
     pub fn parse(text: &str) -> Result<Self, BadLine> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.replace("\r\n", "\n");
         let lines = text.split(['\n', '\r']).map(without_comment).zip(1..);
         let parse = |(text, line): (&str, usize)| {
             let (rule, pattern) = parse_line(text).map_err(|why| BadLine { line, why, text: text.to_owned() })?;

@@ -63,15 +63,18 @@ fn with_response_files(
     for word in words {
         let file = word.to_str().and_then(|word| word.strip_prefix('@')).map(Path::new);
         match file.filter(|it| it.is_file() && !follows_a_program(&expanded)) {
-            Some(file) => {
-                let text = fs::read_to_string(file).map_err(|why| cannot_read(file, why))?.replace('\r', "");
-                let split = shlex::split(text.trim_start_matches('\u{feff}'));
-                expanded.extend(
-                    split.ok_or_else(|| cannot_read(file, "a quote is not closed"))?.into_iter().map(Into::into),
-                );
-            }
+            Some(file) => expanded.extend(read_words(file)?.into_iter().map(Into::into)),
             None => expanded.push(word),
         }
     }
     Ok(expanded)
+}
+
+fn read_words(file: &Path) -> Result<Vec<String>, CliError> {
+    let bytes = fs::read(file).map_err(|why| cannot_read(file, why))?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(cannot_read(file, "it is neither UTF-8 nor UTF-16"));
+    }
+    shlex::split(&text.replace('\r', "")).ok_or_else(|| cannot_read(file, "a quote is not closed"))
 }
