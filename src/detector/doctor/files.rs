@@ -1,10 +1,9 @@
 //! The files that a program loads, and what each has to do with the two symbols.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use memchr::memmem;
 
@@ -83,11 +82,7 @@ fn open(path: &Path, binaries: &mut Binaries) -> Result<Loaded, String> {
 
 /// A bare name is looked for here and then on the path. A script stands for its interpreter.
 fn executable(program: &Path, remarks: &mut Vec<Remark>) -> PathBuf {
-    let on_path = |name: &Path| {
-        let folders = env::var_os("PATH").filter(|_| !name.exists() && name.components().count() == 1);
-        let found = folders.and_then(|all| env::split_paths(&all).map(|it| it.join(name)).find(|it| it.is_file()));
-        found.unwrap_or(name.to_owned())
-    };
+    let on_path = |name: &Path| which::which(name).ok().filter(|_| !name.exists()).unwrap_or(name.to_owned());
     let (program, mut start) = (on_path(program), Vec::new());
     if program.is_file() {
         // Opening it again gives the error.

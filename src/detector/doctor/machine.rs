@@ -1,7 +1,7 @@
 //! What this machine allows, and what is installed on it.
 
+use std::fs;
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use super::Level::{Fine, Note, Problem};
 use super::Remark;
@@ -18,15 +18,8 @@ fn first_line(program: &str, argument: &str) -> Option<String> {
 
 /// The programs on the path that are called `name` or `name-NUMBER`, in that order and newest first.
 fn versions_of(name: &str) -> Vec<String> {
-    let folders = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
-    let files = folders.iter().flat_map(fs::read_dir).flatten().flatten().flat_map(|it| it.file_name().into_string());
-    let number = |file: &str| {
-        if file == name { Some(u32::MAX) } else { file.strip_prefix(name)?.strip_prefix('-')?.parse().ok() }
-    };
-    let mut found: Vec<_> = files.filter_map(|file| Some((std::cmp::Reverse(number(&file)?), file))).collect();
-    found.sort();
-    found.dedup();
-    found.into_iter().map(|(_, file)| file).collect()
+    let numbered = (1..100).rev().map(|number| format!("{name}-{number}"));
+    [name.to_owned()].into_iter().chain(numbered).filter(|program| which::which(program).is_ok()).collect()
 }
 
 /// What each debugger says its version is.

@@ -98,7 +98,7 @@ impl Mapped {
 
         let mut candidates: Vec<PathBuf> = Vec::new();
         if let Some(id) = build_id {
-            let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let hex = hex::encode(id);
             candidates.push(format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", &hex[..2], &hex[2..]).into());
         }
         if let Some(((name, _), folder)) = link.zip(self.path.parent()) {
