@@ -89,6 +89,8 @@ type Kind = (Discriminant<Fault>, Severity, Option<Cause>);
 struct Tally {
     first: Occurrence,
     place: Place,
+    /// The stacks that registered the entries at fault.
+    stacks: HashSet<u64>,
     count: u64,
 }
 
@@ -123,7 +125,10 @@ impl Findings {
         let index = *self.index.entry((place.clone(), stacks)).or_insert(self.tallies.len());
         match self.tallies.get_mut(index) {
             Some(tally) => tally.count += count,
-            None => self.tallies.push(Tally { first: occurrence, place, count }),
+            None => {
+                let stacks = evidence.iter().take(1).map(|registration| registration.site.stack.id).collect();
+                self.tallies.push(Tally { first: occurrence, place, stacks, count });
+            }
         }
     }
 
@@ -154,7 +159,10 @@ impl Findings {
             let same = places.iter().find(|&&index| merged[index].place == tally.place);
             // A `test-leak` is of use only under its own test's name.
             match same.or(places.get(PLACES_PER_FAULT - 1).filter(|_| tally.place.test.is_none())) {
-                Some(&index) => merged[index].count += tally.count,
+                Some(&index) => {
+                    merged[index].count += tally.count;
+                    merged[index].stacks.extend(tally.stacks);
+                }
                 None => {
                     places.push(merged.len());
                     merged.push(tally);
@@ -207,8 +215,11 @@ impl Tally {
                 | (ListRace | NotifyRace, CodeOverlap)
                 | (DuplicateRegister | ListCorrupt, ListCorrupt | MissedNotify)
                 | (MissedNotify, UnknownUnregister) => true,
-                (KeyReused | MissedNotify | StaleEntry | CodeOverlap, StaleEntry | CodeOverlap | DuplicateImage) => {
-                    same_origin
+                // A listener's caller that does not report one free reports none, whoever has called it.
+                (KeyReused, StaleEntry | CodeOverlap | DuplicateImage) => same_origin,
+                // Unrelated code may register through one helper, so the whole stack has to agree.
+                (MissedNotify | StaleEntry | CodeOverlap, StaleEntry | CodeOverlap | DuplicateImage) => {
+                    same_origin && !self.stacks.is_disjoint(&later.stacks)
                 }
                 _ => false,
             }
