@@ -24,7 +24,7 @@ struct Image {
 
 /// `jitsan_loaded`.
 #[repr(C)]
-struct Loaded {
+struct LoadResult {
     key: u64,
     reused: u64,
     evicted: usize,
@@ -41,7 +41,7 @@ unsafe fn copy(image: Option<&Image>) -> Result<Box<[u8]>, CallError> {
     if image.size == 0 || bytes.try_reserve_exact(image.size).is_err() {
         return Err(CallError::Argument("the image is empty, or too large to copy"));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `data` points to `size` readable bytes.
     bytes.extend_from_slice(unsafe { slice::from_raw_parts(image.data, image.size) });
     if image.address_count > 0 {
         let sections =
@@ -49,7 +49,7 @@ unsafe fn copy(image: Option<&Image>) -> Result<Box<[u8]>, CallError> {
         if image.addresses.is_null() || image.address_count != sections.len() {
             return Err(CallError::Argument("there must be one address for each of the object's sections"));
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `addresses` points to `address_count` addresses.
         let addresses = unsafe { slice::from_raw_parts(image.addresses, image.address_count) };
         for (section, &address) in sections.iter_mut().zip(addresses) {
             if address != 0 && section.sh_flags(LE).contains(elf::SHF_ALLOC) {
@@ -76,7 +76,7 @@ fn register(key: Out<'_, u64>, image: impl FnOnce() -> Result<Box<[u8]>, CallErr
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn jitsan_register(image: Option<&Image>, key: Out<'_, u64>) -> Status {
-    // SAFETY: the header asks for just this.
+    // SAFETY: `jitsan.h` requires that the image's pointers lead to as much as it says.
     register(key, || unsafe { copy(image) })
 }
 
@@ -102,13 +102,17 @@ extern "C" fn jitsan_unregister(key: u64) -> Status {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn jitsan_notify_object_loaded(address: u64, image: Option<&Image>, out: Out<'_, Loaded>) -> Status {
+unsafe extern "C" fn jitsan_notify_object_loaded(
+    address: u64,
+    image: Option<&Image>,
+    out: Out<'_, LoadResult>,
+) -> Status {
     guard(|| {
-        // SAFETY: the header asks for just this.
+        // SAFETY: `jitsan.h` requires that the image's pointers lead to as much as it says.
         let loaded = Registry::global().notify_object_loaded(address, unsafe { copy(image)? })?;
         if let Some(out) = out {
             let reused = loaded.reused.map_or(0, Key::to_bits);
-            out.write(Loaded { key: loaded.key.to_bits(), reused, evicted: loaded.evicted.len() });
+            out.write(LoadResult { key: loaded.key.to_bits(), reused, evicted: loaded.evicted.len() });
         }
         Ok(())
     })

@@ -8,8 +8,8 @@ use loom::sync::Mutex;
 use loom::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Entries are numbered from 1, and 0 is the null pointer.
-type Entry = usize;
-const NULL: Entry = 0;
+type EntryNumber = usize;
+const NULL: EntryNumber = 0;
 const MOST_ENTRIES: usize = 3;
 
 /// A word of the list. Each access is a step of its own, and none is reordered, so every failure that loom finds
@@ -19,11 +19,11 @@ struct Word(AtomicUsize);
 
 impl Word {
     /// A read-modify-write that changes nothing, because loom lets a plain load see older stores.
-    fn get(&self) -> Entry {
+    fn get(&self) -> EntryNumber {
         self.0.fetch_add(0, SeqCst)
     }
 
-    fn set(&self, value: Entry) {
+    fn set(&self, value: EntryNumber) {
         self.0.swap(value, SeqCst);
     }
 }
@@ -39,7 +39,7 @@ pub struct Llvm {
     /// The heap, which has a lock of its own that loom need not see.
     images: std::sync::Mutex<Vec<Vec<u8>>>,
     /// The listener's lock and its map from keys to entries. `None` once its static destructor has run.
-    listener: Mutex<Option<BTreeMap<u64, Entry>>>,
+    listener: Mutex<Option<BTreeMap<u64, EntryNumber>>>,
     loader_lock: Mutex<()>,
 }
 
@@ -59,7 +59,7 @@ impl Llvm {
         }
     }
 
-    fn link(&self, code: &Code) -> Entry {
+    fn link(&self, code: &Code) -> EntryNumber {
         let mut images = self.images.lock().unwrap();
         images.push(code.image());
         let entry = images.len() - 1;
@@ -77,7 +77,7 @@ impl Llvm {
         entry
     }
 
-    fn unlink(&self, entry: Entry) {
+    fn unlink(&self, entry: EntryNumber) {
         let (prev, next) = (self.prev[entry].get(), self.next[entry].get());
         if next != NULL {
             self.prev[next].set(prev);
@@ -87,7 +87,7 @@ impl Llvm {
         self.point_at(entry, false);
     }
 
-    fn point_at(&self, entry: Entry, registering: bool) {
+    fn point_at(&self, entry: EntryNumber, registering: bool) {
         self.registering.swap(registering, SeqCst);
         self.relevant.set(entry);
         self.debugger.note(format_args!("sets relevant_entry to {}", describe(entry)));
@@ -99,7 +99,7 @@ impl Llvm {
         if registering { self.debugger.registered(entry, &image) } else { self.debugger.unregistered(entry) }
     }
 
-    fn with_listener(&self, call: &str, key: u64, work: impl FnOnce(&mut BTreeMap<u64, Entry>)) {
+    fn with_listener(&self, call: &str, key: u64, work: impl FnOnce(&mut BTreeMap<u64, EntryNumber>)) {
         let mut listener = self.listener.lock().unwrap();
         self.debugger.note(format_args!("takes the listener's lock in {call}({key:#x})"));
         match listener.as_mut() {
@@ -151,7 +151,7 @@ impl Llvm {
 
     /// Walks the list as an attaching debugger would, once the threads have finished.
     pub fn expect_entries(&self, expected: usize) {
-        let follow = |entry: Entry| Some(entry).filter(|&entry| entry != NULL);
+        let follow = |entry: EntryNumber| Some(entry).filter(|&entry| entry != NULL);
         let walk = std::iter::successors(follow(self.first.get()), |&entry| follow(self.next[entry].get()));
         let found = walk.take(MOST_ENTRIES + 1).count();
         if found != expected {
@@ -160,6 +160,6 @@ impl Llvm {
     }
 }
 
-fn describe(entry: Entry) -> String {
+fn describe(entry: EntryNumber) -> String {
     if entry == NULL { "null".to_owned() } else { format!("entry {entry}") }
 }

@@ -108,7 +108,8 @@ pub unsafe extern "C" fn create(
             // SAFETY: the caller's array is this long.
             _ => unsafe { std::slice::from_raw_parts(paths, path_count as usize) },
         };
-        // SAFETY: the caller vouches for the module, the strings and the libraries.
+        // SAFETY: the caller guarantees that the module and the paths are alive, and that the libraries are safe to
+        // load.
         unsafe {
             let engine = ExecutionEngine::from_raw(module, Jit::builder().opt_level(level))?;
             for &library in paths {
@@ -146,7 +147,7 @@ pub unsafe extern "C-unwind" fn invoke_packed(
     function: StringRef,
     arguments: *mut *mut c_void,
 ) -> LogicalResult {
-    // SAFETY: the caller vouches for the name, the constructors and the call.
+    // SAFETY: the caller guarantees that the name is alive, and that the constructors and the call are safe to run.
     unsafe {
         let found = guard("InvokePacked", || {
             let (engine, name) = (engine.engine()?, name(function)?);
@@ -179,7 +180,7 @@ pub unsafe extern "C" fn lookup(engine: Handle, symbol: StringRef) -> *mut c_voi
 pub unsafe extern "C" fn register_symbol(engine: Handle, symbol: StringRef, address: *mut c_void) {
     guard("RegisterSymbol", || {
         let address = NonNull::new(address).ok_or(CallError::Null("the address"))?;
-        // SAFETY: the caller vouches for the name and the address.
+        // SAFETY: the caller guarantees that the name is alive, and that the address is what the module takes it for.
         unsafe { engine.engine()?.register_symbol(name(symbol)?, address.as_ptr()) };
         Ok(())
     });

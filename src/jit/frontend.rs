@@ -104,14 +104,15 @@ impl Jit {
         Arc::make_mut(&mut self.0.host.lock()).symbols.insert(name, address.expose_provenance() as u64);
     }
 
-    /// Loads a shared library into the process for good, with `RTLD_GLOBAL`, and offers its symbols like [`define`](Self::define).
+    /// Loads a shared library into the process for good, with `RTLD_GLOBAL`, and offers its symbols like
+    /// [`define`](Self::define).
     ///
     /// # Safety
     ///
     /// The library's constructors must be safe to run, and its symbols must be what modules take them for.
     #[expect(unsafe_code, reason = "the caller vouches for the library")]
     pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the library's constructors are safe to run.
         let library = unsafe { HostLibrary::load(path.as_ref())? };
         Arc::make_mut(&mut self.0.host.lock()).libraries.push(library);
         Ok(())

@@ -35,7 +35,7 @@ pub(crate) fn compile(options: Builder, generator: &impl Generator) -> Result<(J
     engine.target.codegen = generator.codegen(engine.target.level);
     let key = || CacheKey::new(&engine.target, name, &"generated", &generator.fingerprint());
     let object = engine.compile_ir(name, key, || {
-        // SAFETY: the trait's promise.
+        // SAFETY: a `Generator` gives its module away, and that module passes the verifier.
         let ir = unsafe { Ir::generate(name, |context| generator.generate(context))? };
         generator.finish(&ir.module());
         Ok(ir)

@@ -77,7 +77,7 @@ pub unsafe fn take_message(message: *mut c_char) -> String {
     if message.is_null() {
         return String::new();
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `message` is a string of LLVM's that has no other owner.
     unsafe {
         let text = CStr::from_ptr(message).to_string_lossy().trim_end().to_owned();
         sys::core::LLVMDisposeMessage(message);
@@ -92,7 +92,7 @@ pub unsafe fn take_error(error: LLVMErrorRef) -> Result<(), String> {
     if error.is_null() {
         return Ok(());
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `error` has not been consumed, and has no other owner.
     unsafe {
         let message = sys::error::LLVMGetErrorMessage(error);
         let text = CStr::from_ptr(message).to_string_lossy().into_owned();

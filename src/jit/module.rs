@@ -118,7 +118,7 @@ impl Module {
     ///
     /// The constructors must be safe to run now, and the destructors when the last handle is dropped.
     pub unsafe fn initialize(&self) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
         unsafe { self.linked()?.initialize() };
         Ok(())
     }
@@ -131,7 +131,7 @@ impl Module {
     /// Whatever of its code runs afterwards must be safe to run with its globals destroyed.
     pub unsafe fn finalize(&self) {
         if let Some(linked) = self.0.linked.get() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
             unsafe { linked.lifetime.finalize() };
         }
     }
@@ -157,7 +157,7 @@ impl<F: Signature> Function<F> {
     ///
     /// As for [`Module::initialize`]. The pointer must not be called once the module's last handle has been dropped.
     pub unsafe fn as_raw(&self) -> F {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
         unsafe { self.linked.initialize() };
         self.pointer
     }
@@ -200,7 +200,7 @@ macro_rules! signature {
             /// The function must have this type and be safe to call so. See [`Module::initialize`] too.
             #[allow(clippy::too_many_arguments, reason = "it has as many as the function")]
             pub unsafe fn call(&self, $($argument: $kind),*) -> R {
-                // SAFETY: the caller's promise, and `self` keeps the code loaded.
+                // SAFETY: the caller guarantees that the function has this type, and `self` keeps its code loaded.
                 unsafe { self.as_raw()($($argument),*) }
             }
         }

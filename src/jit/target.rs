@@ -84,7 +84,7 @@ fn check_names(cpu: Option<&str>, features: &[String]) -> Result<(), Error> {
     let raw = machine.llvm.as_mut_ptr();
     // SAFETY: the machine is alive, and each name is a C string.
     let bad_cpu = cpu.filter(|cpu| !unsafe { llvm::jitsan_knows_cpu(raw, llvm::c_name(cpu).as_ptr()) });
-    // SAFETY: as above.
+    // SAFETY: the machine is alive, and the name is a C string.
     let is_known = |name: &str| unsafe { llvm::jitsan_knows_feature(raw, llvm::c_name(name).as_ptr()) };
     let bad_feature = features.iter().map(|feature| &feature[1..]).find(|name| !is_known(name));
     machine.give_back();

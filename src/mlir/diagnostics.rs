@@ -21,7 +21,7 @@ impl Place {
     /// The location's context must be alive.
     pub unsafe fn of(location: sys::Location) -> Self {
         let (mut line, mut column) = (0, 0);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the location's context is alive.
         let file = unsafe { sys::jitsan_mlir_place(location, &mut line, &mut column).text() };
         Self { file: if file.is_empty() { "<module>".to_owned() } else { file }, line, column }
     }
@@ -42,7 +42,7 @@ pub(super) fn describe(complaints: &[Complaint]) -> String {
 
 /// Whose context it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Owner {
+pub(super) enum ContextOwner {
     Us,
     /// The caller's own handlers see every diagnostic too.
     Caller,
@@ -50,7 +50,7 @@ pub(super) enum Owner {
 
 thread_local! {
     /// A context's handlers hear from all the threads that use it.
-    static COLLECTED: RefCell<Option<(Owner, Vec<Complaint>)>> = const { RefCell::new(None) };
+    static COLLECTED: RefCell<Option<(ContextOwner, Vec<Complaint>)>> = const { RefCell::new(None) };
 }
 
 unsafe extern "C" fn collect(diagnostic: sys::Diagnostic, _: *mut c_void) -> LogicalResult {
@@ -62,7 +62,7 @@ unsafe extern "C" fn collect(diagnostic: sys::Diagnostic, _: *mut c_void) -> Log
         let message = sys::printed(|printer, data| sys::mlirDiagnosticPrint(diagnostic, printer, data));
         let place = Place::of(sys::mlirDiagnosticGetLocation(diagnostic));
         complaints.push(Complaint { place, message: String::from_utf8_lossy(&message).trim_end().to_owned() });
-        Some(*owner == Owner::Us)
+        Some(*owner == ContextOwner::Us)
     });
     LogicalResult((consumed == Ok(Some(true))).into())
 }
@@ -72,9 +72,13 @@ unsafe extern "C" fn collect(diagnostic: sys::Diagnostic, _: *mut c_void) -> Log
 /// # Safety
 ///
 /// The context must be alive.
-pub(super) unsafe fn during<T>(context: sys::Context, owner: Owner, work: impl FnOnce() -> T) -> (T, Vec<Complaint>) {
+pub(super) unsafe fn during<T>(
+    context: sys::Context,
+    owner: ContextOwner,
+    work: impl FnOnce() -> T,
+) -> (T, Vec<Complaint>) {
     let outer = COLLECTED.replace(Some((owner, Vec::new())));
-    // SAFETY: the caller's promise. The handler has no data that could dangle.
+    // SAFETY: the caller guarantees that the context is alive. The handler has no data that could dangle.
     let result = unsafe {
         let handler = sys::mlirContextAttachDiagnosticHandler(context, collect, ptr::null_mut(), ptr::null());
         let result = work();

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::arguments::{self, Arguments, Output, Return};
-use super::diagnostics::Owner;
+use super::diagnostics::ContextOwner;
 use super::library::{self, Hooked};
 use super::module::Module;
 use super::sys::Operation;
@@ -26,8 +26,8 @@ pub type PackedFunction = unsafe extern "C-unwind" fn(*mut *mut c_void);
 /// Compiles one MLIR module, and runs its functions. Any threads may use it at once.
 ///
 /// It is linked at the first lookup or invocation, so symbols and libraries can be supplied until then, and again after
-/// one has failed. Dropping it runs the module's destructors if it has been initialised, then the libraries' destroy hooks, and then unregisters
-/// and frees the code.
+/// one has failed. Dropping it runs the module's destructors if it has been initialised, then the libraries' destroy
+/// hooks, and then unregisters and frees the code.
 pub struct ExecutionEngine {
     libraries: Mutex<Vec<Hooked>>,
     owes_destructors: AtomicBool,
@@ -52,8 +52,8 @@ impl ExecutionEngine {
     ///
     /// It must be such a pointer, from the one MLIR in this program. Nothing else may use the module during this call.
     pub unsafe fn from_raw(module: NonNull<c_void>, options: Builder) -> Result<Self, Error> {
-        // SAFETY: the caller's promise. An `MlirModule` is its operation.
-        Self::compile(&unsafe { Translation::new(Operation(module.as_ptr()), Owner::Caller) }, options)
+        // SAFETY: the caller guarantees that nothing else uses the module meanwhile. An `MlirModule` is its operation.
+        Self::compile(&unsafe { Translation::new(Operation(module.as_ptr()), ContextOwner::Caller) }, options)
     }
 
     fn compile(translation: &Translation<'_>, options: Builder) -> Result<Self, Error> {
@@ -67,7 +67,7 @@ impl ExecutionEngine {
     ///
     /// `address` must be what the module takes `name` for, for as long as this engine lives.
     pub unsafe fn register_symbol(&self, name: impl Into<String>, address: *const c_void) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `address` stays what the module takes `name` for.
         unsafe { self.jit.define(name, address) };
     }
 
@@ -76,9 +76,10 @@ impl ExecutionEngine {
     ///
     /// # Safety
     ///
-    /// The library's constructors and hooks must be safe to run, and its symbols must be what the module takes them for.
+    /// The library's constructors and hooks must be safe to run, and its symbols must be what the module takes them
+    /// for.
     pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the library's constructors and hooks are safe to run.
         let hooked = unsafe { library::load(&self.jit, path.as_ref())? };
         self.libraries.lock().extend(hooked);
         Ok(())
@@ -108,7 +109,7 @@ impl ExecutionEngine {
     ///
     /// The constructors must be safe to run now, and the destructors when the engine is dropped.
     pub unsafe fn initialize(&self) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
         unsafe { self.code.initialize().map(|()| self.owe_destructors()) }
     }
 
@@ -119,7 +120,7 @@ impl ExecutionEngine {
     /// The pointers must suit the function's type, and it must be safe to call so. See [`Self::initialize`] too.
     pub unsafe fn invoke_packed(&self, name: &str, arguments: &mut [*mut c_void]) -> Result<(), Error> {
         let function = self.lookup_packed(name)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the pointers suit the function's type, and that it is safe to call.
         unsafe {
             self.initialize()?;
             function(arguments.as_mut_ptr());

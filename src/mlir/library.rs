@@ -47,7 +47,8 @@ pub(super) unsafe fn load(jit: &Jit, path: &Path) -> Result<Option<Hooked>, Erro
     // A bare name is looked for here first, as MLIR does, and then where the dynamic linker looks.
     let path = &if path.exists() { std::path::absolute(path).unwrap_or(path.to_owned()) } else { path.to_owned() };
     let failure = |why: io::Error| Error::Library { path: path.clone(), message: why.to_string() };
-    // SAFETY: the caller guarantees that the library's constructors and hooks are safe to run. MLIR fixes the hooks' types.
+    // SAFETY: the caller guarantees that the library's constructors and hooks are safe to run. MLIR fixes the hooks'
+    // types.
     unsafe {
         jit.load_library(path)?;
         let original = SharedLibrary::open(path, ALREADY_LOADED).map_err(failure)?;

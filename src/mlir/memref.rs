@@ -29,7 +29,7 @@ pub struct MemRef<'a, T, const N: usize> {
 
 // SAFETY: it is a mutable borrow of its elements.
 unsafe impl<T: Send, const N: usize> Send for MemRef<'_, T, N> {}
-// SAFETY: as above.
+// SAFETY: a shared reference to it gives only shared access to its elements.
 unsafe impl<T: Sync, const N: usize> Sync for MemRef<'_, T, N> {}
 
 /// A shape does not fit its slice.

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::sync::Once;
 
-use super::diagnostics::{self, Complaint, Owner, Place};
+use super::diagnostics::{self, Complaint, ContextOwner, Place};
 use super::sys::{self, StringRef};
 use super::translate::Translation;
 use crate::jit::{Error, nesting};
@@ -60,7 +60,7 @@ impl Module {
         // SAFETY: the context and both strings are alive.
         let (operation, complaints) = unsafe {
             let parse = || sys::jitsan_mlir_parse(context.0, StringRef::new(source), StringRef::new(&name));
-            diagnostics::during(context.0, Owner::Us, parse)
+            diagnostics::during(context.0, ContextOwner::Us, parse)
         };
         if !operation.0.is_null() {
             return Ok(Self { name, operation, context, link_nested: false, has_lines: false });
@@ -89,7 +89,7 @@ impl Module {
                 parsed = sys::mlirOpPassManagerAddPipeline(inner, StringRef::new(passes), printer, data).0 != 0;
             });
             let run = || parsed && sys::mlirPassManagerRunOnOp(manager, self.operation).0 != 0;
-            let outcome = match diagnostics::during(self.context.0, Owner::Us, run) {
+            let outcome = match diagnostics::during(self.context.0, ContextOwner::Us, run) {
                 (true, _) => Ok(()),
                 _ if !parsed => Err(String::from_utf8_lossy(&refusal).trim_end().to_owned()),
                 (_, complaints) if complaints.is_empty() => Err("a pass failed without saying why".to_owned()),
@@ -118,7 +118,7 @@ impl Module {
 
     pub(super) fn translation(&self) -> Translation<'_> {
         // SAFETY: the module is verified, and it is not `Sync`, so nothing else uses it while it is borrowed.
-        let mut translation = unsafe { Translation::new(self.operation, Owner::Us) };
+        let mut translation = unsafe { Translation::new(self.operation, ContextOwner::Us) };
         translation.name.clone_from(&self.name);
         (translation.link_nested, translation.has_lines) = (self.link_nested, self.has_lines);
         translation

@@ -36,7 +36,7 @@ impl StringRef {
     ///
     /// What it refers to must live for `'a`.
     pub(crate) unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `data` points to `length` bytes that live for `'a`.
         (!self.data.is_null()).then(|| unsafe { slice::from_raw_parts(self.data, self.length) })
     }
 
@@ -44,7 +44,7 @@ impl StringRef {
     ///
     /// What it refers to must be alive.
     pub(super) unsafe fn text(self) -> String {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the bytes are alive, and they are copied at once.
         String::from_utf8_lossy(unsafe { self.bytes() }.unwrap_or_default()).into_owned()
     }
 }
@@ -128,9 +128,9 @@ pub unsafe fn walk(root: Operation, mut visit: impl FnMut(Operation, &str) -> Wa
         // SAFETY: it is the `step` below.
         unsafe { (*step.cast::<Step<'_>>())(operation) }
     }
-    // SAFETY: the caller's promise covers the operations inside.
+    // SAFETY: the caller guarantees that `root` is alive, and so are the operations inside it.
     let name = |operation: Operation| unsafe { mlirIdentifierStr(mlirOperationGetName(operation)).text() };
     let mut step: Step<'_> = &mut |it| if it == root { Walk::Advance } else { visit(it, &name(it)) };
-    // SAFETY: the caller's promise, and `forward` matches its data.
+    // SAFETY: the caller guarantees that `root` is alive, and `forward` matches its data.
     unsafe { mlirOperationWalk(root, forward, ptr::from_mut(&mut step).cast(), OUTER_FIRST) };
 }

@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use super::diagnostics::{self, Owner, Place};
+use super::diagnostics::{self, ContextOwner, Place};
 use super::sys::{self, Operation, Walk};
 use super::wrappers;
 use crate::jit::generated::Generator;
@@ -20,7 +20,7 @@ const CAST: &str = "builtin.unrealized_conversion_cast";
 /// A borrowed module, and how to translate it.
 pub(super) struct Translation<'a> {
     root: Operation,
-    owner: Owner,
+    owner: ContextOwner,
     pub name: String,
     pub link_nested: bool,
     pub has_lines: bool,
@@ -31,8 +31,8 @@ impl Translation<'_> {
     /// # Safety
     ///
     /// `root` must be a module that nothing else uses for as long as this lives.
-    pub unsafe fn new(root: Operation, owner: Owner) -> Self {
-        // SAFETY: the caller's promise.
+    pub unsafe fn new(root: Operation, owner: ContextOwner) -> Self {
+        // SAFETY: the caller guarantees that `root` is a live module.
         let name = unsafe { Place::of(sys::mlirOperationGetLocation(root)).file };
         Self { root, owner, name, link_nested: false, has_lines: false, borrow: PhantomData }
     }
@@ -42,11 +42,11 @@ impl Translation<'_> {
         // SAFETY: the module is alive and ours to use, and the translator is given only what verifies.
         let (translated, complaints) = unsafe {
             let context = sys::mlirOperationGetContext(module);
-            if self.owner == Owner::Caller {
+            if self.owner == ContextOwner::Caller {
                 sys::jitsan_mlir_add_engine_translations(context);
             }
             diagnostics::during(context, self.owner, || {
-                let is_sound = self.owner == Owner::Us || sys::mlirOperationVerify(module);
+                let is_sound = self.owner == ContextOwner::Us || sys::mlirOperationVerify(module);
                 is_sound.then(|| sys::mlirTranslateModuleToLLVMIR(module, into))
             })
         };

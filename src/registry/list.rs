@@ -17,7 +17,7 @@ pub enum Action {
 
 /// `struct jit_code_entry`.
 #[repr(C)]
-pub struct Entry<P: Platform> {
+pub struct JitCodeEntry<P: Platform> {
     next: P::Field<*const Self>,
     prev: P::Field<*const Self>,
     image: *const u8,
@@ -29,8 +29,8 @@ pub struct Entry<P: Platform> {
 pub struct Descriptor<P: Platform> {
     version: u32,
     action: P::Field<u32>,
-    relevant: P::Field<*const Entry<P>>,
-    first: P::Field<*const Entry<P>>,
+    relevant: P::Field<*const JitCodeEntry<P>>,
+    first: P::Field<*const JitCodeEntry<P>>,
 }
 
 // SAFETY: the pointers lead to entries, which belong to no thread.
@@ -83,7 +83,7 @@ impl<P: Platform> AtHook<'_, P> {
     /// What a debugger reads here: whether to register, the relevant entry's address, and its image.
     pub fn read(&self) -> (bool, usize, &[u8]) {
         let entry = self.0.relevant.get();
-        // SAFETY: `List::announce` has just set `relevant` to a node that it borrows for as long as we live.
+        // SAFETY: `EntryList::announce` has just set `relevant` to a node that it borrows for as long as we live.
         let image = unsafe { std::slice::from_raw_parts((*entry).image, (*entry).size) };
         (self.0.action.get() == Action::Register as u32, entry.addr(), image)
     }
@@ -94,15 +94,16 @@ impl<P: Platform> AtHook<'_, P> {
     }
 }
 
-/// An entry that is in a list, with its image. Only [`List::remove`] frees them, so a lost node leaks but never dangles.
-pub struct Node<P: Platform>(NonNull<Entry<P>>);
+/// An entry that is in a list, with its image. Only [`EntryList::remove`] frees them, so a lost node leaks but never
+/// dangles.
+pub struct Node<P: Platform>(NonNull<JitCodeEntry<P>>);
 
 // SAFETY: a node owns its entry and its image, and the links are only touched through the list.
 unsafe impl<P: Platform> Send for Node<P> {}
 
 impl<P: Platform> Node<P> {
-    fn entry(&self) -> &Entry<P> {
-        // SAFETY: the entry lives until `List::remove` consumes this node.
+    fn entry(&self) -> &JitCodeEntry<P> {
+        // SAFETY: the entry lives until `EntryList::remove` consumes this node.
         unsafe { self.0.as_ref() }
     }
 
@@ -117,9 +118,9 @@ impl<P: Platform> Node<P> {
 }
 
 /// The list behind one descriptor. Every entry that can be reached from the descriptor is alive.
-pub struct List<P: Platform>(Box<dyn Port<P>>);
+pub struct EntryList<P: Platform>(Box<dyn Port<P>>);
 
-impl<P: Platform> List<P> {
+impl<P: Platform> EntryList<P> {
     pub fn new(port: impl Port<P> + 'static) -> Self {
         Self(Box::new(port))
     }
@@ -129,7 +130,7 @@ impl<P: Platform> List<P> {
         let descriptor = self.0.descriptor();
         let (size, next) = (image.len(), descriptor.first.get());
         let image = Box::into_raw(image).cast_const().cast();
-        let entry = Entry { next: Field::new(next), prev: Field::new(ptr::null()), image, size };
+        let entry = JitCodeEntry { next: Field::new(next), prev: Field::new(ptr::null()), image, size };
         let node = Node(NonNull::from(Box::leak(Box::new(entry))));
         // SAFETY: listed entries are alive.
         if let Some(next) = unsafe { next.as_ref() } {
@@ -161,7 +162,7 @@ impl<P: Platform> List<P> {
             Some(prev) => prev.next.set(next),
             None => self.0.descriptor().first.set(next),
         }
-        // SAFETY: as above.
+        // SAFETY: the neighbours of a listed entry are listed, so alive.
         if let Some(next) = unsafe { next.as_ref() } {
             next.prev.set(prev);
         }

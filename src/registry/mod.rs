@@ -30,7 +30,7 @@ use std::sync::Arc;
 pub use self::by_address::{Freed, Loaded, UnknownAddress};
 pub use self::key::{CAPACITY, Key, KeyError, RegistryFull};
 pub use self::list::ListError;
-use self::list::{Descriptor, List, Port};
+use self::list::{Descriptor, EntryList, Port};
 pub use self::placement::Placement;
 use self::state::State;
 use crate::sync::Lock;
@@ -91,7 +91,7 @@ impl Registry {
     /// the global registry, LLVM must keep its list intact, and LLVM must stay loaded.
     #[expect(unsafe_code, reason = "the caller vouches for LLVM")]
     pub unsafe fn share_llvm_list() -> Result<(), ShareError> {
-        // SAFETY: our caller's promise.
+        // SAFETY: the caller guarantees that LLVM stays loaded, and keeps off its list while we use it.
         let list = unsafe { placement::shared() }.ok_or(ShareError::NoLlvm)?;
         process::share(list).map_err(|entries| ShareError::NotEmpty { entries })
     }
@@ -99,7 +99,7 @@ impl Registry {
 
 impl<P: Platform> Registry<P> {
     pub(crate) fn with_port(port: impl Port<P> + 'static) -> Self {
-        let state = State::new(Some((List::new(port), Placement::Detached)));
+        let state = State::new(Some((EntryList::new(port), Placement::Detached)));
         Self(Home::Heap(Arc::new(Owned(Lock::new(state)))))
     }
 

@@ -17,10 +17,10 @@ const REGION_BITS: u32 = 18;
 const VAST: u64 = 256 << REGION_BITS;
 
 /// The slot of a live entry.
-type Owner = u32;
+type SlotIndex = u32;
 
-/// The part of a range that lies in one region: two offsets and the owner. An entry has one for each of its sections, so
-/// they are packed.
+/// The part of a range that lies in one region: two offsets and the owner. An entry has one for each of its sections,
+/// so they are packed.
 #[derive(Clone, Copy)]
 struct Stretch(u64);
 
@@ -28,7 +28,7 @@ impl Stretch {
     /// An offset may be the region's very end.
     const OFFSET_BITS: u32 = REGION_BITS + 1;
 
-    fn new(part: Range<u32>, owner: Owner) -> Self {
+    fn new(part: Range<u32>, owner: SlotIndex) -> Self {
         const { assert!(2 * Self::OFFSET_BITS + SLOT_BITS <= u64::BITS) };
         Self((u64::from(owner) << Self::OFFSET_BITS | u64::from(part.end)) << Self::OFFSET_BITS | u64::from(part.start))
     }
@@ -41,15 +41,15 @@ impl Stretch {
         Self(self.0 >> Self::OFFSET_BITS).start()
     }
 
-    fn owner(self) -> Owner {
-        (self.0 >> (2 * Self::OFFSET_BITS)) as Owner
+    fn owner(self) -> SlotIndex {
+        (self.0 >> (2 * Self::OFFSET_BITS)) as SlotIndex
     }
 }
 
 pub(super) struct Occupancy {
     /// Each region's stretches are disjoint and in order.
     regions: HashMap<u64, Vec<Stretch>, FixedState>,
-    vast: Vec<(Range<u64>, Owner)>,
+    vast: Vec<(Range<u64>, SlotIndex)>,
     /// The region that was emptied last. It stays in the map, since the next load is likely to land there.
     idle: Option<u64>,
 }
@@ -81,7 +81,7 @@ impl Occupancy {
     }
 
     /// Some entry that overlaps `range`.
-    pub fn owner_within(&self, range: &Range<u64>) -> Option<Owner> {
+    pub fn owner_within(&self, range: &Range<u64>) -> Option<SlotIndex> {
         let in_region = |region: u64| {
             let stretches = self.regions.get(&region)?;
             stretches[overlapping(stretches, &clip(range, region))].first().map(|stretch| stretch.owner())
@@ -96,7 +96,7 @@ impl Occupancy {
     }
 
     /// Gives `range` to `owner`. No other entry may lie there, but the sections of one image may overlap each other.
-    pub fn claim(&mut self, range: Range<u64>, owner: Owner) {
+    pub fn claim(&mut self, range: Range<u64>, owner: SlotIndex) {
         if range.end - range.start > VAST {
             return self.vast.push((range, owner));
         }
@@ -113,7 +113,7 @@ impl Occupancy {
     }
 
     /// Undoes `claim`, if there was one.
-    pub fn release(&mut self, range: &Range<u64>, owner: Owner) {
+    pub fn release(&mut self, range: &Range<u64>, owner: SlotIndex) {
         if range.end - range.start > VAST {
             return self.vast.retain(|&(_, other)| other != owner);
         }
@@ -152,7 +152,7 @@ mod tests {
     proptest! {
         #[test]
         fn it_evicts_what_a_plain_list_would(images in prop::collection::vec(prop::collection::vec(range(), 1..3), 1..12)) {
-            let (mut occupancy, mut plain) = (Occupancy::new(), HashMap::<Owner, Vec<Range<u64>>>::new());
+            let (mut occupancy, mut plain) = (Occupancy::new(), HashMap::<SlotIndex, Vec<Range<u64>>>::new());
             for (image, key) in images.into_iter().zip((0..1 << SLOT_BITS).rev()) {
                 for new in &image {
                     let overlaps = |old: &Vec<Range<u64>>| old.iter().any(|it| it.start < new.end && new.start < it.end);

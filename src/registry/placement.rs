@@ -7,7 +7,7 @@ use std::mem;
 use std::ptr::NonNull;
 
 use super::library::OwnLibrary;
-use super::list::{AtHook, Descriptor, List, Port};
+use super::list::{AtHook, Descriptor, EntryList, Port};
 use super::tracer::{Tracer, tracer};
 use crate::arch;
 use crate::sync::Native;
@@ -108,7 +108,7 @@ impl Port<Native> for Descriptor<Native> {
 ///
 /// This takes the dynamic linker's lock, so the caller must not hold the registry's: a library's constructor may take
 /// the two in the other order.
-pub(super) fn private() -> (List<Native>, Placement, Option<OwnLibrary>) {
+pub(super) fn private() -> (EntryList<Native>, Placement, Option<OwnLibrary>) {
     #[cfg(target_feature = "crt-static")]
     let (library, accessor) = (None, Some(jitsan_own_symbols as Accessor));
     #[cfg(not(target_feature = "crt-static"))]
@@ -122,8 +122,10 @@ pub(super) fn private() -> (List<Native>, Placement, Option<OwnLibrary>) {
     // Only a pair that was bound at link or load time, which cannot be unloaded before we are.
     let rival = jitsan_foreign_symbols();
     match accessor.and_then(|accessor| Symbols::new(accessor(rival))) {
-        Some(symbols) => (List::new(RealPort { symbols, rival: Symbols::new(rival) }), Placement::Private, library),
-        None => (List::new(Descriptor::new()), Placement::Detached, None),
+        Some(symbols) => {
+            (EntryList::new(RealPort { symbols, rival: Symbols::new(rival) }), Placement::Private, library)
+        }
+        None => (EntryList::new(Descriptor::new()), Placement::Detached, None),
     }
 }
 
@@ -132,7 +134,7 @@ pub(super) fn private() -> (List<Native>, Placement, Option<OwnLibrary>) {
 /// # Safety
 ///
 /// As for [`Registry::share_llvm_list`](super::Registry::share_llvm_list).
-pub(super) unsafe fn shared() -> Option<List<Native>> {
+pub(super) unsafe fn shared() -> Option<EntryList<Native>> {
     // SAFETY: the names end in NUL, and the interface fixes the hook's type.
     let loaded_later = || unsafe {
         let hook = libc::dlsym(libc::RTLD_DEFAULT, c"__jit_debug_register_code".as_ptr());
@@ -140,5 +142,5 @@ pub(super) unsafe fn shared() -> Option<List<Native>> {
         Symbols::new(RawSymbols { descriptor, hook: mem::transmute::<*mut c_void, Option<Hook>>(hook) })
     };
     let symbols = Symbols::new(jitsan_foreign_symbols()).or_else(loaded_later)?;
-    Some(List::new(RealPort { symbols, rival: None }))
+    Some(EntryList::new(RealPort { symbols, rival: None }))
 }

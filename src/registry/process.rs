@@ -10,7 +10,7 @@ use parking_lot::lock_api::RawMutex as _;
 use parking_lot::{Mutex, RawMutex};
 
 use super::library::{self, OwnLibrary};
-use super::list::List;
+use super::list::EntryList;
 use super::placement::{self, Placement};
 use super::state::State;
 use crate::sync::{self, Lock, Native};
@@ -43,7 +43,7 @@ pub(super) fn state() -> &'static Locked {
 /// Moves to LLVM's list without loading our library, whose idle descriptor lldb might otherwise pick.
 ///
 /// Fails with the number of entries, if there are any.
-pub(super) fn share(list: List<Native>) -> Result<(), usize> {
+pub(super) fn share(list: EntryList<Native>) -> Result<(), usize> {
     guard_forks();
     let mut state = Lock::lock(&STATE);
     match (state.placement(), state.len()) {

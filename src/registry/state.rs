@@ -2,7 +2,7 @@
 
 use super::by_address::{ByAddress, Freed, Loaded, UnknownAddress};
 use super::key::{Key, KeyError, RegistryFull, Slots};
-use super::list::{List, ListError, Node};
+use super::list::{EntryList, ListError, Node};
 use super::occupancy::Occupancy;
 use super::placement::Placement;
 use crate::elf::loaded_ranges;
@@ -10,7 +10,7 @@ use crate::sync::Platform;
 
 pub(super) struct State<P: Platform> {
     /// The process's registry is made at compile time, and gets its list when it is first asked for.
-    list: Option<(List<P>, Placement)>,
+    list: Option<(EntryList<P>, Placement)>,
     slots: Slots<Node<P>>,
     by_address: ByAddress,
     /// Where the live address-keyed entries lie.
@@ -18,7 +18,7 @@ pub(super) struct State<P: Platform> {
 }
 
 impl<P: Platform> State<P> {
-    pub const fn new(list: Option<(List<P>, Placement)>) -> Self {
+    pub const fn new(list: Option<(EntryList<P>, Placement)>) -> Self {
         Self { list, slots: Slots::new(), by_address: ByAddress::new(), occupancy: Occupancy::new() }
     }
 
@@ -27,12 +27,12 @@ impl<P: Platform> State<P> {
     }
 
     /// Moves an empty registry to another descriptor.
-    pub fn place(&mut self, list: List<P>, placement: Placement) {
+    pub fn place(&mut self, list: EntryList<P>, placement: Placement) {
         debug_assert_eq!(self.len(), 0);
         self.list = Some((list, placement));
     }
 
-    fn list(&mut self) -> &mut List<P> {
+    fn list(&mut self) -> &mut EntryList<P> {
         &mut self.list.as_mut().expect("a registry is placed before it is handed out").0
     }
 

@@ -55,7 +55,7 @@ pub struct Outputs {
     deny_warnings: bool,
 }
 
-pub struct Created {
+pub struct OpenOutputs {
     json: Output,
     html: Output,
     junit: Output,
@@ -63,15 +63,15 @@ pub struct Created {
 }
 
 impl Outputs {
-    pub fn create<'a>(&'a self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<Created, CliError> {
+    pub fn create<'a>(&'a self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<OpenOutputs, CliError> {
         let paths = [&self.json, &self.html, &self.junit];
         files::keep_apart(inputs, paths.into_iter().flatten())?;
         let [json, html, junit] = paths.map(|path| Output::create(path.as_ref()));
-        Ok(Created { json: json?, html: html?, junit: junit?, deny_warnings: self.deny_warnings })
+        Ok(OpenOutputs { json: json?, html: html?, junit: junit?, deny_warnings: self.deny_warnings })
     }
 }
 
-impl Created {
+impl OpenOutputs {
     /// Returns the exit status.
     pub fn write_stress(self, report: &StressReport) -> Result<u8, CliError> {
         // If nobody is reading standard error, the files and the status still count.

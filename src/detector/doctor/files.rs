@@ -16,7 +16,7 @@ use crate::detector::symbolize::{Binaries, Binary, Symbol};
 const SIGNS_OF_A_JIT: [&str; 3] = ["GDBJITRegistrationListener", "gdb_jit_int.rs", "gdbjit"];
 
 /// One of the two symbols, in one file.
-pub(super) struct Use {
+pub(super) struct SymbolLinkage {
     /// Those that a debugger can find, local ones first.
     pub definitions: Vec<Symbol>,
     pub exported: bool,
@@ -27,7 +27,7 @@ pub(super) struct Use {
     pub copied: bool,
 }
 
-impl Use {
+impl SymbolLinkage {
     fn of(binary: &Binary, name: &str) -> Self {
         Self {
             definitions: binary.definitions(name),
@@ -40,7 +40,7 @@ impl Use {
     }
 }
 
-pub(super) struct Loaded {
+pub(super) struct ProgramFile {
     pub name: String,
     pub is_systems: bool,
     /// Where the dynamic linker looks for its symbols, in order: among the program's files, and then, if it came by
@@ -49,14 +49,14 @@ pub(super) struct Loaded {
     /// Its hook is there, and its own code has no way to it.
     pub hook_is_idle: bool,
     pub has_mini_debug_info: bool,
-    pub hook: Use,
-    pub descriptor: Use,
+    pub hook: SymbolLinkage,
+    pub descriptor: SymbolLinkage,
     pub is_stripped: bool,
     pub seems_a_jit: bool,
     pub has_our_registry: bool,
 }
 
-fn open(path: &Path, binaries: &mut Binaries) -> Result<Loaded, String> {
+fn open(path: &Path, binaries: &mut Binaries) -> Result<ProgramFile, String> {
     let failure = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
     // A debug file is looked for beside the file itself, not beside a link to it.
     let real = fs::canonicalize(path).map_err(|why| failure(&why))?;
@@ -64,8 +64,8 @@ fn open(path: &Path, binaries: &mut Binaries) -> Result<Loaded, String> {
     let binary = file.and_then(|file| binaries.open(file, &real)).map_err(|why| failure(&why))?;
     let binary = binary.ok_or_else(|| failure(&"it is not an ELF executable or library"))?;
     let has = |text: &str| memmem::find(binary.bytes(), text.as_bytes()).is_some();
-    let (hook, is_stripped) = (Use::of(&binary, HOOK), !binary.has_local_symbols());
-    Ok(Loaded {
+    let (hook, is_stripped) = (SymbolLinkage::of(&binary, HOOK), !binary.has_local_symbols());
+    Ok(ProgramFile {
         name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         is_systems: real.starts_with("/usr/lib") || real.starts_with("/lib"),
         scope: Vec::new(),
@@ -75,7 +75,7 @@ fn open(path: &Path, binaries: &mut Binaries) -> Result<Loaded, String> {
         // The name of the function that it looks for in its own library.
         has_our_registry: has("jitsan_own_symbols"),
         hook,
-        descriptor: Use::of(&binary, DESCRIPTOR),
+        descriptor: SymbolLinkage::of(&binary, DESCRIPTOR),
         is_stripped,
     })
 }
@@ -123,8 +123,12 @@ fn linked(file: &Path, remarks: &mut Vec<Remark>) -> Vec<PathBuf> {
     found
 }
 
-pub(super) fn load_order(program: &Path, opened: &[PathBuf], remarks: &mut Vec<Remark>) -> Result<Vec<Loaded>, String> {
-    let (mut files, mut seen, mut binaries) = (Vec::<Loaded>::new(), Vec::new(), Binaries::default());
+pub(super) fn load_order(
+    program: &Path,
+    opened: &[PathBuf],
+    remarks: &mut Vec<Remark>,
+) -> Result<Vec<ProgramFile>, String> {
+    let (mut files, mut seen, mut binaries) = (Vec::<ProgramFile>::new(), Vec::new(), Binaries::default());
     for root in [executable(program, remarks)].iter().chain(opened) {
         let mut group = vec![(root.clone(), open(root, &mut binaries)?)];
         // The dynamic linker would run a static executable, having nothing to list.

@@ -5,27 +5,28 @@
 
 use super::Level::{Fine, Note, Problem};
 use super::Remark;
-use super::files::{Loaded, Use};
+use super::files::{ProgramFile, SymbolLinkage};
 use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
 
 const KEEP_SYMBOLS: &str = "do not strip the file, or strip it with --keep-symbol=__jit_debug_register_code \
                             --keep-symbol=__jit_debug_descriptor, or export both, or install its debug symbols";
 
-type Pick = fn(&Loaded) -> &Use;
+type Pick = fn(&ProgramFile) -> &SymbolLinkage;
 const THE_HOOK: Pick = |file| &file.hook;
 const THE_DESCRIPTOR: Pick = |file| &file.descriptor;
 
 /// The file whose definition the code in file `user` ends up with.
-fn bound(files: &[Loaded], user: usize, pick: Pick) -> Option<usize> {
+fn bound(files: &[ProgramFile], user: usize, pick: Pick) -> Option<usize> {
     let own = pick(&files[user]);
     if !own.looked_up {
         return (!own.definitions.is_empty()).then_some(user);
     }
-    let suits = |other: &Use| own.version.is_none() || other.version.is_none() || own.version == other.version;
+    let suits =
+        |other: &SymbolLinkage| own.version.is_none() || other.version.is_none() || own.version == other.version;
     files[user].scope.iter().copied().find(|&index| pick(&files[index]).exported && suits(pick(&files[index])))
 }
 
-fn describe(files: &[Loaded], index: usize, name: &str, pick: Pick) -> Option<Remark> {
+fn describe(files: &[ProgramFile], index: usize, name: &str, pick: Pick) -> Option<Remark> {
     let (file, symbol) = (&files[index], pick(&files[index]));
     let kind = match &symbol.definitions[..] {
         [] => return None,
@@ -44,12 +45,12 @@ fn describe(files: &[Loaded], index: usize, name: &str, pick: Pick) -> Option<Re
     Some(level.remark(format!("{}: {name} is {kind}{}", file.name, interposed.unwrap_or_default())))
 }
 
-pub(super) fn judge(files: &[Loaded], gdb_version: Option<u32>) -> Vec<Remark> {
+pub(super) fn judge(files: &[ProgramFile], gdb_version: Option<u32>) -> Vec<Remark> {
     let mut remarks = Vec::new();
     for (index, file) in files.iter().enumerate() {
         remarks.extend(describe(files, index, HOOK, THE_HOOK));
         remarks.extend(describe(files, index, DESCRIPTOR, THE_DESCRIPTOR));
-        let touches = |symbol: &Use| symbol.looked_up || (!symbol.definitions.is_empty() && !symbol.copied);
+        let touches = |symbol: &SymbolLinkage| symbol.looked_up || (!symbol.definitions.is_empty() && !symbol.copied);
         if touches(&file.hook) || touches(&file.descriptor) {
             remarks.extend(judge_jit(files, index, gdb_version));
         } else if file.seems_a_jit && !file.has_our_registry {
@@ -63,7 +64,7 @@ pub(super) fn judge(files: &[Loaded], gdb_version: Option<u32>) -> Vec<Remark> {
         }
     }
     let silent = || files.iter().filter(|file| file.is_stripped && file.hook.definitions.is_empty());
-    let names = |files: Vec<&Loaded>| files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
+    let names = |files: Vec<&ProgramFile>| files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
     let compressed =
         names(silent().filter(|file| file.has_mini_debug_info && !file.name.starts_with("libc.")).collect());
     if remarks.is_empty() {
@@ -91,7 +92,7 @@ pub(super) fn judge(files: &[Loaded], gdb_version: Option<u32>) -> Vec<Remark> {
 }
 
 /// What each debugger makes of the code that file `index` registers.
-fn judge_jit(files: &[Loaded], index: usize, gdb_version: Option<u32>) -> Vec<Remark> {
+fn judge_jit(files: &[ProgramFile], index: usize, gdb_version: Option<u32>) -> Vec<Remark> {
     let (file, name) = (&files[index], |index: usize| &files[index].name);
     let blind = |who: &str, why: String, fix: &str| {
         Problem.remark(format!("{who} will not see the JIT code of {}: {why}", file.name)).fix(fix)

@@ -69,8 +69,8 @@ impl Progress {
         test.logged.end = line.in_log.as_ref().map_or(u64::MAX, |place| place.start);
     }
 
-    /// For a harness that shares its output with the tests. If it has finished, a test that seems to be running has only
-    /// redirected or garbled that output.
+    /// For a harness that shares its output with the tests. If it has finished, a test that seems to be running has
+    /// only redirected or garbled that output.
     pub fn excuse_lost_output(&mut self) {
         if self.finished {
             self.running.clear();

@@ -27,7 +27,8 @@ struct Header {
     records: Vec<String>,
 }
 
-/// The records that are not events. Frames and stacks come before their first use. Frames are numbered from 0 in the order of their records.
+/// The records that are not events. Frames and stacks come before their first use. Frames are numbered from 0 in the
+/// order of their records.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Record {

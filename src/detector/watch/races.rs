@@ -1,7 +1,7 @@
 //! Proves races by holding one thread while the others run.
 //!
-//! A protocol has a thread held where it cannot yet have released whatever lock guards some resource. If a second thread
-//! stops at such a place meanwhile, the two share no lock.
+//! A protocol has a thread held where it cannot yet have released whatever lock guards some resource. If a second
+//! thread stops at such a place meanwhile, the two share no lock.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};

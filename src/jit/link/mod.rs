@@ -27,7 +27,7 @@ pub(super) struct Linked {
     // Fields drop in this order, and it matters: the destructors run while debuggers can still name them, debuggers
     // forget the code before it is freed, and the modules that it calls go last.
     pub lifetime: Lifetime,
-    _thread_locals: tls::Owner,
+    _thread_locals: tls::ModuleVariables,
     pub registration: Registration,
     _code: Dylib,
     imports: Imports,
@@ -80,7 +80,7 @@ impl Linked {
 
         let linked = Arc::new(Self {
             lifetime,
-            _thread_locals: tls::Owner(object.data(&addresses).collect()),
+            _thread_locals: tls::ModuleVariables(object.data(&addresses).collect()),
             registration,
             _code: code,
             imports: Imports(imports.to_vec()),
@@ -107,7 +107,8 @@ impl Linked {
             if let Some(import) = imports.find(|import| !import.lifetime.is_initialized()) {
                 path.push((import, import.imports.0.iter()));
             } else {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller guarantees that the constructors of this module and of its imports are safe to
+                // run.
                 unsafe { module.lifetime.initialize() };
                 path.pop();
             }

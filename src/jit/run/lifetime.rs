@@ -43,14 +43,14 @@ pub fn replacement(name: &str) -> Option<u64> {
     }
 }
 
-type Owner = dyn Send + Sync;
+type KeepAlive = dyn Send + Sync;
 
 /// The loaded modules, by `__dso_handle`.
-static OWNERS: Mutex<BTreeMap<usize, Weak<Owner>>> = Mutex::new(BTreeMap::new());
+static MODULES: Mutex<BTreeMap<usize, Weak<KeepAlive>>> = Mutex::new(BTreeMap::new());
 
 /// A thread-local variable's destructor runs when its thread ends, so it keeps its module loaded until then.
 unsafe extern "C" fn thread_atexit(destructor: Destructor, object: *mut c_void, handle: *mut c_void) -> c_int {
-    struct Pending(Destructor, *mut c_void, #[expect(dead_code, reason = "held, not read")] Arc<Owner>);
+    struct Pending(Destructor, *mut c_void, #[expect(dead_code, reason = "held, not read")] Arc<KeepAlive>);
 
     unsafe extern "C" fn run(pending: *mut c_void) {
         // SAFETY: it is the box made below, and the destructor's module is still loaded.
@@ -61,10 +61,10 @@ unsafe extern "C" fn thread_atexit(destructor: Destructor, object: *mut c_void, 
     }
 
     // A module that is already running its destructors will be gone before the thread is.
-    let Some(owner) = OWNERS.lock().get(&handle.addr()).and_then(Weak::upgrade) else { return 0 };
+    let Some(owner) = MODULES.lock().get(&handle.addr()).and_then(Weak::upgrade) else { return 0 };
     let pending = Box::into_raw(Box::new(Pending(destructor, object, owner)));
     // SAFETY: `run` takes this box. The last argument may be any address in the library that holds `run`.
-    unsafe { __cxa_thread_atexit_impl(run, pending.cast(), (&raw const OWNERS).cast_mut().cast()) }
+    unsafe { __cxa_thread_atexit_impl(run, pending.cast(), (&raw const MODULES).cast_mut().cast()) }
 }
 
 /// Dropping it runs the destructors, so the code must still be loaded then.
@@ -106,8 +106,8 @@ impl Lifetime {
     }
 
     /// Says what to keep alive for this module's thread-local destructors.
-    pub fn set_owner(&self, owner: Weak<Owner>) {
-        OWNERS.lock().insert(self.handle, owner);
+    pub fn set_owner(&self, owner: Weak<KeepAlive>) {
+        MODULES.lock().insert(self.handle, owner);
     }
 
     pub fn is_initialized(&self) -> bool {
@@ -133,7 +133,7 @@ impl Lifetime {
         }
         running.set(true);
         let _running = Running(&running);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the constructors are safe to run.
         self.constructors.iter().for_each(|constructor| unsafe { constructor(0, &0, &0) });
         self.finished.store(true, Ordering::Release);
     }
@@ -163,6 +163,6 @@ impl Drop for Lifetime {
     fn drop(&mut self) {
         // SAFETY: no handle is left to call the module through.
         unsafe { self.finalize() };
-        OWNERS.lock().remove(&self.handle);
+        MODULES.lock().remove(&self.handle);
     }
 }

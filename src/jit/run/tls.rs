@@ -66,7 +66,8 @@ struct Variables {
 static VARIABLES: Mutex<Variables> =
     Mutex::new(Variables { live: BTreeMap::new(), free_slots: Vec::new(), serial: 0, bridges: BTreeMap::new() });
 
-/// A thread's copies by slot, each with its ticket, so that a slot's earlier variable is never taken for its present one.
+/// A thread's copies by slot, each with its ticket, so that a slot's earlier variable is never taken for its present
+/// one.
 type Table = Vec<(u64, *mut u8)>;
 
 thread_local! {
@@ -82,7 +83,7 @@ pub unsafe extern "C" fn get_address(control: &Control) -> *mut u8 {
     // SAFETY: only this thread uses its table.
     match unsafe { TABLE.get().as_ref() }.and_then(|table| table.get(slot_of(ticket))) {
         Some(&(known, address)) if known == ticket && ticket != 0 => address,
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `control` is a compiler's block in a loaded module, or a bridge's.
         _ => unsafe { first_use(control) },
     }
 }
@@ -164,9 +165,9 @@ pub fn bridge(symbol: &str) -> Option<u64> {
 }
 
 /// The memory of one module. Dropping it frees every thread's copies of the variables there.
-pub struct Owner(pub Vec<Range<u64>>);
+pub struct ModuleVariables(pub Vec<Range<u64>>);
 
-impl Drop for Owner {
+impl Drop for ModuleVariables {
     fn drop(&mut self) {
         let Variables { live, free_slots, .. } = &mut *VARIABLES.lock();
         for section in self.0.drain(..) {

@@ -64,8 +64,8 @@ impl GdbInterface {
             let moment = Moment::Hook { site: site.clone(), registering, alone: space.threads == 1 };
             list.audit(memory, descriptor.first, moment, session);
         }
-        // One image registered twice may be a harmless duplicate, or a leak whose code was freed and then compiled again
-        // to the same address. Memory looks the same either way, so from now on we watch it being freed.
+        // One image registered twice may be a harmless duplicate, or a leak whose code was freed and then compiled
+        // again to the same address. Memory looks the same either way, so from now on we watch it being freed.
         if registering && list.ledger.newest_is_a_repeat() {
             space.watch_unmapping();
         }

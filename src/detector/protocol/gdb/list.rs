@@ -124,7 +124,8 @@ impl WatchedList {
 
     /// Reports the threads that this one meets, and holds it so that it may meet more.
     ///
-    /// A thread that has just stored to `first_entry`, or is at the hook, has not released whatever lock guards the list.
+    /// A thread that has just stored to `first_entry`, or is at the hook, has not released whatever lock guards the
+    /// list.
     pub fn contend(&mut self, trap: TrapKind, site: Site, stop: &mut Stopped<'_>, session: &mut Session<'_>) {
         let Some(races) = &mut stop.races else { return };
         let resource = self.id.0;

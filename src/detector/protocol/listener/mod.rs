@@ -44,7 +44,8 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    /// Call this only for a file that uses a descriptor. In any other, a factory returns some other listener than LLVM's.
+    /// Call this only for a file that uses a descriptor. In any other, a factory returns some other listener than
+    /// LLVM's.
     pub fn loaded(&mut self, module: &LoadedModule, context: &mut Context<'_, '_>) -> io::Result<()> {
         let factories = context.session.symbols(&module.binary, Factories::of);
         factories.0.iter().try_for_each(|&factory| self.plant(module.at(factory), Place::Factory, context))

@@ -119,7 +119,8 @@ fn list(command: &Invocation, program: usize, launcher: &dyn Launcher) -> Result
     Ok(Listing { abilities, ..Listing::new(driver, Some(tests)) })
 }
 
-/// The shuffle and the JSON are unstable, but a program that was built on stable Rust can be asked for them all the same.
+/// The shuffle and the JSON are unstable, but a program that was built on stable Rust can be asked for them all the
+/// same.
 fn unstable(command: Invocation) -> Invocation {
     const OPTION: &str = "-Zunstable-options";
     let is_new = !command.words.iter().any(|word| word == OPTION);
