@@ -10,6 +10,8 @@ mod keys;
 mod list;
 mod rule;
 mod suppressions;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 

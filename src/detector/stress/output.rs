@@ -97,3 +97,10 @@ pub(super) fn tail(text: &str) -> String {
     let text = lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n");
     text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES as usize))..].to_owned()
 }
+
+#[test]
+fn the_frames_of_a_backtrace_do_not_crowd_out_its_message() {
+    let frames = "   0: some::function\n             at ./file.rs:1:1\n".repeat(TAIL_LINES);
+    let printed = format!("it panicked\nstack backtrace:\n{frames}note: the end\n  indented\n");
+    assert_eq!(tail(&printed), "it panicked\nnote: the end\n  indented");
+}

@@ -284,3 +284,24 @@ impl Ledger {
         }
     }
 }
+
+/// The ledger reads only through `Memory`, so a list that no process could hold will do.
+#[test]
+fn a_walk_gives_up_on_a_list_without_end() {
+    struct EndlessList;
+
+    impl Memory for EndlessList {
+        fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize {
+            let entry = [at.0 + 32, at.0 - 32, 0, 0].map(u64::to_le_bytes);
+            buffer.copy_from_slice(&entry.as_flattened()[..buffer.len()]);
+            buffer.len()
+        }
+
+        fn is_gone(&self) -> bool {
+            false
+        }
+    }
+
+    let audit = Ledger::default().audit(&EndlessList, Address(32), Moment::Birth);
+    assert_eq!((audit.complete, audit.flaws), (false, vec![Flaw::Endless { entries: STRANGER_LIMIT }]));
+}

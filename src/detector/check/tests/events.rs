@@ -1,0 +1,105 @@
+//! Short ways to write events.
+
+use std::sync::Arc;
+
+use crate::detector::trace::{
+    Address, Audit, Frame, Image, ListenerKey, Module, Moment, Notice, Observation, Site, Stack,
+};
+
+/// The entries of these tests.
+pub const A: Address = Address(0xa0);
+pub const B: Address = Address(0xb0);
+pub const C: Address = Address(0xc0);
+
+pub const KEY: ListenerKey = ListenerKey { listener: Address(0x10), key: Address(0x20) };
+
+pub fn module(id: u32) -> Arc<Module> {
+    Arc::new(Module { id, path: format!("lib{id}.so").into() })
+}
+
+fn frame(address: u64) -> Frame {
+    Frame { module: None, address }
+}
+
+/// A call of the hook on `thread`, from one helper function that `caller` has called.
+fn site_from(thread: u32, caller: u64) -> Site {
+    let stack = Stack::new([1, 2, caller].map(frame).into());
+    Site { process: 1, thread, time: 0, stack, test: None }
+}
+
+pub fn site(thread: u32) -> Site {
+    site_from(thread, 3)
+}
+
+pub fn hook(notice: Notice) -> Observation {
+    Observation::Hook { site: site(1), version: 1, notice }
+}
+
+/// A registration, to be varied and then made an event with `into`.
+pub struct Register {
+    pub entry: Address,
+    pub image: Image,
+    pub key: Option<ListenerKey>,
+    pub site: Site,
+}
+
+/// Thread 1 registers an entry with an image and code of its own.
+pub fn register(entry: Address) -> Register {
+    let image = Image { address: entry.offset(0x1000), size: 8, fingerprint: entry.0, ..Image::default() };
+    Register { entry, image, key: None, site: Site { time: entry.0, ..site(1) } }.at_code_of(entry)
+}
+
+impl Register {
+    pub fn at_code_of(mut self, other: Address) -> Self {
+        self.image.code = vec![other.offset(0x2000)..other.offset(0x2010)];
+        self
+    }
+
+    pub fn keyed(self) -> Self {
+        Self { key: Some(KEY), ..self }
+    }
+
+    pub fn called_from(self, caller: u64) -> Self {
+        Self { site: site_from(1, caller), ..self }
+    }
+
+    pub fn in_test(self, name: &str) -> Self {
+        Self { site: Site { test: Some(name.into()), ..self.site }, ..self }
+    }
+}
+
+impl From<Register> for Observation {
+    fn from(Register { entry, image, key, site }: Register) -> Self {
+        let notice = Notice::Register { entry, image: Some(Arc::new(image)), key, origin: Some(frame(2)) };
+        Self::Hook { site, version: 1, notice }
+    }
+}
+
+pub fn unregister(entry: Address) -> Observation {
+    hook(Notice::Unregister { entry, damage: None })
+}
+
+pub fn freeing() -> Observation {
+    Observation::Freeing { site: site(1), key: KEY }
+}
+
+/// An audit that finds nothing but what `found` puts in.
+pub fn audit(moment: Moment, found: impl FnOnce(&mut Audit)) -> Observation {
+    let (flaws, unannounced, lingering, unlisted, damaged, codeless) = Default::default();
+    let mut audit = Audit { moment, complete: true, flaws, unannounced, lingering, unlisted, damaged, codeless };
+    found(&mut audit);
+    Observation::Audit(audit)
+}
+
+/// The moment of a registration by the process's only thread.
+pub fn alone() -> Moment {
+    Moment::Hook { site: site(1), registering: true, alone: true }
+}
+
+/// The moment of a registration by one of several threads.
+pub fn beside_others(thread: u32) -> Moment {
+    Moment::Hook { site: site(thread), registering: true, alone: false }
+}
+
+/// The end of a process whose threads have all exited by themselves.
+pub const QUIET_END: Moment = Moment::End { running: false, interrupted: 0 };

@@ -1,0 +1,190 @@
+//! Each rule, on the shortest list of events that breaks it, and on the nearest list that does not.
+
+mod events;
+
+use self::events::*;
+use super::{Checker, Suppressions, Verdict};
+use crate::detector::trace::{
+    Damage, Event, Flaw, Frame, Image, ImageDefect, ListEvent, ListId, Location, Moment, Names, Notice, Observation,
+    Point, Unlisted,
+};
+
+struct Nameless;
+
+impl Names for Nameless {
+    fn frame(&mut self, _: &Frame) -> &[Location] {
+        &[]
+    }
+}
+
+/// Each event comes with the number of its list.
+fn verdict(events: impl IntoIterator<Item = (u64, Observation)>) -> Verdict {
+    let mut checker = Checker::default();
+    events.into_iter().for_each(|(list, what)| checker.observe(Event::List(ListEvent { list: ListId(list), what })));
+    checker.finish(Suppressions::default(), &mut Nameless)
+}
+
+/// The findings, as in `error key-reused (missing-free) -> error code-overlap; warning test-leak`.
+fn summary(verdict: &Verdict) -> String {
+    let parts = verdict.findings.iter().enumerate().map(|(index, finding)| {
+        let joint = match finding.follows {
+            Some(_) => " -> ",
+            None if index > 0 => "; ",
+            None => "",
+        };
+        let cause = finding.cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+        format!("{joint}{} {}{cause}", finding.severity, finding.rule)
+    });
+    parts.collect()
+}
+
+fn opened(process: u32, owner: u32) -> Observation {
+    Observation::Opened { process, owner: module(owner) }
+}
+
+/// The summary of one list's whole life.
+macro_rules! findings {
+    ($($event:expr),* $(,)?) => {
+        summary(&verdict([opened(1, 1), $($event.into(),)* Observation::Closed].map(|event| (1, event))))
+    };
+}
+
+#[test]
+fn list_race_and_notify_race() {
+    let met = |held, arrived| Observation::Met { held: (held, site(1)), arrived: (arrived, site(2)) };
+    assert_eq!(findings![met(Point::Write, Point::Write)], "error list-race");
+    assert_eq!(findings![met(Point::Hook, Point::Write)], "error notify-race");
+    assert_eq!(findings![met(Point::Write, Point::Hook)], "error notify-race");
+    assert_eq!(
+        findings![unregister(A), met(Point::Hook, Point::Hook), met(Point::Write, Point::Write)],
+        "error list-race -> error notify-race -> error unknown-unregister"
+    );
+}
+
+#[test]
+fn key_reused() {
+    let load = |entry| register(entry).keyed();
+    assert_eq!(findings![load(A), freeing(), unregister(A), load(B)], "");
+    assert_eq!(findings![load(A), load(B)], "error key-reused (missing-free)");
+    assert_eq!(findings![load(A), load(B), freeing(), unregister(B)], "error key-reused (missing-free)");
+    assert_eq!(findings![load(A), load(B), freeing(), unregister(B), freeing()], "error key-reused (late-free)");
+    let aborted = Observation::AbortedLoad { site: site(1), key: KEY };
+    assert_eq!(findings![load(A), aborted], "error key-reused (missing-free)");
+}
+
+#[test]
+fn hook_mismatch() {
+    assert_eq!(
+        findings![Observation::WrongHook { site: site(1), hook: module(2) }, register(A)],
+        "error hook-mismatch"
+    );
+}
+
+#[test]
+fn bad_descriptor() {
+    assert_eq!(findings![hook(Notice::Nothing)], "");
+    assert_eq!(findings![hook(Notice::Invalid { action: 3 })], "error bad-descriptor");
+    let version_0 = Observation::Hook { site: site(1), version: 0, notice: Notice::Nothing };
+    assert_eq!(findings![version_0], "error bad-descriptor");
+    let image = Image { defect: Some(ImageDefect::Malformed("it is cut".into())), ..Image::default() };
+    assert_eq!(findings![Register { image, ..register(A) }], "error bad-descriptor");
+}
+
+#[test]
+fn duplicate_register() {
+    assert_eq!(findings![register(A), unregister(A), register(A)], "");
+    assert_eq!(findings![register(A), register(A)], "error duplicate-register");
+}
+
+#[test]
+fn list_corrupt_needs_more_than_a_glimpse_of_another_threads_work() {
+    let cycle = |moment| audit(moment, |found| found.flaws.push(Flaw::Cycle { entry: A, to: A }));
+    assert_eq!(findings![register(A), cycle(alone())], "error list-corrupt");
+    assert_eq!(findings![register(A), cycle(beside_others(1)), cycle(beside_others(2))], "");
+    assert_eq!(findings![register(A), cycle(beside_others(1)), cycle(beside_others(1))], "error list-corrupt");
+    assert_eq!(findings![register(A), cycle(Moment::End { running: true, interrupted: 1 })], "");
+    assert_eq!(findings![register(A), cycle(QUIET_END)], "error list-corrupt");
+}
+
+#[test]
+fn list_corrupt_by_a_walk_without_end_or_an_entry_that_was_never_linked() {
+    assert_eq!(findings![audit(alone(), |it| it.flaws.push(Flaw::Endless { entries: 9 }))], "error list-corrupt");
+    let unlinked = |moment| audit(moment, |it| it.unlisted.push(Unlisted { entry: A, was_ever_listed: false }));
+    assert_eq!(findings![register(A), unlinked(alone()), audit(QUIET_END, |_| {})], "");
+    assert_eq!(findings![register(A), unlinked(QUIET_END)], "error list-corrupt");
+}
+
+#[test]
+fn missed_notify() {
+    let stranger = |moment| audit(moment, |found| found.unannounced.push(B));
+    assert_eq!(findings![register(A), stranger(alone()), register(B), audit(QUIET_END, |_| {})], "");
+    assert_eq!(findings![register(A), stranger(QUIET_END)], "error missed-notify");
+    assert_eq!(findings![register(A), stranger(Moment::End { running: true, interrupted: 1 })], "");
+    let gone = audit(QUIET_END, |found| found.unlisted.push(Unlisted { entry: A, was_ever_listed: true }));
+    assert_eq!(findings![register(A), gone], "error missed-notify");
+}
+
+#[test]
+fn unknown_unregister() {
+    assert_eq!(findings![register(A), unregister(B)], "error unknown-unregister");
+    assert_eq!(findings![register(A), unregister(A), unregister(A)], "error unknown-unregister");
+}
+
+fn a_is_damaged(moment: Moment) -> Observation {
+    audit(moment, |found| found.damaged.push((A, Damage::ImageChanged)))
+}
+
+#[test]
+fn stale_entry_is_an_error_only_if_the_program_goes_on() {
+    assert_eq!(findings![register(A), register(B), a_is_damaged(alone())], "error stale-entry");
+    assert_eq!(findings![register(A), a_is_damaged(QUIET_END)], "warning stale-entry");
+    let unmapped = || hook(Notice::Unregister { entry: A, damage: Some(Damage::CodeUnmapped) });
+    assert_eq!(findings![register(A).keyed(), freeing(), unmapped()], "");
+    assert_eq!(findings![register(A).keyed(), unmapped()], "warning stale-entry");
+}
+
+#[test]
+fn code_overlap() {
+    assert_eq!(findings![register(A), register(B)], "");
+    assert_eq!(findings![register(A), unregister(A), register(B).at_code_of(A)], "");
+    assert_eq!(findings![register(A), register(B).at_code_of(A)], "error code-overlap");
+}
+
+#[test]
+fn faults_are_cause_and_effect_only_if_one_stack_registered_both_entries() {
+    let with = |second: Register| findings![register(A), second, a_is_damaged(alone()), register(C).at_code_of(B)];
+    assert_eq!(with(register(B)), "error stale-entry -> error code-overlap");
+    assert_eq!(with(register(B).called_from(9)), "error stale-entry; error code-overlap");
+}
+
+#[test]
+fn duplicate_image() {
+    assert_eq!(findings![register(A), Register { entry: B, ..register(A) }], "warning duplicate-image");
+}
+
+#[test]
+fn split_descriptor() {
+    let second_list_in = |process| {
+        let events = [(1, opened(1, 1)), (1, register(A).into()), (2, opened(process, 2)), (2, register(B).into())];
+        summary(&verdict(events))
+    };
+    assert_eq!(second_list_in(1), "warning split-descriptor");
+    assert_eq!(second_list_in(2), "");
+}
+
+#[test]
+fn test_leak() {
+    let overlap_in = |test| findings![register(A).in_test("first"), register(B).at_code_of(A).in_test(test)];
+    assert_eq!(overlap_in("first"), "error code-overlap");
+    assert_eq!(overlap_in("second"), "error code-overlap; warning test-leak");
+    let codeless = audit(QUIET_END, |found| found.codeless.push(A));
+    assert_eq!(findings![register(A).in_test("first"), codeless], "warning test-leak");
+}
+
+#[test]
+fn a_forked_child_inherits_entries_and_then_goes_its_own_way() {
+    let forked = Observation::Forked { process: 2, parent: ListId(1) };
+    let events = [(1, opened(1, 1)), (1, register(A).into()), (2, forked), (2, unregister(A)), (1, unregister(A))];
+    let verdict = verdict(events);
+    assert_eq!((summary(&verdict), verdict.registered, verdict.unregistered), (String::new(), 1, 2));
+}
