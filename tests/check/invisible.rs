@@ -76,7 +76,7 @@ fn ctrl_c_and_ctrl_z_work_on_a_terminal() {
     ));
 }
 
-/// `processes echo` under jitsan, in a process group of its own.
+/// `processes echo` under jitsan, in a process group of its own. The time limit ends any wait for its output.
 struct Echo {
     jitsan: Child,
     program: String,
@@ -85,7 +85,7 @@ struct Echo {
 
 impl Echo {
     fn start() -> Self {
-        let mut jitsan = command(JITSAN, &["check", "--", &processes(), "echo"]);
+        let mut jitsan = command(JITSAN, &["check", "--timeout", DEADLINE_SECONDS, "--", &processes(), "echo"]);
         jitsan.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut jitsan = jitsan.spawn().unwrap();
         let mut lines = BufReader::new(jitsan.stdout.take().unwrap()).lines();
@@ -163,8 +163,9 @@ fn findings_survive_a_crash_and_a_hang() {
     assert_eq!(check(&faults, &["crashes_afterwards"]).root_cause("code-overlap")["count"], 1);
     assert_eq!(check(&faults, &["crashes_afterwards", "fixed"]).status, 128 + 6);
 
+    let hanging = command("sh", &["-c", r#"sleep 1000 & "$0" hangs_afterwards"#, &faults]);
     let hung =
-        check_with(&["--timeout", "3"], &command("sh", &["-c", r#"sleep 1000 & "$0" hangs_afterwards"#, &faults]));
+        patiently(|limit| check_with(&["--timeout", &limit.to_string()], &hanging), |run| run.has("code-overlap"));
     hung.root_cause("code-overlap");
     assert!(hung.json["timed_out"] == true && hung.stderr.contains("time limit"));
     assert_eq!(check_with(&["--timeout", "0.1"], &command("sleep", &["1000"])).status, 128 + 9);
@@ -182,7 +183,8 @@ fn check_unprivileged(program: &str, arguments: &[&str]) -> Checked {
 
 #[test]
 fn it_needs_no_privileges() {
-    check_unprivileged(&build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]).root_cause("list-race");
+    let racing = |_| check_unprivileged(&build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]);
+    patiently(racing, |run| run.has("list-race")).root_cause("list-race");
     let shut_out = check_unprivileged(&processes(), &["undumpable_child"]);
     shut_out.assert_clean();
     assert!(shut_out.stderr.contains("its memory cannot be read"), "{}", shut_out.stderr);

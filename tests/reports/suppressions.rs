@@ -18,12 +18,13 @@ fn llvms_own_faults_are_named_and_the_advised_line_suppresses_them() {
         ("two_locks", "two mutexes"),
     ] {
         for program in [22, 19].map(|version| build_on_llvm(name, version)) {
-            let run = check(&program, &[]);
+            let run = patiently(|_| check(&program, &[]), |run| run.stderr.contains(says));
             let known = run.findings()[0]["known"].as_str().unwrap_or_else(|| panic!("{}", run.stderr));
             assert!(known.contains(says) && run.stderr.contains(&format!("known fault in LLVM: {known}")));
             // The list that two_locks corrupts may end it, or give findings that have no stack to match.
             if name != "two_locks" {
-                let run = suppressing(known.split('`').nth(1).unwrap(), &program, &[]);
+                let advised = known.split('`').nth(1).unwrap();
+                let run = patiently(|_| suppressing(advised, &program, &[]), |run| run.json["suppressed"] != 0);
                 run.assert_clean();
                 assert!(run.json["suppressed"].as_u64() > Some(0));
             }

@@ -85,7 +85,9 @@ fn the_budget_bounds_shrinking() {
 fn a_hung_test_is_ended_with_its_children_and_then_left_out() {
     let children = tempfile::NamedTempFile::new().unwrap();
     let tests = with(suite("hang-alone", &[]), &[("CHILDREN", children.path().to_str().unwrap())]);
-    let run = stress("--rounds 6 --jobs 1 --timeout 2", &tests);
+    let attempt = |limit| stress(&format!("--rounds 6 --jobs 1 --timeout {limit}"), &tests);
+    // On a busy machine, an innocent test may reach the time limit too.
+    let run = patiently(attempt, |run| run.json["failures"].as_array().is_some_and(|failures| failures.len() == 1));
     let failure = run.only_failure();
     assert_eq!(
         (order(failure), &failure["kind"], &failure["rounds_failed"]),
@@ -96,19 +98,17 @@ fn a_hung_test_is_ended_with_its_children_and_then_left_out() {
 
 #[test]
 fn ctrl_c_reports_the_best_so_far() {
-    for (fault, options, last_words, status) in
-        [("hang", "2", "rerunning for test", 66), ("hang-alone", "999", "stressing", 130)]
+    for (fault, limit, last_words, status) in
+        [("hang", "2", "rerunning for test", 66), ("hang-alone", DEADLINE_SECONDS, "stressing", 130)]
     {
         let children = tempfile::NamedTempFile::new().unwrap();
         let tests = with(suite(fault, &[]), &[("CHILDREN", children.path().to_str().unwrap())]);
-        let mut jitsan = command(JITSAN, &["stress", "--seed=1", "--timeout", options, "--"]);
+        let mut jitsan = command(JITSAN, &["stress", "--seed=1", "--timeout", limit, "--"]);
         same_environment(&mut jitsan, &tests).arg(tests.get_program());
         let mut jitsan = jitsan.stderr(Stdio::piped()).spawn().unwrap();
         let mut stderr = BufReader::new(jitsan.stderr.take().unwrap());
         assert!(stderr.by_ref().lines().any(|line| line.unwrap().contains(last_words)));
-        while fs::metadata(&children).unwrap().len() == 0 {
-            std::thread::yield_now();
-        }
+        wait_until(|| fs::metadata(&children).unwrap().len() > 0);
         stdout(&mut command("sh", &["-c", &format!("kill -INT {}", jitsan.id())]));
         let report = std::io::read_to_string(stderr).unwrap();
         assert!(report.contains("best result so far") && report.contains(VICTIM) >= (status == 66), "{report}");

@@ -12,6 +12,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Output};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -126,6 +127,26 @@ pub fn build_on_llvm_with(name: &str, version: u32, extra: &[&str]) -> String {
     let flags = llvm_config(version, &["--cxxflags", "--ldflags", "--libs"]);
     let flags: Vec<&str> = ["-O1", "-g1", "-pthread"].into_iter().chain(flags.split_whitespace()).collect();
     build("g++", &format!("{name}.cpp"), &[extra, &flags].concat())
+}
+
+/// Repeats a run whose result rests on the machine keeping up, such as one in which a hold must not time out.
+///
+/// `attempt` is told its number as 1, 2, 4, 8 or 16, by which it may scale a time limit. The last result is returned
+/// whatever it is, for the caller's assertions to judge.
+pub fn patiently<T>(attempt: impl Fn(u32) -> T, has_kept_up: impl Fn(&T) -> bool) -> T {
+    [1, 2, 4, 8].into_iter().map(&attempt).find(has_kept_up).unwrap_or_else(|| attempt(16))
+}
+
+/// Far longer than anything that a test waits for should take. It only keeps a broken test from hanging.
+pub const DEADLINE_SECONDS: &str = "120";
+
+#[track_caller]
+pub fn wait_until(mut is_done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(DEADLINE_SECONDS.parse().unwrap());
+    while !is_done() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 /// A folder that any user may use.

@@ -101,6 +101,16 @@ impl Holds {
 mod tests {
     use super::*;
 
+    #[test]
+    fn a_larger_budget_buys_more_holds() {
+        let held = |budget: u64| {
+            let (start, mut coverage) = (Instant::now(), RaceCoverage::default());
+            let mut holds = Holds::new(ms(budget), start);
+            (0..1000).map(|_| holds.decide(1, true, start, &mut coverage)).sum::<Duration>()
+        };
+        assert!(held(30) <= ms(30) && held(3000) > ms(300) && held(3000) <= ms(3000));
+    }
+
     /// A stop every 100 µs for ten seconds, and a second site that first appears in the last millisecond.
     #[test]
     fn holds_keep_to_the_budget_and_still_reach_the_end_of_the_run() {
