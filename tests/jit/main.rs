@@ -43,7 +43,14 @@ fn clang(source: &str, flags: &[&str]) -> String {
     support::build(&format!("clang-{LLVM}"), source, flags)
 }
 
-/// `cargo test` builds the examples too.
+/// An example, built with the same features as these tests.
 fn example(name: &str) -> String {
-    support::JITSAN.strip_suffix("jitsan").unwrap().to_owned() + "examples/" + name
+    let features = [
+        ("llvm19", cfg!(feature = "llvm19")),
+        ("llvm22", cfg!(feature = "llvm22")),
+        ("mlir22", cfg!(feature = "mlir22")),
+        ("loom", cfg!(feature = "loom")),
+    ];
+    let features: Vec<_> = features.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name).collect();
+    support::cargo_build(&["--example", name, "--features", &features.join(",")])
 }

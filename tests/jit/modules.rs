@@ -159,14 +159,14 @@ fn any_threads_may_do_anything_at_once() {
 
 #[test]
 fn a_batch_compiles_on_several_threads_and_keeps_its_order() {
-    let wanted = thread::available_parallelism().unwrap().get().min(2);
+    assert!(thread::available_parallelism().unwrap().get() > 1, "this test needs two cores");
     let seen = Arc::new((Mutex::new(HashSet::new()), Condvar::new()));
-    // Each compilation waits here until that many are under way together.
+    // Each compilation waits here until two are under way together.
     let jit = Jit::builder().transform(move |_| {
         let mut threads = seen.0.lock().unwrap();
         threads.insert(thread::current().id());
         seen.1.notify_all();
-        let waited = seen.1.wait_timeout_while(threads, Duration::from_secs(60), |threads| threads.len() < wanted);
+        let waited = seen.1.wait_timeout_while(threads, Duration::from_secs(60), |threads| threads.len() < 2);
         if waited.unwrap().1.timed_out() { Err("alone".into()) } else { Ok(()) }
     });
     let mut results = jit.build().unwrap().add_all((0..20).map(constant).chain([ir("nonsense")]));

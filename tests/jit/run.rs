@@ -126,3 +126,9 @@ fn a_library_adds_only_its_own_symbols_and_may_use_anothers() {
     let text = "declare i32 @uses_other()  define i32 @main() { %n = call i32 @uses_other()  ret i32 %n }";
     assert_eq!(run_text(text, &[&flag]).0, (Some(0), String::new(), String::new()));
 }
+
+#[test]
+fn doctor_names_the_llvm_that_it_was_built_for() {
+    let said = stdout(&mut command(JITSAN, &["doctor"]));
+    assert!(said.contains(&format!("ok      jitsan was built for LLVM {}.", crate::LLVM)), "{said}");
+}

@@ -122,11 +122,13 @@ fn small_modules_are_compiled_as_mlir_runner_does() {
           %a = llvm.mlir.constant(0.1 : f32) : f32  %b = llvm.mlir.constant(10.0 : f32) : f32
           %c = llvm.mlir.constant(-1.0 : f32) : f32
           %0 = llvm.call @fuse(%a, %b, %c) : (f32, f32, f32) -> f32  llvm.return %0 : f32 }";
+    let [theirs, ours] = both_on(fusable, "-O0");
+    assert_eq!(ours, theirs);
+    assert_eq!(ours.1, "1.490116e-08\n", "unfused, the result is 0; this test needs a CPU with FMA");
+
     let body_is_dropped = format!("llvm.func available_externally @elsewhere() {{ llvm.return }}  {THREE}");
-    for (text, flags) in [(fusable, "-O0"), (&body_is_dropped, "-O2 -entry-point-result=i32")] {
-        let [theirs, ours] = both_on(text, flags);
-        assert_eq!((&ours, ours.0), (&theirs, Some(0)));
-    }
+    let [theirs, ours] = both_on(&body_is_dropped, "-O2 -entry-point-result=i32");
+    assert_eq!((&ours, ours.0), (&theirs, Some(0)));
 }
 
 #[test]

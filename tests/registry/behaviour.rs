@@ -53,7 +53,7 @@ fn a_late_free_never_takes_the_new_entry() {
 #[cfg(not(feature = "_jit"))]
 #[expect(unsafe_code, reason = "there is no LLVM to race with")]
 fn there_is_no_list_to_share_without_llvm() {
-    // SAFETY: as above.
+    // SAFETY: there is no LLVM in this process.
     assert_eq!(unsafe { Registry::share_llvm_list() }, Err(jitsan::registry::ShareError::NoLlvm));
 }
 

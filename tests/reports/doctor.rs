@@ -12,8 +12,8 @@ fn doctor(arguments: &[&str]) -> (i32, String) {
 #[test]
 fn the_machine() {
     let (status, said) = doctor(&[]);
-    let llvm = if cfg!(feature = "llvm22") { "built for LLVM 22." } else { "LLVM 19." };
-    for part in ["ptrace works", "hardware watchpoints", "GNU gdb", "lldb version", llvm] {
+    let built = if cfg!(feature = "_jit") { "built for LLVM" } else { "built without LLVM" };
+    for part in ["ptrace works", "hardware watchpoints work", "GNU gdb", "lldb version", built, " 19.", " 22."] {
         assert!(status == 0 && said.contains(part), "no {part} in {said}");
     }
     let forbidden = output(&mut command(build_c("without_ptrace.c", &[]), &[JITSAN, "doctor"]));

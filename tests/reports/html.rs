@@ -19,13 +19,17 @@ fn has(seen: &Value, field: &str, part: &str) -> bool {
 }
 
 fn drawn(seen: &Value, what: &str) -> bool {
-    seen["colours"][what].as_u64() > Some(0)
+    seen["colours"][what].as_u64().unwrap() > 0
+}
+
+fn zooms(seen: &Value) -> bool {
+    seen["zoomed"].as_object().unwrap() != seen["colours"].as_object().unwrap()
 }
 
 #[test]
 fn bars_links_and_a_stack_one_click_away() {
     let (seen, _) = visit(&["check", &build_on_llvm("missing_free", 22), "300"]);
-    assert!(["left", "key", "code"].iter().all(|it| drawn(&seen, it)) && seen["zoomed"] != seen["colours"], "{seen}");
+    assert!(["left", "key", "code"].iter().all(|it| drawn(&seen, it)) && zooms(&seen), "{seen}");
     assert!(seen["stackBeforeClick"] == false && has(&seen, "stack", "missing_free.cpp:"), "{seen}");
     assert!(has(&seen, "pointedAt", " ms under key 0x"), "{seen}");
 
@@ -52,9 +56,7 @@ fn tests_are_bands_under_stress_and_under_check() {
 fn over_100_000_events_make_no_more_elements() {
     let (seen, _) = visit(&["check", &build_c("many.c", &[]), "30000", "under"]);
     assert_eq!(seen["label"], "entries: 60002, threads: 2");
-    assert!(
-        seen["elements"].as_u64() < Some(100) && seen["zoomed"] != seen["colours"] && has(&seen, "stack", "many.c:")
-    );
+    assert!(seen["elements"].as_u64().unwrap() < 100 && zooms(&seen) && has(&seen, "stack", "many.c:"));
 }
 
 #[test]
