@@ -97,6 +97,13 @@ fn a_hung_test_is_ended_with_its_children_and_then_left_out() {
 }
 
 #[test]
+fn a_test_that_fails_only_under_ptrace_is_left_out_with_a_note() {
+    let run = stress("--rounds 3", &suite("untraceable", &[]));
+    run.assert_clean(3);
+    assert!(run.stderr.contains(&format!("{VICTIM} fails under ptrace and passes without")), "{}", run.stderr);
+}
+
+#[test]
 fn ctrl_c_reports_the_best_so_far() {
     for (fault, limit, last_words, status) in
         [("hang", "2", "rerunning for test", 66), ("hang-alone", DEADLINE_SECONDS, "stressing", 130)]

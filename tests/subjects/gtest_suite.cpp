@@ -54,6 +54,11 @@ TEST(Cache, Victim) {
     std::ofstream("/dev/stdout") << std::string(1 << 20, 'x');
   if (Fault == "alone" || Fault == "set-up-and-alone")
     FAIL() << "always";
+  if (Fault == "untraceable") {
+    std::string Status;
+    std::getline(std::ifstream("/proc/self/status"), Status, '\0');
+    ASSERT_NE(Status.find("TracerPid:\t0\n"), std::string::npos);
+  }
   if (Fault == "hang-alone" || (Fault == "hang" && Dirty))
     hang();
   if (!Dirty)
