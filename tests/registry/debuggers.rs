@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use crate::host::{Llvm, host};
+use crate::host::{Llvm, host, static_executable};
 use crate::support::*;
 
 const OURS: &str = "ours_fn";
@@ -93,4 +93,16 @@ fn stripping_hides_only_what_a_static_llvm_registers() {
             Llvm::Static => assert_eq!(on_attach(&program, NOTHING), [expected, expected]),
         }
     }
+}
+
+#[test]
+fn a_static_executable_has_the_descriptor_linked_in() {
+    let program = command(static_executable(), &[]);
+    let segments = stdout(command("readelf", &["--program-headers"]).arg(program.get_program()));
+    assert!(segments.contains("LOAD") && !segments.contains("INTERP"), "{segments}");
+    let run = check_with(&[], &program);
+    run.assert_clean();
+    assert_eq!(run.counts(), (1, 1));
+    let printed = gdb("break probe\nrun\ninfo symbol 0x70000004", &program);
+    assert!(printed.contains("ours_fn + 4"), "{printed}");
 }
