@@ -70,8 +70,10 @@ class Pair:
     rounds: int | None = None
 
 
-def pairs() -> list[Pair]:
+def pairs(divisor: int) -> list[Pair]:
+    """The longest pieces of work are divided by `divisor`."""
     check, numba = "./jitsan check --", f"python/bin/python {ROOT}/tests/subjects/numba_ten.py"
+    million, entries, events = 1_000_000 // divisor, 4000 // divisor, 20_000 // divisor
     lli = "lli-22 --jit-linker=rtdyld empty.ll"
 
     def listeners(functions: int) -> tuple[Measure, Measure]:
@@ -81,9 +83,9 @@ def pairs() -> list[Pair]:
         return printed(f"./engine-mlir {work}"), printed(f"./engine-jitsan {work}")
 
     def flat(threads: int) -> tuple[Measure, Measure]:
-        return printed(f"./listener flat 1000000 {threads}"), printed(f"./listener flat 0 {threads}")
+        return printed(f"./listener flat {million} {threads}"), printed(f"./listener flat 0 {threads}")
 
-    many, few = (f"{check} ./events keep {count}" for count in (200_000, 20_000))
+    many, few = (f"{check} ./events keep {count}" for count in (10 * events, events))
     return [
         Pair("listener-2kb", *listeners(13), at_least=2),
         Pair("listener-200kb", *listeners(2100), at_least=1),
@@ -95,19 +97,19 @@ def pairs() -> list[Pair]:
         Pair("code-tiny", *engines("call scalar.mlir 0 30000000"), at_least=0.95),
         Pair("million-entries", *flat(1), at_most=2, rounds=3),
         Pair("million-entries-2-threads", *flat(2), at_most=2, rounds=3),
-        Pair("entry-bytes", printed("./listener bytes 1000000"), lambda: (200, ""), at_most=1, unit="B", rounds=1),
+        Pair("entry-bytes", printed(f"./listener bytes {million}"), lambda: (200, ""), at_most=1, unit="B", rounds=1),
         Pair("check-numba", timed(f"{check} {numba}"), timed(numba), at_most=1.1),
         Pair("check-startup", timed(f"{check} {lli}", 10), timed(lli, 10), at_most=1.5),
         Pair(
             "check-against-gdb",
-            timed("gdb -batch -nx -ex run --args ./listener keep 4000"),
-            timed(f"{check} ./listener keep 4000"),
+            timed(f"gdb -batch -nx -ex run --args ./listener keep {entries}"),
+            timed(f"{check} ./listener keep {entries}"),
             at_least=40,
             rounds=3,
         ),
         Pair("check-scaling", timed(many), timed(few), at_most=12, rounds=3),
         Pair("check-scaling-memory", peak_memory(many), peak_memory(few), at_most=10, unit="B", rounds=1),
-        Pair("check-event", printed(f"{check} ./events churn 20000"), printed("./events bare 20000"), at_most=3),
+        Pair("check-event", printed(f"{check} ./events churn {events}"), printed(f"./events bare {events}"), at_most=3),
     ]
 
 
@@ -137,12 +139,13 @@ def compare(pair: Pair, rounds: int) -> float:
 
 
 def main() -> None:
-    everything = pairs()
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measures jitsan beside its peers.")
     parser.add_argument("names", nargs="*", metavar="NAME", help="only those whose names begin so")
     parser.add_argument("--rounds", type=int, default=9, choices=range(1, 1000), metavar="N", help="9 by default")
     parser.add_argument("--json", type=argparse.FileType("w"), metavar="FILE", help="also write the ratios to FILE")
+    parser.add_argument("--smoke", action="store_true", help="only show that each runs: once, small and unoptimised")
     options = parser.parse_args()
+    everything, rounds = (pairs(20), 1) if options.smoke else (pairs(1), options.rounds)
     chosen = [pair for pair in everything if pair.name.startswith(tuple(options.names or [""]))]
     if not chosen:
         parser.error(f"the names are {', '.join(pair.name for pair in everything)}")
@@ -153,7 +156,7 @@ def main() -> None:
     print("A speedup (>=) is the peer's figure over ours. A cost (<=) is ours over its baseline.")
     ratios: dict[str, dict[str, float]] = {"speedups": {}, "costs": {}}
     for pair in chosen:
-        ratios["speedups" if pair.at_least else "costs"][pair.name] = round(compare(pair, options.rounds), 3)
+        ratios["speedups" if pair.at_least else "costs"][pair.name] = round(compare(pair, rounds), 3)
     if options.json:
         print(json.dumps(ratios, indent=2), file=options.json, flush=True)
 

@@ -7,20 +7,23 @@ mod support;
 
 use std::fs;
 use std::path::Path;
+use std::time::Instant;
 
 use support::*;
 
-/// Commands that would take minutes to repeat here, each with the file that runs it and the words that do so there.
-const RUN_ELSEWHERE: [(&str, &str, &str); 8] = [
-    ("scripts/test", ".ci/run", "scripts/test"),
-    ("scripts/demo", "scripts/test", "scripts/demo"),
-    ("scripts/bench", "scripts/test", "scripts/bench"),
-    ("cargo install --locked --path .", "scripts/test-install", "cargo install --quiet --locked"),
-    ("capi/install", "tests/capi/main.rs", "capi/install"),
-    ("cargo run -p jitsan-loom-tests", "loom-tests/tests/models.rs", "CARGO_BIN_EXE_"),
-    ("cargo build --features llvm22 --bin jitsan --example soak", "scripts/test", "--features llvm22"),
-    ("target/debug/jitsan check -- target/debug/examples/soak", "tests/jit/modules.rs", "example(\"soak\")"),
+/// How the commands begin that work in the checkout, each with a part of it and what that becomes to take less time.
+const IN_THE_CHECKOUT: [(&str, &str, &str); 7] = [
+    ("scripts/demo", "", ""),
+    ("scripts/bench", "--rounds 9 --json ", "--smoke --json ~/"),
+    ("cargo install --locked --path .", "--path", "--debug --root ~ --path"),
+    ("capi/install", "capi", "PROFILE=dev capi"),
+    ("cargo run -p jitsan-loom-tests", "", ""),
+    ("cargo build --features llvm22", "", ""),
+    ("target/debug/jitsan check", "100000", "4000"),
 ];
+
+/// It is what runs these tests.
+const THE_CHECK: &str = "scripts/test";
 
 fn pages() -> Vec<String> {
     let manual =
@@ -32,31 +35,54 @@ fn read(page: &str) -> String {
     fs::read_to_string(format!("{ROOT}/{page}")).unwrap()
 }
 
+fn commands(page: &str) -> Vec<String> {
+    let text = read(page).replace("\\\n", "");
+    let lines = text.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
+    lines.filter(|line| !line.starts_with(THE_CHECK)).map(str::to_owned).collect()
+}
+
+fn run(line: &str, folder: &Path, home: &Path) {
+    let tools =
+        [JITSAN.to_owned(), python_tool("pytest")].map(|it| Path::new(&it).parent().unwrap().display().to_string());
+    let path = format!("{}:{}", tools.join(":"), std::env::var("PATH").unwrap());
+    let mut shell = command("bash", &["-c", &format!("exec 2>&1; {line}")]);
+    // Cargo keeps its downloads where they are.
+    shell.env(
+        "CARGO_HOME",
+        std::env::var_os("CARGO_HOME").unwrap_or(std::env::home_dir().unwrap().join(".cargo").into()),
+    );
+    let output = output(shell.current_dir(folder).env("PATH", path).env("HOME", home));
+    let printed = text(&output.stdout);
+    let is_right = line.split_once("# prints: ").map_or(output.status.success(), |(_, it)| printed.contains(it));
+    assert!(is_right, "{line}\n{printed}");
+}
+
 #[test]
 fn every_command_does_what_its_page_says() {
-    let folders =
-        [JITSAN.to_owned(), python_tool("pytest")].map(|it| Path::new(&it).parent().unwrap().display().to_string());
-    let path = format!("{}:{}", folders.join(":"), std::env::var("PATH").unwrap());
     let mut count = 0;
     for page in pages() {
         let folder = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink(format!("{ROOT}/tests"), folder.path().join("tests")).unwrap();
-        let text = read(&page).replace("\\\n", "");
-        for line in text.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines()) {
-            if let Some((_, file, words)) = RUN_ELSEWHERE.iter().find(|(start, ..)| line.starts_with(start)) {
-                assert!(read(file).contains(words), "{file} no longer runs {line}");
-                continue;
+        for line in commands(&page) {
+            if !IN_THE_CHECKOUT.iter().any(|(start, ..)| line.starts_with(start)) {
+                run(&line, folder.path(), folder.path());
+                count += 1;
             }
-            let mut shell = command("bash", &["-c", &format!("exec 2>&1; {line}")]);
-            let output = output(shell.current_dir(&folder).env("PATH", &path).env("HOME", folder.path()));
-            let printed = support::text(&output.stdout);
-            let is_right =
-                line.split_once("# prints: ").map_or(output.status.success(), |(_, it)| printed.contains(it));
-            assert!(is_right, "{page}: {line}\n{printed}");
-            count += 1;
         }
     }
     assert!(count > 30);
+}
+
+#[test]
+#[ignore = "it rebuilds the jitsan that other tests use, so scripts/test runs it by itself"]
+fn every_command_for_the_checkout_works_there() {
+    let (home, all) = (tempfile::tempdir().unwrap(), Vec::from_iter(pages().iter().flat_map(|page| commands(page))));
+    for (start, slow, quick) in IN_THE_CHECKOUT {
+        let line = all.iter().find(|line| line.starts_with(start) && line.contains(slow)).expect(start);
+        let began = Instant::now();
+        run(&line.replacen(slow, quick, 1), ROOT.as_ref(), home.path());
+        println!("{:5} s  {start}", began.elapsed().as_secs());
+    }
 }
 
 #[test]

@@ -14,13 +14,16 @@ use support::*;
 fn install(name: &str, options: &[&str]) -> String {
     let prefix = format!("{SCRATCH}/{name}");
     let mut install = command(format!("{ROOT}/capi/install"), options);
-    stdout(install.arg(&prefix).env("PROFILE", "dev").env("CARGO_TARGET_DIR", format!("{SCRATCH}/capi-build")));
+    stdout(install.arg(&prefix).env("PROFILE", "dev"));
     prefix
 }
 
 /// With MLIR, and without. They are built in one folder, so in turn.
 static PREFIXES: LazyLock<[String; 2]> =
     LazyLock::new(|| [install("with-mlir", &[]), install("without-mlir", &["--without-mlir"])]);
+
+/// Cargo puts its own folder, with whichever libjitsan.so was built last, on the library path. This outranks that.
+const RPATH_FIRST: &str = "-Wl,--disable-new-dtags";
 
 fn flags(prefix: &str, options: &[&str]) -> String {
     let mut query = command("pkg-config", &["--cflags", "--libs", "jitsan"]);
@@ -29,7 +32,7 @@ fn flags(prefix: &str, options: &[&str]) -> String {
     let mut hasher = DefaultHasher::new();
     let headers = ["jitsan.h", "jitsan.hpp", "jitsan/listener.hpp", "jitsan/plugin.hpp"];
     headers.map(|header| fs::read(format!("{prefix}/include/{header}")).unwrap()).hash(&mut hasher);
-    format!("{flags} -Wl,-rpath,{prefix}/lib -DHEADERS={}", hasher.finish())
+    format!("{flags} -Wl,-rpath,{prefix}/lib {RPATH_FIRST} -DHEADERS={}", hasher.finish())
 }
 
 /// A subject with the swap made.
@@ -177,7 +180,11 @@ fn the_library_exports_what_the_two_headers_declare() {
 fn the_cmake_example_builds_and_runs() {
     let folder = tempfile::tempdir().unwrap();
     let search = format!("-DCMAKE_PREFIX_PATH={};{}", PREFIXES[0], llvm_config(22, &["--prefix"]));
-    stdout(command("cmake", &["-S", &format!("{ROOT}/capi/example"), "-B", ".", &search]).current_dir(&folder));
+    stdout(
+        command("cmake", &["-S", &format!("{ROOT}/capi/example"), "-B", ".", &search])
+            .env("LDFLAGS", RPATH_FIRST)
+            .current_dir(&folder),
+    );
     stdout(command("cmake", &["--build", "."]).current_dir(&folder));
     let run = check(&format!("{}/backend", folder.path().display()), &[]);
     run.assert_clean();

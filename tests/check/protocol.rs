@@ -103,13 +103,6 @@ fn an_llvm_with_assertions_aborts_and_is_still_explained() {
     assert!(has_frame(&finding["events"][1], "main", "asserting_llvm.cpp"));
 }
 
-#[test]
-fn a_leak_is_an_error_even_if_every_test_compiles_the_same_code() {
-    assert_eq!(check(&build_on_llvm("missing_free", 22), &["identical", "3"]).status, 66);
-    check(&build_on_llvm("jitlink_stale", 22), &["identical"]).root_cause("stale-entry");
-    check(&build_on_llvm("jitlink_stale", 22), &["identical", "fixed"]).assert_clean();
-}
-
 /// The most memory that jitsan itself had, in KiB, by the time that the shell reads it.
 fn peak_memory(scenario: &str, count: &str) -> u64 {
     let script = r#""$@" && grep VmHWM /proc/$PPID/status"#;

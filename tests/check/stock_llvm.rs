@@ -81,3 +81,10 @@ fn a_stripped_program_gets_the_same_verdict() {
     stdout(&mut command("strip", &["-o", &stripped, &build_on_llvm("late_free", 22)]));
     assert_eq!(check(&stripped, &[]).root_cause("key-reused")["cause"], "late-free");
 }
+
+#[test]
+fn a_leak_is_an_error_even_if_every_test_compiles_the_same_code() {
+    assert_eq!(check(&build_on_llvm("missing_free", 22), &["identical", "3"]).status, 66);
+    check(&build_on_llvm("jitlink_stale", 22), &["identical"]).root_cause("stale-entry");
+    check(&build_on_llvm("jitlink_stale", 22), &["identical", "fixed"]).assert_clean();
+}

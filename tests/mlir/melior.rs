@@ -7,7 +7,8 @@ use crate::support::*;
 fn one_use_line_switches_a_melior_program() {
     let (prefix, target) = (llvm_config(22, &["--prefix"]), format!("{SCRATCH}/melior"));
     let mut build = command(env!("CARGO"), &["build", "--locked", "--target-dir", &target]);
-    build.current_dir(format!("{ROOT}/tests/melior"));
+    // This lints the program as it builds it, so melior is compiled once.
+    build.current_dir(format!("{ROOT}/tests/melior")).env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
     stdout(build.env("MLIR_SYS_220_PREFIX", &prefix).env("TABLEGEN_220_PREFIX", &prefix));
 
     // MLIR's engine reads a path up to a NUL, whatever its length, so it gets the library by preloading.
