@@ -52,5 +52,5 @@ fn example(name: &str) -> String {
         ("loom", cfg!(feature = "loom")),
     ];
     let features: Vec<_> = features.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name).collect();
-    support::cargo_build(&["--example", name, "--features", &features.join(",")])
+    support::cargo_build(name, &["--example", name, "--features", &features.join(",")])
 }

@@ -37,7 +37,7 @@ pub fn static_executable() -> String {
 
 /// Builds a subject against the crate with no features.
 fn build_on_registry(source: &str, name: &str, option: &str, for_cargo: &[&str]) -> String {
-    let library = cargo_build(&[&["--lib", "--no-default-features"], for_cargo].concat());
+    let library = cargo_build("jitsan", &[&["--lib", "--no-default-features"], for_cargo].concat());
     let (dependencies, program) = (Path::new(&library).with_file_name("deps"), format!("{SCRATCH}/{name}"));
     // clippy-driver is rustc with the lints that the rest of the code gets.
     let mut rustc = command("clippy-driver", &["--edition=2024", "-Dwarnings", "-O", option, "-o", &program]);

@@ -85,14 +85,14 @@ pub fn assert_still_has(list: &str, today: impl IntoIterator<Item = String>) {
     assert!(gone.is_empty(), "these were released, and are gone:\n{}", gone.join("\n"));
 }
 
-/// Has cargo build one target of this package, and gives its file.
-///
-/// The path that cargo links a target to is shared by all sets of features, so only cargo can say what is there.
-pub fn cargo_build(arguments: &[&str]) -> String {
+/// Has cargo build one target of this package, and gives its file. Whatever was there may have had other features.
+pub fn cargo_build(target: &str, arguments: &[&str]) -> String {
     let mut cargo = command(env!("CARGO"), &["build", "--locked", "--message-format=json-render-diagnostics"]);
     let messages = stdout(cargo.args(arguments).current_dir(ROOT));
-    let mut messages = messages.lines().rev().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    messages.find_map(|message| message["filenames"][0].as_str().map(str::to_owned)).unwrap()
+    let mut messages = messages.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let built =
+        messages.find(|message| message["reason"] == "compiler-artifact" && message["target"]["name"] == target);
+    built.unwrap()["filenames"][0].as_str().unwrap().to_owned()
 }
 
 /// A program from the Python environment that `scripts/test` makes.
