@@ -50,9 +50,12 @@ impl Invocation {
         }
     }
 
-    /// The program that the word at `index` would run.
+    /// The file that the word at `index` names. Behind a loader, a program need not be executable.
     pub fn locate(&self, index: usize) -> Option<PathBuf> {
-        which::which_in(self.words.get(index)?, env::var_os("PATH"), &self.folder).ok()
+        match self.words.get(index)? {
+            path if path.contains('/') => Some(self.folder.join(path)).filter(|path| path.is_file()),
+            name => which::which_in(name, env::var_os("PATH"), &self.folder).ok(),
+        }
     }
 
     /// As a line for a shell that is in `here`.

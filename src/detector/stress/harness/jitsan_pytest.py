@@ -24,7 +24,7 @@ outcome: dict[str, str] = {}
 def announce(kind: str, fields: dict[str, str]) -> None:
     """Writes a line as libtest does. The file is opened each time, since tests may close descriptors."""
     line = f'{{ "type": "{kind}", {encode(fields)[1:]}\n'
-    descriptor = real_open(FOLDER / "events", os.O_WRONLY | os.O_APPEND)
+    descriptor = real_open(FOLDER / "events", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     real_write(descriptor, line.encode())
     real_close(descriptor)
 
