@@ -37,6 +37,8 @@ fn sound_length(records: &[u8], room_at: impl Fn(usize) -> Option<u64>) -> Optio
                 (fde.entry_len(), fde.len() <= room_at(fde.offset() + CODE_POINTER_OFFSET)?)
             }
         };
+        // gimli takes a 64-bit length, and the unwinder would take its marker for a length of 4 GiB.
+        let is_sound = is_sound && !records[end..].starts_with(&[0xff; LENGTH_SIZE]);
         end += is_sound.then_some(LENGTH_SIZE + length)?;
     }
     Some(end)
@@ -75,6 +77,13 @@ mod tests {
     fn cut_records_and_odd_encodings_are_refused() {
         assert!(!is_sound(&table(FOUR_BYTES, 1)[..30], |_| Some(100)));
         assert!(![0x11, 0x12, 0x17].into_iter().any(|encoding| is_sound(&table(encoding, 1), |_| Some(100))));
+    }
+
+    #[test]
+    fn a_record_with_a_64_bit_length_is_refused() {
+        let cie = [0, 0, 0, 0, 1, b'z', b'R', 0, 1, 120, 16, 1, FOUR_BYTES, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        let with_length = |length: &[u8]| is_sound(&[length, &cie].concat(), |_| Some(100));
+        assert!(with_length(&[24, 0, 0, 0]) && !with_length(&[0xff, 0xff, 0xff, 0xff, 24, 0, 0, 0, 0, 0, 0, 0]));
     }
 
     #[test]
