@@ -15,6 +15,9 @@ pub const MACHINE: elf::Machine = elf::EM_X86_64;
 pub const TRIPLE: &str = "x86_64-unknown-linux-gnu";
 pub const GENERIC_CPU: &str = "x86-64";
 
+/// The size of a page of memory.
+pub const PAGE: u64 = 4096;
+
 /// The instruction that a debugger writes for a breakpoint: `int3`.
 pub const BREAKPOINT: u8 = 0xcc;
 

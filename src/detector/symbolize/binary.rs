@@ -15,12 +15,11 @@ use memmap2::Mmap;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian as LE, Object, elf};
 
-use crate::detector::arch;
+use crate::detector::arch::{self, PAGE};
 use crate::detector::trace::Module;
 use crate::elf::Header;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
-const PAGE: u64 = 4096;
 
 /// Past this many open files, those that nothing refers to are closed. A build under watch may run thousands.
 const OPEN_FILES: usize = 256;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::detector::arch::PAGE;
 use crate::detector::symbolize::Binary;
 use crate::detector::target::Mapping;
 use crate::detector::trace::Address;
@@ -30,6 +31,6 @@ impl LoadedModule {
 
     pub(super) fn has(&self, mapping: &Mapping) -> bool {
         // The first page may be mapped from below the first segment's address.
-        mapping.inode == self.inode && (self.span.start.0 & !0xfff..self.span.end.0).contains(&mapping.start)
+        mapping.inode == self.inode && (self.span.start.0 / PAGE * PAGE..self.span.end.0).contains(&mapping.start)
     }
 }

@@ -11,6 +11,7 @@ use super::protocol::{Context, Departure, Protocol};
 use super::runtime::{self, LoaderState, RuntimeSymbols};
 use super::session::Session;
 use super::space::Space;
+use crate::detector::arch::PAGE;
 use crate::detector::target::{LiveProcess, Mapping, Target};
 use crate::detector::trace::Address;
 
@@ -103,7 +104,7 @@ impl Program {
     /// A thread has stopped at `munmap`.
     pub fn unmapping(&mut self, start: Address, length: u64) {
         // The kernel refuses any other start.
-        if start.0.is_multiple_of(4096) {
+        if start.0.is_multiple_of(PAGE) {
             self.protocols.iter_mut().for_each(|protocol| protocol.unmapping(&(start..start.offset(length))));
         }
         self.space.count_unmapping();

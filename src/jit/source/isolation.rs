@@ -9,6 +9,7 @@ use std::io::{self, Read, Seek, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
+use crate::arch::PAGE;
 use crate::shared_library::file_in_memory;
 
 /// What the child may use, beyond what it inherits: these, and more for each MiB of input.
@@ -23,7 +24,7 @@ const MEMORY_PER_MIB: u64 = 128 << 20;
 pub fn in_child(size: usize, work: impl FnOnce() -> Vec<u8>) -> io::Result<Option<Vec<u8>>> {
     let mebibytes = size as u64 >> 20;
     let pages = fs::read_to_string("/proc/self/statm").ok().and_then(|it| it.split(' ').next()?.parse::<u64>().ok());
-    let memory = pages.map_or(libc::RLIM_INFINITY, |pages| pages * 4096 + MEMORY + MEMORY_PER_MIB * mebibytes);
+    let memory = pages.map_or(libc::RLIM_INFINITY, |pages| pages * PAGE + MEMORY + MEMORY_PER_MIB * mebibytes);
 
     // The answer is a file with its length in front. An exit status would not do, since the host may ignore SIGCHLD
     // or reap every child.

@@ -7,12 +7,11 @@ use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, Symb
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex, elf};
 
 use super::unwind_tables;
-use crate::arch;
+use crate::arch::{self, PAGE};
 use crate::elf::{Header, Section};
 
 /// Position-independent code reaches 2 GiB, so that is all that one object can load.
 pub const SIZE_LIMIT: u64 = 1 << 31;
-const PAGE: u64 = 4096;
 
 /// The priority of constructors and destructors that state none. It is the last.
 const DEFAULT_PRIORITY: u32 = 65535;

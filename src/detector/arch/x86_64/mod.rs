@@ -17,7 +17,7 @@ pub use self::entry::{LLVM_NAMES, Main, Strings, start_main};
 pub use self::linkage::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to};
 pub use self::registers::Registers;
 pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS};
-pub use crate::arch::{MACHINE, NAME, TRIPLE};
+pub use crate::arch::{MACHINE, NAME, PAGE, TRIPLE};
 
 /// The system calls that not every CPU has: those that fork without copying memory, and those that wait on an epoll
 /// with a timeout in milliseconds as their fourth argument.
