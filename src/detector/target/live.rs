@@ -32,10 +32,6 @@ impl LiveProcess {
     pub fn closed() -> Self {
         Self { memory: None, gone: Cell::new(true) }
     }
-
-    pub fn write(&self, at: Address, bytes: &[u8]) -> bool {
-        self.memory.as_ref().is_some_and(|file| file.write_all_at(bytes, at.0).is_ok())
-    }
 }
 
 impl Memory for LiveProcess {
@@ -84,6 +80,10 @@ impl Target for LiveProcess {
 
     fn registers(&self, thread: Pid) -> Option<Registers> {
         registers(thread)
+    }
+
+    fn write(&self, at: Address, bytes: &[u8]) -> bool {
+        self.memory.as_ref().is_some_and(|file| file.write_all_at(bytes, at.0).is_ok())
     }
 }
 

@@ -48,7 +48,7 @@ pub fn words<const N: usize>(memory: &(impl Memory + ?Sized), at: Address) -> Op
     memory.read(at, words.as_flattened_mut()).then(|| words.map(u64::from_le_bytes))
 }
 
-/// Each of these is asked through one of the program's threads, since its first thread may have exited.
+/// What is not memory is asked through one of the program's threads, since its first thread may have exited.
 pub trait Target: Memory {
     /// The private mappings of files. There are none once the process has been killed.
     fn mappings(&self, thread: Pid) -> io::Result<Vec<Mapping>>;
@@ -61,4 +61,7 @@ pub trait Target: Memory {
     fn variable(&self, thread: Pid, name: &str) -> Option<String>;
 
     fn registers(&self, thread: Pid) -> Option<Registers>;
+
+    /// Changes the program's memory, and says whether it could. Only breakpoints need this.
+    fn write(&self, at: Address, bytes: &[u8]) -> bool;
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::detector::arch::{BREAKPOINT, Displaced, Registers};
-use crate::detector::target::{LiveProcess, Memory};
+use crate::detector::target::Target;
 use crate::detector::trace::Address;
 
 /// What a breakpoint is for.
@@ -36,22 +36,22 @@ pub enum Hit {
 
 impl Breakpoints {
     /// Plants a breakpoint where memory holds `code`, as the file does. Otherwise the file is not what was loaded.
-    pub fn plant(&mut self, memory: &LiveProcess, at: Address, role: Role, code: &[u8]) -> bool {
+    pub fn plant(&mut self, target: &dyn Target, at: Address, role: Role, code: &[u8]) -> bool {
         if self.0.get(&at).is_some_and(|planted| planted.role.is_some()) {
             return true;
         }
         let Some(displaced) = Displaced::new(at, code) else { return false };
-        let planted = memory.holds(at, displaced.expected()) && memory.write(at, BREAKPOINT);
+        let planted = target.holds(at, displaced.expected()) && target.write(at, BREAKPOINT);
         if planted {
             self.0.insert(at, Breakpoint { role: Some(role), displaced });
         }
         planted
     }
 
-    pub fn retire(&mut self, memory: &LiveProcess, which: impl Fn(Address, Role) -> bool) {
+    pub fn retire(&mut self, target: &dyn Target, which: impl Fn(Address, Role) -> bool) {
         for (&at, breakpoint) in &mut self.0 {
             if breakpoint.role.take_if(|role| which(at, *role)).is_some() {
-                memory.write(at, breakpoint.displaced.overwritten());
+                target.write(at, breakpoint.displaced.overwritten());
             }
         }
     }
@@ -62,34 +62,34 @@ impl Breakpoints {
     }
 
     /// Makes a forked child's memory agree with this table, which may have changed since the memory was copied.
-    pub fn synchronise(&self, memory: &LiveProcess) {
+    pub fn synchronise(&self, target: &dyn Target) {
         for (&at, breakpoint) in &self.0 {
             let (from, to) = (breakpoint.displaced.overwritten(), BREAKPOINT);
             let (from, to) = if breakpoint.role.is_some() { (from, to) } else { (to, from) };
-            if memory.holds(at, from) {
-                memory.write(at, to);
+            if target.holds(at, from) {
+                target.write(at, to);
             }
         }
     }
 
-    pub fn hit(&self, memory: &LiveProcess, at: Address) -> Option<Hit> {
+    pub fn hit(&self, target: &dyn Target, at: Address) -> Option<Hit> {
         match self.0.get(&at)?.role {
             Some(role) => Some(Hit::Live(role)),
-            None => (!memory.holds(at, BREAKPOINT)).then_some(Hit::Retired),
+            None => (!target.holds(at, BREAKPOINT)).then_some(Hit::Retired),
         }
     }
 
     /// Does what the replaced instruction would have done, for a thread whose PC is at the breakpoint. It returns false
     /// if the thread must step instead.
-    pub fn emulate(&self, memory: &LiveProcess, registers: &mut Registers) -> bool {
+    pub fn emulate(&self, target: &dyn Target, registers: &mut Registers) -> bool {
         let Some(Breakpoint { role: Some(_), displaced }) = self.0.get(&registers.pc()) else { return true };
-        displaced.emulate(registers, |at| self.0.contains_key(&at), |at, bytes| memory.write(at, bytes))
+        displaced.emulate(registers, |at| self.0.contains_key(&at), |at, bytes| target.write(at, bytes))
     }
 
     /// Takes a breakpoint out so that a thread can step over it, or puts it back. Says whether that worked.
-    pub fn set_lifted(&self, memory: &LiveProcess, at: Address, lifted: bool) -> bool {
+    pub fn set_lifted(&self, target: &dyn Target, at: Address, lifted: bool) -> bool {
         if let Some(Breakpoint { role: Some(_), displaced }) = self.0.get(&at) {
-            return memory.write(at, if lifted { displaced.overwritten() } else { BREAKPOINT });
+            return target.write(at, if lifted { displaced.overwritten() } else { BREAKPOINT });
         }
         true
     }

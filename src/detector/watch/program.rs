@@ -12,7 +12,7 @@ use super::runtime::{self, LoaderState, RuntimeSymbols};
 use super::session::Session;
 use super::space::Space;
 use crate::detector::arch::PAGE;
-use crate::detector::target::{LiveProcess, Mapping, Target};
+use crate::detector::target::{LiveProcess, Mapping};
 use crate::detector::trace::Address;
 
 pub struct Program {
@@ -23,7 +23,7 @@ pub struct Program {
 impl Program {
     /// The program of a process that has just called `exec`.
     pub fn new(process: Pid, protocols: Vec<Box<dyn Protocol>>, session: &mut Session<'_>) -> io::Result<Self> {
-        let mut program = Self { space: Space::new(process, LiveProcess::new(process)?), protocols };
+        let mut program = Self { space: Space::new(process, Box::new(LiveProcess::new(process)?)), protocols };
         program.rescan(process, session);
         Ok(program)
     }
@@ -31,11 +31,11 @@ impl Program {
     /// The copy that thread number `forker` has just made for `child`.
     pub fn fork(&self, forker: u32, child: Pid, session: &mut Session<'_>) -> Self {
         // It has our breakpoints whether or not we can look into it, so it needs a space in any case.
-        let memory = LiveProcess::new(child).unwrap_or_else(|why| {
+        let target = LiveProcess::new(child).unwrap_or_else(|why| {
             session.note_unreadable(child, &why);
             LiveProcess::closed()
         });
-        let mut space = self.space.fork(child, memory);
+        let mut space = self.space.fork(child, Box::new(target));
         let protocols = self.protocols.iter().enumerate();
         let protocols =
             protocols.map(|(index, it)| it.fork(forker, &mut Context { space: &mut space, session, index }));
@@ -62,7 +62,7 @@ impl Program {
 
     /// Thread `tid` has stopped at the dynamic linker's hook.
     pub fn loader_called(&mut self, tid: Pid, r_debug: Option<Address>, session: &mut Session<'_>) {
-        match LoaderState::read(&self.space.memory, r_debug) {
+        match LoaderState::read(&*self.space.target, r_debug) {
             LoaderState::Adding => {}
             LoaderState::Deleting => self.tell_all(session, |protocol, context| protocol.before_unloading(context)),
             LoaderState::Consistent => self.rescan(tid, session),
@@ -71,7 +71,7 @@ impl Program {
 
     /// Catches up with the files that have been loaded and unloaded.
     fn rescan(&mut self, tid: Pid, session: &mut Session<'_>) {
-        let Some(mappings) = self.space.memory.mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else {
+        let Some(mappings) = self.space.target.mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else {
             return;
         };
         for gone in self.space.remove_unmapped(&mappings) {
@@ -87,7 +87,7 @@ impl Program {
     }
 
     fn load(&mut self, tid: Pid, mapping: &Mapping, session: &mut Session<'_>) -> io::Result<()> {
-        let target = &self.space.memory;
+        let target = &*self.space.target;
         let Some(binary) = session.open(target.open(tid, mapping)?, &mapping.path)? else { return Ok(()) };
         let is_executable = target.executable(tid).is_some_and(|path| path == mapping.path);
         let Some(module) = LoadedModule::new(binary, mapping, is_executable).map(Rc::new) else { return Ok(()) };

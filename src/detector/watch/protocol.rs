@@ -87,7 +87,7 @@ impl Context<'_, '_> {
     /// Takes out this protocol's breakpoint at `address`.
     pub fn retire(&mut self, address: Address) {
         let own = (address, Role::Protocol(self.index));
-        self.space.breakpoints.retire(&self.space.memory, |at, role| (at, role) == own);
+        self.space.breakpoints.retire(&*self.space.target, |at, role| (at, role) == own);
     }
 }
 

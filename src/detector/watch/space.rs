@@ -12,7 +12,7 @@ use super::module::LoadedModule;
 use super::thread::ThreadId;
 use crate::detector::arch::Registers;
 use crate::detector::symbolize::Unwinder;
-use crate::detector::target::{LiveProcess, Mapping, Memory};
+use crate::detector::target::{Mapping, Memory, Target};
 use crate::detector::trace::{Address, Frame, Site};
 
 /// How many calls of `munmap` are looked at. Each costs a stop and a pass over what is registered.
@@ -23,7 +23,7 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub struct Space {
     pub process: Pid,
-    pub memory: LiveProcess,
+    pub target: Box<dyn Target>,
     /// How many threads run in it.
     pub threads: usize,
     pub(super) breakpoints: Breakpoints,
@@ -34,16 +34,16 @@ pub struct Space {
 }
 
 impl Space {
-    pub(super) fn new(process: Pid, memory: LiveProcess) -> Self {
+    pub(super) fn new(process: Pid, target: Box<dyn Target>) -> Self {
         let (breakpoints, modules) = Default::default();
-        Self { process, memory, threads: 1, breakpoints, modules, unwinder: None, unmaps_left: None }
+        Self { process, target, threads: 1, breakpoints, modules, unwinder: None, unmaps_left: None }
     }
 
     /// The copy in a forked child.
-    pub(super) fn fork(&self, child: Pid, memory: LiveProcess) -> Self {
-        self.breakpoints.synchronise(&memory);
+    pub(super) fn fork(&self, child: Pid, target: Box<dyn Target>) -> Self {
+        self.breakpoints.synchronise(&*target);
         let (breakpoints, modules) = (self.breakpoints.clone(), self.modules.clone());
-        Self { breakpoints, modules, unmaps_left: self.unmaps_left, ..Self::new(child, memory) }
+        Self { breakpoints, modules, unmaps_left: self.unmaps_left, ..Self::new(child, target) }
     }
 
     pub fn module_at(&self, address: Address) -> Option<&LoadedModule> {
@@ -74,7 +74,7 @@ impl Space {
         let module = self.modules.iter().find(|module| module.span.contains(&at));
         let code = module.and_then(|module| module.binary.bytes_at(at.0.wrapping_sub(module.bias)));
         // In a process that has been killed, there is nothing to miss.
-        if code.is_some_and(|code| self.breakpoints.plant(&self.memory, at, role, code)) || self.memory.is_gone() {
+        if code.is_some_and(|code| self.breakpoints.plant(&*self.target, at, role, code)) || self.target.is_gone() {
             return Ok(());
         }
         Err(io::Error::other("a breakpoint could not be planted in it"))
@@ -95,13 +95,13 @@ impl Space {
     pub(super) fn count_unmapping(&mut self) {
         self.unmaps_left = Some(self.unmaps_left.unwrap_or(0).saturating_sub(1));
         if self.unmaps_left == Some(0) {
-            self.breakpoints.retire(&self.memory, |_, role| role == Role::Unmap);
+            self.breakpoints.retire(&*self.target, |_, role| role == Role::Unmap);
         }
     }
 
     fn unwinder(&mut self) -> (&mut Unwinder, &dyn Memory) {
         let loaded = self.modules.iter().map(|module| (&module.binary, module.bias));
-        (self.unwinder.get_or_insert_with(|| Unwinder::new(loaded)), &self.memory)
+        (self.unwinder.get_or_insert_with(|| Unwinder::new(loaded)), &*self.target)
     }
 
     /// The frame of the call that returns to `address`.

@@ -148,7 +148,7 @@ impl<'a> Tracer<'a> {
         let stepped = std::mem::take(&mut thread.stepping);
         if let Some(((at, _), id)) = thread.passing.zip(thread.program).filter(|_| stepped) {
             let space = &self.programs[&id].space;
-            space.breakpoints.set_lifted(&space.memory, at, false);
+            space.breakpoints.set_lifted(&*space.target, at, false);
         }
         if thread.id.process == self.root {
             self.root_is_suspended = stop == Stop::Suspended;
@@ -213,7 +213,7 @@ impl<'a> Tracer<'a> {
             && let Some((at, _)) = thread.passing
             && target::registers(tid).is_some_and(|registers| registers.pc() == at)
         {
-            if !space.breakpoints.set_lifted(&space.memory, at, true) {
+            if !space.breakpoints.set_lifted(&*space.target, at, true) {
                 // It would otherwise run into the breakpoint for ever.
                 return sys::resume(tid, how, libc::SIGTRAP);
             }
@@ -315,7 +315,7 @@ impl<'a> Tracer<'a> {
         self.leaving = true;
         self.session.run.left_running = self.processes().len();
         for Program { space, .. } in self.programs.values_mut() {
-            space.breakpoints.retire(&space.memory, |_, _| true);
+            space.breakpoints.retire(&*space.target, |_, _| true);
         }
         for tid in self.races.release(None, &mut self.session.run.races) {
             self.resume(tid, 0);

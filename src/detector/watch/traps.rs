@@ -12,7 +12,7 @@ use super::session::Session;
 use super::sys::SignalInfo;
 use super::thread::Thread;
 use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS};
-use crate::detector::target::{self, Target};
+use crate::detector::target;
 use crate::detector::trace::{Address, Watchpoints};
 
 /// What to do with a thread once its signal has been looked at.
@@ -35,7 +35,7 @@ pub struct Trap<'a, 'session> {
 impl Trap<'_, '_> {
     pub fn handle(mut self, signal: SignalInfo) -> Disposition {
         let tid = self.thread.id.tid;
-        let Some(registers) = self.program.space.memory.registers(tid) else {
+        let Some(registers) = self.program.space.target.registers(tid) else {
             return Disposition::Resume(signal.number);
         };
         let is_ours = match (signal.number, signal.code) {
@@ -59,14 +59,14 @@ impl Trap<'_, '_> {
     fn breakpoint(&mut self, mut registers: Registers) -> bool {
         registers.rewind_to_breakpoint();
         let (here, space) = ((registers.pc(), registers.sp()), &self.program.space);
-        let Some(hit) = space.breakpoints.hit(&space.memory, registers.pc()) else { return false };
+        let Some(hit) = space.breakpoints.hit(&*space.target, registers.pc()) else { return false };
         if let Hit::Live(role) = hit
             && self.thread.passing.take() != Some(here)
         {
             self.arrive(role, &registers);
         }
         let space = &self.program.space;
-        self.thread.passing = (!space.breakpoints.emulate(&space.memory, &mut registers)).then_some(here);
+        self.thread.passing = (!space.breakpoints.emulate(&*space.target, &mut registers)).then_some(here);
         target::set_registers(self.thread.id.tid, registers);
         true
     }

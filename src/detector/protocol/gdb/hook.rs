@@ -14,10 +14,10 @@ impl GdbInterface {
     /// It returns `None` if the call announces nothing that can be read.
     pub(super) fn hook(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) -> Option<()> {
         let hook = stop.registers.pc();
-        let (at, descriptor) = self.descriptor_in_use(stop, &context.space.memory)?;
+        let (at, descriptor) = self.descriptor_in_use(stop, &*context.space.target)?;
         let folded = self.files.at(hook)?.symbols.hook_is_folded;
         let list = self.lists.open(at, context)?;
-        if folded && !is_fresh_announcement(&context.space.memory, &list.ledger, descriptor) {
+        if folded && !is_fresh_announcement(&*context.space.target, &list.ledger, descriptor) {
             return None;
         }
         (list.last, list.used) = (descriptor, true);
@@ -26,7 +26,7 @@ impl GdbInterface {
 
         let Context { space, session, .. } = context;
         let site = stop.site(space);
-        let load = self.listeners.take_load(stop, &space.memory);
+        let load = self.listeners.take_load(stop, &*space.target);
         let origin = match load {
             Some((key, call)) => {
                 self.listeners_lists.insert(key.listener, at);
@@ -35,7 +35,7 @@ impl GdbInterface {
             None => site.stack.get(1).cloned(),
         };
 
-        let (memory, cost, key) = (&space.memory, list.ledger.cost(), load.map(|(key, _)| key));
+        let (memory, cost, key) = (&*space.target, list.ledger.cost(), load.map(|(key, _)| key));
         let watch = match key {
             Some(_) => CodeWatch::Always,
             None if session.runs_tests => CodeWatch::AtTheEnd,

@@ -43,11 +43,11 @@ impl WatchedLists {
     /// The copies in the child that thread number `forker` has just made.
     pub fn fork(&self, forker: u32, Context { space, session, .. }: &mut Context<'_, '_>) -> Self {
         let copy = |(&at, list): (&Address, &WatchedList)| {
-            let now = JitDescriptor::read(&space.memory, at)?;
+            let now = JitDescriptor::read(&*space.target, at)?;
             let mut copy = list.fork(space.process.as_raw().cast_unsigned(), now, session);
             // Other threads have run on since the memory was copied, and we have followed them in the ledger.
             if list.users.iter().any(|&user| user != forker) {
-                copy.audit(&space.memory, now.first, Moment::Birth, session);
+                copy.audit(&*space.target, now.first, Moment::Birth, session);
             }
             Some((at, copy))
         };
@@ -60,10 +60,10 @@ impl WatchedLists {
 
     pub fn audit(&mut self, moment: &Moment, is_due: fn(&mut WatchedList) -> bool, context: &mut Context<'_, '_>) {
         for (&at, list) in &mut self.0 {
-            let Some(now) = JitDescriptor::read(&context.space.memory, at) else { continue };
+            let Some(now) = JitDescriptor::read(&*context.space.target, at) else { continue };
             // A forked child that never touched the list has nothing to answer for.
             if (list.used || now.first != list.last.first) && is_due(list) {
-                list.audit(&context.space.memory, now.first, moment.clone(), context.session);
+                list.audit(&*context.space.target, now.first, moment.clone(), context.session);
             }
         }
     }

@@ -47,7 +47,7 @@ impl GdbInterface {
 
     /// Audits every list that is due, also one whose hook has never been called.
     fn audit_all(&mut self, moment: &Moment, is_due: fn(&mut WatchedList) -> bool, context: &mut Context<'_, '_>) {
-        for descriptor in self.files.descriptors(&context.space.memory).collect::<Vec<_>>() {
+        for descriptor in self.files.descriptors(&*context.space.target).collect::<Vec<_>>() {
             self.lists.open(descriptor, context);
         }
         self.lists.audit(moment, is_due, context);
@@ -93,7 +93,7 @@ impl Protocol for GdbInterface {
     /// These are the `first_entry` words, those in use first.
     fn words_to_watch(&self, space: &Space) -> Vec<Address> {
         let mut words = Vec::new();
-        for descriptor in self.lists.descriptors().chain(self.files.descriptors(&space.memory)) {
+        for descriptor in self.lists.descriptors().chain(self.files.descriptors(&*space.target)) {
             let word = descriptor.offset(JitDescriptor::FIRST_ENTRY_OFFSET);
             let is_settled = self.lists.get(descriptor).is_some_and(|list| list.proved.contains(&TrapKind::Watchpoint));
             if word.0.is_multiple_of(8) && !is_settled && !words.contains(&word) {
@@ -113,7 +113,7 @@ impl Protocol for GdbInterface {
     fn signal(&mut self, signal: c_int, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
         // An LLVM with assertions aborts in its listener before it reaches the hook.
         if signal == libc::SIGABRT
-            && let Some((key, _)) = self.listeners.take_load(stop, &context.space.memory)
+            && let Some((key, _)) = self.listeners.take_load(stop, &*context.space.target)
             && let Some(list) = self.list_of(key)
         {
             list.emit(context.session, Observation::AbortedLoad { site: stop.site(context.space), key });

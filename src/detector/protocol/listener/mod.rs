@@ -74,7 +74,7 @@ impl Listeners {
     pub fn breakpoint(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) -> Option<ListenerKey> {
         let place = *self.breakpoints.get(&stop.registers.pc())?;
         let [listener, key, ..] = stop.registers.arguments().map(Address);
-        let (key, call) = (ListenerKey { listener, key }, Call::entered(&context.space.memory, stop.registers));
+        let (key, call) = (ListenerKey { listener, key }, Call::entered(&*context.space.target, stop.registers));
         let calls = self.calls.entry(stop.thread.number).or_default();
         match place {
             Place::NotifyObjectLoaded => calls.load = call.map(|call| (key, call)),
@@ -85,7 +85,7 @@ impl Listeners {
             }
             Place::FactoryReturn => {
                 let call = calls.factory.take_if(|call| stop.registers.has_returned_through(call.slot))?;
-                let vtable = context.space.memory.pointer(Address(stop.registers.result()))?;
+                let vtable = context.space.target.pointer(Address(stop.registers.result()))?;
                 self.watch_methods(vtable, call, context);
             }
         }
@@ -95,7 +95,7 @@ impl Listeners {
     /// Moves the breakpoints from the factories, whose `call` has returned a listener, to that listener's methods.
     fn watch_methods(&mut self, vtable: Address, call: Call, context: &mut Context<'_, '_>) {
         for (offset, place) in METHODS {
-            if let Some(method) = context.space.memory.pointer(vtable.offset(offset)) {
+            if let Some(method) = context.space.target.pointer(vtable.offset(offset)) {
                 // Without the breakpoint, entries are still checked, and only their keys are not.
                 let _ = self.plant(method, place, context);
             }
