@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jitsan::detector::report::{TimelineBuilder, html};
+use jitsan::detector::stress::test_on;
 use jitsan::detector::trace::file;
 use jitsan::detector::watch;
 
@@ -79,7 +80,7 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let (json, page) = (Output::create(arguments.json.as_ref())?, Output::create(arguments.html.as_ref())?);
     let command: Vec<String> = arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let mut recorder = Recorder::default();
-    recorder.timeline = page.is_wanted().then(|| TimelineBuilder::new(html::ENTRY_LIMIT));
+    recorder.timeline = page.is_wanted().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
     if let Some(path) = &arguments.trace {
         let writer = File::create(path).and_then(|file| file::Writer::new(file, command.clone()));
         recorder.trace = Some(Ok(writer.map_err(|why| files::cannot_write(path, why))?));

@@ -8,6 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use jitsan::detector::check::{Checker, Suppressions};
 use jitsan::detector::report::stress::{SCHEMA, StressReport};
 use jitsan::detector::report::{Inert, Report, TimelineBuilder, html};
+use jitsan::detector::stress::test_on;
 use jitsan::detector::trace::file;
 use serde_json::Value;
 
@@ -167,7 +168,7 @@ fn show_trace(
     suppressions: Suppressions,
 ) -> Result<u8, CliError> {
     let mut checker = Checker::default();
-    let mut timeline = arguments.outputs.html.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT));
+    let mut timeline = arguments.outputs.html.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
     let read = file::read(input, |event, names| {
         timeline.iter_mut().for_each(|timeline| timeline.observe(&event, names));
         checker.observe(event);

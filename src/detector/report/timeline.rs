@@ -54,9 +54,13 @@ enum Clash {
     Code,
 }
 
+/// Names the test that a stack is in, for events that have come with no test.
+pub type TestFinder = fn(&[Location]) -> Option<&str>;
+
 pub struct TimelineBuilder {
     timeline: Timeline,
     limit: usize,
+    test_on: TestFinder,
     listed: HashMap<(ListId, Address), (usize, Arc<Image>)>,
     /// The latest owner of each key, who may have gone since.
     keys: HashMap<(ListId, ListenerKey), usize>,
@@ -68,9 +72,9 @@ pub struct TimelineBuilder {
 
 impl TimelineBuilder {
     /// It keeps the first `limit` entries.
-    pub fn new(limit: usize) -> Self {
+    pub fn new(limit: usize, test_on: TestFinder) -> Self {
         let (timeline, listed, keys, code, latest_band, tests_by_stack) = Default::default();
-        Self { timeline, limit, listed, keys, code, latest_band, tests_by_stack }
+        Self { timeline, limit, test_on, listed, keys, code, latest_band, tests_by_stack }
     }
 
     pub fn observe(&mut self, event: &Event, names: &mut dyn Names) {
@@ -113,7 +117,7 @@ impl TimelineBuilder {
     fn extend_band(&mut self, site: &Site, names: &mut dyn Names) {
         let by_stack = || {
             let known = self.tests_by_stack.entry(site.stack.id);
-            known.or_insert_with(|| test_on(&names.stack(&site.stack)).map(Arc::from)).clone()
+            known.or_insert_with(|| (self.test_on)(&names.stack(&site.stack)).map(Arc::from)).clone()
         };
         let Some(name) = site.test.clone().or_else(by_stack) else { return };
         let bands = &mut self.timeline.tests;
@@ -129,15 +133,4 @@ impl TimelineBuilder {
     pub fn finish(self) -> Timeline {
         self.timeline
     }
-}
-
-/// The GoogleTest or libtest test that a stack is in. Under `check` no harness says so.
-fn test_on(stack: &[Location]) -> Option<&str> {
-    let functions: Vec<&str> = stack.iter().filter_map(|at| at.function.as_deref()).collect();
-    let google = functions.iter().find_map(|name| name.strip_suffix("_Test::TestBody()"));
-    google.or_else(|| {
-        let harness = functions.iter().position(|name| name.contains("test::__rust_begin_short_backtrace"))?;
-        let own = functions[..harness].iter().rev().find(|name| !name.contains("FnOnce") && !name.contains("closure"));
-        own.copied()
-    })
 }

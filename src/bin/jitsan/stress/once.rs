@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jitsan::detector::report::TimelineBuilder;
-use jitsan::detector::stress::{Attribution, Watched, harness_named};
+use jitsan::detector::stress::{Attribution, Watched, harness_named, test_on};
 use jitsan::detector::watch;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
@@ -34,7 +34,7 @@ pub fn run_once(arguments: RunArguments) -> Result<u8, CliError> {
     let harness = harness_named(&arguments.harness).ok_or(CliError::own("there is no such harness"))?;
     let mut recorder = Recorder::default();
     recorder.attribution = Some(Attribution::new(harness, &arguments.folder).map_err(CliError::own)?);
-    recorder.timeline = Some(TimelineBuilder::new(TIMELINE_LIMIT));
+    recorder.timeline = Some(TimelineBuilder::new(TIMELINE_LIMIT, test_on));
     let race_budget = Duration::from_millis(arguments.race_budget_ms);
     let options =
         watch::Options { timeout: None, race_budget, watchpoints: true, wait_for_children: false, runs_tests: true };

@@ -76,6 +76,10 @@ impl Harness for GoogleTest {
         }
     }
 
+    fn test_on<'a>(&self, functions: &[&'a str]) -> Option<&'a str> {
+        functions.iter().find_map(|name| name.strip_suffix("_Test::TestBody()"))
+    }
+
     fn conclude(&self, progress: &mut Progress, folder: &Path) {
         progress.finished = !folder.join(RUNNING).exists();
         progress.excuse_lost_output();

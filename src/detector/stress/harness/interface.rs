@@ -48,6 +48,11 @@ pub trait Harness: Sync {
     /// Notes what one of those lines says.
     fn read_line(&self, line: &Line<'_>, progress: &mut Progress);
 
+    /// The test that a stack is in, given its functions, innermost first. It serves where no progress is followed.
+    fn test_on<'a>(&self, _functions: &[&'a str]) -> Option<&'a str> {
+        None
+    }
+
     /// Notes what is known only once the run in `folder` has ended.
     fn conclude(&self, _progress: &mut Progress, _folder: &Path) {}
 }

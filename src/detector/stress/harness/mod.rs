@@ -11,6 +11,7 @@ use memchr::memmem;
 
 pub use self::interface::{Abilities, Driver, Expansion, Harness, Launcher, Listing, Prepare, Request};
 pub use self::libtest::capture;
+use crate::detector::trace::Location;
 
 /// In the order in which they are tried on a command.
 pub const HARNESSES: &[&dyn Harness] = &[&libtest::Libtest, &gtest::GoogleTest, &pytest::Pytest, UNKNOWN];
@@ -20,6 +21,12 @@ pub const UNKNOWN: &dyn Harness = &whole::WholeCommand;
 
 pub fn harness_named(name: &str) -> Option<&'static dyn Harness> {
     HARNESSES.iter().copied().find(|harness| harness.name() == name || harness.aliases().contains(&name))
+}
+
+/// The test that a stack is in, under whichever harness.
+pub fn test_on(stack: &[Location]) -> Option<&str> {
+    let functions: Vec<&str> = stack.iter().filter_map(|at| at.function.as_deref()).collect();
+    HARNESSES.iter().find_map(|harness| harness.test_on(&functions))
 }
 
 /// Whether a program has some text. Stripping leaves the names of the settings that a harness reads.

@@ -69,6 +69,11 @@ impl Harness for Libtest {
         json_events::read_line(line, progress);
     }
 
+    fn test_on<'a>(&self, functions: &[&'a str]) -> Option<&'a str> {
+        let harness = functions.iter().position(|name| name.contains("test::__rust_begin_short_backtrace"))?;
+        functions[..harness].iter().rev().copied().find(|name| !name.contains("FnOnce") && !name.contains("closure"))
+    }
+
     fn conclude(&self, progress: &mut Progress, _: &Path) {
         progress.excuse_lost_output();
     }
