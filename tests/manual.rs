@@ -28,7 +28,11 @@ const THE_CHECK: &str = "scripts/test";
 fn pages() -> Vec<String> {
     let manual =
         fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
-    manual.filter(|name| name.ends_with(".md")).map(|name| format!("docs/{name}")).chain(["README.md".into()]).collect()
+    manual
+        .filter(|name| name.ends_with(".md"))
+        .map(|name| format!("docs/{name}"))
+        .chain(["README.md", "CONTRIBUTING.md"].map(Into::into))
+        .collect()
 }
 
 fn read(page: &str) -> String {
@@ -78,9 +82,13 @@ fn every_command_does_what_its_page_says() {
 fn every_command_for_the_checkout_works_there() {
     let (home, all) = (tempfile::tempdir().unwrap(), Vec::from_iter(pages().iter().flat_map(|page| commands(page))));
     for (start, slow, quick) in IN_THE_CHECKOUT {
-        let line = all.iter().find(|line| line.starts_with(start) && line.contains(slow)).expect(start);
-        let began = Instant::now();
-        run(&line.replacen(slow, quick, 1), ROOT.as_ref(), home.path());
+        let (lines, began) = (Vec::from_iter(all.iter().filter(|line| line.starts_with(start))), Instant::now());
+        assert!(!lines.is_empty() && lines.iter().all(|line| line.contains(slow)), "{start}: {lines:?}");
+        for line in lines {
+            // The target folder may be elsewhere.
+            let line = line.replacen(slow, quick, 1).replace("target/debug/", JITSAN.strip_suffix("jitsan").unwrap());
+            run(&line, ROOT.as_ref(), home.path());
+        }
         println!("{:5} s  {start}", began.elapsed().as_secs());
     }
 }

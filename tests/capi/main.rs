@@ -11,16 +11,17 @@ use std::sync::LazyLock;
 
 use support::*;
 
-fn install(name: &str, options: &[&str]) -> String {
+fn install(name: &str, profile: &str, options: &[&str]) -> String {
     let prefix = format!("{SCRATCH}/{name}");
     let mut install = command(format!("{ROOT}/capi/install"), options);
-    stdout(install.arg(&prefix).env("PROFILE", "dev"));
+    stdout(install.arg(&prefix).env("PROFILE", profile));
     prefix
 }
 
-/// With MLIR, and without. They are built in one folder, so in turn.
+/// With MLIR, and without. The second is a release build, in which link-time optimisation might drop a hook or an
+/// export.
 static PREFIXES: LazyLock<[String; 2]> =
-    LazyLock::new(|| [install("with-mlir", &[]), install("without-mlir", &["--without-mlir"])]);
+    LazyLock::new(|| [install("with-mlir", "dev", &[]), install("without-mlir", "release", &["--without-mlir"])]);
 
 /// Cargo puts its own folder, with whichever libjitsan.so was built last, on the library path. This outranks that.
 const RPATH_FIRST: &str = "-Wl,--disable-new-dtags";
@@ -111,7 +112,7 @@ fn two_backends_with_hidden_symbols_leave_each_others_code_alone() {
 }
 
 fn preloading(program: &Command) -> Command {
-    let mut preloaded = command("env", &[&format!("LD_PRELOAD={}/lib/libjitsan_preload.so", PREFIXES[0])]);
+    let mut preloaded = command("env", &[&format!("LD_PRELOAD={}/lib/libjitsan_preload.so", PREFIXES[1])]);
     preloaded.arg(format!("JITDUMPDIR={SCRATCH}")).arg(program.get_program()).args(program.get_args());
     preloaded
 }

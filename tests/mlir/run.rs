@@ -113,7 +113,7 @@ fn what_mlir_runner_forgives_is_forgiven() {
 
 #[test]
 fn small_modules_are_compiled_as_mlir_runner_does() {
-    // The quickest code generator does not fuse these.
+    // Code generation at O0 would not fuse these.
     let fusable = "llvm.func @fuse(%a: f32, %b: f32, %c: f32) -> f32 {
           %0 = llvm.fmul %a, %b {fastmathFlags = #llvm.fastmath<contract>} : f32
           %1 = llvm.fadd %0, %c {fastmathFlags = #llvm.fastmath<contract>} : f32
