@@ -3,8 +3,8 @@
 #![no_main]
 
 use jitsan::Registry;
-use jitsan::detector::trace::Address;
 use jitsan::detector::protocol::gdb::image::{fingerprint, inspect};
+use jitsan::detector::trace::Address;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (image, live) = inspect(Address(0x1000), &mut bytes.to_vec(), |address| address.0 % 2 == 0);
