@@ -74,6 +74,19 @@ fn stress_reports_open_whole() {
 }
 
 #[test]
+fn traces_and_stress_reports_open_as_windows_saves_them() {
+    for name in ["v1.fork.trace", "v1.error.stress.json"] {
+        let (file, (status, text, _)) = (tempfile::NamedTempFile::new().unwrap(), report(&[&fixture(name)]));
+        let marked = format!("\u{feff}{}", fs::read_to_string(fixture(name)).unwrap().replace('\n', "\r\n"));
+        for bytes in [marked.encode_utf16().flat_map(u16::to_le_bytes).collect(), marked.into_bytes()] {
+            fs::write(&file, bytes).unwrap();
+            let (same_status, same_text, _) = report(&[file.path().to_str().unwrap()]);
+            assert_eq!((same_status, &same_text), (status, &text));
+        }
+    }
+}
+
+#[test]
 fn suppressions_open_in_every_encoding() {
     let expected = json!([
         { "line": 2, "text": "code-overlap:^overlap$", "matched": 1 },
