@@ -1,6 +1,7 @@
-//! One installation of LLVM.
+//! Finds an installation of LLVM and asks about it. The C library's build script includes this file too.
 
-use std::path::PathBuf;
+use std::env;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Result;
@@ -17,19 +18,24 @@ impl Llvm {
         }
         Ok(String::from_utf8(output.stdout)?.trim().to_owned())
     }
+}
 
-    pub fn build_shims(&self, shims: &[&str]) -> Result<()> {
-        shims.iter().for_each(|shim| println!("cargo::rerun-if-changed={shim}"));
-        println!("cargo::rustc-env=JITSAN_LLVM_VERSION={}", self.ask(&["--version"])?);
-        let mut build = cc::Build::new();
-        for flag in self.ask(&["--cxxflags"])?.split_whitespace() {
-            match flag.strip_prefix("-I") {
-                // Warnings in LLVM's headers are not ours to fix.
-                Some(headers) => build.flag("-isystem").flag(headers),
-                None => build.flag(flag),
-            };
-        }
-        // With assertions on, LLVM's headers call functions that a release build of it lacks.
-        Ok(build.cpp(true).debug(false).define("NDEBUG", None).files(shims).try_compile("jitsan_shim")?)
-    }
+pub fn setting(name: &str) -> Option<String> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var(name).ok()
+}
+
+/// The LLVM that melior has been pointed at, or else the one that llvm-sys finds.
+pub fn with_mlir() -> Result<Llvm> {
+    let candidates = match setting("MLIR_SYS_220_PREFIX").or_else(|| setting("LLVM_SYS_221_PREFIX")) {
+        Some(prefix) => vec![Path::new(&prefix).join("bin/llvm-config")],
+        None => vec!["llvm-config-22".into(), "llvm-config".into()],
+    };
+    let will_do = |llvm: &Llvm| {
+        llvm.ask(&["--version"]).is_ok_and(|version| version.starts_with("22."))
+            && llvm.ask(&["--includedir"]).is_ok_and(|headers| Path::new(&headers).join("mlir-c/IR.h").exists())
+    };
+    let remedy = "the feature mlir22 needs LLVM 22 with MLIR. On Debian, install llvm-22-dev and libmlir-22-dev; \
+                  elsewhere, set MLIR_SYS_220_PREFIX to where they are";
+    Ok(candidates.into_iter().map(Llvm).find(will_do).ok_or(remedy)?)
 }

@@ -21,15 +21,30 @@ fn main() -> Result<()> {
     }
     build_debugger_symbols()?;
     if env::var_os("CARGO_FEATURE_MLIR22").is_some() {
-        let llvm = mlir::find()?;
-        llvm.build_shims(&[JIT_SHIM, MLIR_SHIM])?;
+        let llvm = llvm::with_mlir()?;
+        build_shims(&llvm, &[JIT_SHIM, MLIR_SHIM])?;
         return mlir::link(&llvm);
     }
     // llvm-sys says which LLVM it found.
     match ["DEP_LLVM_22_CONFIG_PATH", "DEP_LLVM_19_CONFIG_PATH"].into_iter().find_map(env::var_os) {
-        Some(llvm_config) => Llvm(llvm_config.into()).build_shims(&[JIT_SHIM]),
+        Some(llvm_config) => build_shims(&Llvm(llvm_config.into()), &[JIT_SHIM]),
         None => Ok(()),
     }
+}
+
+fn build_shims(llvm: &Llvm, shims: &[&str]) -> Result<()> {
+    shims.iter().for_each(|shim| println!("cargo::rerun-if-changed={shim}"));
+    println!("cargo::rustc-env=JITSAN_LLVM_VERSION={}", llvm.ask(&["--version"])?);
+    let mut build = cc::Build::new();
+    for flag in llvm.ask(&["--cxxflags"])?.split_whitespace() {
+        match flag.strip_prefix("-I") {
+            // Warnings in LLVM's headers are not ours to fix.
+            Some(headers) => build.flag("-isystem").flag(headers),
+            None => build.flag(flag),
+        };
+    }
+    // With assertions on, LLVM's headers call functions that a release build of it lacks.
+    Ok(build.cpp(true).debug(false).define("NDEBUG", None).files(shims).try_compile("jitsan_shim")?)
 }
 
 /// Builds the tiny library that the registry embeds. A static executable cannot load one, so there it is linked in.

@@ -7,31 +7,11 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use crate::Result;
-use crate::llvm::Llvm;
+use crate::llvm::{Llvm, setting};
 
 /// What follows `mlirExecutionEngine` in the names of `mlir-c/ExecutionEngine.h`.
 const ENGINE_FUNCTIONS: [&str; 8] =
     ["Create", "Initialize", "Destroy", "InvokePacked", "LookupPacked", "Lookup", "RegisterSymbol", "DumpToObjectFile"];
-
-fn setting(name: &str) -> Option<String> {
-    println!("cargo::rerun-if-env-changed={name}");
-    env::var(name).ok()
-}
-
-/// The LLVM that melior has been pointed at, or else the one that llvm-sys finds.
-pub fn find() -> Result<Llvm> {
-    let candidates = match setting("MLIR_SYS_220_PREFIX").or_else(|| setting("LLVM_SYS_221_PREFIX")) {
-        Some(prefix) => vec![Path::new(&prefix).join("bin/llvm-config")],
-        None => vec!["llvm-config-22".into(), "llvm-config".into()],
-    };
-    let will_do = |llvm: &Llvm| {
-        llvm.ask(&["--version"]).is_ok_and(|version| version.starts_with("22."))
-            && llvm.ask(&["--includedir"]).is_ok_and(|headers| Path::new(&headers).join("mlir-c/IR.h").exists())
-    };
-    let remedy = "the feature mlir22 needs LLVM 22 with MLIR. On Debian, install llvm-22-dev and libmlir-22-dev; \
-                  elsewhere, set MLIR_SYS_220_PREFIX to where they are";
-    Ok(candidates.into_iter().map(Llvm).find(will_do).ok_or(remedy)?)
-}
 
 pub fn link(llvm: &Llvm) -> Result<()> {
     let folder = PathBuf::from(llvm.ask(&["--libdir"])?);
