@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::fault::{Explanation, Fault};
 use super::rule::{Cause, Rule, Severity};
-use crate::detector::trace::{Address, Frame, Image, Module, Site};
+use crate::detector::trace::{Address, Frame, Image, Module, Site, Unchecked};
 
 /// After this many places for one kind of fault, further places are counted together.
 const PLACES_PER_FAULT: usize = 8;
@@ -101,6 +101,7 @@ pub(super) struct Findings {
     index: HashMap<(Place, Vec<u64>), usize>,
     /// When each entry that has had its `test-leak` was registered.
     leaked: HashSet<u64>,
+    pub unchecked: Unchecked,
 }
 
 impl Findings {

@@ -22,7 +22,7 @@ use self::findings::{Findings, Occurrence};
 use self::list::ListRules;
 pub use self::rule::{Cause, Rule, Severity};
 pub use self::suppressions::{Suppression, Suppressions};
-use crate::detector::trace::{Event, ListEvent, ListId, Names, Notice, Observation, Site};
+use crate::detector::trace::{Event, ListEvent, ListId, Names, Notice, Observation, Site, Unchecked};
 
 /// What a run's events add up to.
 #[derive(Debug)]
@@ -32,6 +32,7 @@ pub struct Verdict {
     pub unregistered: u64,
     /// Root causes, each followed by its consequences.
     pub findings: Vec<Finding>,
+    pub unchecked: Unchecked,
     /// How many occurrences were left out of `findings`, and what each suppression matched.
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
@@ -94,8 +95,9 @@ impl Checker {
         let Self { lists, mut findings, registered, unregistered } = self;
         // These lists belong to processes that are still running, so what they have not done yet is no fault.
         lists.into_values().for_each(|list| list.abandon(&mut findings));
+        let unchecked = std::mem::take(&mut findings.unchecked);
         let (findings, suppressed) =
             findings.finish(&mut |rule, evidence, count| suppressions.apply(rule, evidence, count, names));
-        Verdict { registered, unregistered, findings, suppressed, suppressions: suppressions.into_counts() }
+        Verdict { registered, unregistered, findings, unchecked, suppressed, suppressions: suppressions.into_counts() }
     }
 }

@@ -75,6 +75,7 @@ impl StressReport {
         self.rounds = self.rounds.saturating_add(other.rounds);
         self.runs = self.runs.saturating_add(other.runs);
         self.registered = self.registered.saturating_add(other.registered);
+        self.unchecked.merge(&other.unchecked);
         self.interrupted |= other.interrupted;
         self.error = self.error.take().or(other.error);
         self.shards.extend(other.shards);

@@ -2,7 +2,7 @@
 
 use super::words::{counted, signal_name, some_of};
 use crate::detector::check::{Suppression, Verdict};
-use crate::detector::trace::{Exit, Run, Watchpoints};
+use crate::detector::trace::{Exit, Run, Unchecked, Watchpoints};
 
 /// How to turn registration on, by part of the name of a loaded file. Hosts come before the LLVM that they load.
 const SWITCHES: [(&str, &str); 9] = [
@@ -88,6 +88,16 @@ fn races(run: &Run) -> String {
         Watchpoints::Silent => "never fired",
     };
     format!("{exercised}. Hardware watchpoints {why}, so a list-race could show only as a notify-race")
+}
+
+/// A note for each blind spot.
+pub(super) fn unchecked(unchecked: &Unchecked) -> impl Iterator<Item = String> {
+    unchecked.iter().map(|spot| format!("not checked: {} ({}), because {}", spot.what, spot.count, spot.why))
+}
+
+/// Ends a summary, so that "no findings" stands alone only when nothing went unchecked.
+pub(super) fn caveat(unchecked: &Unchecked) -> &'static str {
+    if unchecked.is_empty() { "" } else { ", but not everything was checked" }
 }
 
 /// What the suppressions did, if there are any.

@@ -8,7 +8,7 @@ use super::finding::Finding;
 use super::notes;
 use super::words::some_of;
 use crate::detector::check::{Severity, Suppression, Verdict};
-use crate::detector::trace::{Exit, Names, Run, Watchpoints};
+use crate::detector::trace::{Exit, Names, Run, Unchecked, Watchpoints};
 
 /// A run's verdict with its stacks named. Its serialised form is the `--json` file, which `docs/formats.md` describes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +17,7 @@ pub struct Report {
     pub registered: u64,
     pub unregistered: u64,
     pub findings: Vec<Finding>,
+    pub unchecked: Unchecked,
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
     pub exit_code: Option<i32>,
@@ -56,11 +57,14 @@ impl Report {
             sites_held: races.sites_held,
             watchpoints: races.watchpoints == Watchpoints::Working,
         });
+        let mut unchecked = verdict.unchecked.clone();
+        run.iter().for_each(|run| unchecked.merge(&run.unchecked));
         Self {
             schema: 1,
             registered: verdict.registered,
             unregistered: verdict.unregistered,
             findings: verdict.findings.iter().map(|finding| Finding::new(finding, names)).collect(),
+            unchecked,
             suppressed: verdict.suppressed,
             suppressions: verdict.suppressions.clone(),
             exit_code,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::finding::Finding;
 use super::timeline::Timeline;
 use crate::detector::check::Suppression;
+use crate::detector::trace::Unchecked;
 
 pub const SCHEMA: u32 = 1;
 
@@ -20,6 +21,9 @@ pub struct StressReport {
     /// The causes of further failures, past the limit on how many are shrunk.
     pub unexamined: Vec<String>,
     pub warnings: Vec<Finding>,
+    /// In the rounds.
+    #[serde(default)]
+    pub unchecked: Unchecked,
     pub command: Vec<String>,
     pub folder: String,
     /// The name of the harness that was asked for.

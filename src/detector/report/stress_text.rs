@@ -100,7 +100,8 @@ impl StressReport {
             count => counted(count, "test"),
         };
         let (rounds, warnings) = (counted(self.rounds, "round"), counted(self.warnings.len(), "warning"));
-        format!("{failures} and {warnings} in {rounds} of {tests} (seed {}, {})", self.seed, counted(self.runs, "run"))
+        let (caveat, runs) = (notes::caveat(&self.unchecked), counted(self.runs, "run"));
+        format!("{failures} and {warnings} in {rounds} of {tests}{caveat} (seed {}, {runs})", self.seed)
     }
 
     pub(super) fn all_notes(&self) -> Vec<String> {
@@ -117,6 +118,7 @@ impl StressReport {
         if self.registered == 0 && self.rounds > 0 {
             notes.push("no JIT was seen, so only the tests' own results count".to_owned());
         }
+        notes.extend(notes::unchecked(&self.unchecked));
         notes.extend(notes::suppressions(self.suppressed, &self.suppressions));
         notes.extend(self.notes.clone());
         notes.extend(self.error.iter().flat_map(|it| it.lines().next()).map(|why| format!("stopped early: {why}")));

@@ -59,14 +59,16 @@ impl Report {
             (0, 0) => "no findings".to_owned(),
             (errors, warnings) => format!("{}, {}", counted(errors, "error"), counted(warnings, "warning")),
         };
+        let caveat = notes::caveat(&self.unchecked);
         match (self.registered, self.unregistered, self.suppressed) {
             (0, 0, 0) if self.findings.is_empty() => "no JIT was seen, so nothing was checked".to_owned(),
-            (added, removed, _) => format!("{findings} ({added} registered, {removed} unregistered)"),
+            (added, removed, _) => format!("{findings}{caveat} ({added} registered, {removed} unregistered)"),
         }
     }
 
     pub(super) fn all_notes(&self) -> Vec<String> {
-        notes::suppressions(self.suppressed, &self.suppressions).into_iter().chain(self.notes.clone()).collect()
+        let suppressions = notes::suppressions(self.suppressed, &self.suppressions);
+        notes::unchecked(&self.unchecked).chain(suppressions).chain(self.notes.clone()).collect()
     }
 }
 

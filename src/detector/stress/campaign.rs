@@ -168,6 +168,7 @@ impl Campaign<'_> {
             );
 
             self.report.registered += watched.report.registered;
+            self.report.unchecked.merge(&watched.report.unchecked);
             self.report.add_suppressions(watched.report.suppressed, watched.report.suppressions.clone());
             let warnings = watched.report.findings.iter().filter(|it| it.severity == Severity::Warning);
             warnings.filter(|it| it.follows.is_none()).for_each(|it| self.report.add_warning(it.clone()));

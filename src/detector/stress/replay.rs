@@ -65,6 +65,7 @@ pub fn replay(
                 outcome => outcome?,
             };
             report.registered += outcome.watched.report.registered;
+            report.unchecked.merge(&outcome.watched.report.unchecked);
             report.add_suppressions(outcome.watched.report.suppressed, outcome.watched.report.suppressions.clone());
             let mut symptoms = outcome.symptoms();
             let has_run = |test: &String| {

@@ -7,6 +7,7 @@ pub mod file;
 mod list;
 mod run;
 mod site;
+mod unchecked;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,7 @@ pub use self::list::{
 };
 pub use self::run::{Exit, RaceCoverage, Run, Watchpoints};
 pub use self::site::{Frame, Location, Module, Names, Site, Stack};
+pub use self::unchecked::Unchecked;
 
 /// Something that a protocol saw. Each protocol's events are a kind of record of their own in a trace file.
 #[derive(Clone, Debug, Serialize, Deserialize)]

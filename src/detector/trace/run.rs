@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::unchecked::Unchecked;
+
 /// Facts about a whole run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
@@ -21,6 +23,8 @@ pub struct Run {
     /// Some process had LeakSanitizer turned on, and it cannot work under ptrace.
     pub leak_sanitizer: bool,
     pub races: RaceCoverage,
+    #[serde(default)]
+    pub unchecked: Unchecked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
