@@ -1,4 +1,4 @@
-//! All that the detector knows of a CPU: registers by role, breakpoints, watchpoints and relocation kinds.
+//! All that the detector knows of a CPU: registers by role, traps, instructions, the free filter and relocations.
 //!
 //! Each CPU is a folder that offers the same names. This is the list of them.
 

@@ -7,6 +7,9 @@ use libc::user_regs_struct;
 
 use crate::detector::trace::Address;
 
+/// The instruction that makes a system call.
+pub const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
+
 /// The general registers. ptrace and core files give them in the same form.
 #[derive(Clone, Copy)]
 pub struct Registers(pub(super) user_regs_struct);
@@ -63,6 +66,14 @@ impl Registers {
 
     pub fn system_call_arguments(&self) -> [u64; 6] {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
+    }
+
+    /// The registers with which the thread makes a system call, by the [`SYSTEM_CALL`] at `instruction`.
+    pub fn for_system_call(mut self, instruction: Address, number: c_long, arguments: [u64; 6]) -> Self {
+        let r = &mut self.0;
+        (r.rip, r.rax) = (instruction.0, number.cast_unsigned());
+        [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9] = arguments;
+        self
     }
 
     pub fn for_unwinding(&self) -> UnwindRegsX86_64 {
