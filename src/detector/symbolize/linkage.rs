@@ -1,4 +1,4 @@
-//! How a file's symbols are bound and used, which only `doctor` asks.
+//! How a file's symbols are bound and used.
 
 use memchr::memmem;
 use object::read::elf::{Dyn, ProgramHeader, SectionHeader, Sym};

@@ -1,6 +1,7 @@
 //! Stacks: the files behind them, unwinding, names and lines.
 
 mod binary;
+mod code;
 mod linkage;
 mod names;
 mod unwind;

@@ -1,0 +1,50 @@
+//! A file's functions and their instructions.
+
+use std::ops::Range;
+
+use object::read::elf::{ProgramHeader, Sym};
+use object::{LittleEndian as LE, elf};
+
+use super::Binary;
+use crate::detector::arch::{self, Destination};
+
+/// The sections that hold the stubs through which a file calls other files.
+const STUBS: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
+
+impl Binary {
+    /// The addresses of the function called `name`. A global one is taken before a local one.
+    pub fn function(&self, name: &str) -> Option<Range<u64>> {
+        let symbols = self.tables().flat_map(|(file, kind)| file.find(kind, name)).map(|(_, symbol)| symbol);
+        let functions = symbols.filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE));
+        let function = functions.min_by_key(|symbol| symbol.is_local())?;
+        Some(function.st_value(LE)..function.st_value(LE).checked_add(function.st_size(LE))?)
+    }
+
+    /// The instructions at these addresses, or none if the file does not have them all.
+    pub fn code(&self, addresses: &Range<u64>) -> &[u8] {
+        let length = addresses.end.saturating_sub(addresses.start) as usize;
+        self.bytes_at(addresses.start).and_then(|rest| rest.get(..length)).unwrap_or_default()
+    }
+
+    /// The addresses of the bulk of its code.
+    pub fn text(&self) -> Range<u64> {
+        self.section(".text").map(|(addresses, _)| addresses).unwrap_or_default()
+    }
+
+    /// The word that the dynamic linker fills in for a call to `destination`, if the call goes through one.
+    pub fn slot_behind(&self, destination: Destination) -> Option<u64> {
+        let destination = match destination {
+            Destination::Direct(stub) => {
+                STUBS.iter().filter_map(|name| self.section(name)).find(|(stubs, _)| stubs.contains(&stub))?;
+                arch::forwards_to(self.bytes_at(stub)?, stub)?
+            }
+            through => through,
+        };
+        if let Destination::Through(slot) = destination { Some(slot) } else { None }
+    }
+
+    /// Whether it was linked as a library. An executable names an interpreter, or else needs no library at all.
+    pub fn is_library(&self) -> bool {
+        self.needs_libraries() && self.segments().iter().all(|segment| segment.p_type(LE) != elf::PT_INTERP)
+    }
+}
