@@ -9,7 +9,7 @@ use std::hash::Hash;
 use super::entries::Entries;
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
-use crate::detector::trace::{Address, Audit, Damage, Flaw, Moment, Site};
+use crate::detector::trace::{Address, Audit, Damage, Flaw, Moment, Part, Site};
 
 /// An entry that is out of step at this many registrations, by a thread that could have mended it, will stay so.
 const STRIKES: u32 = 2;
@@ -89,6 +89,10 @@ impl Suspects {
         self.steps.get(&entry).is_some_and(|(_, suspect)| suspect.judged)
     }
 
+    pub fn damaged(&mut self, entry: Address, damage: Damage) {
+        self.stale.entry(entry).or_insert(damage);
+    }
+
     pub fn take_damage(&mut self, entry: Address) -> Option<Damage> {
         self.stale.remove(&entry)
     }
@@ -96,7 +100,7 @@ impl Suspects {
     /// The program has gone on to register more, so the stale entries now matter.
     pub fn went_on(&mut self, entries: &Entries, then: &Evidence, found: &mut Vec<Occurrence>) {
         for (entry, damage) in sorted(std::mem::take(&mut self.stale)) {
-            found.extend(entries.get(entry).map(|entry| entry.stale(damage, true, Some(then.clone()))));
+            found.extend(entries.stale(entry, damage, true, Some(then.clone())));
         }
     }
 
@@ -138,6 +142,8 @@ impl Suspects {
     ) {
         match flaw {
             _ if suspect.judged => {}
+            // The free itself was seen, and is reported.
+            Flaw::Freed { entry } if entries.has_lost(entry, Part::Entry) => {}
             // Memory that is given back on the way out is a stale entry, like an image that is.
             Flaw::Freed { entry } if !registering => drop(self.stale.insert(entry, Damage::EntryFreed)),
             _ => {
@@ -199,7 +205,7 @@ impl Suspects {
             }
         }
         for (entry, damage) in sorted(self.stale) {
-            found.extend(entries.get(entry).map(|entry| entry.stale(damage, false, None)));
+            found.extend(entries.stale(entry, damage, false, None));
         }
     }
 }

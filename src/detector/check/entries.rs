@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
-use crate::detector::trace::{Address, Damage, Frame, Image, ListenerKey, Site};
+use crate::detector::trace::{Address, Damage, Frame, Image, ListenerKey, Part, Site};
 
 /// One registration.
 #[derive(Debug)]
@@ -33,10 +33,6 @@ impl TrackedEntry {
         Occurrence { fault, origin: self.origin.clone(), evidence }
     }
 
-    pub fn stale(&self, damage: Damage, lasting: bool, then: Option<Evidence>) -> Occurrence {
-        self.blame(Fault::Stale { name: self.name(), damage, lasting, keyed: self.key.is_some() }, then)
-    }
-
     pub fn has_same_image(&self, other: &Self) -> bool {
         (self.image.fingerprint, self.image.size) == (other.image.fingerprint, other.image.size)
     }
@@ -49,9 +45,53 @@ pub(super) struct Entries {
     code: BTreeMap<(Address, Address), Address>,
     /// The images that have no code ranges to be found by: `(image, fingerprint) -> entry`.
     opaque: HashMap<(Address, u64), Address>,
+    /// Where the program has given back a part of an entry.
+    frees: HashMap<(Address, Part), Site>,
 }
 
 impl Entries {
+    pub fn note_freed(&mut self, entry: Address, part: Part, site: &Site) {
+        self.frees.insert((entry, part), site.clone());
+    }
+
+    pub fn has_lost(&self, entry: Address, part: Part) -> bool {
+        self.frees.contains_key(&(entry, part))
+    }
+
+    /// As [`TrackedEntry::blame`], with the free of the first of `parts` that the entry was seen to lose.
+    fn blame(&self, entry: &TrackedEntry, fault: Fault, parts: &[Part], then: Option<Evidence>) -> Occurrence {
+        let freed = parts.iter().find_map(|&part| self.frees.get(&(entry.address, part)));
+        let mut occurrence = entry.blame(fault, freed.map(|site| Evidence::new("freed", site)));
+        occurrence.evidence.extend(then);
+        occurrence
+    }
+
+    pub fn stale(&self, at: Address, damage: Damage, lasting: bool, then: Option<Evidence>) -> Option<Occurrence> {
+        let entry = self.get(at)?;
+        let part = match damage {
+            Damage::ImageChanged | Damage::ImageFreed | Damage::ImageUnmapped => Part::Image,
+            Damage::CodeUnmapped => Part::Code,
+            Damage::EntryChanged | Damage::EntryFreed => Part::Entry,
+        };
+        let withdrawn = then.as_ref().is_some_and(|then| then.role == "unregister");
+        let fault = Fault::Stale { name: entry.name(), damage, lasting, keyed: entry.key.is_some(), withdrawn };
+        Some(self.blame(entry, fault, &[part], then))
+    }
+
+    /// The fault of registering `new` where a listed entry has its code or its very image.
+    pub fn collision(&self, new: &TrackedEntry) -> Option<Occurrence> {
+        let (old, at) = self.under(&new.image)?;
+        // The same bytes in the same place are new code all the same, once the old code's memory has been given back.
+        let parts = [Part::Code, Part::Image];
+        let is_dead = parts.iter().any(|&part| self.has_lost(old.address, part));
+        Some(if old.has_same_image(new) && !is_dead {
+            old.blame(Fault::DuplicateImage { name: old.name() }, Some(new.evidence("register-again")))
+        } else {
+            let fault = Fault::Overlap { at, old: old.name(), new: new.name(), keyed: old.key.is_some() };
+            self.blame(old, fault, &parts, Some(new.evidence("register-over")))
+        })
+    }
+
     pub fn get(&self, address: Address) -> Option<&Arc<TrackedEntry>> {
         self.by_address.get(&address)
     }
@@ -69,6 +109,9 @@ impl Entries {
         for code in &entry.image.code {
             self.code.remove(&(code.start, address));
         }
+        for part in [Part::Entry, Part::Image, Part::Code] {
+            self.frees.remove(&(address, part));
+        }
         let image = (entry.image.address, entry.image.fingerprint);
         if self.opaque.get(&image) == Some(&address) {
             self.opaque.remove(&image);
@@ -80,7 +123,7 @@ impl Entries {
     ///
     /// Only the nearest range below is looked at. That is exact until two different ranges overlap, and by then there
     /// is a finding.
-    pub fn collision(&self, image: &Image) -> Option<(&Arc<TrackedEntry>, Address)> {
+    fn under(&self, image: &Image) -> Option<(&Arc<TrackedEntry>, Address)> {
         let overlap = image.code.iter().find_map(|code| {
             let (&(start, owner), &end) = self.code.range(..(code.end, Address::NULL)).next_back()?;
             (end > code.start).then_some((owner, start.max(code.start)))

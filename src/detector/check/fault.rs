@@ -1,4 +1,4 @@
-//! Every fault that can be found, with its rule, its severity and the words that explain it.
+//! Every fault that can be found, with its rule and its severity.
 
 use super::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Address, Damage, Flaw};
@@ -12,13 +12,21 @@ pub enum Fault {
         old: String,
         new: String,
     },
+    /// `raced` says that another thread loaded through the listener before the notice came.
+    KeyFreed {
+        key: Address,
+        cause: Cause,
+        name: String,
+        raced: bool,
+    },
     /// `lasting` says that it mattered before the program was on its way out. `keyed` says that the entry came
-    /// through LLVM's listener.
+    /// through LLVM's listener, and `withdrawn` that it was unregistered in the end.
     Stale {
         name: String,
         damage: Damage,
         lasting: bool,
         keyed: bool,
+        withdrawn: bool,
     },
     Overlap {
         at: Address,
@@ -78,32 +86,11 @@ pub enum Fault {
     },
 }
 
-/// A fault in words.
-#[derive(Clone, Debug)]
-pub struct Explanation {
-    pub message: String,
-    /// What led to it, where that is known.
-    pub reason: Option<&'static str>,
-    pub effect: String,
-    pub fix: &'static str,
-}
-
-const FIX_LISTENER: &str = "pass the listener to registerJITEventListener, which reports frees as well, or call \
-                            notifyFreeingObject(key) before the code is freed";
-const FIX_UNREGISTER: &str = "unregister the entry before its image or its code is freed. LLVM's JITLink debug support \
-                              (enableDebuggerSupport) never does: keep that code loaded, or use jitsan's JIT layer";
-const FIX_LOCK: &str = "hold one lock from the first change to the list until the hook has returned. If both stacks \
-                        are in LLVM, put a lock of your own around the calls that load and free code";
-const FIX_LINKS: &str = "update next_entry, prev_entry and first_entry together, and unlink an entry before freeing it";
-const FIX_ANNOUNCE: &str = "after every change to the list, set relevant_entry and action_flag and call \
-                            __jit_debug_register_code, which must not be inlined";
-const EFFECT_WALK: &str = "a debugger that attaches misses code, hangs or reads garbage, and the JIT may crash when \
-                           it next unlinks an entry";
-
 impl Fault {
     pub fn rule(&self) -> Rule {
         match self {
             Self::KeyReused { .. } => Rule::KeyReused,
+            Self::KeyFreed { .. } => Rule::KeyFreed,
             Self::Stale { .. } => Rule::StaleEntry,
             Self::Overlap { .. } => Rule::CodeOverlap,
             Self::DuplicateImage { .. } => Rule::DuplicateImage,
@@ -126,7 +113,8 @@ impl Fault {
 
     pub fn severity(&self) -> Severity {
         match self {
-            Self::Stale { lasting: false, .. }
+            Self::KeyFreed { raced: false, .. }
+            | Self::Stale { lasting: false, .. }
             | Self::DuplicateImage { .. }
             | Self::SplitDescriptor { .. }
             | Self::TestLeak { .. } => Severity::Warning,
@@ -135,7 +123,7 @@ impl Fault {
     }
 
     pub fn cause(&self) -> Option<Cause> {
-        if let Self::KeyReused { cause, .. } = self { Some(*cause) } else { None }
+        if let Self::KeyReused { cause, .. } | Self::KeyFreed { cause, .. } = self { Some(*cause) } else { None }
     }
 
     /// Whether the entry at fault is still listed though its code has gone.
@@ -146,155 +134,5 @@ impl Fault {
                 | Self::Overlap { .. }
                 | Self::Stale { damage: Damage::CodeUnmapped | Damage::ImageUnmapped, .. }
         )
-    }
-
-    pub fn explain(&self) -> Explanation {
-        let say = |message: String, effect: &str, fix: &'static str| Explanation {
-            message,
-            reason: None,
-            effect: effect.to_owned(),
-            fix,
-        };
-        let fix_leak = |keyed: bool| if keyed { FIX_LISTENER } else { FIX_UNREGISTER };
-        match self {
-            Self::KeyReused { key, cause, old, new } => {
-                let (reason, effect, fix) = match cause {
-                    Cause::MissingFree => (
-                        "its first owner never called notifyFreeingObject",
-                        format!("{old}'s entry stays listed without its image, and debuggers misname what follows"),
-                        FIX_LISTENER,
-                    ),
-                    Cause::LateFree => (
-                        "its first owner called notifyFreeingObject only after the key had been reused",
-                        format!("the late free takes the entry of {new}, which is still live"),
-                        "call notifyFreeingObject before freeing the memory whose address is the key",
-                    ),
-                };
-                let effect = format!(
-                    "LLVM with assertions aborts here with \"Second attempt to perform debug registration\"; \
-                     without them, {effect}"
-                );
-                let message = format!("key {key} was registered while still in use");
-                Explanation { message, reason: Some(reason), effect, fix }
-            }
-            Self::Stale { name, damage, lasting, keyed } => {
-                let what = match damage {
-                    Damage::ImageChanged => "its image was changed or freed",
-                    Damage::ImageUnmapped => "its image was unmapped",
-                    Damage::CodeUnmapped => "its code was unmapped",
-                    Damage::EntryChanged => "its symfile_addr or symfile_size was changed",
-                    Damage::EntryFreed => "the entry itself was freed",
-                };
-                let effect = if *lasting {
-                    format!("debuggers go on taking that memory for {name}, and one that attaches reads garbage")
-                } else {
-                    "none so far, since nothing was registered afterwards; any code that is will be misnamed".to_owned()
-                };
-                say(format!("{name} was still registered when {what}"), &effect, fix_leak(*keyed))
-            }
-            Self::Overlap { at, old, new, keyed } => say(
-                format!("{new} was registered at {at}, over the code of {old}, which is still listed"),
-                &format!("debuggers may call {new} \"{old}\", and breakpoints in it may never fire"),
-                fix_leak(*keyed),
-            ),
-            Self::DuplicateImage { name } => say(
-                format!("the image of {name} is listed twice"),
-                "debuggers load it twice, and each breakpoint in it gets two locations",
-                "register each image once, and unregister it before the same code is loaded again",
-            ),
-            Self::ListRace => say(
-                "two threads were changing the list at the same moment".to_owned(),
-                "now and then an entry is lost or a link dangles, and the JIT or the debugger crashes",
-                FIX_LOCK,
-            ),
-            Self::NotifyRace => say(
-                "one thread was at the hook while another was using the descriptor".to_owned(),
-                "debuggers read only relevant_entry, so they miss one thread's code and see the other's twice",
-                FIX_LOCK,
-            ),
-            Self::Broken(flaw) => say(describe(flaw), EFFECT_WALK, FIX_LINKS),
-            Self::UnreadableEntry { entry } => say(
-                format!("the hook was told of an entry at {entry}, where there is no memory"),
-                "debuggers report an error and learn nothing of the code",
-                "set relevant_entry to the new entry before calling the hook",
-            ),
-            Self::UnreadableImage { image, size } => say(
-                format!("an entry claims an image of {size} bytes at {image}, and that memory is not all there"),
-                "debuggers fail to load the image, or run out of memory trying",
-                "set symfile_addr and symfile_size to the image before calling the hook",
-            ),
-            Self::NeverLinked { name } => {
-                say(format!("{name} was announced but cannot be reached from first_entry"), EFFECT_WALK, FIX_LINKS)
-            }
-            Self::NeverUnlinked { entry } => {
-                say(format!("entry {entry} was withdrawn but is still in the list"), EFFECT_WALK, FIX_LINKS)
-            }
-            Self::DuplicateRegister { name } => say(
-                format!("{name} was announced again while it was still registered"),
-                "gdb loads it twice, and keeps one copy after it is withdrawn",
-                "call the hook once for each change, and set relevant_entry first",
-            ),
-            Self::UnknownUnregister { entry } => say(
-                format!("entry {entry} was withdrawn, but it is not registered"),
-                "gdb complains that it cannot find the entry, and the one that was meant stays loaded",
-                "withdraw each entry once, and set relevant_entry to it first",
-            ),
-            Self::JoinedSilently { entry } => say(
-                format!("entry {entry} joined the list and the hook was never told"),
-                "a debugger that is already attached never learns of this code",
-                FIX_ANNOUNCE,
-            ),
-            Self::LeftSilently { name } => say(
-                format!("{name} left the list and the hook was never told"),
-                "a debugger that is already attached keeps its names and breakpoints over whatever comes next",
-                FIX_ANNOUNCE,
-            ),
-            Self::BadVersion(version) => say(
-                format!("the descriptor's version is {version}, not 1"),
-                "gdb refuses the descriptor",
-                "initialise version to 1 statically, since debuggers read it before the program runs",
-            ),
-            Self::BadAction(action) => say(
-                format!("the hook was called with action_flag {action}"),
-                "gdb stops with an error, and lldb learns nothing",
-                "set action_flag to 1 to register and to 2 to unregister",
-            ),
-            Self::MalformedImage { image, why } => say(
-                format!("the image at {image} is cut short or is malformed ELF: {why}"),
-                "debuggers reject the image, and its code has no names",
-                "finish the image before registering it, and give its whole length in symfile_size",
-            ),
-            Self::HookMismatch { hook, descriptor } => say(
-                format!("the descriptor in {descriptor} was written, but the hook in {hook} was called"),
-                "a debugger pairs each hook with the descriptor in the same file, so it never sees this code",
-                "let one file define both symbols, or give each file's pair hidden visibility",
-            ),
-            Self::SplitDescriptor { first, second } => say(
-                format!("both {first} and {second} have a descriptor in use"),
-                "lldb reads only the first that it finds, and misses the other's code; gdb reads both",
-                "debug with gdb, or have the JITs share one descriptor under one lock",
-            ),
-            Self::TestLeak { test, name, keyed } => say(
-                format!("test {test} left {name} registered, and its code is gone"),
-                "any later test whose code lands there, or that gets the same key, runs into it",
-                fix_leak(*keyed),
-            ),
-        }
-    }
-}
-
-fn describe(flaw: &Flaw) -> String {
-    match *flaw {
-        Flaw::BackLink { entry, expected, found } => {
-            format!("entry {entry} has prev_entry {found}, where {expected} belongs")
-        }
-        Flaw::Cycle { entry, to } => format!("the list has a cycle: entry {entry} leads back to {to}"),
-        Flaw::Wild { entry: Address::NULL, to } => format!("first_entry is {to}, which is not an entry"),
-        Flaw::Wild { entry, to } => format!("entry {entry} has next_entry {to}, which is not an entry"),
-        Flaw::Freed { entry } => format!("the list leads to entry {entry}, which has been freed or overwritten"),
-        Flaw::CutOff { entry } => format!("announced entry {entry} was lost: nothing in the list leads to it"),
-        Flaw::Endless { entries } => {
-            format!("the list runs on through over {entries} entries that were never announced")
-        }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
-use super::fault::{Explanation, Fault};
+use super::explanation::Explanation;
+use super::fault::Fault;
 use super::rule::{Cause, Rule, Severity};
-use crate::detector::trace::{Address, Frame, Image, Module, Site, Unchecked};
+use crate::detector::trace::{Address, Damage, Frame, Image, ListenerKey, Module, Site, Unchecked};
 
 /// After this many places for one kind of fault, further places are counted together.
 const PLACES_PER_FAULT: usize = 8;
@@ -27,6 +28,10 @@ pub struct Evidence {
 impl Evidence {
     pub(super) fn new(role: &'static str, site: &Site) -> Self {
         Self { role, site: site.clone(), key: None, image: None }
+    }
+
+    pub(super) fn of_key(role: &'static str, site: &Site, key: ListenerKey) -> Self {
+        Self { key: Some(key.key), ..Self::new(role, site) }
     }
 }
 
@@ -66,7 +71,10 @@ impl Occurrence {
         let (registration, later) = self.evidence.split_first().filter(|_| self.fault.has_lost_code())?;
         // A later test that unregisters it may be the one that has just freed its code.
         let is_tidied = |then: &Evidence| then.role == "unregister" && then.site.test.is_some();
-        let outlived = later.iter().all(|then| then.site.test != registration.site.test && !is_tidied(then));
+        let outlived = later
+            .iter()
+            .filter(|then| then.role != "freed")
+            .all(|then| then.site.test != registration.site.test && !is_tidied(then));
         Self::test_leak(registration, self.origin.as_ref()).filter(|_| outlived)
     }
 }
@@ -177,7 +185,7 @@ impl Findings {
     pub fn finish(mut self, suppress: &mut Suppress<'_>) -> (Vec<Finding>, u64) {
         let suppressed = self.suppress(suppress);
         let mut tallies = self.by_place();
-        tallies.sort_by_key(Tally::label);
+        tallies.sort_by_key(Tally::rank);
         let mut families: Vec<Vec<Tally>> = Vec::new();
         for tally in tallies {
             match families.iter_mut().find(|family| family.iter().any(|earlier| earlier.explains(&tally))) {
@@ -206,6 +214,17 @@ impl Tally {
         (self.first.fault.severity(), self.first.fault.rule())
     }
 
+    /// Causes sort before what follows from them.
+    fn rank(&self) -> (Severity, Rule, bool) {
+        let (severity, rule) = self.label();
+        // Whatever takes the place of an entry that was freed while it was linked breaks the list.
+        if self.frees_an_entry() { (severity, Rule::DuplicateRegister, true) } else { (severity, rule, false) }
+    }
+
+    fn frees_an_entry(&self) -> bool {
+        matches!(self.first.fault, Fault::Stale { damage: Damage::EntryFreed, .. })
+    }
+
     fn explains(&self, later: &Self) -> bool {
         use Rule::*;
         let same_origin = self.first.origin == later.first.origin;
@@ -217,7 +236,11 @@ impl Tally {
                 | (DuplicateRegister | ListCorrupt, ListCorrupt | MissedNotify)
                 | (MissedNotify, UnknownUnregister) => true,
                 // A listener's caller that does not report one free reports none, whoever has called it.
-                (KeyReused, StaleEntry | CodeOverlap | DuplicateImage) => same_origin,
+                (KeyReused | KeyFreed, KeyFreed | StaleEntry | CodeOverlap | DuplicateImage) => same_origin,
+                // A freed key that is only a warning goes under the error that the same missing notice has caused.
+                (StaleEntry | CodeOverlap, KeyFreed) => same_origin && self.label().0 < later.label().0,
+                (NotifyRace, StaleEntry) => later.frees_an_entry(),
+                (StaleEntry, ListCorrupt | MissedNotify | DuplicateRegister) => self.frees_an_entry(),
                 // Unrelated code may register through one helper, so the whole stack has to agree.
                 (MissedNotify | StaleEntry | CodeOverlap, StaleEntry | CodeOverlap | DuplicateImage) => {
                     same_origin && !self.stacks.is_disjoint(&later.stacks)

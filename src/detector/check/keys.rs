@@ -4,11 +4,13 @@
 //! gets one in the end, the first owner's was late.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::entries::TrackedEntry;
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
+use super::freed_keys::{FreedKey, FreedKeys};
 use super::rule::Cause;
 use crate::detector::trace::{ListenerKey, Site};
 
@@ -24,24 +26,29 @@ struct Dispute {
     reuses: u64,
     /// Loads less frees.
     owed: u64,
+    /// The first free of the key's memory that led to a reuse, and how many have.
+    freed: Option<FreedKey>,
+    frees: u64,
 }
 
 impl Dispute {
-    fn verdict(self, key: ListenerKey) -> impl Iterator<Item = (Occurrence, u64)> {
+    fn verdict(self, key: ListenerKey) -> Vec<(Occurrence, u64)> {
         // If the second owner's code is still loaded at the end, one free is rightly outstanding. Then the free that
         // did come is the first owner's if it came from that one's thread and not from the second's.
         let by_first = |free: &Site| free.thread == self.first.site.thread && free.thread != self.second.site.thread;
         let missing =
             (self.owed - u64::from(self.owed > 0 && self.free.as_ref().is_some_and(by_first))).min(self.reuses);
         let counts = [(Cause::MissingFree, missing), (Cause::LateFree, self.reuses - missing)];
-        counts.into_iter().filter(|&(_, count)| count > 0).map(move |(cause, count)| {
+        let reuses = counts.into_iter().filter(|&(_, count)| count > 0).map(|(cause, count)| {
             let new = self.second.image.as_ref().map_or_else(|| "the new code".to_owned(), |image| image.name());
             let fault = Fault::KeyReused { key: key.key, cause, old: self.first.name(), new };
             let mut evidence = vec![self.first.evidence("load"), self.second.clone()];
             let late = self.free.iter().filter(|_| cause == Cause::LateFree);
-            evidence.extend(late.map(|site| Evidence { key: Some(key.key), ..Evidence::new("late-free", site) }));
+            evidence.extend(late.map(|site| Evidence::of_key("late-free", site, key)));
             (Occurrence { fault, origin: self.first.origin.clone(), evidence }, count)
-        })
+        });
+        let notice = self.free.as_ref().filter(|_| missing == 0);
+        reuses.chain(self.freed.iter().map(|freed| (freed.verdict(key, notice), self.frees))).collect()
     }
 }
 
@@ -52,11 +59,13 @@ pub(super) struct Keys {
     live: HashMap<ListenerKey, (Arc<TrackedEntry>, Option<Site>)>,
     disputes: HashMap<ListenerKey, Dispute>,
     disputes_begun: u64,
+    freed: FreedKeys,
 }
 
 impl Keys {
-    pub fn has_disputes(&self) -> bool {
-        !self.disputes.is_empty()
+    /// Whether some fault is waiting to see if a free notice comes.
+    pub fn is_unsettled(&self) -> bool {
+        !self.disputes.is_empty() || !self.freed.is_empty()
     }
 
     pub fn load(&mut self, key: ListenerKey, entry: &Arc<TrackedEntry>) {
@@ -66,10 +75,11 @@ impl Keys {
 
     /// The program died in the listener, so this load will never be owed a free.
     pub fn aborted_load(&mut self, key: ListenerKey, site: &Site) {
-        self.attempt(key, Evidence { key: Some(key.key), ..Evidence::new("load-again", site) }, 0);
+        self.attempt(key, Evidence::of_key("load-again", site, key), 0);
     }
 
     fn attempt(&mut self, key: ListenerKey, second: Evidence, owed: u64) {
+        self.freed.loaded(key.listener, &second);
         let live = self.live.get(&key);
         if let Some(dispute) = self.disputes.get_mut(&key) {
             dispute.owed += owed;
@@ -77,23 +87,41 @@ impl Keys {
         } else if let Some((first, free)) = live {
             let owed = owed + u64::from(free.is_none());
             let (number, first, free) = (self.disputes_begun, Arc::clone(first), free.clone());
-            self.disputes.insert(key, Dispute { number, first, second, free, reuses: 1, owed });
+            self.disputes.insert(key, Dispute { number, first, second, free, reuses: 1, owed, freed: None, frees: 0 });
             self.disputes_begun += 1;
+        }
+        // From here on, only the dispute can tell whose a notice is.
+        if let Some(dispute) = self.disputes.get_mut(&key)
+            && let Some(freed) = self.freed.take(key)
+        {
+            dispute.freed.get_or_insert(freed);
+            dispute.frees += 1;
         }
     }
 
-    /// Returns the findings of a dispute that this free settles.
+    /// The memory that `entry`'s key points at has been freed. That is in order once the notice has begun.
+    pub fn memory_freed(&mut self, entry: &Arc<TrackedEntry>, site: &Site) {
+        let is_unnoticed = |key: &_| matches!(self.live.get(key), Some((live, None)) if Arc::ptr_eq(live, entry));
+        if let Some(key) = entry.key.filter(is_unnoticed) {
+            self.freed.insert(key, entry, site);
+        }
+    }
+
+    /// Returns the findings that this notice settles.
     pub fn free(&mut self, key: ListenerKey, site: &Site) -> Vec<(Occurrence, u64)> {
         if let Some((_, free)) = self.live.get_mut(&key) {
             *free = Some(site.clone());
         }
-        let Some(dispute) = self.disputes.get_mut(&key) else { return Vec::new() };
-        dispute.free.get_or_insert_with(|| site.clone());
-        dispute.owed = dispute.owed.saturating_sub(1);
-        if dispute.owed > 0 {
-            return Vec::new();
+        let mut found = Vec::from_iter(self.freed.take(key).map(|freed| (freed.verdict(key, Some(site)), 1)));
+        if let Entry::Occupied(mut open) = self.disputes.entry(key) {
+            let dispute = open.get_mut();
+            dispute.free.get_or_insert_with(|| site.clone());
+            dispute.owed = dispute.owed.saturating_sub(1);
+            if dispute.owed == 0 {
+                found.extend(open.remove().verdict(key));
+            }
         }
-        self.disputes.remove(&key).into_iter().flat_map(|dispute| dispute.verdict(key)).collect()
+        found
     }
 
     /// In a race, another thread may have replaced the announcement that `withdraw` would go by.
@@ -111,6 +139,7 @@ impl Keys {
     pub fn settle(&mut self) -> Vec<(Occurrence, u64)> {
         let mut disputes: Vec<_> = self.disputes.drain().collect();
         disputes.sort_by_key(|(_, dispute)| dispute.number);
-        disputes.into_iter().flat_map(|(key, dispute)| dispute.verdict(key)).collect()
+        let disputed = disputes.into_iter().flat_map(|(key, dispute)| dispute.verdict(key));
+        self.freed.settle().map(|occurrence| (occurrence, 1)).chain(disputed).collect()
     }
 }

@@ -8,7 +8,9 @@ use super::entries::{Entries, TrackedEntry};
 use super::fault::Fault;
 use super::findings::{Evidence, Findings, Occurrence};
 use super::keys::Keys;
-use crate::detector::trace::{Address, Damage, ImageDefect, Module, Moment, Notice, Observation, Point, Site};
+use crate::detector::trace::{
+    Address, Damage, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release, Site,
+};
 
 pub(super) struct ListRules {
     pub process: u32,
@@ -31,7 +33,7 @@ impl ListRules {
 
     pub fn fork(&self, process: u32) -> Self {
         let mut keys = Rc::clone(&self.keys);
-        if keys.has_disputes() {
+        if keys.is_unsettled() {
             // They are the parent's to report.
             Rc::make_mut(&mut keys).settle();
         }
@@ -55,6 +57,7 @@ impl ListRules {
             }
             Observation::Released { key } => Rc::make_mut(&mut self.keys).release(*key),
             Observation::AbortedLoad { site, key } => Rc::make_mut(&mut self.keys).aborted_load(*key, site),
+            &Observation::Freed { ref site, entry, part, how, linked } => self.freed(site, entry, part, how, linked),
             Observation::Audit(audit) => {
                 self.suspects.audit(audit, &self.entries, &mut found);
                 let codeless = audit.codeless.iter().filter_map(|&entry| self.entries.get(entry));
@@ -113,14 +116,7 @@ impl ListRules {
             let fault = if again { Fault::DuplicateRegister { name } } else { Fault::LeftSilently { name } };
             found.push(old.blame(fault, Some(entry.evidence("register-again"))));
         }
-        if let Some((old, at)) = entries.collision(image).filter(|_| image.defect.is_none()) {
-            found.push(if old.has_same_image(&entry) {
-                old.blame(Fault::DuplicateImage { name: old.name() }, Some(entry.evidence("register-again")))
-            } else {
-                let fault = Fault::Overlap { at, old: old.name(), new: entry.name(), keyed: old.key.is_some() };
-                old.blame(fault, Some(entry.evidence("register-over")))
-            });
-        }
+        found.extend(entries.collision(&entry).filter(|_| image.defect.is_none()));
         entries.insert(&entry);
         if let Some(key) = entry.key {
             Rc::make_mut(&mut self.keys).load(key, &entry);
@@ -129,20 +125,36 @@ impl ListRules {
 
     fn unregister(&mut self, at: Address, damage: Option<Damage>, site: &Site, found: &mut Vec<Occurrence>) {
         self.suspects.announced(at);
-        let Some(entry) = Rc::make_mut(&mut self.entries).remove(at) else {
+        let Some(entry) = self.entries.get(at) else {
             return found.push(at_hook(Fault::UnknownUnregister { entry: at }, site));
         };
-        let freed = Rc::make_mut(&mut self.keys).withdraw(&entry);
-        let damage = match damage {
+        let noticed = Rc::make_mut(&mut self.keys).withdraw(entry);
+        let damage = match self.entries.has_lost(at, Part::Entry).then_some(Damage::EntryFreed).or(damage) {
             // lldb finds what to unload by reading the entry now, so this one matters at once.
             Some(damage @ (Damage::EntryChanged | Damage::EntryFreed)) => Some((damage, true)),
             // An owner that frees its code and then says so has left nothing behind.
-            Some(damage) if !freed => Some((damage, false)),
+            Some(damage) if !noticed => Some((damage, false)),
             _ => None,
         };
         let earlier = self.suspects.take_damage(at).map(|damage| (damage, false));
-        let then = || Some(Evidence::new("unregister", site));
-        found.extend(damage.or(earlier).map(|(damage, lasting)| entry.stale(damage, lasting, then())));
+        if let Some((damage, lasting)) = damage.or(earlier) {
+            found.extend(self.entries.stale(at, damage, lasting, Some(Evidence::new("unregister", site))));
+        }
+        Rc::make_mut(&mut self.entries).remove(at);
+    }
+
+    fn freed(&mut self, site: &Site, at: Address, part: Part, how: Release, linked: bool) {
+        let Some(entry) = self.entries.get(at) else { return };
+        let damage = match (part, how) {
+            (Part::Key, _) => return Rc::make_mut(&mut self.keys).memory_freed(entry, site),
+            (Part::Entry, _) => Some(Damage::EntryFreed),
+            (Part::Image, Release::Heap) => Some(Damage::ImageFreed),
+            (Part::Image, Release::Unmap) => Some(Damage::ImageUnmapped),
+            // A JIT may map its code again in place, or withdraw dead code only when new code needs the address.
+            (Part::Code, _) => None,
+        };
+        Rc::make_mut(&mut self.entries).note_freed(at, part, site);
+        damage.filter(|_| linked).into_iter().for_each(|damage| self.suspects.damaged(at, damage));
     }
 
     pub fn close(self, findings: &mut Findings) {
@@ -154,7 +166,7 @@ impl ListRules {
     }
 
     fn end(mut self, abandoned: bool, findings: &mut Findings) {
-        if self.keys.has_disputes() {
+        if self.keys.is_unsettled() {
             for (occurrence, count) in Rc::make_mut(&mut self.keys).settle() {
                 findings.add_many(&self.owner, occurrence, count);
             }

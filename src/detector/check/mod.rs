@@ -4,8 +4,10 @@
 
 mod audits;
 mod entries;
+mod explanation;
 mod fault;
 mod findings;
+mod freed_keys;
 mod keys;
 mod list;
 mod rule;
@@ -15,7 +17,7 @@ mod tests;
 
 use std::collections::HashMap;
 
-pub use self::fault::Explanation;
+pub use self::explanation::Explanation;
 use self::fault::Fault;
 pub use self::findings::{Evidence, Finding};
 use self::findings::{Findings, Occurrence};

@@ -28,6 +28,7 @@ named! {
         ListRace = "list-race",
         NotifyRace = "notify-race",
         KeyReused = "key-reused",
+        KeyFreed = "key-freed",
         HookMismatch = "hook-mismatch",
         BadDescriptor = "bad-descriptor",
         DuplicateRegister = "duplicate-register",
@@ -50,7 +51,7 @@ named! {
 }
 
 named! {
-    /// Why a key was still in use.
+    /// Why a key was still registered.
     enum Cause {
         MissingFree = "missing-free",
         LateFree = "late-free",
@@ -60,6 +61,6 @@ named! {
 impl Rule {
     /// Whether it is one of the ways in which an entry that was left behind comes to light.
     pub fn shows_a_leak(self) -> bool {
-        matches!(self, Self::KeyReused | Self::StaleEntry | Self::CodeOverlap)
+        matches!(self, Self::KeyReused | Self::KeyFreed | Self::StaleEntry | Self::CodeOverlap)
     }
 }

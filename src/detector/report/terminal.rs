@@ -106,6 +106,9 @@ impl NamedEvent {
         let (verb, remark) = match self.role.as_str() {
             "load" => ("loads", ""),
             "load-again" => ("loads", "  <- the same key"),
+            "load-meanwhile" => ("loads", "  <- meanwhile"),
+            "freed" if self.key.is_some() => return "frees the key's memory  <- still registered".to_owned(),
+            "freed" => ("frees the memory", "  <- still registered"),
             "late-free" => ("frees its object", "  <- too late"),
             "register" => ("registers", ""),
             "register-next" => ("goes on to register", ""),

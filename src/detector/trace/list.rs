@@ -43,6 +43,8 @@ pub enum Observation {
     Released { key: ListenerKey },
     /// The program aborted inside `notifyObjectLoaded`.
     AbortedLoad { site: Site, key: ListenerKey },
+    /// The program gave back the memory of one part of a registered entry. `linked` says that the list led to it.
+    Freed { site: Site, entry: Address, part: Part, how: Release, linked: bool },
     /// The whole list was compared with what had been announced.
     Audit(Audit),
     /// Two threads were stopped at the same time, each at a point that the other's lock should have kept it from.
@@ -58,6 +60,7 @@ impl Observation {
             | Self::WrongHook { site, .. }
             | Self::Freeing { site, .. }
             | Self::AbortedLoad { site, .. }
+            | Self::Freed { site, .. }
             | Self::Audit(Audit { moment: Moment::Hook { site, .. }, .. }) => [Some(site), None],
             Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1)],
             Self::Opened { .. } | Self::Forked { .. } | Self::Released { .. } | Self::Audit(_) | Self::Closed => {
@@ -124,11 +127,32 @@ pub enum ImageDefect {
     Malformed(String),
 }
 
+/// The memory that a registration depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// What the key that LLVM's listener was given points at.
+    Key,
+    Entry,
+    Image,
+    Code,
+}
+
+/// How memory was given back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Release {
+    /// By `free`, `realloc` or an `operator delete`.
+    Heap,
+    Unmap,
+}
+
 /// What has become of a listed entry since it was announced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Damage {
     ImageChanged,
+    ImageFreed,
     ImageUnmapped,
     /// Looked for only under LLVM's listener, which keeps a copy of the image and expects to hear of every free.
     CodeUnmapped,

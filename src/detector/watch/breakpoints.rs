@@ -12,8 +12,6 @@ use crate::detector::trace::Address;
 pub enum Role {
     /// The dynamic linker's hook for debuggers.
     Loader { r_debug: Option<Address> },
-    /// The C library's `munmap`.
-    Unmap,
     /// It belongs to the protocol at this index in the list.
     Protocol(usize),
 }

@@ -81,7 +81,8 @@ pub fn launch(command: &[OsString], signals: &Signals) -> Result<Child, Error> {
         | Options::PTRACE_O_TRACEFORK
         | Options::PTRACE_O_TRACEVFORK
         | Options::PTRACE_O_TRACEEXEC
-        | Options::PTRACE_O_TRACEEXIT;
+        | Options::PTRACE_O_TRACEEXIT
+        | Options::PTRACE_O_TRACESYSGOOD;
     ptrace::seize(pid, options).map_err(|cause| Error::Refused { cause: cause.into(), remedy: remedy() })?;
     go.write_all(&[0]).map_err(Error::while_trying_to("start the program"))?;
 

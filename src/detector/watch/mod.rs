@@ -1,11 +1,13 @@
 //! Runs a program under ptrace, and lets each [`Protocol`] turn what the program does into events.
 //!
 //! One thread does all of it. It stops a thread of the program only at a breakpoint or a watchpoint that this thread
-//! ran into by itself, and never stops the others. It follows the dynamic linker and `munmap`, and holds threads to
-//! prove races, for all protocols alike.
+//! ran into by itself, and never stops the others. It follows the dynamic linker, filters frees, and holds threads
+//! to prove races, for all protocols alike.
 
 mod breakpoints;
 mod call;
+mod errand;
+mod frees;
 mod holds;
 mod launch;
 mod module;
@@ -27,6 +29,7 @@ use std::io;
 use std::time::Duration;
 
 pub use self::call::Call;
+pub use self::frees::Freed;
 pub use self::module::LoadedModule;
 pub use self::protocol::{Context, Departure, NewProtocols, Protocol, Stopped};
 pub use self::races::{Contender, TrapKind};

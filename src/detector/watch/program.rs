@@ -6,12 +6,12 @@ use std::rc::Rc;
 use nix::unistd::Pid;
 
 use super::breakpoints::Role;
+use super::frees::FreeFunctions;
 use super::module::LoadedModule;
 use super::protocol::{Context, Departure, Protocol};
 use super::runtime::{self, LoaderState, RuntimeSymbols};
 use super::session::Session;
 use super::space::Space;
-use crate::detector::arch::PAGE;
 use crate::detector::target::{LiveProcess, Mapping};
 use crate::detector::trace::Address;
 
@@ -95,19 +95,11 @@ impl Program {
         session.run.leak_sanitizer |= symbols.has_leak_sanitizer && runtime::leak_checks_are_on(target, tid);
 
         self.space.add_module(&module);
+        self.space.frees.loaded(tid, &module, session.symbols(&module.binary, FreeFunctions::of));
         let loader = Role::Loader { r_debug: symbols.r_debug.map(|r_debug| module.at(r_debug)) };
         let mut results = Vec::from_iter(symbols.loader_hook.map(|hook| self.space.plant(module.at(hook), loader)));
         self.tell_all(session, |protocol, context| results.push(protocol.loaded(&module, context)));
         results.into_iter().collect()
-    }
-
-    /// A thread has stopped at `munmap`.
-    pub fn unmapping(&mut self, start: Address, length: u64) {
-        // The kernel refuses any other start.
-        if start.0.is_multiple_of(PAGE) {
-            self.protocols.iter_mut().for_each(|protocol| protocol.unmapping(&(start..start.offset(length))));
-        }
-        self.space.count_unmapping();
     }
 
     /// The words that are worth a watchpoint, each with the index of the protocol that wants it.

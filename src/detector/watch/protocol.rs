@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::breakpoints::Role;
+use super::frees::Freed;
 use super::module::LoadedModule;
 use super::races::Races;
 use super::session::Session;
@@ -44,8 +45,8 @@ pub trait Protocol {
     /// A thread is about to get a signal that is the program's own.
     fn signal(&mut self, _signal: c_int, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// The program is about to unmap `range`. This is called only after [`Space::watch_unmapping`].
-    fn unmapping(&mut self, _range: &Range<Address>) {}
+    /// A thread is giving back addresses that some protocol has asked [`Space::frees`] to watch.
+    fn freed(&mut self, _freed: &Freed, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
     /// The state for the child that thread number `forker` has just made. `child` is the child's context.
     fn fork(&self, forker: u32, child: &mut Context<'_, '_>) -> Box<dyn Protocol>;

@@ -17,6 +17,7 @@ use crate::detector::trace::{RaceCoverage, Site};
 pub enum TrapKind {
     Breakpoint,
     Watchpoint,
+    FreeFilter,
 }
 
 /// A thread that has stopped in the middle of using a resource.

@@ -1,4 +1,4 @@
-//! What the protocols of one address space share: its memory, its modules, its breakpoints and its stacks.
+//! What the protocols of one address space share: its memory, its modules, its traps and its stacks.
 
 use std::io;
 use std::rc::Rc;
@@ -8,15 +8,13 @@ use std::time::Instant;
 use nix::unistd::Pid;
 
 use super::breakpoints::{Breakpoints, Role};
+use super::frees::Frees;
 use super::module::LoadedModule;
 use super::thread::ThreadId;
-use crate::detector::arch::Registers;
+use crate::detector::arch::{Registers, SYSTEM_CALL};
 use crate::detector::symbolize::Unwinder;
 use crate::detector::target::{Mapping, Memory, Target};
 use crate::detector::trace::{Address, Frame, Site};
-
-/// How many calls of `munmap` are looked at. Each costs a stop and a pass over what is registered.
-const UNMAPS_WATCHED: u32 = 256;
 
 /// When the first event happened.
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -27,23 +25,22 @@ pub struct Space {
     /// How many threads run in it.
     pub threads: usize,
     pub(super) breakpoints: Breakpoints,
+    pub frees: Frees,
     modules: Vec<Rc<LoadedModule>>,
     unwinder: Option<Unwinder>,
-    /// `None` until `munmap` is watched.
-    unmaps_left: Option<u32>,
 }
 
 impl Space {
     pub(super) fn new(process: Pid, target: Box<dyn Target>) -> Self {
-        let (breakpoints, modules) = Default::default();
-        Self { process, target, threads: 1, breakpoints, modules, unwinder: None, unmaps_left: None }
+        let (breakpoints, frees, modules) = Default::default();
+        Self { process, target, threads: 1, breakpoints, frees, modules, unwinder: None }
     }
 
     /// The copy in a forked child.
     pub(super) fn fork(&self, child: Pid, target: Box<dyn Target>) -> Self {
         self.breakpoints.synchronise(&*target);
         let (breakpoints, modules) = (self.breakpoints.clone(), self.modules.clone());
-        Self { breakpoints, modules, unmaps_left: self.unmaps_left, ..Self::new(child, target) }
+        Self { breakpoints, frees: self.frees.fork(), modules, ..Self::new(child, target) }
     }
 
     pub fn module_at(&self, address: Address) -> Option<&LoadedModule> {
@@ -59,12 +56,13 @@ impl Space {
         self.unwinder = None;
     }
 
-    /// Takes out the modules that have none of `mappings`, and forgets their breakpoints.
+    /// Takes out the modules that have none of `mappings`, and forgets their traps.
     pub(super) fn remove_unmapped(&mut self, mappings: &[Mapping]) -> Vec<Rc<LoadedModule>> {
         // Any mapping will do to keep a module: a program may have copied its code onto huge pages.
         let gone: Vec<_> = self.modules.extract_if(.., |module| !mappings.iter().any(|it| module.has(it))).collect();
         for module in &gone {
             self.breakpoints.forget(&module.span);
+            self.frees.unloaded(&module.span);
             self.unwinder = None;
         }
         gone
@@ -80,23 +78,19 @@ impl Space {
         Err(io::Error::other("a breakpoint could not be planted in it"))
     }
 
-    /// Has the protocols told of the next calls of `munmap`. Only the first request counts.
-    pub fn watch_unmapping(&mut self) {
-        if self.unmaps_left.is_none() {
-            self.unmaps_left = Some(UNMAPS_WATCHED);
-            let munmaps = self.modules.iter().filter_map(|module| Some(module.at(module.binary.address_of("munmap")?)));
-            for at in munmaps.collect::<Vec<_>>() {
-                // Without the breakpoint, a leak shows only as a duplicate.
-                let _ = self.plant(at, Role::Unmap);
-            }
-        }
+    /// Some place in the program's code that holds the instruction for a system call.
+    pub(super) fn system_call_instruction(&self) -> Option<Address> {
+        self.modules.iter().find_map(|module| {
+            let text = module.binary.text();
+            let found = memchr::memmem::find_iter(module.binary.code(&text), SYSTEM_CALL);
+            found.map(|offset| module.at(text.start + offset as u64)).find(|&at| self.target.holds(at, SYSTEM_CALL))
+        })
     }
 
-    pub(super) fn count_unmapping(&mut self) {
-        self.unmaps_left = Some(self.unmaps_left.unwrap_or(0).saturating_sub(1));
-        if self.unmaps_left == Some(0) {
-            self.breakpoints.retire(&*self.target, |_, role| role == Role::Unmap);
-        }
+    /// Takes out every trap, so that the threads can be let go.
+    pub(super) fn disarm(&mut self) {
+        self.breakpoints.retire(&*self.target, |_, _| true);
+        self.frees.disarm(&*self.target);
     }
 
     fn unwinder(&mut self) -> (&mut Unwinder, &dyn Memory) {

@@ -26,12 +26,15 @@ pub enum Stop {
     /// It has made a thread or a process.
     Spawned,
     Exec,
+    /// It is entering or leaving a system call, after [`Resume::ToSystemCall`].
+    SystemCall,
     /// It is dying, and its memory is still there.
     Exiting,
 }
 
 /// The next stop of any thread, without waiting. `ECHILD` says that none is left.
 pub fn poll() -> io::Result<Option<(Pid, Stop)>> {
+    const SYSTEM_CALL_TRAP: c_int = libc::SIGTRAP | 0x80;
     let mut status = 0;
     // SAFETY: `status` is a valid place to write.
     let tid = check(unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL | libc::WNOHANG) })?;
@@ -39,6 +42,7 @@ pub fn poll() -> io::Result<Option<(Pid, Stop)>> {
         _ if tid == 0 => return Ok(None),
         _ if libc::WIFEXITED(status) => Stop::Gone(Exit::Code(libc::WEXITSTATUS(status))),
         _ if libc::WIFSIGNALED(status) => Stop::Gone(Exit::Signal(libc::WTERMSIG(status))),
+        (0, SYSTEM_CALL_TRAP) => Stop::SystemCall,
         (0, signal) => Stop::Signal(signal),
         (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Paused,
         (libc::PTRACE_EVENT_STOP, _) => Stop::Suspended,
@@ -54,6 +58,7 @@ pub fn poll() -> io::Result<Option<(Pid, Stop)>> {
 pub enum Resume {
     Continue,
     Step,
+    ToSystemCall,
     /// Stay suspended, and report when continued.
     Listen,
     Detach,
@@ -66,11 +71,23 @@ pub fn resume(tid: Pid, how: Resume, signal: c_int) {
     let request = match how {
         Resume::Continue => libc::PTRACE_CONT,
         Resume::Step => libc::PTRACE_SINGLESTEP,
+        Resume::ToSystemCall => libc::PTRACE_SYSCALL,
         Resume::Listen => libc::PTRACE_LISTEN,
         Resume::Detach => libc::PTRACE_DETACH,
     };
     // SAFETY: none of these requests touches our memory.
     unsafe { libc::ptrace(request, tid.as_raw(), ptr::null_mut::<c_void>(), signal as usize) };
+}
+
+/// Sets the signals that a stopped thread blocks, and returns those that it did. `None` says that it has been killed.
+pub fn replace_signal_mask(tid: Pid, mask: u64) -> Option<u64> {
+    let mut old = 0_u64;
+    // SAFETY: each request is given the size of the word that it writes or reads.
+    let failed = unsafe {
+        libc::ptrace(libc::PTRACE_GETSIGMASK, tid.as_raw(), size_of_val(&old), &raw mut old) != 0
+            || libc::ptrace(libc::PTRACE_SETSIGMASK, tid.as_raw(), size_of_val(&mask), &raw const mask) != 0
+    };
+    (!failed).then_some(old)
 }
 
 pub fn kill(process: Pid, signal: c_int) {

@@ -2,6 +2,8 @@
 
 use nix::unistd::Pid;
 
+use super::errand::Errand;
+use super::frees::Resizing;
 use crate::detector::arch::DebugRegisters;
 use crate::detector::trace::Address;
 
@@ -30,6 +32,9 @@ pub struct Thread {
     pub passing: Option<(Address, Address)>,
     /// That breakpoint is lifted for it just now.
     pub stepping: bool,
+    pub errand: Option<Errand>,
+    /// Its calls of `realloc` on watched blocks, outermost first.
+    pub resizing: Vec<Resizing>,
 }
 
 impl Thread {
@@ -42,6 +47,8 @@ impl Thread {
             just_hidden: false,
             passing: None,
             stepping: false,
+            errand: None,
+            resizing: Vec::new(),
         }
     }
 }

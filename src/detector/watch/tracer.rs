@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use super::errand::Errand;
 use super::program::Program;
 use super::protocol::{Departure, NewProtocols};
 use super::races::Races;
@@ -164,6 +165,12 @@ impl<'a> Tracer<'a> {
                 self.arm(tid);
                 self.resume(tid, 0);
             }
+            Stop::SystemCall => {
+                if let Some(mut trap) = self.trap(tid) {
+                    trap.advance_errand();
+                }
+                self.resume(tid, 0);
+            }
             Stop::Spawned => self.on_spawn(tid),
             Stop::Exec => self.on_exec(tid),
             Stop::Exiting => {
@@ -202,6 +209,9 @@ impl<'a> Tracer<'a> {
     }
 
     fn resume(&mut self, tid: Pid, signal: c_int) {
+        if self.trap(tid).is_some_and(|mut trap| trap.has_errand()) {
+            return sys::resume(tid, Resume::ToSystemCall, signal);
+        }
         if self.leaving && !has_trap_pending(tid) {
             self.arm(tid);
             self.threads.remove(&tid);
@@ -268,8 +278,11 @@ impl<'a> Tracer<'a> {
         let number = self.threads.remove(&caller).map_or(0, |thread| thread.id.number);
         let program = (!self.leaving).then(|| Program::new(leader, (self.protocols)(), &mut self.session));
         let program = program.and_then(|it| it.inspect_err(|why| self.session.note_unreadable(leader, why)).ok());
+        let errand =
+            program.as_ref().is_some_and(|it| it.space.frees.is_waiting_for(leader)).then_some(Errand::AfterExec);
         let program = program.map(|program| self.add_program(program));
-        self.threads.insert(leader, Thread::new(ThreadId { tid: leader, process: leader, number }, program));
+        let thread = Thread::new(ThreadId { tid: leader, process: leader, number }, program);
+        self.threads.insert(leader, Thread { errand, ..thread });
         self.resume(leader, 0);
     }
 
@@ -310,13 +323,11 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// Takes our breakpoints out of the processes that outlive the program. `resume` detaches from each thread.
+    /// Takes our traps out of the processes that outlive the program. `resume` detaches from each thread.
     fn start_leaving(&mut self) {
         self.leaving = true;
         self.session.run.left_running = self.processes().len();
-        for Program { space, .. } in self.programs.values_mut() {
-            space.breakpoints.retire(&*space.target, |_, _| true);
-        }
+        self.programs.values_mut().for_each(|program| program.space.disarm());
         for tid in self.races.release(None, &mut self.session.run.races) {
             self.resume(tid, 0);
         }

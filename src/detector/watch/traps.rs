@@ -5,6 +5,8 @@ use std::ffi::c_int;
 use nix::errno::Errno;
 
 use super::breakpoints::{Hit, Role};
+use super::errand::{Errand, Progress};
+use super::frees::Trapped;
 use super::program::Program;
 use super::protocol::Stopped;
 use super::races::Races;
@@ -13,7 +15,7 @@ use super::sys::SignalInfo;
 use super::thread::Thread;
 use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS};
 use crate::detector::target;
-use crate::detector::trace::{Address, Watchpoints};
+use crate::detector::trace::Watchpoints;
 
 /// What to do with a thread once its signal has been looked at.
 pub enum Disposition {
@@ -39,7 +41,8 @@ impl Trap<'_, '_> {
             return Disposition::Resume(signal.number);
         };
         let is_ours = match (signal.number, signal.code) {
-            (libc::SIGTRAP, BREAKPOINT_SIGNAL_CODE) => self.breakpoint(registers),
+            (libc::SIGTRAP, BREAKPOINT_SIGNAL_CODE) => self.breakpoint(registers) || self.filter(registers),
+            (libc::SIGSEGV | libc::SIGBUS, 1..) => self.fault_in_filter(registers),
             (libc::SIGTRAP, libc::TRAP_TRACE) => self.thread.passing.take().is_some(),
             (libc::SIGTRAP, libc::TRAP_HWBKPT) => {
                 self.watchpoint(&registers);
@@ -74,15 +77,59 @@ impl Trap<'_, '_> {
     fn arrive(&mut self, role: Role, registers: &Registers) {
         match role {
             Role::Loader { r_debug } => self.program.loader_called(self.thread.id.tid, r_debug, self.session),
-            Role::Unmap => {
-                let [start, length, ..] = registers.arguments();
-                self.program.unmapping(Address(start), length);
-            }
             Role::Protocol(index) => {
                 let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
                 self.program.tell(index, self.session, |protocol, context| protocol.breakpoint(&mut stop, context));
                 self.arm();
             }
+        }
+    }
+
+    /// It returns false if the breakpoint is not in a free filter.
+    fn filter(&mut self, registers: Registers) -> bool {
+        match self.program.space.frees.trap(registers, &mut self.thread.resizing) {
+            Some(Trapped::Freed(freed, registers)) => {
+                let mut stop =
+                    Stopped { thread: self.thread.id, registers: &registers, races: self.races.as_deref_mut() };
+                self.program.tell_all(self.session, |protocol, context| protocol.freed(&freed, &mut stop, context));
+            }
+            Some(Trapped::Resizing(registers)) => target::set_registers(self.thread.id.tid, registers),
+            Some(Trapped::Nothing) => {}
+            None => return false,
+        }
+        true
+    }
+
+    fn fault_in_filter(&mut self, mut registers: Registers) -> bool {
+        let space = &self.program.space;
+        let is_ours = space.frees.recover(&mut registers, &*space.target);
+        if is_ours {
+            target::set_registers(self.thread.id.tid, registers);
+        }
+        is_ours
+    }
+
+    /// Installs the free filters of the files that the thread has loaded, and says whether it must first run an errand.
+    pub fn has_errand(&mut self) -> bool {
+        let (tid, space) = (self.thread.id.tid, &mut self.program.space);
+        while self.thread.errand.is_none()
+            && let Some(call) = space.frees.install(tid, &*space.target)
+        {
+            self.thread.errand = space.system_call_instruction().and_then(|at| Errand::start(tid, &call, at));
+            if self.thread.errand.is_none() {
+                space.frees.mapped(tid, None);
+            }
+        }
+        self.thread.errand.is_some()
+    }
+
+    /// The thread has stopped at a system call, which it does only on an errand.
+    pub fn advance_errand(&mut self) {
+        let tid = self.thread.id.tid;
+        match self.thread.errand.take().map(|errand| errand.advance(tid)) {
+            Some(Progress::Underway(errand)) => self.thread.errand = Some(errand),
+            Some(Progress::Done(result)) => self.program.space.frees.mapped(tid, result),
+            Some(Progress::Ready) | None => {}
         }
     }
 

@@ -45,6 +45,12 @@ impl GdbInterface {
         if memory.is_gone() {
             return None;
         }
+        list.follow(&notice, context);
+        if key.is_some() {
+            list.end_holds_for_a_load(stop);
+        }
+        let (Context { space, session, .. }, registering) = (context, descriptor.action == REGISTER);
+        let memory = &*space.target;
         if let Notice::Register { image: Some(image), .. } = &notice
             && image.size > IMAGE_LIMIT
             && image.defect.is_none()
@@ -59,15 +65,9 @@ impl GdbInterface {
             list.emit(session, Observation::Released { key });
         }
 
-        let registering = descriptor.action == REGISTER;
         if !list.is_torn(stop) && list.audit_is_due(list.ledger.cost().saturating_sub(cost), !looks_right) {
             let moment = Moment::Hook { site: site.clone(), registering, alone: space.threads == 1 };
             list.audit(memory, descriptor.first, moment, session);
-        }
-        // One image registered twice may be a harmless duplicate, or a leak whose code was freed and then compiled
-        // again to the same address. Memory looks the same either way, so from now on we watch it being freed.
-        if registering && list.ledger.newest_is_a_repeat() {
-            space.watch_unmapping();
         }
         // A folded hook is also called by threads that have nothing to do with the list.
         if !folded {

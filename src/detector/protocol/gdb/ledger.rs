@@ -1,7 +1,6 @@
 //! The entries that one list's hook has announced, and audits of the list against them.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::ops::Range;
+use std::collections::{HashMap, HashSet};
 
 use super::image::{self, LiveParts};
 use super::structures::JitCodeEntry;
@@ -17,9 +16,6 @@ const IMPOSSIBLE_SIZE: u64 = 1 << 40;
 
 /// A walk gives up after this many entries that were never announced.
 const STRANGER_LIMIT: usize = 1 << 16;
-
-/// A new image is compared with this many before it.
-const RECENT: usize = 64;
 
 /// When to look whether an entry's code is still mapped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,8 +38,6 @@ struct AnnouncedEntry {
     /// The number of the last audit that found it in the list.
     listed_at: u64,
     was_ever_listed: bool,
-    /// What it was seen to lose to `munmap`, even if the same bytes are back in the same place.
-    unmapped: Option<Damage>,
 }
 
 impl AnnouncedEntry {
@@ -69,7 +63,7 @@ impl AnnouncedEntry {
         } else if image::fingerprint(buffer, &self.live) != fingerprint {
             Some(Damage::ImageChanged)
         } else {
-            self.code_is_gone(memory).then_some(Damage::CodeUnmapped).or(self.unmapped)
+            self.code_is_gone(memory).then_some(Damage::CodeUnmapped)
         }
     }
 }
@@ -93,8 +87,6 @@ pub struct Ledger {
     known: HashMap<Address, AnnouncedEntry>,
     /// Entries that were still linked when they were withdrawn. Some JITs unlink after the hook.
     withdrawn: HashSet<Address>,
-    /// The latest registrations, with their images' fingerprints.
-    recent: VecDeque<(Address, u64)>,
     audits: u64,
     cost: u64,
 }
@@ -137,30 +129,16 @@ impl Ledger {
             loose_code,
             listed_at: 0,
             was_ever_listed: false,
-            unmapped: None,
         };
         self.cost += known.cost();
         self.cost -= self.known.insert(at, known).map_or(0, |old| old.cost());
         self.withdrawn.remove(&at);
-        self.recent.truncate(RECENT);
-        self.recent.push_front((at, image.fingerprint));
         image
     }
 
-    /// Whether the newest image is the very same as a recent one that is still registered.
-    pub fn newest_is_a_repeat(&self) -> bool {
-        let Some(&(newest, fingerprint)) = self.recent.front() else { return false };
-        let is_registered =
-            |at: &Address| self.known.get(at).is_some_and(|known| known.fingerprint == Some(fingerprint));
-        self.recent.iter().any(|(at, other)| *other == fingerprint && *at != newest && is_registered(at))
-    }
-
-    /// Marks the entries that lose their image or their code with `range`.
-    pub fn unmapping(&mut self, range: &Range<Address>) {
-        for known in self.known.values_mut() {
-            let code = known.code.filter(|code| range.contains(code)).map(|_| Damage::CodeUnmapped);
-            known.unmapped = known.unmapped.or(range.contains(&known.image).then_some(Damage::ImageUnmapped)).or(code);
-        }
+    /// Keeps audits from reporting again what has been seen to happen to the entry at `at`.
+    pub fn note_damaged(&mut self, at: Address) {
+        self.known.entry(at).and_modify(|known| known.fingerprint = None);
     }
 
     /// Forgets the entry at `at`, and says what is wrong with it as a debugger reads it one last time.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::ledger::Ledger;
+use super::parts::WatchedParts;
 use super::structures::JitDescriptor;
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site};
@@ -31,8 +32,13 @@ pub struct WatchedList {
     pub owner: Arc<Module>,
     process: u32,
     opened: bool,
-    /// A forked child shares its parent's ledger until one of them changes it.
+    /// A forked child shares these two with its parent until one of them changes them.
     pub ledger: Rc<Ledger>,
+    pub parts: Rc<WatchedParts>,
+    /// The listener has been given a key that points at no memory.
+    pub has_numeric_keys: bool,
+    /// The resource at which threads that have freed a key are held.
+    pub key_holds: Option<u64>,
     /// The descriptor as it was last seen.
     pub last: JitDescriptor,
     /// The hook has been called in this very process.
@@ -56,6 +62,9 @@ impl WatchedList {
             process,
             opened: false,
             ledger: Rc::default(),
+            parts: Rc::default(),
+            has_numeric_keys: false,
+            key_holds: None,
             last: JitDescriptor { version: 1, ..JitDescriptor::default() },
             used: false,
             users: Vec::new(),
@@ -73,7 +82,7 @@ impl WatchedList {
         if self.opened {
             emit(session, id, Observation::Forked { process, parent: self.id });
         }
-        Self { id, process, last: now, used: false, users: Vec::new(), ..self.clone() }
+        Self { id, process, last: now, used: false, users: Vec::new(), key_holds: None, ..self.clone() }
     }
 
     pub fn emit(&mut self, session: &mut Session<'_>, what: Observation) {
@@ -155,8 +164,5 @@ fn emit(session: &mut Session<'_>, list: ListId, what: Observation) {
 }
 
 fn point(trap: TrapKind) -> Point {
-    match trap {
-        TrapKind::Breakpoint => Point::Hook,
-        TrapKind::Watchpoint => Point::Write,
-    }
+    if trap == TrapKind::Watchpoint { Point::Write } else { Point::Hook }
 }

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use super::list::WatchedList;
 use super::structures::JitDescriptor;
 use crate::detector::trace::{Address, ListId, Moment};
-use crate::detector::watch::{Context, Session};
+use crate::detector::watch::{Context, Freed, Session, Stopped};
 
 /// They are known by the addresses of their descriptors.
 #[derive(Default)]
@@ -54,8 +53,8 @@ impl WatchedLists {
         Self(self.0.iter().filter_map(copy).collect())
     }
 
-    pub fn unmapping(&mut self, range: &Range<Address>) {
-        self.0.values_mut().for_each(|list| Rc::make_mut(&mut list.ledger).unmapping(range));
+    pub fn freed(&mut self, freed: &Freed, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
+        self.0.iter_mut().for_each(|(&descriptor, list)| list.freed(descriptor, freed, stop, context));
     }
 
     pub fn audit(&mut self, moment: &Moment, is_due: fn(&mut WatchedList) -> bool, context: &mut Context<'_, '_>) {
@@ -69,8 +68,11 @@ impl WatchedLists {
     }
 
     /// Closes the lists whose descriptors are in `span`.
-    pub fn close_in(&mut self, span: &Range<Address>, session: &mut Session<'_>) {
-        self.0.extract_if(span.clone(), |_, _| true).for_each(|(_, list)| list.close(session));
+    pub fn close_in(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>) {
+        for (_, list) in self.0.extract_if(span.clone(), |_, _| true) {
+            list.parts.forget_all(context.space);
+            list.close(context.session);
+        }
     }
 
     pub fn close(self, session: &mut Session<'_>) {

@@ -1,12 +1,14 @@
 //! The GDB JIT interface: a list of images behind a descriptor, and a hook that is called after each change to it.
 
 mod files;
+mod frees;
 mod hook;
 pub mod image;
 mod ledger;
 mod list;
 mod lists;
 mod notice;
+mod parts;
 mod structures;
 mod symbols;
 
@@ -24,7 +26,7 @@ use self::symbols::GdbSymbols;
 pub use self::symbols::{DESCRIPTOR, HOOK};
 use super::listener::Listeners;
 use crate::detector::trace::{Address, ListenerKey, Moment, Observation};
-use crate::detector::watch::{Context, Departure, LoadedModule, Protocol, Session, Space, Stopped, TrapKind};
+use crate::detector::watch::{Context, Departure, Freed, LoadedModule, Protocol, Session, Space, Stopped, TrapKind};
 
 #[derive(Default)]
 pub(super) struct GdbInterface {
@@ -77,7 +79,7 @@ impl Protocol for GdbInterface {
         self.files.remove(span);
         self.listeners.unloaded(span);
         self.listeners_lists.retain(|listener, _| !span.contains(listener));
-        self.lists.close_in(span, context.session);
+        self.lists.close_in(span, context);
     }
 
     fn breakpoint(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
@@ -120,8 +122,8 @@ impl Protocol for GdbInterface {
         }
     }
 
-    fn unmapping(&mut self, range: &Range<Address>) {
-        self.lists.unmapping(range);
+    fn freed(&mut self, freed: &Freed, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
+        self.lists.freed(freed, stop, context);
     }
 
     fn fork(&self, forker: u32, child: &mut Context<'_, '_>) -> Box<dyn Protocol> {

@@ -1,0 +1,206 @@
+//! The words that explain each fault.
+
+use super::fault::Fault;
+use super::rule::Cause;
+use crate::detector::trace::{Address, Damage, Flaw};
+
+/// A fault in words.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    pub message: String,
+    /// What led to it, where that is known.
+    pub reason: Option<&'static str>,
+    pub effect: String,
+    pub fix: &'static str,
+}
+
+const FIX_LISTENER: &str = "pass the listener to registerJITEventListener, which reports frees as well, or call \
+                            notifyFreeingObject(key) before the code is freed";
+const FIX_LATE_NOTICE: &str = "move the call of notifyFreeingObject ahead of the free, or use a key that cannot recur, \
+                               such as a counter";
+const FIX_UNREGISTER: &str = "unregister the entry before its image or its code is freed";
+const FIX_LATE_WITHDRAWAL: &str = "the entry is unregistered, but too late: do that first, and free afterwards";
+const FIX_ENTRY: &str = "leave the entry as it is until it has been unlinked and the hook has returned";
+const FIX_LENT_IMAGE: &str = "the list borrows the image's buffer and does not copy it: keep the buffer until the entry \
+                              is unregistered, or give the entry a copy of its own";
+const FIX_LOCK: &str = "hold one lock, the same for every thread, from the first change to the list until the hook has \
+                        returned";
+const FIX_LINKS: &str = "update next_entry, prev_entry and first_entry together, and unlink an entry before freeing it";
+const FIX_ANNOUNCE: &str = "after every change to the list, set relevant_entry and action_flag and call \
+                            __jit_debug_register_code, which must not be inlined";
+const EFFECT_WALK: &str = "a debugger that attaches misses code, hangs or reads garbage, and the JIT may crash when \
+                           it next unlinks an entry";
+
+impl Fault {
+    pub fn explain(&self) -> Explanation {
+        let say = |message: String, effect: &str, fix: &'static str| Explanation {
+            message,
+            reason: None,
+            effect: effect.to_owned(),
+            fix,
+        };
+        let fix_leak = |keyed: bool| if keyed { FIX_LISTENER } else { FIX_UNREGISTER };
+        match self {
+            Self::KeyReused { key, cause, old, new } => {
+                let (reason, effect, fix) = match cause {
+                    Cause::MissingFree => (
+                        "its first owner never called notifyFreeingObject",
+                        format!("{old}'s entry stays listed without its image, and debuggers misname what follows"),
+                        FIX_LISTENER,
+                    ),
+                    Cause::LateFree => (
+                        "its first owner called notifyFreeingObject only after the key had been reused",
+                        format!("the late free takes the entry of {new}, which is still live"),
+                        FIX_LATE_NOTICE,
+                    ),
+                };
+                let effect = format!(
+                    "LLVM with assertions aborts here with \"Second attempt to perform debug registration\"; \
+                     without them, {effect}"
+                );
+                let message = format!("key {key} was registered while still in use");
+                Explanation { message, reason: Some(reason), effect, fix }
+            }
+            Self::KeyFreed { key, cause, name, raced } => {
+                let (reason, fix) = match cause {
+                    Cause::MissingFree => ("no call of notifyFreeingObject followed", FIX_LISTENER),
+                    Cause::LateFree => ("notifyFreeingObject was called only after the free", FIX_LATE_NOTICE),
+                };
+                let who = if *raced { "another thread loaded meanwhile" } else { "no other thread loaded meanwhile" };
+                let effect = format!(
+                    "{who}. A load that is given the same address aborts with \"Second attempt to perform debug \
+                     registration\" in an LLVM with assertions; without them, debuggers lose or misname its code"
+                );
+                let message = format!("the memory of key {key} was freed while {name} was registered under it");
+                Explanation { message, reason: Some(reason), effect, fix }
+            }
+            Self::Stale { name, damage, lasting, keyed, withdrawn } => {
+                let what = match damage {
+                    Damage::ImageChanged => "its image was changed or freed",
+                    Damage::ImageFreed => "its image was freed",
+                    Damage::ImageUnmapped => "its image was unmapped",
+                    Damage::CodeUnmapped => "its code was unmapped",
+                    Damage::EntryChanged => "its symfile_addr or symfile_size was changed",
+                    Damage::EntryFreed => "the entry itself was freed",
+                };
+                let effect = if *lasting {
+                    format!("debuggers go on taking that memory for {name}, and one that attaches reads garbage")
+                } else {
+                    "a debugger that attaches meanwhile reads garbage, and code that lands there is misnamed".to_owned()
+                };
+                let fix = match damage {
+                    Damage::ImageChanged | Damage::ImageFreed => FIX_LENT_IMAGE,
+                    // Here it is the listener's destructor that has withdrawn it.
+                    Damage::CodeUnmapped if *keyed => FIX_LISTENER,
+                    _ if *withdrawn => FIX_LATE_WITHDRAWAL,
+                    Damage::EntryChanged | Damage::EntryFreed => FIX_ENTRY,
+                    Damage::ImageUnmapped | Damage::CodeUnmapped => FIX_UNREGISTER,
+                };
+                say(format!("{name} was still registered when {what}"), &effect, fix)
+            }
+            Self::Overlap { at, old, new, keyed } => say(
+                format!("{new} was registered at {at}, over the code of {old}, which is still listed"),
+                &format!("debuggers may call {new} \"{old}\", and breakpoints in it may never fire"),
+                fix_leak(*keyed),
+            ),
+            Self::DuplicateImage { name } => say(
+                format!("the image of {name} is listed twice"),
+                "debuggers load it twice, and each breakpoint in it gets two locations",
+                "register each image once, and unregister it before the same code is loaded again",
+            ),
+            Self::ListRace => say(
+                "two threads were changing the list at the same moment".to_owned(),
+                "now and then an entry is lost or a link dangles, and the JIT or the debugger crashes",
+                FIX_LOCK,
+            ),
+            Self::NotifyRace => say(
+                "one thread was at the hook while another was using the descriptor".to_owned(),
+                "debuggers read only relevant_entry, so they miss one thread's code and see the other's twice",
+                FIX_LOCK,
+            ),
+            Self::Broken(flaw) => say(describe(flaw), EFFECT_WALK, FIX_LINKS),
+            Self::UnreadableEntry { entry } => say(
+                format!("the hook was told of an entry at {entry}, where there is no memory"),
+                "debuggers report an error and learn nothing of the code",
+                "set relevant_entry to the new entry before calling the hook",
+            ),
+            Self::UnreadableImage { image, size } => say(
+                format!("an entry claims an image of {size} bytes at {image}, and that memory is not all there"),
+                "debuggers fail to load the image, or run out of memory trying",
+                "set symfile_addr and symfile_size to the image before calling the hook",
+            ),
+            Self::NeverLinked { name } => {
+                say(format!("{name} was announced but cannot be reached from first_entry"), EFFECT_WALK, FIX_LINKS)
+            }
+            Self::NeverUnlinked { entry } => {
+                say(format!("entry {entry} was withdrawn but is still in the list"), EFFECT_WALK, FIX_LINKS)
+            }
+            Self::DuplicateRegister { name } => say(
+                format!("{name} was announced again while it was still registered"),
+                "gdb loads it twice, and keeps one copy after it is withdrawn",
+                "call the hook once for each change, and set relevant_entry first",
+            ),
+            Self::UnknownUnregister { entry } => say(
+                format!("entry {entry} was withdrawn, but it is not registered"),
+                "gdb complains that it cannot find the entry, and the one that was meant stays loaded",
+                "withdraw each entry once, and set relevant_entry to it first",
+            ),
+            Self::JoinedSilently { entry } => say(
+                format!("entry {entry} joined the list and the hook was never told"),
+                "a debugger that is already attached never learns of this code",
+                FIX_ANNOUNCE,
+            ),
+            Self::LeftSilently { name } => say(
+                format!("{name} left the list and the hook was never told"),
+                "a debugger that is already attached keeps its names and breakpoints over whatever comes next",
+                FIX_ANNOUNCE,
+            ),
+            Self::BadVersion(version) => say(
+                format!("the descriptor's version is {version}, not 1"),
+                "gdb refuses the descriptor",
+                "initialise version to 1 statically, since debuggers read it before the program runs",
+            ),
+            Self::BadAction(action) => say(
+                format!("the hook was called with action_flag {action}"),
+                "gdb stops with an error, and lldb learns nothing",
+                "set action_flag to 1 to register and to 2 to unregister",
+            ),
+            Self::MalformedImage { image, why } => say(
+                format!("the image at {image} is cut short or is malformed ELF: {why}"),
+                "debuggers reject the image, and its code has no names",
+                "finish the image before registering it, and give its whole length in symfile_size",
+            ),
+            Self::HookMismatch { hook, descriptor } => say(
+                format!("the descriptor in {descriptor} was written, but the hook in {hook} was called"),
+                "a debugger pairs each hook with the descriptor in the same file, so it never sees this code",
+                "let one file define both symbols, or give each file's pair hidden visibility",
+            ),
+            Self::SplitDescriptor { first, second } => say(
+                format!("both {first} and {second} have a descriptor in use"),
+                "lldb reads only the first that it finds, and misses the other's code; gdb reads both",
+                "debug with gdb, or have the JITs share one descriptor under one lock",
+            ),
+            Self::TestLeak { test, name, keyed } => say(
+                format!("test {test} left {name} registered, and its code is gone"),
+                "any later test whose code lands there, or that gets the same key, runs into it",
+                fix_leak(*keyed),
+            ),
+        }
+    }
+}
+
+fn describe(flaw: &Flaw) -> String {
+    match *flaw {
+        Flaw::BackLink { entry, expected, found } => {
+            format!("entry {entry} has prev_entry {found}, where {expected} belongs")
+        }
+        Flaw::Cycle { entry, to } => format!("the list has a cycle: entry {entry} leads back to {to}"),
+        Flaw::Wild { entry: Address::NULL, to } => format!("first_entry is {to}, which is not an entry"),
+        Flaw::Wild { entry, to } => format!("entry {entry} has next_entry {to}, which is not an entry"),
+        Flaw::Freed { entry } => format!("the list leads to entry {entry}, which has been freed or overwritten"),
+        Flaw::CutOff { entry } => format!("announced entry {entry} was lost: nothing in the list leads to it"),
+        Flaw::Endless { entries } => {
+            format!("the list runs on through over {entries} entries that were never announced")
+        }
+    }
+}
