@@ -4,10 +4,10 @@
 
 use jitsan::Registry;
 use jitsan::detector::protocol::gdb::image::{fingerprint, inspect};
-use jitsan::detector::trace::Address;
+use jitsan::detector::trace::{Address, Format};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (image, live) = inspect(Address(0x1000), &mut bytes.to_vec(), |address| address.0 % 2 == 0);
+    let (image, live) = inspect(Address(0x1000), &mut bytes.to_vec(), Format::Beam, |address| address.0 % 2 == 0);
     assert!(image.code.iter().all(|code| code.start < code.end));
     assert!(image.code.windows(2).all(|pair| pair[0].end < pair[1].start));
     assert_eq!(image.fingerprint, fingerprint(&mut bytes.to_vec(), &live), "an unchanged image would be called stale");

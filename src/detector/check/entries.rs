@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
-use crate::detector::trace::{Address, Damage, Frame, Image, ListenerKey, Part, Site};
+use crate::detector::trace::{Address, Damage, Format, Frame, Image, ListenerKey, Part, Site};
 
 /// One registration.
 #[derive(Debug)]
@@ -82,8 +82,9 @@ impl Entries {
     pub fn collision(&self, new: &TrackedEntry) -> Option<Occurrence> {
         let (old, at) = self.under(&new.image)?;
         // The same bytes in the same place are new code all the same, once the old code's memory has been given back.
+        // Erlang keeps that memory, but never lists one load twice.
         let parts = [Part::Code, Part::Image];
-        let is_dead = parts.iter().any(|&part| self.has_lost(old.address, part));
+        let is_dead = parts.iter().any(|&part| self.has_lost(old.address, part)) || old.image.format == Format::Beam;
         Some(if old.has_same_image(new) && !is_dead {
             old.blame(Fault::DuplicateImage { name: old.name() }, Some(new.evidence("register-again")))
         } else {
@@ -94,6 +95,10 @@ impl Entries {
 
     pub fn get(&self, address: Address) -> Option<&Arc<TrackedEntry>> {
         self.by_address.get(&address)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_address.is_empty()
     }
 
     pub fn insert(&mut self, entry: &Arc<TrackedEntry>) {

@@ -8,6 +8,7 @@ use super::entries::{Entries, TrackedEntry};
 use super::fault::Fault;
 use super::findings::{Evidence, Findings, Occurrence};
 use super::keys::Keys;
+use super::opaque::OpaqueEntries;
 use crate::detector::trace::{
     Address, Damage, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release, Site,
 };
@@ -21,14 +22,15 @@ pub(super) struct ListRules {
     entries: Rc<Entries>,
     keys: Rc<Keys>,
     suspects: Suspects,
+    opaque: OpaqueEntries,
     /// The latest registration, which the audit that follows it holds against stale entries.
     latest: Option<Evidence>,
 }
 
 impl ListRules {
     pub fn new(process: u32, owner: Arc<Module>) -> Self {
-        let (entries, keys, suspects) = Default::default();
-        Self { process, owner, first_use: None, entries, keys, suspects, latest: None }
+        let (entries, keys, suspects, opaque) = Default::default();
+        Self { process, owner, first_use: None, entries, keys, suspects, opaque, latest: None }
     }
 
     pub fn fork(&self, process: u32) -> Self {
@@ -117,6 +119,7 @@ impl ListRules {
             found.push(old.blame(fault, Some(entry.evidence("register-again"))));
         }
         found.extend(entries.collision(&entry).filter(|_| image.defect.is_none()));
+        self.opaque.registered(entry.address, image, entries.is_empty());
         entries.insert(&entry);
         if let Some(key) = entry.key {
             Rc::make_mut(&mut self.keys).load(key, &entry);
@@ -125,6 +128,7 @@ impl ListRules {
 
     fn unregister(&mut self, at: Address, damage: Option<Damage>, site: &Site, found: &mut Vec<Occurrence>) {
         self.suspects.announced(at);
+        self.opaque.unregistered(at);
         let Some(entry) = self.entries.get(at) else {
             return found.push(at_hook(Fault::UnknownUnregister { entry: at }, site));
         };
@@ -166,6 +170,7 @@ impl ListRules {
     }
 
     fn end(mut self, abandoned: bool, findings: &mut Findings) {
+        self.opaque.report(&mut findings.unchecked);
         if self.keys.is_unsettled() {
             for (occurrence, count) in Rc::make_mut(&mut self.keys).settle() {
                 findings.add_many(&self.owner, occurrence, count);

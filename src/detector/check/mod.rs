@@ -10,6 +10,7 @@ mod findings;
 mod freed_keys;
 mod keys;
 mod list;
+mod opaque;
 mod rule;
 mod suppressions;
 #[cfg(test)]

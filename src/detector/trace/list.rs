@@ -100,6 +100,8 @@ pub struct Image {
     pub address: Address,
     pub size: u64,
     pub fingerprint: u64,
+    #[serde(default)]
+    pub format: Format,
     pub code: Vec<Range<Address>>,
     /// The first few of the functions that it defines.
     pub functions: Vec<String>,
@@ -116,6 +118,17 @@ impl Image {
             (Some(first), count) => format!("{first} (and {} more)", count - 1),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Elf,
+    /// That of Erlang's JIT, which describes each load of a module once.
+    Beam,
+    /// It is for a custom reader, and says nothing to us.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

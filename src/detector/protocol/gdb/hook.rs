@@ -6,6 +6,7 @@ use super::GdbInterface;
 use super::ledger::{CodeWatch, IMAGE_LIMIT};
 use super::notice::{is_fresh_announcement, read_notice};
 use super::structures::{JitDescriptor, NO_ACTION, REGISTER};
+use super::symbols::GdbSymbols;
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Moment, Notice, Observation};
 use crate::detector::watch::{Context, Stopped, TrapKind};
@@ -15,7 +16,7 @@ impl GdbInterface {
     pub(super) fn hook(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) -> Option<()> {
         let hook = stop.registers.pc();
         let (at, descriptor) = self.descriptor_in_use(stop, &*context.space.target)?;
-        let folded = self.files.at(hook)?.symbols.hook_is_folded;
+        let GdbSymbols { hook_is_folded: folded, format, .. } = *self.files.at(hook)?.symbols;
         let list = self.lists.open(at, context)?;
         if folded && !is_fresh_announcement(&*context.space.target, &list.ledger, descriptor) {
             return None;
@@ -41,7 +42,9 @@ impl GdbInterface {
             None if session.runs_tests => CodeWatch::AtTheEnd,
             None => CodeWatch::Never,
         };
-        let (notice, looks_right) = read_notice(memory, Rc::make_mut(&mut list.ledger), descriptor, key, origin, watch);
+        let ledger = Rc::make_mut(&mut list.ledger);
+        ledger.format = format;
+        let (notice, looks_right) = read_notice(memory, ledger, descriptor, key, origin, watch);
         if memory.is_gone() {
             return None;
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::image::{self, LiveParts};
 use super::structures::JitCodeEntry;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, Audit, Damage, Flaw, Image, ImageDefect, Moment, Unlisted};
+use crate::detector::trace::{Address, Audit, Damage, Flaw, Format, Image, ImageDefect, Moment, Unlisted};
 
 /// An image larger than this is not parsed, and only its first `PREFIX` bytes are watched for changes.
 pub const IMAGE_LIMIT: u64 = 256 << 20;
@@ -84,6 +84,8 @@ fn read_image(memory: &dyn Memory, entry: &JitCodeEntry, buffer: &mut Vec<u8>) -
 
 #[derive(Clone, Default)]
 pub struct Ledger {
+    /// The format of the JIT that was last at the hook.
+    pub format: Format,
     known: HashMap<Address, AnnouncedEntry>,
     /// Entries that were still linked when they were withdrawn. Some JITs unlink after the hook.
     withdrawn: HashSet<Address>,
@@ -113,7 +115,7 @@ impl Ledger {
             let live = LiveParts::default();
             (Image { fingerprint: image::fingerprint(&mut bytes, &live), ..bare }, live)
         } else {
-            image::inspect(entry.image, &mut bytes, is_mapped)
+            image::inspect(entry.image, &mut bytes, self.format, is_mapped)
         };
         // Code that is not mapped even now runs in another process.
         let code = image.code.first().map(|range| range.start).filter(|&at| watch != CodeWatch::Never && is_mapped(at));

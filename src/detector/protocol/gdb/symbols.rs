@@ -2,10 +2,14 @@
 
 use crate::detector::arch::{ADDRESS_RELOCATIONS, COPY_RELOCATIONS};
 use crate::detector::symbolize::{Binary, Symbol};
+use crate::detector::trace::Format;
 
 /// The two symbols that debuggers look for.
 pub const HOOK: &str = "__jit_debug_register_code";
 pub const DESCRIPTOR: &str = "__jit_debug_descriptor";
+
+/// The Erlang emulator always exports this, for its native libraries.
+const SIGN_OF_ERLANG: &str = "enif_alloc";
 
 /// Addresses are as the file counts them.
 #[derive(Default)]
@@ -18,6 +22,8 @@ pub struct GdbSymbols {
     pub descriptor_is_copy: bool,
     /// The linker has merged a hook with other empty functions, so not every call of it is an announcement.
     pub hook_is_folded: bool,
+    /// The format of the images that the file's JIT makes.
+    pub format: Format,
 }
 
 impl GdbSymbols {
@@ -26,7 +32,9 @@ impl GdbSymbols {
         let descriptor_slot = binary.relocation(DESCRIPTOR, ADDRESS_RELOCATIONS);
         // JITs that give their hook a second name put "jit" in that one too.
         let is_stranger = |name: &[u8]| !name.windows(3).any(|letters| letters.eq_ignore_ascii_case(b"jit"));
+        let is_erlang = !hooks.is_empty() && binary.address_of(SIGN_OF_ERLANG).is_some();
         Self {
+            format: if is_erlang { Format::Beam } else { Format::Elf },
             descriptor_is_copy: !descriptors.is_empty() && binary.relocation(DESCRIPTOR, COPY_RELOCATIONS).is_some(),
             hook_is_folded: hooks.iter().any(|hook| binary.names_at(hook.address).any(is_stranger)),
             hooks,

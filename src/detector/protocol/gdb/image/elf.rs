@@ -1,49 +1,24 @@
-//! Reads what an image says of itself. The bytes come from the program and may be anything.
+//! An ELF image's functions and code, from its symbols and sections.
 
 use std::ops::Range;
 
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, SectionIndex, StringTable, elf};
 
-use crate::detector::symbolize::demangle;
-use crate::detector::trace::{Address, Image, ImageDefect};
+use super::{add_function, coalesce, dwarf, set_code};
+use crate::detector::trace::{Address, Image};
 use crate::elf::{Header, code_range};
-
-/// How many of an image's functions are named in reports, and how long a name may be.
-const NAMED_FUNCTIONS: usize = 3;
-const NAME_LIMIT: usize = 512;
 
 /// Functions this close together are taken as one stretch of code. Compilers pad them to 16 bytes.
 const PADDING: u64 = 16;
 
-/// The parts of an image that the program runs or writes in place, as offsets. They may change.
-pub type LiveParts = Box<[Range<usize>]>;
-
-/// Describes the image at `address`. `is_mapped` says whether the program has memory at an address.
-///
-/// The live parts are zeroed in `bytes`.
-pub fn inspect(address: Address, bytes: &mut [u8], is_mapped: impl Fn(Address) -> bool) -> (Image, LiveParts) {
-    let mut image = Image { address, size: bytes.len() as u64, ..Image::default() };
-    let mut live = Vec::new();
-    // Other formats, and ELF for 32-bit or big-endian machines, are for some other reader.
-    let foreign = matches!(bytes, [_, _, _, _, 1, 1 | 2, ..] | [_, _, _, _, 2, 2, ..]);
-    if bytes.starts_with(&elf::ELFMAG)
-        && !foreign
-        && let Err(error) = read_elf(bytes, &mut image, &mut live, is_mapped)
-    {
-        image.defect = Some(ImageDefect::Malformed(error.to_string()));
-    }
-    let live = coalesce(live, |end| end).into();
-    image.fingerprint = fingerprint(bytes, &live);
-    (image, live)
+/// ELF for 32-bit or big-endian machines is for some other reader.
+pub fn is_native(bytes: &[u8]) -> bool {
+    bytes.starts_with(&elf::ELFMAG) && !matches!(bytes, [_, _, _, _, 1, 1 | 2, ..] | [_, _, _, _, 2, 2, ..])
 }
 
-pub fn fingerprint(bytes: &mut [u8], live: &LiveParts) -> u64 {
-    live.iter().for_each(|part| bytes.get_mut(part.clone()).unwrap_or_default().fill(0));
-    xxhash_rust::xxh3::xxh3_64(bytes)
-}
-
-fn read_elf(
+/// Fills in `image`, and adds its live parts to `live`.
+pub fn read(
     bytes: &[u8],
     image: &mut Image,
     live: &mut Vec<Range<usize>>,
@@ -67,11 +42,7 @@ fn read_elf(
     let symbols = SectionTable::<Header>::new(headers, StringTable::default()).symbols(LE, bytes, elf::SHT_SYMTAB)?;
     let (mut code, mut described) = (Vec::new(), vec![false; headers.len()]);
     for (index, symbol) in symbols.enumerate().filter(|(_, s)| s.st_type() == elf::STT_FUNC && !s.is_undefined(LE)) {
-        image.function_count += 1;
-        if image.functions.len() < NAMED_FUNCTIONS {
-            let name = symbols.symbol_name(LE, symbol).unwrap_or(b"?");
-            image.functions.push(demangle(&name[..name.len().min(NAME_LIMIT)]));
-        }
+        add_function(image, symbols.symbol_name(LE, symbol).unwrap_or(b"?"));
         let Ok(Some(SectionIndex(home))) = symbols.symbol_section(LE, symbol, index) else { continue };
         let Some(section) = headers.get(home).and_then(code_range) else { continue };
         let value = symbol.st_value(LE);
@@ -87,20 +58,12 @@ fn read_elf(
     let code = coalesce(code, |end| end.saturating_add(PADDING - 1));
     // A shared object that was never relocated gives offsets, and those of any two such images would overlap.
     if header.e_type(LE) != elf::ET_DYN || code.first().is_some_and(|range| is_mapped(Address(range.start))) {
-        image.code = code.into_iter().map(|range| Address(range.start)..Address(range.end)).collect();
+        set_code(image, code);
+    }
+    if image.code.is_empty()
+        && let Ok(sections) = header.sections(LE, bytes)
+    {
+        dwarf::read(bytes, &sections, image, is_mapped);
     }
     Ok(())
-}
-
-/// Sorts ranges, and joins each to the one before if it starts within `reach` of that one's end.
-fn coalesce<T: Ord + Copy>(mut ranges: Vec<Range<T>>, reach: impl Fn(T) -> T) -> Vec<Range<T>> {
-    ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|next, kept| {
-        let joins = next.start <= reach(kept.end);
-        if joins {
-            kept.end = kept.end.max(next.end);
-        }
-        joins
-    });
-    ranges
 }

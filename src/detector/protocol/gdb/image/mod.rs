@@ -1,0 +1,71 @@
+//! Reads what an image says of itself. The bytes come from the program and may be anything.
+
+mod beam;
+mod dwarf;
+mod elf;
+
+use std::ops::Range;
+
+use crate::detector::symbolize::demangle;
+use crate::detector::trace::{Address, Format, Image, ImageDefect};
+
+/// How many of an image's functions are named in reports, and how long a name may be.
+const NAMED_FUNCTIONS: usize = 3;
+const NAME_LIMIT: usize = 512;
+
+/// The parts of an image that the program runs or writes in place, as offsets. They may change.
+pub type LiveParts = Box<[Range<usize>]>;
+
+/// Describes the image at `address`. `native` is the format of the JIT that has made it, should it not be ELF, and
+/// `is_mapped` says whether the program has memory at an address.
+///
+/// The live parts are zeroed in `bytes`.
+pub fn inspect(
+    address: Address,
+    bytes: &mut [u8],
+    native: Format,
+    is_mapped: impl Fn(Address) -> bool,
+) -> (Image, LiveParts) {
+    let mut image = Image { address, size: bytes.len() as u64, ..Image::default() };
+    let mut live = Vec::new();
+    if elf::is_native(bytes) {
+        let read = elf::read(bytes, &mut image, &mut live, is_mapped);
+        image.defect = read.err().map(|error| ImageDefect::Malformed(error.to_string()));
+    } else if native == Format::Beam && beam::read(bytes, &mut image, is_mapped).is_some() {
+        image.format = Format::Beam;
+    } else {
+        image.format = Format::Unknown;
+    }
+    let live = coalesce(live, |end| end).into();
+    image.fingerprint = fingerprint(bytes, &live);
+    (image, live)
+}
+
+pub fn fingerprint(bytes: &mut [u8], live: &LiveParts) -> u64 {
+    live.iter().for_each(|part| bytes.get_mut(part.clone()).unwrap_or_default().fill(0));
+    xxhash_rust::xxh3::xxh3_64(bytes)
+}
+
+fn add_function(image: &mut Image, name: &[u8]) {
+    image.function_count += 1;
+    if image.functions.len() < NAMED_FUNCTIONS {
+        image.functions.push(demangle(&name[..name.len().min(NAME_LIMIT)]));
+    }
+}
+
+fn set_code(image: &mut Image, code: Vec<Range<u64>>) {
+    image.code = code.into_iter().map(|range| Address(range.start)..Address(range.end)).collect();
+}
+
+/// Sorts ranges, and joins each to the one before if it starts within `reach` of that one's end.
+fn coalesce<T: Ord + Copy>(mut ranges: Vec<Range<T>>, reach: impl Fn(T) -> T) -> Vec<Range<T>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let joins = next.start <= reach(kept.end);
+        if joins {
+            kept.end = kept.end.max(next.end);
+        }
+        joins
+    });
+    ranges
+}
