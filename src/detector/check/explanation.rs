@@ -108,6 +108,12 @@ impl Fault {
                 "debuggers load it twice, and each breakpoint in it gets two locations",
                 "register each image once, and unregister it before the same code is loaded again",
             ),
+            Self::ListenerDestroyed { method } => say(
+                format!("{method} was called on LLVM's GDB listener after its destructor had run"),
+                "the listener uses its freed map, so the program may hang or crash as it exits",
+                "static objects die in the reverse of the order in which they were made, so ask for the listener \
+                 before making whatever owns the engine, or destroy the engine before exit",
+            ),
             Self::ListRace => say(
                 "two threads were changing the list at the same moment".to_owned(),
                 "now and then an entry is lost or a link dangles, and the JIT or the debugger crashes",

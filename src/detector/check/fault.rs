@@ -37,6 +37,9 @@ pub enum Fault {
     DuplicateImage {
         name: String,
     },
+    ListenerDestroyed {
+        method: &'static str,
+    },
     ListRace,
     NotifyRace,
     Broken(Flaw),
@@ -94,6 +97,7 @@ impl Fault {
             Self::Stale { .. } => Rule::StaleEntry,
             Self::Overlap { .. } => Rule::CodeOverlap,
             Self::DuplicateImage { .. } => Rule::DuplicateImage,
+            Self::ListenerDestroyed { .. } => Rule::ListenerDestroyed,
             Self::ListRace => Rule::ListRace,
             Self::NotifyRace => Rule::NotifyRace,
             Self::Broken(_)

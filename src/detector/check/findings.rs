@@ -234,6 +234,7 @@ impl Tally {
                 | (ListRace | NotifyRace, DuplicateRegister | MissedNotify | UnknownUnregister | DuplicateImage)
                 | (ListRace | NotifyRace, CodeOverlap)
                 | (DuplicateRegister | ListCorrupt, ListCorrupt | MissedNotify)
+                | (ListenerDestroyed, ListCorrupt | MissedNotify | UnknownUnregister)
                 | (MissedNotify, UnknownUnregister) => true,
                 // A listener's caller that does not report one free reports none, whoever has called it.
                 (KeyReused | KeyFreed, KeyFreed | StaleEntry | CodeOverlap | DuplicateImage) => same_origin,

@@ -60,6 +60,12 @@ impl ListRules {
             Observation::Released { key } => Rc::make_mut(&mut self.keys).release(*key),
             Observation::AbortedLoad { site, key } => Rc::make_mut(&mut self.keys).aborted_load(*key, site),
             &Observation::Freed { ref site, entry, part, how, linked } => self.freed(site, entry, part, how, linked),
+            Observation::AfterDestructor { destroyed, site, key, is_free } => {
+                let method = if *is_free { "notifyFreeingObject" } else { "notifyObjectLoaded" };
+                let evidence = vec![Evidence::new("destroyed", destroyed), Evidence::of_key("late-call", site, *key)];
+                let origin = site.stack.get(1).cloned();
+                found.push(Occurrence { fault: Fault::ListenerDestroyed { method }, origin, evidence });
+            }
             Observation::Audit(audit) => {
                 self.suspects.audit(audit, &self.entries, &mut found);
                 let codeless = audit.codeless.iter().filter_map(|&entry| self.entries.get(entry));

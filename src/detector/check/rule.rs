@@ -27,6 +27,7 @@ named! {
     enum Rule {
         ListRace = "list-race",
         NotifyRace = "notify-race",
+        ListenerDestroyed = "listener-destroyed",
         KeyReused = "key-reused",
         KeyFreed = "key-freed",
         HookMismatch = "hook-mismatch",

@@ -22,6 +22,11 @@ pub struct NamedEvent {
 }
 
 impl NamedEvent {
+    /// Whether its stack begins in LLVM's listener, which a stripped LLVM has no name for.
+    pub(super) fn is_in_listener(&self) -> bool {
+        self.role == "destroyed" || (self.key.is_some() && self.role != "freed")
+    }
+
     pub(super) fn new(evidence: &Evidence, names: &mut dyn Names) -> Self {
         Self {
             role: evidence.role.to_owned(),

@@ -87,7 +87,7 @@ impl Finding {
         let mut shown: Option<(u32, Vec<String>)> = None;
         for event in &self.events {
             writeln!(out, "\n  {BOLD}thread {}{BOLD:#}  {}", event.thread, Inert(&event.title()))?;
-            let lines = stack::lines(&event.stack, event.key.is_some());
+            let lines = stack::lines(&event.stack, event.is_in_listener());
             if shown.is_some_and(|(thread, above)| thread == event.thread && above == lines) {
                 writeln!(out, "      {DIM}(the same stack){DIM:#}")?;
             } else {
@@ -110,6 +110,8 @@ impl NamedEvent {
             "freed" if self.key.is_some() => return "frees the key's memory  <- still registered".to_owned(),
             "freed" => ("frees the memory", "  <- still registered"),
             "late-free" => ("frees its object", "  <- too late"),
+            "destroyed" => ("destroys the listener", ""),
+            "late-call" => ("calls it", "  <- too late"),
             "register" => ("registers", ""),
             "register-next" => ("goes on to register", ""),
             "register-again" => ("registers", "  <- again"),

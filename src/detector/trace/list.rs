@@ -43,6 +43,8 @@ pub enum Observation {
     Released { key: ListenerKey },
     /// The program aborted inside `notifyObjectLoaded`.
     AbortedLoad { site: Site, key: ListenerKey },
+    /// One of the listener's two methods was called after its destructor had returned.
+    AfterDestructor { destroyed: Site, site: Site, key: ListenerKey, is_free: bool },
     /// The program gave back the memory of one part of a registered entry. `linked` says that the list led to it.
     Freed { site: Site, entry: Address, part: Part, how: Release, linked: bool },
     /// The whole list was compared with what had been announced.
@@ -62,6 +64,7 @@ impl Observation {
             | Self::AbortedLoad { site, .. }
             | Self::Freed { site, .. }
             | Self::Audit(Audit { moment: Moment::Hook { site, .. }, .. }) => [Some(site), None],
+            Self::AfterDestructor { destroyed, site, .. } => [Some(destroyed), Some(site)],
             Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1)],
             Self::Opened { .. } | Self::Forked { .. } | Self::Released { .. } | Self::Audit(_) | Self::Closed => {
                 [None, None]

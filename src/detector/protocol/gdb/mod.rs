@@ -24,7 +24,7 @@ use self::lists::WatchedLists;
 use self::structures::JitDescriptor;
 use self::symbols::GdbSymbols;
 pub use self::symbols::{DESCRIPTOR, HOOK};
-use super::listener::Listeners;
+use super::listener::{Listeners, MethodCall};
 use crate::detector::trace::{Address, ListenerKey, Moment, Observation};
 use crate::detector::watch::{Context, Departure, Freed, LoadedModule, Protocol, Session, Space, Stopped, TrapKind};
 
@@ -45,6 +45,20 @@ pub(super) struct GdbInterface {
 impl GdbInterface {
     fn list_of(&mut self, key: ListenerKey) -> Option<&mut WatchedList> {
         self.lists.get_mut(*self.listeners_lists.get(&key.listener)?)
+    }
+
+    fn listener_called(&mut self, call: MethodCall, stop: &Stopped<'_>, context: &mut Context<'_, '_>) -> Option<()> {
+        let MethodCall { key, is_free, destroyed } = call;
+        if let Some(destroyed) = destroyed {
+            // The listener may never have had anything to register.
+            let own = || self.files.at(key.listener)?.descriptors(&*context.space.target).next();
+            let descriptor = self.listeners_lists.get(&key.listener).copied().or_else(own)?;
+            let late = Observation::AfterDestructor { destroyed, site: stop.site(context.space), key, is_free };
+            self.lists.open(descriptor, context)?.emit(context.session, late);
+        } else if is_free {
+            self.list_of(key)?.emit(context.session, Observation::Freeing { site: stop.site(context.space), key });
+        }
+        Some(())
     }
 
     /// Audits every list that is due, also one whose hook has never been called.
@@ -85,10 +99,8 @@ impl Protocol for GdbInterface {
     fn breakpoint(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
         if self.files.has_hook_at(stop.registers.pc()) {
             self.hook(stop, context);
-        } else if let Some(key) = self.listeners.breakpoint(stop, context)
-            && let Some(list) = self.list_of(key)
-        {
-            list.emit(context.session, Observation::Freeing { site: stop.site(context.space), key });
+        } else if let Some(call) = self.listeners.breakpoint(stop, context) {
+            self.listener_called(call, stop, context);
         }
     }
 

@@ -1,7 +1,7 @@
 //! LLVM's GDB listener, which says under which key each entry is loaded and freed.
 //!
 //! A stripped LLVM has no symbols for its listener. So we wait to see what its factory returns, and find the listener's
-//! two methods in the vtable of that.
+//! destructor and two methods in the vtable of that.
 
 mod symbols;
 
@@ -11,10 +11,11 @@ use std::ops::Range;
 
 use self::symbols::Factories;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, ListenerKey};
+use crate::detector::trace::{Address, ListenerKey, Site};
 use crate::detector::watch::{Call, Context, LoadedModule, Stopped};
 
-/// Where the two methods are in a `JITEventListener`'s vtable, after two destructors.
+/// Where these are in a `JITEventListener`'s vtable. The deleting destructor lies between them.
+const DESTRUCTOR: (u64, Place) = (0, Place::Destructor);
 const METHODS: [(u64, Place); 2] = [(2 * 8, Place::NotifyObjectLoaded), (3 * 8, Place::NotifyFreeingObject)];
 
 /// Where a breakpoint is.
@@ -24,12 +25,24 @@ enum Place {
     FactoryReturn,
     NotifyObjectLoaded,
     NotifyFreeingObject,
+    Destructor,
+    DestructorReturn,
+}
+
+/// A call of one of the listener's two methods.
+pub struct MethodCall {
+    pub key: ListenerKey,
+    pub is_free: bool,
+    /// Where the listener was destroyed, if it has been.
+    pub destroyed: Option<Site>,
 }
 
 /// The calls that one thread was last seen to enter.
 #[derive(Default)]
 struct Calls {
     factory: Option<Call>,
+    /// With the listener, and where the call was made.
+    destructor: Option<(Call, Address, Site)>,
     /// These two are kept until the call reaches the hook.
     load: Option<(ListenerKey, Call)>,
     free: Option<(ListenerKey, Call)>,
@@ -41,6 +54,9 @@ pub struct Listeners {
     breakpoints: HashMap<Address, Place>,
     /// By the thread's number.
     calls: HashMap<u32, Calls>,
+    /// The listeners that are static objects, each with where it was destroyed. The memory of one on the heap may be
+    /// used for another.
+    statics: HashMap<Address, Option<Site>>,
 }
 
 impl Listeners {
@@ -53,11 +69,12 @@ impl Listeners {
 
     pub fn unloaded(&mut self, span: &Range<Address>) {
         self.breakpoints.retain(|at, _| !span.contains(at));
+        self.statics.retain(|at, _| !span.contains(at));
     }
 
     /// The copy in a forked child.
     pub fn fork(&self) -> Self {
-        Self { breakpoints: self.breakpoints.clone(), calls: HashMap::new() }
+        Self { breakpoints: self.breakpoints.clone(), calls: HashMap::new(), statics: self.statics.clone() }
     }
 
     pub fn thread_left(&mut self, thread: u32) {
@@ -70,12 +87,13 @@ impl Listeners {
         Ok(())
     }
 
-    /// Handles a stop at one of these breakpoints. It returns the key if the thread has called `notifyFreeingObject`.
-    pub fn breakpoint(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) -> Option<ListenerKey> {
+    /// Handles a stop at one of these breakpoints.
+    pub fn breakpoint(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) -> Option<MethodCall> {
         let place = *self.breakpoints.get(&stop.registers.pc())?;
         let [listener, key, ..] = stop.registers.arguments().map(Address);
         let (key, call) = (ListenerKey { listener, key }, Call::entered(&*context.space.target, stop.registers));
         let calls = self.calls.entry(stop.thread.number).or_default();
+        let has_returned = |call: &Call| stop.registers.has_returned_through(call.slot);
         match place {
             Place::NotifyObjectLoaded => calls.load = call.map(|call| (key, call)),
             Place::NotifyFreeingObject => calls.free = call.map(|call| (key, call)),
@@ -84,29 +102,53 @@ impl Listeners {
                 self.plant(call?.returns_to, Place::FactoryReturn, context).ok()?;
             }
             Place::FactoryReturn => {
-                let call = calls.factory.take_if(|call| stop.registers.has_returned_through(call.slot))?;
-                let vtable = context.space.target.pointer(Address(stop.registers.result()))?;
-                self.watch_methods(vtable, call, context);
+                let call = calls.factory.take_if(|call| has_returned(call))?;
+                self.created(Address(stop.registers.result()), call, context);
+            }
+            Place::Destructor if self.statics.contains_key(&listener) => {
+                calls.destructor = Some((call?, listener, stop.site(context.space)));
+                self.plant(call?.returns_to, Place::DestructorReturn, context).ok()?;
+            }
+            Place::Destructor => {}
+            Place::DestructorReturn => {
+                let (call, listener, site) = calls.destructor.take_if(|(call, ..)| has_returned(call))?;
+                self.statics.insert(listener, Some(site));
+                self.breakpoints.remove(&call.returns_to);
+                context.retire(call.returns_to);
+                // An unoptimised destructor leaves the base class's vtable behind.
+                self.watch_methods(context.space.target.pointer(listener)?, &METHODS, context);
             }
         }
-        (place == Place::NotifyFreeingObject).then_some(key)
+        let (is_free, destroyed) =
+            (place == Place::NotifyFreeingObject, self.statics.get(&listener).cloned().flatten());
+        (is_free || place == Place::NotifyObjectLoaded).then_some(MethodCall { key, is_free, destroyed })
     }
 
-    /// Moves the breakpoints from the factories, whose `call` has returned a listener, to that listener's methods.
-    fn watch_methods(&mut self, vtable: Address, call: Call, context: &mut Context<'_, '_>) {
-        for (offset, place) in METHODS {
-            if let Some(method) = context.space.target.pointer(vtable.offset(offset)) {
-                // Without the breakpoint, entries are still checked, and only their keys are not.
-                let _ = self.plant(method, place, context);
-            }
+    /// Moves the breakpoints from the factories, whose `call` has returned `listener`, to that listener's methods.
+    fn created(&mut self, listener: Address, call: Call, context: &mut Context<'_, '_>) {
+        let Some(vtable) = context.space.target.pointer(listener) else { return };
+        self.watch_methods(vtable, &METHODS, context);
+        if context.space.module_at(listener).is_some() {
+            self.statics.entry(listener).or_default();
+            self.watch_methods(vtable, &[DESTRUCTOR], context);
         }
         let span = context.space.module_at(vtable).map(|module| module.span.clone()).unwrap_or_default();
         let has_served = |at: &Address, place: &mut Place| match place {
             Place::Factory => span.contains(at),
             Place::FactoryReturn => *at == call.returns_to,
-            Place::NotifyObjectLoaded | Place::NotifyFreeingObject => false,
+            _ => false,
         };
         self.breakpoints.extract_if(has_served).for_each(|(at, _)| context.retire(at));
+    }
+
+    fn watch_methods(&mut self, vtable: Address, methods: &[(u64, Place)], context: &mut Context<'_, '_>) {
+        for &(offset, place) in methods {
+            if let Some(method) = context.space.target.pointer(vtable.offset(offset))
+                && let Err(why) = self.plant(method, place, context)
+            {
+                context.session.run.unchecked.add("methods of LLVM's listener", 1, &why.to_string());
+            }
+        }
     }
 
     /// The call of `notifyObjectLoaded` that the thread is inside. One that had no image to register has returned.
