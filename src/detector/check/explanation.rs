@@ -28,6 +28,7 @@ const FIX_LOCK: &str = "hold one lock, the same for every thread, from the first
 const FIX_LINKS: &str = "update next_entry, prev_entry and first_entry together, and unlink an entry before freeing it";
 const FIX_ANNOUNCE: &str = "after every change to the list, set relevant_entry and action_flag and call \
                             __jit_debug_register_code, which must not be inlined";
+const EFFECT_UNREAD: &str = "neither gdb nor lldb learns of this code, so its frames have no names";
 const EFFECT_WALK: &str = "a debugger that attaches misses code, hangs or reads garbage, and the JIT may crash when \
                            it next unlinks an entry";
 
@@ -180,6 +181,19 @@ impl Fault {
                 format!("the descriptor in {descriptor} was written, but the hook in {hook} was called"),
                 "a debugger pairs each hook with the descriptor in the same file, so it never sees this code",
                 "let one file define both symbols, or give each file's pair hidden visibility",
+            ),
+            Self::UnreadDescriptor { descriptor, instead: Some(instead) } => say(
+                format!(
+                    "code was registered in the descriptor in {descriptor}, and debuggers read the one in {instead}"
+                ),
+                EFFECT_UNREAD,
+                "let the library use the executable's two symbols, or give its own pair hidden visibility so that gdb \
+                 reads that too",
+            ),
+            Self::UnreadDescriptor { descriptor, instead: None } => say(
+                format!("code was registered in one descriptor in {descriptor}, and debuggers read another there"),
+                EFFECT_UNREAD,
+                "have the JITs share one pair under one lock, or put each in a library of its own",
             ),
             Self::SplitDescriptor { first, second } => say(
                 format!("both {first} and {second} have a descriptor in use"),

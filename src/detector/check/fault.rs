@@ -78,6 +78,11 @@ pub enum Fault {
         hook: String,
         descriptor: String,
     },
+    /// `instead` is the file of the descriptor that is read, unless that is the same file.
+    UnreadDescriptor {
+        descriptor: String,
+        instead: Option<String>,
+    },
     SplitDescriptor {
         first: String,
         second: String,
@@ -110,6 +115,7 @@ impl Fault {
             Self::JoinedSilently { .. } | Self::LeftSilently { .. } => Rule::MissedNotify,
             Self::BadVersion(_) | Self::BadAction(_) | Self::MalformedImage { .. } => Rule::BadDescriptor,
             Self::HookMismatch { .. } => Rule::HookMismatch,
+            Self::UnreadDescriptor { .. } => Rule::UnreadDescriptor,
             Self::SplitDescriptor { .. } => Rule::SplitDescriptor,
             Self::TestLeak { .. } => Rule::TestLeak,
         }

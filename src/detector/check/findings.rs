@@ -228,26 +228,29 @@ impl Tally {
     fn explains(&self, later: &Self) -> bool {
         use Rule::*;
         let same_origin = self.first.origin == later.first.origin;
-        self.place.owner == later.place.owner
-            && match (self.first.fault.rule(), later.first.fault.rule()) {
-                (ListRace, NotifyRace | ListCorrupt | StaleEntry)
-                | (ListRace | NotifyRace, DuplicateRegister | MissedNotify | UnknownUnregister | DuplicateImage)
-                | (ListRace | NotifyRace, CodeOverlap)
-                | (DuplicateRegister | ListCorrupt, ListCorrupt | MissedNotify)
-                | (ListenerDestroyed, ListCorrupt | MissedNotify | UnknownUnregister)
-                | (MissedNotify, UnknownUnregister) => true,
-                // A listener's caller that does not report one free reports none, whoever has called it.
-                (KeyReused | KeyFreed, KeyFreed | StaleEntry | CodeOverlap | DuplicateImage) => same_origin,
-                // A freed key that is only a warning goes under the error that the same missing notice has caused.
-                (StaleEntry | CodeOverlap, KeyFreed) => same_origin && self.label().0 < later.label().0,
-                (NotifyRace, StaleEntry) => later.frees_an_entry(),
-                (StaleEntry, ListCorrupt | MissedNotify | DuplicateRegister) => self.frees_an_entry(),
-                // Unrelated code may register through one helper, so the whole stack has to agree.
-                (MissedNotify | StaleEntry | CodeOverlap, StaleEntry | CodeOverlap | DuplicateImage) => {
-                    same_origin && !self.stacks.is_disjoint(&later.stacks)
+        let rules = (self.first.fault.rule(), later.first.fault.rule());
+        // A split belongs to whichever of its two lists was used second.
+        rules == (UnreadDescriptor, SplitDescriptor)
+            || self.place.owner == later.place.owner
+                && match rules {
+                    (ListRace, NotifyRace | ListCorrupt | StaleEntry)
+                    | (ListRace | NotifyRace, DuplicateRegister | MissedNotify | UnknownUnregister | DuplicateImage)
+                    | (ListRace | NotifyRace, CodeOverlap)
+                    | (DuplicateRegister | ListCorrupt, ListCorrupt | MissedNotify)
+                    | (ListenerDestroyed, ListCorrupt | MissedNotify | UnknownUnregister)
+                    | (MissedNotify, UnknownUnregister) => true,
+                    // A listener's caller that does not report one free reports none, whoever has called it.
+                    (KeyReused | KeyFreed, KeyFreed | StaleEntry | CodeOverlap | DuplicateImage) => same_origin,
+                    // A freed key that is only a warning goes under the error that the same missing notice has caused.
+                    (StaleEntry | CodeOverlap, KeyFreed) => same_origin && self.label().0 < later.label().0,
+                    (NotifyRace, StaleEntry) => later.frees_an_entry(),
+                    (StaleEntry, ListCorrupt | MissedNotify | DuplicateRegister) => self.frees_an_entry(),
+                    // Unrelated code may register through one helper, so the whole stack has to agree.
+                    (MissedNotify | StaleEntry | CodeOverlap, StaleEntry | CodeOverlap | DuplicateImage) => {
+                        same_origin && !self.stacks.is_disjoint(&later.stacks)
+                    }
+                    _ => false,
                 }
-                _ => false,
-            }
     }
 
     fn finish(self, follows: Option<usize>) -> Finding {

@@ -52,6 +52,11 @@ impl ListRules {
                 let fault = Fault::HookMismatch { hook: hook.name(), descriptor: self.owner.name() };
                 found.push(Occurrence { origin: None, ..at_hook(fault, site) });
             }
+            Observation::Unread { site, instead } => {
+                let instead = (*instead != self.owner).then(|| instead.name());
+                let fault = Fault::UnreadDescriptor { descriptor: self.owner.name(), instead };
+                found.push(Occurrence { origin: None, ..at_hook(fault, site) });
+            }
             Observation::Freeing { site, key } => {
                 for (occurrence, count) in Rc::make_mut(&mut self.keys).free(*key, site) {
                     findings.add_many(&self.owner, occurrence, count);

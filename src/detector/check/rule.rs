@@ -31,6 +31,7 @@ named! {
         KeyReused = "key-reused",
         KeyFreed = "key-freed",
         HookMismatch = "hook-mismatch",
+        UnreadDescriptor = "unread-descriptor",
         BadDescriptor = "bad-descriptor",
         DuplicateRegister = "duplicate-register",
         ListCorrupt = "list-corrupt",

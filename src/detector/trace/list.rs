@@ -37,6 +37,8 @@ pub enum Observation {
     Hook { site: Site, version: u32, notice: Notice },
     /// The call that follows was to a hook that debuggers do not pair with this descriptor.
     WrongHook { site: Site, hook: Arc<Module> },
+    /// The registration that follows is in a descriptor that no debugger reads. They read the one in `instead`.
+    Unread { site: Site, instead: Arc<Module> },
     /// `notifyFreeingObject` was called.
     Freeing { site: Site, key: ListenerKey },
     /// That call has reached the hook, so the listener has let go of the key, whatever the descriptor said there.
@@ -60,6 +62,7 @@ impl Observation {
         let sites = match self {
             Self::Hook { site, .. }
             | Self::WrongHook { site, .. }
+            | Self::Unread { site, .. }
             | Self::Freeing { site, .. }
             | Self::AbortedLoad { site, .. }
             | Self::Freed { site, .. }

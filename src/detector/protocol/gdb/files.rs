@@ -40,6 +40,14 @@ impl LoadedFile {
         self.bound_descriptor(memory).into_iter().chain(own)
     }
 
+    fn has_pair(&self) -> bool {
+        !self.symbols.hooks.is_empty() && !self.symbols.descriptors.is_empty()
+    }
+
+    fn global_descriptor(&self) -> Option<Address> {
+        self.symbols.descriptors.iter().find(|symbol| symbol.global).map(|symbol| self.module.at(symbol.address))
+    }
+
     fn hooks(&self) -> impl Iterator<Item = Address> {
         self.symbols.hooks.iter().map(|hook| self.module.at(hook.address))
     }
@@ -84,5 +92,22 @@ impl LoadedFiles {
             && !caller.symbols.descriptors.is_empty()
             && (owner.symbols.descriptor_is_copy || owner.symbols.hooks.is_empty());
         (!std::ptr::eq(caller, owner) && !moved).then(|| Arc::clone(&caller.module.binary.module))
+    }
+
+    /// The file whose descriptor gdb reads instead, if neither debugger reads this one, which is beside the hook.
+    pub fn read_instead(&self, hook: Address, descriptor: Address) -> Option<Arc<Module>> {
+        let file = self.at(hook).filter(|file| file.module.span.contains(&descriptor))?;
+        // Both take one descriptor from a file. gdb's is the global one, or else the first.
+        let first = file.symbols.descriptors.first().map(|symbol| file.module.at(symbol.address));
+        let rival = if file.global_descriptor().or(first)? != descriptor {
+            file
+        } else {
+            // gdb takes a library's global data to have been moved into the executable, if that has a global of the
+            // same name. lldb reads an executable's pair and no other; among libraries, its choice can vary.
+            let is_rival = |other: &&LoadedFile| other.module.is_executable && other.has_pair();
+            let executable = self.0.iter().find(is_rival).filter(|_| !file.module.is_executable)?;
+            executable.global_descriptor().and(file.global_descriptor()).map(|_| executable)?
+        };
+        Some(Arc::clone(&rival.module.binary.module))
     }
 }

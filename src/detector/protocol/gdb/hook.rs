@@ -62,6 +62,8 @@ impl GdbInterface {
         }
         if let Some(hook) = self.files.wrong_hook(hook, at) {
             list.emit(session, Observation::WrongHook { site: site.clone(), hook });
+        } else if let Some(instead) = self.files.read_instead(hook, at).filter(|_| registering) {
+            list.emit(session, Observation::Unread { site: site.clone(), instead });
         }
         list.emit(session, Observation::Hook { site: site.clone(), version: descriptor.version, notice });
         if let Some(key) = self.listeners.take_free(stop, memory) {
