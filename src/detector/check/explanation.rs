@@ -115,6 +115,12 @@ impl Fault {
                 "static objects die in the reverse of the order in which they were made, so ask for the listener \
                  before making whatever owns the engine, or destroy the engine before exit",
             ),
+            Self::ForkLocked { holder } => say(
+                format!("a forked child blocked on a registration lock that thread {holder} held at the fork"),
+                "that thread does not exist in the child, so the child hangs at its first use of the JIT",
+                "use pthread_atfork to hold the lock across the fork or to reset it in the child, or fork only while \
+                 no other thread is using the JIT",
+            ),
             Self::ListRace => say(
                 "two threads were changing the list at the same moment".to_owned(),
                 "now and then an entry is lost or a link dangles, and the JIT or the debugger crashes",

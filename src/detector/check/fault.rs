@@ -40,6 +40,9 @@ pub enum Fault {
     ListenerDestroyed {
         method: &'static str,
     },
+    ForkLocked {
+        holder: u32,
+    },
     ListRace,
     NotifyRace,
     Broken(Flaw),
@@ -103,6 +106,7 @@ impl Fault {
             Self::Overlap { .. } => Rule::CodeOverlap,
             Self::DuplicateImage { .. } => Rule::DuplicateImage,
             Self::ListenerDestroyed { .. } => Rule::ListenerDestroyed,
+            Self::ForkLocked { .. } => Rule::ForkLocked,
             Self::ListRace => Rule::ListRace,
             Self::NotifyRace => Rule::NotifyRace,
             Self::Broken(_)

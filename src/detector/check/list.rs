@@ -71,6 +71,11 @@ impl ListRules {
                 let origin = site.stack.get(1).cloned();
                 found.push(Occurrence { fault: Fault::ListenerDestroyed { method }, origin, evidence });
             }
+            Observation::ForkLocked { holder, fork, blocked } => {
+                let evidence = [("holder", holder), ("fork", fork), ("blocked", blocked)];
+                let evidence = evidence.map(|(role, site)| Evidence::new(role, site)).into();
+                found.push(Occurrence { fault: Fault::ForkLocked { holder: holder.thread }, origin: None, evidence });
+            }
             Observation::Audit(audit) => {
                 self.suspects.audit(audit, &self.entries, &mut found);
                 let codeless = audit.codeless.iter().filter_map(|&entry| self.entries.get(entry));

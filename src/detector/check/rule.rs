@@ -28,6 +28,7 @@ named! {
         ListRace = "list-race",
         NotifyRace = "notify-race",
         ListenerDestroyed = "listener-destroyed",
+        ForkLocked = "fork-locked",
         KeyReused = "key-reused",
         KeyFreed = "key-freed",
         HookMismatch = "hook-mismatch",

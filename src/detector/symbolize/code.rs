@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use addr2line::gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use object::read::elf::{ProgramHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
@@ -18,6 +19,22 @@ impl Binary {
         let functions = symbols.filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE));
         let function = functions.min_by_key(|symbol| symbol.is_local())?;
         Some(function.st_value(LE)..function.st_value(LE).checked_add(function.st_size(LE))?)
+    }
+
+    /// The addresses of the function that covers `address`. The unwind table has them even if the symbols are stripped.
+    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
+        let (addresses, bytes) = self.section(".eh_frame")?;
+        let frames = EhFrame::new(&self.bytes()[bytes], LittleEndian);
+        let bases = BaseAddresses::default().set_eh_frame(addresses.start);
+        let found = match self.section(".eh_frame_hdr") {
+            Some((addresses, bytes)) => {
+                let bases = bases.set_eh_frame_hdr(addresses.start);
+                let index = EhFrameHdr::new(&self.bytes()[bytes], LittleEndian).parse(&bases, 8).ok()?;
+                index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset)
+            }
+            None => frames.fde_for_address(&bases, address, EhFrame::cie_from_offset),
+        };
+        found.ok().map(|entry| entry.initial_address()..entry.end_address())
     }
 
     /// The instructions at these addresses, or none if the file does not have them all.

@@ -53,6 +53,9 @@ pub enum Observation {
     Audit(Audit),
     /// Two threads were stopped at the same time, each at a point that the other's lock should have kept it from.
     Met { held: (Point, Site), arrived: (Point, Site) },
+    /// A thread of a forked child ended, or was let go, as it waited for a registration lock. `holder` is a call of
+    /// the hook by the thread that had the lock at the fork.
+    ForkLocked { holder: Site, fork: Site, blocked: Site },
     /// The list is gone, with its library or its process.
     Closed,
 }
@@ -66,11 +69,12 @@ impl Observation {
             | Self::Freeing { site, .. }
             | Self::AbortedLoad { site, .. }
             | Self::Freed { site, .. }
-            | Self::Audit(Audit { moment: Moment::Hook { site, .. }, .. }) => [Some(site), None],
-            Self::AfterDestructor { destroyed, site, .. } => [Some(destroyed), Some(site)],
-            Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1)],
+            | Self::Audit(Audit { moment: Moment::Hook { site, .. }, .. }) => [Some(site), None, None],
+            Self::AfterDestructor { destroyed, site, .. } => [Some(destroyed), Some(site), None],
+            Self::ForkLocked { holder, fork, blocked } => [Some(holder), Some(fork), Some(blocked)],
+            Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1), None],
             Self::Opened { .. } | Self::Forked { .. } | Self::Released { .. } | Self::Audit(_) | Self::Closed => {
-                [None, None]
+                [None, None, None]
             }
         };
         sites.into_iter().flatten()

@@ -35,6 +35,7 @@ pub use self::protocol::{Context, Departure, NewProtocols, Protocol, Stopped};
 pub use self::races::{Contender, TrapKind};
 pub use self::session::{Observer, Session};
 pub use self::space::Space;
+pub use self::syscalls::endless_wait;
 use crate::detector::symbolize::Binaries;
 use crate::detector::trace::Run;
 

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use super::breakpoints::Role;
 use super::frees::FreeFunctions;
 use super::module::LoadedModule;
-use super::protocol::{Context, Departure, Protocol};
+use super::protocol::{Context, Departure, Protocol, Stopped};
 use super::runtime::{self, LoaderState, RuntimeSymbols};
 use super::session::Session;
 use super::space::Space;
@@ -28,15 +28,15 @@ impl Program {
         Ok(program)
     }
 
-    /// The copy that thread number `forker` has just made for `child`.
-    pub fn fork(&self, forker: u32, child: Pid, session: &mut Session<'_>) -> Self {
+    /// The copy that `forker` has just made for `child`.
+    pub fn fork(&mut self, forker: Option<&Stopped<'_>>, child: Pid, session: &mut Session<'_>) -> Self {
         // It has our breakpoints whether or not we can look into it, so it needs a space in any case.
         let target = LiveProcess::new(child).unwrap_or_else(|why| {
             session.note_unreadable(child, &why);
             LiveProcess::closed()
         });
         let mut space = self.space.fork(child, Box::new(target));
-        let protocols = self.protocols.iter().enumerate();
+        let protocols = self.protocols.iter_mut().enumerate();
         let protocols =
             protocols.map(|(index, it)| it.fork(forker, &mut Context { space: &mut space, session, index }));
         Self { protocols: protocols.collect(), space }

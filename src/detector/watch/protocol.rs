@@ -48,8 +48,11 @@ pub trait Protocol {
     /// A thread is giving back addresses that some protocol has asked [`Space::frees`] to watch.
     fn freed(&mut self, _freed: &Freed, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// The state for the child that thread number `forker` has just made. `child` is the child's context.
-    fn fork(&self, forker: u32, child: &mut Context<'_, '_>) -> Box<dyn Protocol>;
+    /// A thread is about to end, or to be let go.
+    fn parting(&mut self, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
+
+    /// The state for the child that `forker` has just made, unless that thread has been killed since.
+    fn fork(&mut self, forker: Option<&Stopped<'_>>, child: &mut Context<'_, '_>) -> Box<dyn Protocol>;
 
     /// Thread number `thread` no longer runs in this address space.
     fn thread_left(&mut self, _thread: u32, _how: Departure) {}

@@ -12,7 +12,7 @@ use super::frees::Frees;
 use super::module::LoadedModule;
 use super::thread::ThreadId;
 use crate::detector::arch::{Registers, SYSTEM_CALL};
-use crate::detector::symbolize::Unwinder;
+use crate::detector::symbolize::{Binary, Unwinder};
 use crate::detector::target::{Mapping, Memory, Target};
 use crate::detector::trace::{Address, Frame, Site};
 
@@ -45,6 +45,11 @@ impl Space {
 
     pub fn module_at(&self, address: Address) -> Option<&LoadedModule> {
         self.modules.iter().find(|module| module.span.contains(&address)).map(Rc::as_ref)
+    }
+
+    /// The file that a frame is in, if that is still loaded.
+    pub fn binary_of(&self, frame: &Frame) -> Option<&Binary> {
+        self.modules.iter().map(|module| &*module.binary).find(|binary| Some(&binary.module) == frame.module.as_ref())
     }
 
     pub(super) fn has_module_for(&self, mapping: &Mapping) -> bool {

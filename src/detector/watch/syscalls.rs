@@ -6,11 +6,15 @@ use std::ptr;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use crate::detector::arch::{EPOLL_CALLS, VFORK_CALLS};
+use crate::detector::arch::{EPOLL_CALLS, Registers, VFORK_CALLS};
 use crate::detector::target;
+use crate::detector::trace::Address;
 
 /// The kernel's code for "run this call again, unless a signal handler runs first".
 const ERESTARTNOHAND: i64 = 514;
+
+/// The two codes of a futex wait that was woken by a signal or by us, and will go on waiting.
+const WAIT_RESTARTS: [i64; 2] = [512, 513];
 
 /// Calls that fail with `EINTR` whenever their thread is woken, instead of restarting, as the epoll calls do. The
 /// socket calls do so if the socket has a timeout.
@@ -37,9 +41,20 @@ pub fn current(tid: Pid) -> Option<c_long> {
     target::registers(tid)?.system_call()
 }
 
+/// The word that a thread was waiting on when it was stopped, if only its own process can end that wait.
+pub fn endless_wait(registers: &Registers) -> Option<Address> {
+    let [word, operation, _, timeout, ..] = registers.system_call_arguments();
+    let waits =
+        [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET, libc::FUTEX_LOCK_PI].map(|it| it | libc::FUTEX_PRIVATE_FLAG);
+    let is_endless = registers.system_call() == Some(libc::SYS_futex)
+        && waits.contains(&(operation as c_int & !libc::FUTEX_CLOCK_REALTIME))
+        && timeout == 0
+        && WAIT_RESTARTS.contains(&registers.result().cast_signed().wrapping_neg());
+    is_endless.then_some(Address(word))
+}
+
 /// The `CLONE_*` flags of the call with which a thread has just made a child.
-pub fn clone_flags(tid: Pid) -> c_int {
-    let Some(registers) = target::registers(tid) else { return 0 };
+pub fn clone_flags(tid: Pid, registers: &Registers) -> c_int {
     let [first, ..] = registers.system_call_arguments();
     match registers.system_call() {
         Some(libc::SYS_clone) => first as c_int,

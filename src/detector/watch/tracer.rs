@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use super::errand::Errand;
 use super::program::Program;
-use super::protocol::{Departure, NewProtocols};
+use super::protocol::{Departure, NewProtocols, Stopped};
 use super::races::Races;
 use super::relay::Relay;
 use super::session::Session;
@@ -174,6 +174,7 @@ impl<'a> Tracer<'a> {
             Stop::Spawned => self.on_spawn(tid),
             Stop::Exec => self.on_exec(tid),
             Stop::Exiting => {
+                self.trap(tid).into_iter().for_each(Trap::part);
                 self.leave_program(tid, true);
                 self.threads.entry(tid).and_modify(|thread| thread.exiting = true);
                 sys::resume(tid, Resume::Continue, 0);
@@ -214,6 +215,7 @@ impl<'a> Tracer<'a> {
         }
         if self.leaving && !has_trap_pending(tid) {
             self.arm(tid);
+            self.trap(tid).into_iter().for_each(Trap::part);
             self.threads.remove(&tid);
             return sys::resume(tid, Resume::Detach, signal);
         }
@@ -240,15 +242,17 @@ impl<'a> Tracer<'a> {
 
     fn on_spawn(&mut self, tid: Pid) {
         let Ok(child) = ptrace::getevent(tid).map(|child| Pid::from_raw(child as i32)) else { return };
-        let &Thread { id: ThreadId { process, number, .. }, program, .. } = &self.threads[&tid];
-        let flags = syscalls::clone_flags(tid);
+        let &Thread { id: thread @ ThreadId { process, number, .. }, program, .. } = &self.threads[&tid];
+        let registers = target::registers(tid);
+        let flags = registers.map_or(0, |registers| syscalls::clone_flags(tid, &registers));
         let program = match program.and_then(|id| self.programs.get_mut(&id)) {
             Some(shared) if flags & libc::CLONE_VM != 0 => {
                 shared.space.threads += 1;
                 program
             }
             Some(parent) => {
-                let copy = parent.fork(number, child, &mut self.session);
+                let forker = registers.as_ref().map(|registers| Stopped { thread, registers, races: None });
+                let copy = parent.fork(forker.as_ref(), child, &mut self.session);
                 Some(self.add_program(copy))
             }
             None => None,

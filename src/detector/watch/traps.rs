@@ -109,6 +109,14 @@ impl Trap<'_, '_> {
         is_ours
     }
 
+    /// Gives the protocols a last look at the thread.
+    pub fn part(self) {
+        if let Some(registers) = self.program.space.target.registers(self.thread.id.tid) {
+            let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
+            self.program.tell_all(self.session, |protocol, context| protocol.parting(&stop, context));
+        }
+    }
+
     /// Installs the free filters of the files that the thread has loaded, and says whether it must first run an errand.
     pub fn has_errand(&mut self) -> bool {
         let (tid, space) = (self.thread.id.tid, &mut self.program.space);

@@ -69,6 +69,10 @@ impl LoadedFiles {
         self.0.iter().find(|file| file.module.span.contains(&address))
     }
 
+    pub fn have_a_hook(&self) -> bool {
+        self.0.iter().any(|file| !file.symbols.hooks.is_empty())
+    }
+
     pub fn has_hook_at(&self, address: Address) -> bool {
         self.at(address).is_some_and(|file| file.hooks().any(|hook| hook == address))
     }

@@ -36,6 +36,8 @@ impl GdbInterface {
             None => site.stack.get(1).cloned(),
         };
 
+        self.fork_locks.hook_called(stop, at, &site, origin.as_ref());
+
         let (memory, cost, key) = (&*space.target, list.ledger.cost(), load.map(|(key, _)| key));
         let watch = match key {
             Some(_) => CodeWatch::Always,

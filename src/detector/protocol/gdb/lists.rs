@@ -40,12 +40,12 @@ impl WatchedLists {
     }
 
     /// The copies in the child that thread number `forker` has just made.
-    pub fn fork(&self, forker: u32, Context { space, session, .. }: &mut Context<'_, '_>) -> Self {
+    pub fn fork(&self, forker: Option<u32>, Context { space, session, .. }: &mut Context<'_, '_>) -> Self {
         let copy = |(&at, list): (&Address, &WatchedList)| {
             let now = JitDescriptor::read(&*space.target, at)?;
             let mut copy = list.fork(space.process.as_raw().cast_unsigned(), now, session);
             // Other threads have run on since the memory was copied, and we have followed them in the ledger.
-            if list.users.iter().any(|&user| user != forker) {
+            if list.users.iter().any(|&user| Some(user) != forker) {
                 copy.audit(&*space.target, now.first, Moment::Birth, session);
             }
             Some((at, copy))

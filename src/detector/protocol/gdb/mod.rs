@@ -1,6 +1,7 @@
 //! The GDB JIT interface: a list of images behind a descriptor, and a hook that is called after each change to it.
 
 mod files;
+mod fork_locks;
 mod frees;
 mod hook;
 pub mod image;
@@ -19,6 +20,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use self::files::LoadedFiles;
+use self::fork_locks::ForkLocks;
 use self::list::WatchedList;
 use self::lists::WatchedLists;
 use self::structures::JitDescriptor;
@@ -33,6 +35,7 @@ pub(super) struct GdbInterface {
     files: LoadedFiles,
     lists: WatchedLists,
     listeners: Listeners,
+    fork_locks: ForkLocks,
     /// The descriptor that each of LLVM's listeners was last seen to use.
     listeners_lists: HashMap<Address, Address>,
     /// The numbers of the living threads that have written a descriptor or called a hook.
@@ -125,6 +128,7 @@ impl Protocol for GdbInterface {
     }
 
     fn signal(&mut self, signal: c_int, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
+        self.fork_locks.signal(stop, context.space);
         // An LLVM with assertions aborts in its listener before it reaches the hook.
         if signal == libc::SIGABRT
             && let Some((key, _)) = self.listeners.take_load(stop, &*context.space.target)
@@ -138,10 +142,21 @@ impl Protocol for GdbInterface {
         self.lists.freed(freed, stop, context);
     }
 
-    fn fork(&self, forker: u32, child: &mut Context<'_, '_>) -> Box<dyn Protocol> {
+    fn parting(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
+        if let Some((descriptor, deadlock)) = self.fork_locks.parting(stop, context.space)
+            && let Some(list) = self.lists.open(descriptor, context)
+        {
+            list.emit(context.session, deadlock);
+        }
+    }
+
+    fn fork(&mut self, forker: Option<&Stopped<'_>>, child: &mut Context<'_, '_>) -> Box<dyn Protocol> {
+        // Most processes that fork have no JIT, and need not pay for a stack.
+        let site = forker.filter(|_| self.files.have_a_hook()).map(|forker| forker.site(child.space));
         Box::new(Self {
+            fork_locks: site.map(|site| self.fork_locks.fork(site)).unwrap_or_default(),
             files: self.files.clone(),
-            lists: self.lists.fork(forker, child),
+            lists: self.lists.fork(forker.map(|forker| forker.thread.number), child),
             listeners: self.listeners.fork(),
             listeners_lists: self.listeners_lists.clone(),
             ..Self::default()
@@ -150,6 +165,7 @@ impl Protocol for GdbInterface {
 
     fn thread_left(&mut self, thread: u32, how: Departure) {
         self.listeners.thread_left(thread);
+        self.fork_locks.thread_left(thread);
         let was_user = self.users.remove(&thread);
         self.killed_running |= how == Departure::KilledRunning;
         self.killed_mid_change += match how {

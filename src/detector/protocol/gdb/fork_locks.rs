@@ -1,0 +1,174 @@
+//! Sees a forked child wait for a registration lock that another thread of its parent held at the fork.
+//!
+//! That thread does not exist in the child, so the wait never ends. The lock is taken for the JIT's if its holder is a
+//! thread that calls the hook, and the child is waiting inside a function that leads to the hook.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::{Rc, Weak};
+
+use nix::unistd::Pid;
+
+use crate::detector::arch::{self, ADDRESS_RELOCATIONS, CALL_RELOCATIONS, Destination};
+use crate::detector::symbolize::Binary;
+use crate::detector::trace::{Address, Frame, Observation, Site};
+use crate::detector::watch::{Space, Stopped, endless_wait};
+
+/// Unoptimised, LLVM's mutex puts seven frames between the wait and the function that wants the lock.
+const LOCK_DEPTH: usize = 8;
+
+/// The frames that start every thread.
+const OUTERMOST_FRAMES: usize = 2;
+
+/// Where glibc's mutex has the id of its owner, from the word that threads wait on.
+const OWNER_OFFSET: u64 = 8;
+
+/// Parts of the names of the functions in which threads wait for locks that record no owner: Rust's, parking_lot's,
+/// and glibc's read-write lock.
+const OWNERLESS_WAITS: [&str; 5] =
+    ["lock_contended", "write_contended", "lock_slow", "lock_exclusive_slow", "pthread_rwlock"];
+
+/// A thread that has called a hook, as of one such call.
+#[derive(Clone)]
+struct Registrar {
+    tid: Pid,
+    descriptor: Address,
+    site: Site,
+}
+
+/// A fork that made this process or one of its ancestors.
+struct Fork {
+    site: Site,
+    /// The parent's threads at their last calls before it. One that had made none is added at its first.
+    registrars: RefCell<Vec<Registrar>>,
+}
+
+/// A thread that has stopped in a wait for such a lock.
+struct Deadlock {
+    word: Address,
+    value: Option<u32>,
+    descriptor: Address,
+    observation: Observation,
+}
+
+#[derive(Default)]
+pub struct ForkLocks {
+    /// The living threads, by their numbers.
+    registrars: HashMap<u32, Registrar>,
+    /// The JIT's frames on the way to a hook, in this process or any that it is related to by forks.
+    registering: Rc<RefCell<HashSet<Frame>>>,
+    /// The latest is last.
+    ancestry: Vec<Rc<Fork>>,
+    children: Vec<Weak<Fork>>,
+    has_lost_a_thread: bool,
+    /// A signal's handler may end the process, and by then the wait is over.
+    interrupted: HashMap<u32, Deadlock>,
+}
+
+impl ForkLocks {
+    /// `origin` is the code that asked for the registration.
+    pub fn hook_called(&mut self, stop: &Stopped<'_>, descriptor: Address, site: &Site, origin: Option<&Frame>) {
+        let registrar = Registrar { tid: stop.thread.tid, descriptor, site: site.clone() };
+        let last = self.registrars.insert(stop.thread.number, registrar.clone());
+        if last.is_none() {
+            let children = self.children.iter().filter_map(Weak::upgrade);
+            children.for_each(|fork| fork.registrars.borrow_mut().push(registrar.clone()));
+        }
+        if last.is_none_or(|last| last.site.stack.id != site.stack.id) {
+            let is_jits = |frame: &&Frame| site.stack.iter().take(2).chain(origin).any(|it| it.module == frame.module);
+            let frames = site.stack.iter().rev().skip(OUTERMOST_FRAMES).filter(is_jits);
+            self.registering.borrow_mut().extend(frames.cloned());
+        }
+    }
+
+    /// The state for the child of the fork at `site`.
+    pub fn fork(&mut self, site: Site) -> Self {
+        let fork = Rc::new(Fork { site, registrars: RefCell::new(self.registrars.values().cloned().collect()) });
+        self.children.retain(|child| child.strong_count() > 0);
+        self.children.push(Rc::downgrade(&fork));
+        let ancestry = self.ancestry.iter().cloned().chain([fork]).collect();
+        Self { ancestry, registering: Rc::clone(&self.registering), ..Self::default() }
+    }
+
+    pub fn thread_left(&mut self, thread: u32) {
+        self.registrars.remove(&thread);
+        self.interrupted.remove(&thread);
+        self.has_lost_a_thread = true;
+    }
+
+    pub fn signal(&mut self, stop: &Stopped<'_>, space: &mut Space) {
+        let deadlock = self.deadlock(stop, space);
+        self.interrupted.extend(deadlock.map(|deadlock| (stop.thread.number, deadlock)));
+    }
+
+    /// What to report of a thread that is ending or being let go, and on which descriptor's list.
+    pub fn parting(&mut self, stop: &Stopped<'_>, space: &mut Space) -> Option<(Address, Observation)> {
+        let interrupted = self.interrupted.remove(&stop.thread.number);
+        let interrupted = interrupted.filter(|wait| read_word(space, wait.word) == wait.value);
+        self.deadlock(stop, space).or(interrupted).map(|deadlock| (deadlock.descriptor, deadlock.observation))
+    }
+
+    fn deadlock(&self, stop: &Stopped<'_>, space: &mut Space) -> Option<Deadlock> {
+        let word = endless_wait(stop.registers).filter(|_| !self.ancestry.is_empty())?;
+        let blocked = stop.site(space);
+        let (fork, holder) = self.owner(word, space).or_else(|| self.likely_holder(&blocked, space))?;
+        self.leads_to_a_hook(&blocked, &fork.site, space).then(|| Deadlock {
+            word,
+            value: read_word(space, word),
+            descriptor: holder.descriptor,
+            observation: Observation::ForkLocked { holder: holder.site, fork: fork.site.clone(), blocked },
+        })
+    }
+
+    /// The thread that a glibc mutex names.
+    fn owner(&self, word: Address, space: &Space) -> Option<(&Fork, Registrar)> {
+        let owner = Pid::from_raw(read_word(space, word.offset(OWNER_OFFSET))?.cast_signed());
+        let find = |fork: &Fork| fork.registrars.borrow().iter().find(|it| it.tid == owner).cloned();
+        self.ancestry.iter().rev().find_map(|fork| Some((&**fork, find(fork)?)))
+    }
+
+    /// For a lock that names none, the thread that was at a hook nearest to the fork. That the holder is the parent's
+    /// is certain only if this process has never had a second thread.
+    fn likely_holder(&self, blocked: &Site, space: &Space) -> Option<(&Fork, Registrar)> {
+        let fork = self.ancestry.last().filter(|_| space.threads == 1 && !self.has_lost_a_thread)?;
+        let frames = blocked.stack.iter().take(LOCK_DEPTH);
+        let mut names = frames.filter_map(|frame| Some(space.binary_of(frame)?.names_at(frame.address))).flatten();
+        names.find(|name| OWNERLESS_WAITS.iter().any(|part| memchr::memmem::find(name, part.as_bytes()).is_some()))?;
+        let registrars = fork.registrars.borrow();
+        let others = registrars.iter().filter(|it| it.site.thread != fork.site.thread);
+        Some((fork, others.min_by_key(|it| it.site.time.abs_diff(fork.site.time))?.clone()))
+    }
+
+    fn leads_to_a_hook(&self, blocked: &Site, fork: &Site, space: &Space) -> bool {
+        let function = |frame: &Frame| {
+            let binary = space.binary_of(frame)?;
+            Some((binary.module.id, binary.function_around(frame.address)?.start))
+        };
+        let registering: HashSet<_> = self.registering.borrow().iter().filter_map(function).collect();
+        // What the child was already inside at the fork, such as `main` or an interpreter's loop, shows nothing.
+        let general: HashSet<_> = fork.stack.iter().filter_map(function).collect();
+        let mut near = blocked.stack.iter().take(LOCK_DEPTH);
+        near.clone().filter_map(function).any(|it| registering.contains(&it) && !general.contains(&it))
+            // The registering function may have been inlined into the one that the child is in.
+            || near.find_map(|frame| calls_under_lock(frame, space.binary_of(frame)?)).is_some_and(|mut calls| {
+                calls.any(|call| registering.contains(&call))
+            })
+    }
+}
+
+fn read_word(space: &Space, at: Address) -> Option<u32> {
+    let mut word = [0; 4];
+    space.target.read(at, &mut word).then(|| u32::from_le_bytes(word))
+}
+
+/// The functions that a frame's code calls from there until it unlocks a mutex, if its file ever does.
+fn calls_under_lock<'a>(frame: &Frame, binary: &'a Binary) -> Option<impl Iterator<Item = (u32, u64)> + use<'a>> {
+    let unlock = binary.relocation("pthread_mutex_unlock", &[ADDRESS_RELOCATIONS, CALL_RELOCATIONS].concat())?;
+    // A frame's address is that of the last byte of its call.
+    let rest = frame.address + 1..binary.function_around(frame.address)?.end;
+    let calls = arch::destinations(binary.code(&rest), rest.start);
+    Some(calls.take_while(move |&to| binary.slot_behind(to) != Some(unlock)).filter_map(|to| match to {
+        Destination::Direct(function) => Some((binary.module.id, function)),
+        Destination::Through(_) => None,
+    }))
+}
