@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::sync::Arc;
 
 use super::entries::Entries;
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
-use crate::detector::trace::{Address, Audit, Damage, Flaw, Moment, Part, Site};
+use crate::detector::trace::{Address, Audit, Damage, Flaw, Image, Moment, Part, Site};
 
 /// An entry that is out of step at this many registrations, by a thread that could have mended it, will stay so.
 const STRIKES: u32 = 2;
@@ -27,6 +28,8 @@ struct Suspect {
     /// twice. That one has been through the JIT's lock in between, so whoever was halfway through has finished.
     lasts: bool,
     strikes: u32,
+    /// The image of an entry that was never announced.
+    image: Option<Arc<Image>>,
     /// It has been reported, or is not to be.
     judged: bool,
 }
@@ -48,7 +51,7 @@ impl Suspect {
     }
 
     fn evidence(&self) -> Option<Evidence> {
-        self.seen_at.as_ref().map(|site| Evidence::new("noticed", site))
+        self.seen_at.as_ref().map(|site| Evidence { image: self.image.clone(), ..Evidence::new("noticed", site) })
     }
 }
 
@@ -110,6 +113,7 @@ impl Suspects {
         self.judge_flaws(audit, entries, found);
         if audit.complete {
             self.judge_steps(audit, entries, found);
+            name_together(found);
         }
     }
 
@@ -165,6 +169,8 @@ impl Suspects {
         for (entry, step) in unannounced.chain(lingering).chain(unlisted) {
             let mut suspect = earlier.remove(&entry).map(|(_, suspect)| suspect).unwrap_or_default();
             suspect.see(&audit.moment);
+            let described = audit.described.iter().find(|(described, _)| *described == entry);
+            suspect.image = described.map(|(_, image)| Arc::clone(image)).or(suspect.image);
             if let Moment::Hook { site, registering: true, alone } = &audit.moment {
                 let by_announcer = step.hook_came_first() && suspect.witnesses.first() == Some(&site.thread);
                 suspect.strikes += u32::from(*alone || by_announcer);
@@ -204,6 +210,7 @@ impl Suspects {
                 convict(entry, step, &mut suspect, entries, found);
             }
         }
+        name_together(found);
         for (entry, damage) in sorted(self.stale) {
             found.extend(entries.stale(entry, damage, false, None));
         }
@@ -217,7 +224,11 @@ fn convict(at: Address, step: Step, suspect: &mut Suspect, entries: &Entries, fo
     let noticed = suspect.evidence();
     let unowned = |fault: Fault| Occurrence { fault, origin: None, evidence: noticed.iter().cloned().collect() };
     found.extend(match step {
-        Step::Unannounced => Some(unowned(Fault::JoinedSilently { entry: at })),
+        Step::Unannounced => {
+            let name = suspect.image.as_ref().filter(|it| it.function_count > 0).map(|image| image.name());
+            let names = vec![name.unwrap_or_else(|| format!("entry {at}"))];
+            Some(unowned(Fault::JoinedSilently { names, hook_is_called: noticed.is_some() }))
+        }
         Step::Lingering => Some(unowned(Fault::NeverUnlinked { entry: at })),
         Step::Unlisted { was_ever_listed } => entries.get(at).map(|entry| {
             let name = entry.name();
@@ -225,6 +236,17 @@ fn convict(at: Address, step: Step, suspect: &mut Suspect, entries: &Entries, fo
             entry.blame(fault, noticed.clone())
         }),
     });
+}
+
+/// A finding describes its first occurrence, so that one takes the names of all that joined silently with it.
+fn name_together(found: &mut [Occurrence]) {
+    let mut joined = found.iter_mut().filter_map(|occurrence| match &mut occurrence.fault {
+        Fault::JoinedSilently { names, .. } => Some(names),
+        _ => None,
+    });
+    if let Some(first) = joined.next() {
+        first.extend(joined.flat_map(|names| names.clone()));
+    }
 }
 
 /// So that the same events always give the same report.

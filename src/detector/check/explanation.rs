@@ -4,6 +4,18 @@ use super::fault::Fault;
 use super::rule::Cause;
 use crate::detector::trace::{Address, Damage, Flaw};
 
+/// How many functions a message names.
+const NAMED: usize = 8;
+
+/// What has been seen of the program besides the fault, so that the fix does not advise what it does or lacks.
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    /// It has LLVM's `JITLoaderGDB`.
+    pub has_jit_loader: bool,
+    /// The entry at fault was loaded by one of LLVM's engines, through a listener that is registered with it.
+    pub listener_is_attached: bool,
+}
+
 /// A fault in words.
 #[derive(Clone, Debug)]
 pub struct Explanation {
@@ -11,7 +23,7 @@ pub struct Explanation {
     /// What led to it, where that is known.
     pub reason: Option<&'static str>,
     pub effect: String,
-    pub fix: &'static str,
+    pub fix: String,
 }
 
 const FIX_LISTENER: &str = "pass the listener to registerJITEventListener, which reports frees as well, or call \
@@ -28,26 +40,34 @@ const FIX_LOCK: &str = "hold one lock, the same for every thread, from the first
 const FIX_LINKS: &str = "update next_entry, prev_entry and first_entry together, and unlink an entry before freeing it";
 const FIX_ANNOUNCE: &str = "after every change to the list, set relevant_entry and action_flag and call \
                             __jit_debug_register_code, which must not be inlined";
+const FIX_ANNOUNCE_EACH: &str = "call the hook once for each entry, with relevant_entry set to it, since debuggers \
+                                 read no other";
+const FIX_AUTO_REGISTER: &str = ". If LLVM's debug object plugin has listed them, turn its AutoRegisterCode on: one \
+                                 call after a batch announces only the last";
+const FIX_ATTACHED: &str = "the engine has the listener, and this free still did not reach it. Keep the listener \
+                            registered until the code is gone, have any listener in between pass frees on, and do not \
+                            remove a tracker while its code is being emitted";
 const EFFECT_UNREAD: &str = "neither gdb nor lldb learns of this code, so its frames have no names";
 const EFFECT_WALK: &str = "a debugger that attaches misses code, hangs or reads garbage, and the JIT may crash when \
                            it next unlinks an entry";
 
 impl Fault {
-    pub fn explain(&self) -> Explanation {
-        let say = |message: String, effect: &str, fix: &'static str| Explanation {
+    pub fn explain(&self, seen: Circumstances) -> Explanation {
+        let say = |message: String, effect: &str, fix: &str| Explanation {
             message,
             reason: None,
             effect: effect.to_owned(),
-            fix,
+            fix: fix.to_owned(),
         };
-        let fix_leak = |keyed: bool| if keyed { FIX_LISTENER } else { FIX_UNREGISTER };
+        let fix_listener = if seen.listener_is_attached { FIX_ATTACHED } else { FIX_LISTENER };
+        let fix_leak = |keyed: bool| if keyed { fix_listener } else { FIX_UNREGISTER };
         match self {
             Self::KeyReused { key, cause, old, new } => {
                 let (reason, effect, fix) = match cause {
                     Cause::MissingFree => (
                         "its first owner never called notifyFreeingObject",
                         format!("{old}'s entry stays listed without its image, and debuggers misname what follows"),
-                        FIX_LISTENER,
+                        fix_listener,
                     ),
                     Cause::LateFree => (
                         "its first owner called notifyFreeingObject only after the key had been reused",
@@ -60,11 +80,11 @@ impl Fault {
                      without them, {effect}"
                 );
                 let message = format!("key {key} was registered while still in use");
-                Explanation { message, reason: Some(reason), effect, fix }
+                Explanation { reason: Some(reason), ..say(message, &effect, fix) }
             }
             Self::KeyFreed { key, cause, name, raced } => {
                 let (reason, fix) = match cause {
-                    Cause::MissingFree => ("no call of notifyFreeingObject followed", FIX_LISTENER),
+                    Cause::MissingFree => ("no call of notifyFreeingObject followed", fix_listener),
                     Cause::LateFree => ("notifyFreeingObject was called only after the free", FIX_LATE_NOTICE),
                 };
                 let who = if *raced { "another thread loaded meanwhile" } else { "no other thread loaded meanwhile" };
@@ -73,7 +93,7 @@ impl Fault {
                      registration\" in an LLVM with assertions; without them, debuggers lose or misname its code"
                 );
                 let message = format!("the memory of key {key} was freed while {name} was registered under it");
-                Explanation { message, reason: Some(reason), effect, fix }
+                Explanation { reason: Some(reason), ..say(message, &effect, fix) }
             }
             Self::Stale { name, damage, lasting, keyed, withdrawn } => {
                 let what = match damage {
@@ -92,13 +112,18 @@ impl Fault {
                 let fix = match damage {
                     Damage::ImageChanged | Damage::ImageFreed => FIX_LENT_IMAGE,
                     // Here it is the listener's destructor that has withdrawn it.
-                    Damage::CodeUnmapped if *keyed => FIX_LISTENER,
+                    Damage::CodeUnmapped if *keyed => fix_listener,
                     _ if *withdrawn => FIX_LATE_WITHDRAWAL,
                     Damage::EntryChanged | Damage::EntryFreed => FIX_ENTRY,
                     Damage::ImageUnmapped | Damage::CodeUnmapped => FIX_UNREGISTER,
                 };
                 say(format!("{name} was still registered when {what}"), &effect, fix)
             }
+            Self::Overlap { at, old, new, keyed } if old == new => say(
+                format!("{new} was registered at {at} again, and the entry of its earlier code is still listed"),
+                "debuggers may describe the new code by the old entry, and breakpoints in it may never fire",
+                fix_leak(*keyed),
+            ),
             Self::Overlap { at, old, new, keyed } => say(
                 format!("{new} was registered at {at}, over the code of {old}, which is still listed"),
                 &format!("debuggers may call {new} \"{old}\", and breakpoints in it may never fire"),
@@ -158,15 +183,21 @@ impl Fault {
                 "gdb complains that it cannot find the entry, and the one that was meant stays loaded",
                 "withdraw each entry once, and set relevant_entry to it first",
             ),
-            Self::JoinedSilently { entry } => say(
-                format!("entry {entry} joined the list and the hook was never told"),
-                "a debugger that is already attached never learns of this code",
-                FIX_ANNOUNCE,
-            ),
+            Self::JoinedSilently { names, hook_is_called } => {
+                let (named, more) = names.split_at(names.len().min(NAMED));
+                let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+                let fix = if *hook_is_called { FIX_ANNOUNCE_EACH } else { FIX_ANNOUNCE };
+                let in_llvm = if seen.has_jit_loader { FIX_AUTO_REGISTER } else { "" };
+                say(
+                    format!("{}{more} joined the list and the hook was never told", named.join(", ")),
+                    "a debugger that is already attached never learns of this code",
+                    &[fix, in_llvm].concat(),
+                )
+            }
             Self::LeftSilently { name } => say(
                 format!("{name} left the list and the hook was never told"),
                 "a debugger that is already attached keeps its names and breakpoints over whatever comes next",
-                FIX_ANNOUNCE,
+                "after unlinking an entry, set relevant_entry to it and action_flag to 2, and call the hook",
             ),
             Self::BadVersion(version) => say(
                 format!("the descriptor's version is {version}, not 1"),

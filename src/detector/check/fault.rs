@@ -65,8 +65,10 @@ pub enum Fault {
     UnknownUnregister {
         entry: Address,
     },
+    /// `hook_is_called` says that it was told of something else while these were in the list.
     JoinedSilently {
-        entry: Address,
+        names: Vec<String>,
+        hook_is_called: bool,
     },
     LeftSilently {
         name: String,

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
-use super::explanation::Explanation;
 use super::fault::Fault;
 use super::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Address, Damage, Frame, Image, ListenerKey, Module, Site, Unchecked};
@@ -42,7 +41,7 @@ pub struct Finding {
     pub cause: Option<Cause>,
     pub count: u64,
     /// These two describe the first occurrence.
-    pub explanation: Explanation,
+    pub fault: Fault,
     pub evidence: Vec<Evidence>,
     /// The code that registered the entry at fault.
     pub origin: Option<Frame>,
@@ -260,7 +259,7 @@ impl Tally {
             severity: fault.severity(),
             cause: fault.cause(),
             count: self.count,
-            explanation: fault.explain(),
+            fault,
             evidence,
             origin,
             follows,

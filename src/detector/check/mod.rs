@@ -18,8 +18,8 @@ mod tests;
 
 use std::collections::HashMap;
 
-pub use self::explanation::Explanation;
-use self::fault::Fault;
+pub use self::explanation::{Circumstances, Explanation};
+pub use self::fault::Fault;
 pub use self::findings::{Evidence, Finding};
 use self::findings::{Findings, Occurrence};
 use self::list::ListRules;

@@ -29,11 +29,26 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(finding: &check::Finding, names: &mut dyn Names) -> Self {
-        let check::Explanation { mut message, reason, effect, fix } = finding.explanation.clone();
+    /// Names the stacks of a verdict's findings. `has_jit_loader` says that the program has that part of LLVM.
+    pub(super) fn all(findings: &[check::Finding], has_jit_loader: bool, names: &mut dyn Names) -> Vec<Self> {
+        let mut all: Vec<_> = findings.iter().map(|finding| Self::new(finding, has_jit_loader, names)).collect();
+        // What a consequence's stacks show of LLVM's part in the fault holds for its root cause too.
+        for index in 0..all.len() {
+            if let Self { rule: Rule::KeyFreed, follows: Some(root), known: Some(ref known), .. } = all[index] {
+                all[root].known = Some(known.clone());
+            }
+        }
+        all
+    }
+
+    fn new(finding: &check::Finding, has_jit_loader: bool, names: &mut dyn Names) -> Self {
         let events: Vec<_> = finding.evidence.iter().map(|evidence| NamedEvent::new(evidence, names)).collect();
         let &check::Finding { rule, severity, count, cause, follows, .. } = finding;
-        if let [NamedEvent { test: Some(first), .. }, NamedEvent { test: Some(second), .. }, ..] = &events[..]
+        let listener_is_attached = events.first().is_some_and(known::is_through_attached_listener);
+        let seen = check::Circumstances { has_jit_loader, listener_is_attached };
+        let check::Explanation { mut message, reason, effect, fix } = finding.fault.explain(seen);
+        let mut tests = events.iter().filter(|event| event.role != "freed").map(|event| &event.test);
+        if let (Some(Some(first)), Some(Some(second))) = (tests.next(), tests.next())
             && rule.shows_a_leak()
             && first != second
         {
@@ -41,8 +56,8 @@ impl Finding {
         }
         let place = |frame: &Frame| Some(format!("{}+{:#x}", frame.module.as_ref()?.name(), frame.address));
         let origin = finding.origin.as_ref().and_then(place);
-        let (reason, fix) = (reason.map(str::to_owned), fix.to_owned());
-        let known = known::fault_of_llvm(rule, &events).map(str::to_owned);
+        let reason = reason.map(str::to_owned);
+        let known = known::fault_of_llvm(&finding.fault, &events).map(str::to_owned);
         Self { rule, severity, count, message, cause, reason, effect, fix, known, origin, follows, events }
     }
 

@@ -1,7 +1,8 @@
 //! Tells the faults that are LLVM's own from those of its users.
 
 use super::event::NamedEvent;
-use crate::detector::check::Rule;
+use crate::detector::check::{Cause, Fault, Rule};
+use crate::detector::trace::{Damage, Location};
 
 const NEVER_UNREGISTERS: &str = "LLVM's JITLink debug support never unregisters code (LLVM 19 and 22). Way out: call \
                                  jitsan::enableDebuggerSupport from jitsan.hpp in its place, keep the code loaded, or \
@@ -12,6 +13,37 @@ const UNLOCKED_HOOK: &str = "LLVM's JITLoaderGDB calls the hook after it has unl
 const TWO_LOCKS: &str = "LLVM's GDB listener and its JITLoaderGDB guard one list with two mutexes. Way out: take both \
                          from jitsan.hpp, hold one lock of your own around both, or suppress this with `*:JITLoaderGDB`";
 
+const REMOVED_DURING_EMIT: &str = "with compile threads, RTDyldObjectLinkingLayer lets lookup return before it has \
+                                   filed the memory manager, and a tracker that is removed in that gap gets no free \
+                                   notice (LLVM 19 and 22). Way out: wrap the memory manager in \
+                                   jitsan::SelfUnregistering from jitsan.hpp, use no compile threads, or suppress this \
+                                   with `*:onObjEmit`";
+
+/// Where LLVM's two engines tell their listeners of a load.
+const LAYER_NOTIFIES: &str = "RTDyldObjectLinkingLayer::onObjEmit";
+const MCJIT_NOTIFIES: &str = "MCJIT::notifyObjectLoaded";
+
+/// Unoptimised, a writer has a few frames of its own inside its entry point.
+const DEPTH: usize = 12;
+
+fn is_in(frame: &Location, function: &str) -> bool {
+    frame.function.as_ref().is_some_and(|name| name.contains(function))
+}
+
+/// Whether a load has come from an engine that the listener is registered with.
+pub(super) fn is_through_attached_listener(load: &NamedEvent) -> bool {
+    load.stack.iter().take(DEPTH).any(|frame| is_in(frame, LAYER_NOTIFIES) || is_in(frame, MCJIT_NOTIFIES))
+}
+
+/// Whether the layer itself has loaded under a key, and has then freed it other than by removing its tracker.
+fn is_removed_during_emit(load: &NamedEvent, freed: &NamedEvent) -> bool {
+    let in_listener =
+        |at: &&Location| ["__jit_debug", "NotifyDebugger", "GDBJITRegistration"].iter().any(|it| is_in(at, it));
+    let caller = load.stack.iter().filter(|at| at.function.is_some()).find(|at| !in_listener(at));
+    caller.is_some_and(|caller| is_in(caller, LAYER_NOTIFIES))
+        && !freed.stack.iter().any(|frame| is_in(frame, "handleRemoveResources"))
+}
+
 /// Which of LLVM's two writers of the list a thread is in.
 #[derive(PartialEq)]
 enum Writer {
@@ -20,8 +52,6 @@ enum Writer {
 }
 
 fn writer(event: &NamedEvent) -> Option<Writer> {
-    /// Unoptimised, the writer has a few frames of its own inside its entry point.
-    const DEPTH: usize = 12;
     let innermost = event.stack.first()?;
     let own_frames = event.stack.iter().take(DEPTH).take_while(|at| at.module == innermost.module);
     let has = |parts: &[&str]| {
@@ -36,9 +66,17 @@ fn writer(event: &NamedEvent) -> Option<Writer> {
     }
 }
 
-pub(super) fn fault_of_llvm(rule: Rule, events: &[NamedEvent]) -> Option<&'static str> {
+pub(super) fn fault_of_llvm(fault: &Fault, events: &[NamedEvent]) -> Option<&'static str> {
     use Writer::{JitLoader, Listener};
-    match (rule, &events.iter().map(writer).collect::<Vec<_>>()[..]) {
+    match (fault, events) {
+        (Fault::KeyFreed { cause: Cause::MissingFree, .. }, [load, freed, ..]) => {
+            return is_removed_during_emit(load, freed).then_some(REMOVED_DURING_EMIT);
+        }
+        // LLVM maps the images that it makes, so one on the heap is a buffer that the program has lent it.
+        (Fault::Stale { damage: Damage::ImageFreed, .. }, _) => return None,
+        _ => {}
+    }
+    match (fault.rule(), &events.iter().map(writer).collect::<Vec<_>>()[..]) {
         (Rule::StaleEntry | Rule::CodeOverlap | Rule::TestLeak, [Some(JitLoader), ..]) => Some(NEVER_UNREGISTERS),
         (Rule::NotifyRace, [Some(JitLoader), Some(JitLoader)]) => Some(UNLOCKED_HOOK),
         (Rule::ListRace | Rule::NotifyRace, [Some(JitLoader), Some(Listener)] | [Some(Listener), Some(JitLoader)]) => {

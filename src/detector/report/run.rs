@@ -63,7 +63,7 @@ impl Report {
             schema: 1,
             registered: verdict.registered,
             unregistered: verdict.unregistered,
-            findings: verdict.findings.iter().map(|finding| Finding::new(finding, names)).collect(),
+            findings: Finding::all(&verdict.findings, run.is_ok_and(|run| run.has_jit_loader), names),
             unchecked,
             suppressed: verdict.suppressed,
             suppressions: verdict.suppressions.clone(),

@@ -121,6 +121,7 @@ impl NamedEvent {
             "register-over" => ("registers", "  <- over it"),
             "register-elsewhere" => ("registers", "  <- in another descriptor"),
             "unregister" => ("unregisters it", ""),
+            "noticed" if self.code.is_some() => ("calls the hook, which has not been told of", ""),
             "noticed" => ("calls the hook", "  <- first seen here"),
             "held-at-write" => ("writes first_entry, and is held there", ""),
             "held-at-hook" => ("calls the hook, and is held there", ""),

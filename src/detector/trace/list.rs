@@ -193,6 +193,9 @@ pub struct Audit {
     pub flaws: Vec<Flaw>,
     /// In the list, and never announced.
     pub unannounced: Vec<Address>,
+    /// The images of the first few of those. Each entry is described once.
+    #[serde(default)]
+    pub described: Vec<(Address, Arc<Image>)>,
     /// In the list, though withdrawn.
     pub lingering: Vec<Address>,
     /// Announced, and not in the list.

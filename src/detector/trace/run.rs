@@ -16,6 +16,9 @@ pub struct Run {
     pub loaded: BTreeSet<String>,
     /// Those of them that define a hook.
     pub with_hook: BTreeSet<String>,
+    /// One of those has the `JITLoaderGDB` of LLVM.
+    #[serde(default)]
+    pub has_jit_loader: bool,
     /// Files that were loaded but could not be searched for a hook, each with the reason.
     pub unsearched: BTreeSet<String>,
     /// How many processes outlived the program and were let go.

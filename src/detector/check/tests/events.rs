@@ -85,8 +85,9 @@ pub fn freeing() -> Observation {
 
 /// An audit that finds nothing but what `found` puts in.
 pub fn audit(moment: Moment, found: impl FnOnce(&mut Audit)) -> Observation {
-    let (flaws, unannounced, lingering, unlisted, damaged, codeless) = Default::default();
-    let mut audit = Audit { moment, complete: true, flaws, unannounced, lingering, unlisted, damaged, codeless };
+    let (flaws, unannounced, described, lingering, unlisted, damaged, codeless) = Default::default();
+    let mut audit =
+        Audit { moment, complete: true, flaws, unannounced, described, lingering, unlisted, damaged, codeless };
     found(&mut audit);
     Observation::Audit(audit)
 }

@@ -1,6 +1,7 @@
 //! The entries that one list's hook has announced, and audits of the list against them.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::image::{self, LiveParts};
 use super::structures::JitCodeEntry;
@@ -16,6 +17,9 @@ const IMPOSSIBLE_SIZE: u64 = 1 << 40;
 
 /// A walk gives up after this many entries that were never announced.
 const STRANGER_LIMIT: usize = 1 << 16;
+
+/// The images of this many of those are read, to say what code they are.
+const DESCRIBED_STRANGERS: usize = 64;
 
 /// When to look whether an entry's code is still mapped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +93,8 @@ pub struct Ledger {
     known: HashMap<Address, AnnouncedEntry>,
     /// Entries that were still linked when they were withdrawn. Some JITs unlink after the hook.
     withdrawn: HashSet<Address>,
+    /// Entries that were never announced, and that an audit has described.
+    described: HashSet<Address>,
     audits: u64,
     cost: u64,
 }
@@ -103,20 +109,24 @@ impl Ledger {
         self.known.contains_key(&entry)
     }
 
-    /// Records the entry at `at` and reads its image.
-    pub fn add(&mut self, memory: &dyn Memory, at: Address, entry: &JitCodeEntry, watch: CodeWatch) -> Image {
+    fn inspect(&self, memory: &dyn Memory, entry: &JitCodeEntry) -> (Image, LiveParts) {
         let mut bytes = Vec::new();
-        let is_mapped = |address: Address| memory.byte(address).is_some();
         let bare = Image { address: entry.image, size: entry.size, ..Image::default() };
-        let readable = read_image(memory, entry, &mut bytes);
-        let (image, live) = if !readable {
+        if !read_image(memory, entry, &mut bytes) {
             (Image { defect: Some(ImageDefect::Unreadable), ..bare }, LiveParts::default())
         } else if entry.size > IMAGE_LIMIT {
             let live = LiveParts::default();
             (Image { fingerprint: image::fingerprint(&mut bytes, &live), ..bare }, live)
         } else {
-            image::inspect(entry.image, &mut bytes, self.format, is_mapped)
-        };
+            image::inspect(entry.image, &mut bytes, self.format, |address| memory.byte(address).is_some())
+        }
+    }
+
+    /// Records the entry at `at` and reads its image.
+    pub fn add(&mut self, memory: &dyn Memory, at: Address, entry: &JitCodeEntry, watch: CodeWatch) -> Image {
+        let (image, live) = self.inspect(memory, entry);
+        let is_mapped = |address: Address| memory.byte(address).is_some();
+        let readable = !matches!(image.defect, Some(ImageDefect::Unreadable));
         // Code that is not mapped even now runs in another process.
         let code = image.code.first().map(|range| range.start).filter(|&at| watch != CodeWatch::Never && is_mapped(at));
         let (code, loose_code) = if watch == CodeWatch::Always { (code, None) } else { (None, code) };
@@ -135,6 +145,7 @@ impl Ledger {
         self.cost += known.cost();
         self.cost -= self.known.insert(at, known).map_or(0, |old| old.cost());
         self.withdrawn.remove(&at);
+        self.described.remove(&at);
         image
     }
 
@@ -185,6 +196,7 @@ impl Ledger {
             complete: false,
             flaws: Vec::new(),
             unannounced: Vec::new(),
+            described: Vec::new(),
             lingering: Vec::new(),
             unlisted: Vec::new(),
             damaged: Vec::new(),
@@ -231,10 +243,14 @@ impl Ledger {
                 audit.lingering.push(at);
             } else {
                 audit.unannounced.push(at);
+                if self.described.len() < DESCRIBED_STRANGERS && self.described.insert(at) {
+                    audit.described.push((at, Arc::new(self.inspect(memory, &entry).0)));
+                }
             }
             (prev, at) = (at, entry.next);
         }
         self.withdrawn.retain(|entry| strangers.contains(entry));
+        self.described.retain(|entry| strangers.contains(entry));
         Ok(())
     }
 

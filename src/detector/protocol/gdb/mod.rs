@@ -78,6 +78,7 @@ impl Protocol for GdbInterface {
         let symbols = context.session.symbols(&module.binary, GdbSymbols::of);
         if !symbols.hooks.is_empty() {
             context.session.run.with_hook.insert(module.binary.module.name());
+            context.session.run.has_jit_loader |= symbols.has_jit_loader;
         }
         let mut planted = symbols.hooks.iter().try_for_each(|hook| context.plant(module.at(hook.address)));
         if symbols.uses_descriptor() {

@@ -11,6 +11,9 @@ pub const DESCRIPTOR: &str = "__jit_debug_descriptor";
 /// The Erlang emulator always exports this, for its native libraries.
 const SIGN_OF_ERLANG: &str = "enif_alloc";
 
+/// The ways into LLVM's `JITLoaderGDB`, of which each release has one or both.
+const JIT_LOADER: [&str; 2] = ["llvm_orc_registerJITLoaderGDBAllocAction", "llvm_orc_registerJITLoaderGDBWrapper"];
+
 /// Addresses are as the file counts them.
 #[derive(Default)]
 pub struct GdbSymbols {
@@ -22,6 +25,7 @@ pub struct GdbSymbols {
     pub descriptor_is_copy: bool,
     /// The linker has merged a hook with other empty functions, so not every call of it is an announcement.
     pub hook_is_folded: bool,
+    pub has_jit_loader: bool,
     /// The format of the images that the file's JIT makes.
     pub format: Format,
 }
@@ -32,9 +36,10 @@ impl GdbSymbols {
         let descriptor_slot = binary.relocation(DESCRIPTOR, ADDRESS_RELOCATIONS);
         // JITs that give their hook a second name put "jit" in that one too.
         let is_stranger = |name: &[u8]| !name.windows(3).any(|letters| letters.eq_ignore_ascii_case(b"jit"));
-        let is_erlang = !hooks.is_empty() && binary.address_of(SIGN_OF_ERLANG).is_some();
+        let has_beside_hook = |name| !hooks.is_empty() && binary.address_of(name).is_some();
         Self {
-            format: if is_erlang { Format::Beam } else { Format::Elf },
+            has_jit_loader: JIT_LOADER.into_iter().any(has_beside_hook),
+            format: if has_beside_hook(SIGN_OF_ERLANG) { Format::Beam } else { Format::Elf },
             descriptor_is_copy: !descriptors.is_empty() && binary.relocation(DESCRIPTOR, COPY_RELOCATIONS).is_some(),
             hook_is_folded: hooks.iter().any(|hook| binary.names_at(hook.address).any(is_stranger)),
             hooks,
