@@ -1,7 +1,10 @@
 //! Cuts a stack down to the lines that a reader needs. The JSON report keeps all of it.
 
+use std::collections::HashMap;
 use std::path::Path;
 
+use super::event::NamedEvent;
+use super::finding::Finding;
 use super::words::{counted, file_name};
 use crate::detector::trace::Location;
 
@@ -14,33 +17,57 @@ const OUTERMOST: [&str; 5] = ["__libc_start", "start_thread", "_start", "std::rt
 /// A function's name loses its arguments when it is longer than this.
 const NAME_WIDTH: usize = 80;
 
-/// How many frames with names but no source are shown, innermost first, in a stack that has no source at all.
-const BARE_FRAMES: usize = 8;
+/// Functions in these namespaces are a library's, even when they are compiled into the reader's file.
+const FOREIGN_NAMESPACES: [&str; 6] = ["llvm::", "std::", "__gnu_cxx::", "core::", "alloc::", "testing::"];
 
-/// One line per frame shown, and one for each run of frames left out. `in_listener` says that the stack begins in
-/// LLVM's listener, which a stripped LLVM has no name for.
-pub(super) fn lines(stack: &[Location], in_listener: bool) -> Vec<String> {
+/// The C and C++ runtimes, and LLVM, by the starts of their files' names.
+const FOREIGN_FILES: [&str; 6] = ["libc.so", "libstdc++", "libc++", "libgcc_s", "ld-linux", "libLLVM"];
+
+/// How many frames are shown of the first file outside the JIT, and of each later one, such as an interpreter.
+const FIRST_FILE_FRAMES: usize = 8;
+const LATER_FILE_FRAMES: usize = 3;
+
+/// One line for each frame shown of an event of `finding`, and one for each run of frames left out.
+pub(super) fn lines(finding: &Finding, event: &NamedEvent) -> Vec<String> {
     let is_outermost = |at: &Location| OUTERMOST.iter().any(|name| function(at).starts_with(name));
-    let stack = &stack[..stack.iter().position(is_outermost).unwrap_or(stack.len())];
+    let stack = &event.stack[..event.stack.iter().position(is_outermost).unwrap_or(event.stack.len())];
     let stack =
         if stack.first().is_some_and(|at| function(at) == "__jit_debug_register_code") { &stack[1..] } else { stack };
-    let has_source = stack.iter().any(is_users);
+    // The first event of every finding is inside the JIT.
+    let jit = finding.events.first().and_then(|event| event.stack.first()?.module.as_ref());
+    let shown = choose(stack, jit.filter(|path| file_name(path).contains(".so")));
 
-    let (mut lines, mut skipped) = (Vec::new(), 0);
-    for (index, at) in stack.iter().enumerate() {
-        // The call that the user's code made says what it was asking for.
-        let is_called_by_user = stack.get(index + 1).is_some_and(is_users) && at.function.is_some();
-        if index == 0 || is_users(at) || is_called_by_user || (!has_source && lines.len() < BARE_FRAMES) {
-            if skipped > 0 {
-                lines.push(format!("... {}", counted(skipped, "frame")));
-            }
-            lines.push(line(at, if index == 0 && in_listener { "(LLVM's GDB listener)" } else { "??" }));
-            skipped = 0;
-        } else {
-            skipped += 1;
+    let nameless = |index| if index == 0 && event.is_in_listener() { "(LLVM's GDB listener)" } else { "??" };
+    let frames: Vec<_> = stack.iter().enumerate().collect();
+    let runs = frames.chunk_by(|&(first, _), &(second, _)| !shown[first] && !shown[second]);
+    let lines = runs.map(|run| match run {
+        // A fold would take as much room as its one frame.
+        &[(index, at)] => line(at, nameless(index)),
+        folded => format!("... {}", counted(folded.len(), "frame")),
+    });
+    lines.collect()
+}
+
+/// Says of each frame whether to show it. `jit` is the JIT's library, if it is not in the executable.
+fn choose(stack: &[Location], jit: Option<&String>) -> Vec<bool> {
+    let is_outside =
+        |at: &Location| has_users_source(at) || !(is_foreign(at) || (jit.is_some() && at.module.as_ref() == jit));
+    if !stack.iter().any(is_outside) {
+        return (0..stack.len()).map(|index| index < FIRST_FILE_FRAMES).collect();
+    }
+    let (mut shown, mut left) = (vec![false; stack.len()], HashMap::new());
+    for (index, at) in stack.iter().enumerate().filter(|(_, at)| is_outside(at)) {
+        let allowance = if left.is_empty() { FIRST_FILE_FRAMES } else { LATER_FILE_FRAMES };
+        let left = left.entry(&at.module).or_insert(allowance);
+        if *left > 0 || function(at).contains("::TestBody") {
+            (shown[index], *left) = (true, left.saturating_sub(1));
+            // The call that this frame has made says what it was asking for.
+            let callee = index.saturating_sub(1);
+            shown[callee] |= !is_outside(&stack[callee]) && stack[callee].function.is_some();
         }
     }
-    lines
+    shown[0] = true;
+    shown
 }
 
 pub(super) fn all_lines(stack: &[Location]) -> Vec<String> {
@@ -51,9 +78,21 @@ fn function(at: &Location) -> &str {
     at.function.as_deref().unwrap_or_default()
 }
 
-fn is_users(at: &Location) -> bool {
-    let in_libc = at.module.as_ref().is_some_and(|module| file_name(module).starts_with("libc.so"));
-    !in_libc && at.file.as_ref().is_some_and(|file| !FOREIGN_SOURCES.iter().any(|part| file.contains(part)))
+fn is_in_foreign_file(at: &Location) -> bool {
+    at.module.as_ref().is_some_and(|module| FOREIGN_FILES.iter().any(|start| file_name(module).starts_with(start)))
+}
+
+fn has_users_source(at: &Location) -> bool {
+    at.file.is_some() && !is_foreign(at)
+}
+
+fn is_foreign(at: &Location) -> bool {
+    // A template's name begins with its result's type.
+    let name = without_arguments(function(at));
+    let name = name.split('(').next().and_then(|start| start.rsplit(' ').next()).unwrap_or_default();
+    is_in_foreign_file(at)
+        || FOREIGN_NAMESPACES.iter().any(|namespace| name.starts_with(namespace))
+        || at.file.as_ref().is_some_and(|file| FOREIGN_SOURCES.iter().any(|part| file.contains(part)))
 }
 
 fn line(at: &Location, nameless: &str) -> String {
@@ -62,7 +101,7 @@ fn line(at: &Location, nameless: &str) -> String {
         (Some(file), _) => {
             let here = std::env::current_dir().unwrap_or_default();
             let near = Path::new(file).strip_prefix(here).ok().and_then(Path::to_str);
-            let file = near.unwrap_or(if is_users(at) { file } else { file_name(file) });
+            let file = near.unwrap_or(if has_users_source(at) { file } else { file_name(file) });
             format!("{name}  at {file}{}", at.line.map(|line| format!(":{line}")).unwrap_or_default())
         }
         (None, Some(module)) => format!("{name}  in {}+{:#x}", file_name(module), at.address),
@@ -70,11 +109,12 @@ fn line(at: &Location, nameless: &str) -> String {
     }
 }
 
-/// Empties the brackets of a long name: `f<…>(…)`.
 fn shorten(name: &str) -> String {
-    if name.len() <= NAME_WIDTH {
-        return name.to_owned();
-    }
+    if name.len() <= NAME_WIDTH { name.to_owned() } else { without_arguments(name) }
+}
+
+/// Empties the brackets of a name: `f<…>(…)`.
+fn without_arguments(name: &str) -> String {
     let (mut short, mut depth) = (String::new(), 0_usize);
     for letter in name.replace("(anonymous namespace)::", "").chars() {
         let opens = matches!(letter, '<' | '(');

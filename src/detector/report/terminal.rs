@@ -9,7 +9,7 @@ use super::finding::Finding;
 use super::run::Report;
 use super::words::{Inert, counted};
 use super::{notes, stack};
-use crate::detector::check::Severity;
+use crate::detector::check::{Rule, Severity};
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
@@ -28,9 +28,20 @@ pub(super) fn write_findings(findings: &[Finding], out: &mut dyn Write) -> io::R
     for (index, root) in findings.iter().enumerate().filter(|(_, finding)| finding.follows.is_none()) {
         writeln!(out)?;
         root.write_in_full(out)?;
-        for consequence in findings.iter().filter(|finding| finding.follows == Some(index)) {
-            write!(out, "  {BOLD}leads to{BOLD:#} ")?;
-            consequence.write_headline(out)?;
+        let mut has_shown_free = root.rule == Rule::KeyFreed;
+        for other in findings.iter().filter(|finding| finding.follows == Some(index)) {
+            // A key's memory is freed before anything comes of that, though what comes of it is reported first.
+            let is_earlier = other.rule == Rule::KeyFreed && !std::mem::replace(&mut has_shown_free, true);
+            let link = match () {
+                () if is_earlier => "began with",
+                () if other.rule == Rule::KeyFreed => "also",
+                () => "leads to",
+            };
+            write!(out, "  {BOLD}{link}{BOLD:#} ")?;
+            other.write_headline(out)?;
+            for freed in other.events.iter().filter(|event| is_earlier && event.role == "freed") {
+                stack::lines(other, freed).iter().try_for_each(|line| writeln!(out, "      {}", Inert(line)))?;
+            }
         }
     }
     Ok(())
@@ -87,7 +98,7 @@ impl Finding {
         let mut shown: Option<(u32, Vec<String>)> = None;
         for event in &self.events {
             writeln!(out, "\n  {BOLD}thread {}{BOLD:#}  {}", event.thread, Inert(&event.title()))?;
-            let lines = stack::lines(&event.stack, event.is_in_listener());
+            let lines = stack::lines(self, event);
             if shown.is_some_and(|(thread, above)| thread == event.thread && above == lines) {
                 writeln!(out, "      {DIM}(the same stack){DIM:#}")?;
             } else {

@@ -16,7 +16,7 @@ pub const ENTRY_LIMIT: usize = 500_000;
 
 fn finding(finding: &Finding) -> Value {
     let events = finding.events.iter().map(|event| {
-        let (brief, full) = (stack::lines(&event.stack, event.is_in_listener()), stack::all_lines(&event.stack));
+        let (brief, full) = (stack::lines(finding, event), stack::all_lines(&event.stack));
         json!({ "title": event.title(), "thread": event.thread, "time": event.time_ns, "brief": brief, "full": full })
     });
     let Finding { rule, severity, count, message, reason, effect, fix, known, follows, .. } = finding;
