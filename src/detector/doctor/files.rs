@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use memchr::memmem;
 
 use super::{Level, Remark};
-use crate::detector::arch::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER};
+use crate::detector::arch::{COPY_RELOCATIONS, DYNAMIC_LINKER};
 use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
 use crate::detector::symbolize::{Binaries, Binary, Symbol};
 
@@ -33,8 +34,7 @@ impl SymbolLinkage {
             definitions: binary.definitions(name),
             exported: binary.exports(name),
             version: binary.version_of(name),
-            looked_up: binary.relocation(name, &[ADDRESS_RELOCATIONS, CALL_RELOCATIONS].concat()).is_some()
-                && !binary.imports_weakly(name),
+            looked_up: binary.import_slot(name).is_some() && !binary.imports_weakly(name),
             copied: binary.relocation(name, COPY_RELOCATIONS).is_some(),
         }
     }
@@ -42,9 +42,10 @@ impl SymbolLinkage {
 
 pub(super) struct ProgramFile {
     pub name: String,
+    binary: Arc<Binary>,
     pub is_systems: bool,
     /// Where the dynamic linker looks for its symbols, in order: among the program's files, and then, if it came by
-    /// `dlopen`, among those of the library that was opened.
+    /// `dlopen`, among those of the library that was opened. `RTLD_DEEPBIND` puts the latter first.
     pub scope: Vec<usize>,
     /// Its hook is there, and its own code has no way to it.
     pub hook_is_idle: bool,
@@ -77,6 +78,7 @@ fn open(path: &Path, binaries: &mut Binaries) -> Result<ProgramFile, String> {
         hook,
         descriptor: SymbolLinkage::of(&binary, DESCRIPTOR),
         is_stripped,
+        binary,
     })
 }
 
@@ -123,6 +125,35 @@ fn linked(file: &Path, remarks: &mut Vec<Remark>) -> Vec<PathBuf> {
     found
 }
 
+/// Whether the files that are `known` open `library` with `RTLD_DEEPBIND`, if that changes whose symbols it uses.
+///
+/// The flag is an argument, so this goes by the constants at their calls of `dlopen`.
+fn binds_deep(known: &[ProgramFile], library: &[ProgramFile], remarks: &mut Vec<Remark>) -> bool {
+    let has_own = |symbol: &SymbolLinkage| symbol.looked_up && symbol.exported;
+    let library = library.iter().find(|file| has_own(&file.hook) || has_own(&file.descriptor));
+    let Some(library) = library.filter(|_| known.iter().any(|file| file.hook.exported || file.descriptor.exported))
+    else {
+        return false;
+    };
+    let openers = known.iter().enumerate().filter(|&(index, file)| index == 0 || !file.is_systems);
+    let calls: Vec<_> =
+        openers.flat_map(|(_, file)| file.binary.dlopen_flags().into_iter().map(move |it| (file, it))).collect();
+    let deep = calls.iter().find(|(_, flags)| flags.is_some_and(|it| it.cast_signed() & libc::RTLD_DEEPBIND != 0));
+    let name = &library.name;
+    if let Some((opener, _)) = deep {
+        let text =
+            format!("{} calls dlopen with RTLD_DEEPBIND, so {name} is taken to use its own symbols", opener.name);
+        remarks.push(Level::Note.remark(text));
+    } else if calls.is_empty() || calls.iter().any(|(_, flags)| flags.is_none()) {
+        let text = format!(
+            "{name} is taken to be opened without RTLD_DEEPBIND. With it, the library uses its own symbols, and \
+             debuggers may miss its code; jitsan check tells which"
+        );
+        remarks.push(Level::Note.remark(text));
+    }
+    deep.is_some()
+}
+
 pub(super) fn load_order(
     program: &Path,
     opened: &[PathBuf],
@@ -139,7 +170,7 @@ pub(super) fn load_order(
                 Err(why) => remarks.push(Level::Note.remark(why)),
             }
         }
-        let (known, mut scope) = (files.len(), files.first().map(|program| program.scope.clone()).unwrap_or_default());
+        let (known, mut scope) = (files.len(), Vec::new());
         for (path, loaded) in group {
             let real = fs::canonicalize(path).ok();
             scope.push(seen.iter().position(|other| *other == real).unwrap_or_else(|| {
@@ -148,6 +179,9 @@ pub(super) fn load_order(
                 files.len() - 1
             }));
         }
+        let programs = files[0].scope.clone();
+        let deep = binds_deep(&files[..known], &files[known..], remarks);
+        let scope = if deep { [scope, programs] } else { [programs, scope] }.concat();
         files[known..].iter_mut().for_each(|file| file.scope.clone_from(&scope));
     }
     Ok(files)

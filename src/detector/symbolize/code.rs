@@ -7,7 +7,7 @@ use object::read::elf::{ProgramHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
 use super::Binary;
-use crate::detector::arch::{self, Destination};
+use crate::detector::arch::{self, ADDRESS_RELOCATIONS, CALL_RELOCATIONS, Destination};
 
 /// The sections that hold the stubs through which a file calls other files.
 const STUBS: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
@@ -46,6 +46,11 @@ impl Binary {
     /// The addresses of the bulk of its code.
     pub fn text(&self) -> Range<u64> {
         self.section(".text").map(|(addresses, _)| addresses).unwrap_or_default()
+    }
+
+    /// The word through which it calls `name`, if the dynamic linker decides where that is.
+    pub fn import_slot(&self, name: &str) -> Option<u64> {
+        self.relocation(name, &[ADDRESS_RELOCATIONS, CALL_RELOCATIONS].concat())
     }
 
     /// The word that the dynamic linker fills in for a call to `destination`, if the call goes through one.

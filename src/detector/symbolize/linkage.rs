@@ -5,7 +5,7 @@ use object::read::elf::{Dyn, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, SymbolIndex, elf};
 
 use super::Binary;
-use crate::detector::arch;
+use crate::detector::arch::{self, Destination};
 
 impl Binary {
     /// Whether the dynamic linker can give other files this one's `name`.
@@ -38,6 +38,13 @@ impl Binary {
     pub fn needs_libraries(&self) -> bool {
         let entries = self.segments().iter().filter_map(|segment| segment.dynamic(LE, self.bytes()).ok()?);
         entries.flatten().any(|entry| entry.d_tag(LE) == elf::DT_NEEDED)
+    }
+
+    /// The flags at each of its calls of `dlopen`, where they are a constant.
+    pub fn dlopen_flags(&self) -> Vec<Option<u32>> {
+        let (Some(slot), text) = (self.import_slot("dlopen"), self.text()) else { return Vec::new() };
+        let is_own = |to| matches!(to, Destination::Direct(to) if text.contains(&to));
+        arch::second_arguments(self.code(&text), text.start, |to| !is_own(to) && self.slot_behind(to) == Some(slot))
     }
 
     /// False only if no bytes of its code or data could be a way to `address`. Nothing is disassembled.

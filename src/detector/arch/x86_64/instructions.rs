@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use iced_x86::{
     BlockEncoder, BlockEncoderOptions, Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionBlock,
-    Mnemonic,
+    Mnemonic, Register,
 };
 
 use crate::detector::trace::Address;
@@ -51,6 +51,21 @@ pub fn destinations(code: &[u8], start: u64) -> impl Iterator<Item = Destination
 pub fn forwards_to(code: &[u8], start: u64) -> Option<Destination> {
     let first = decode(code, start).find(|instruction| instruction.code() != Code::Endbr64)?;
     destination(&first).filter(|_| first.mnemonic() == Mnemonic::Jmp)
+}
+
+/// The second argument of each call in `code` that `is_wanted` picks, where the instructions before it set a constant.
+pub fn second_arguments(code: &[u8], start: u64, is_wanted: impl Fn(Destination) -> bool) -> Vec<Option<u32>> {
+    let (mut found, mut constant) = (Vec::new(), None);
+    for instruction in decode(code, start) {
+        if destination(&instruction).is_some_and(&is_wanted) {
+            found.push(constant);
+        }
+        let is_call = matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
+        if is_call || instruction.op0_register().full_register() == Register::RSI {
+            constant = (instruction.code() == Code::Mov_r32_imm32).then(|| instruction.immediate32());
+        }
+    }
+    found
 }
 
 /// A jump that takes the place of a function's first instructions.

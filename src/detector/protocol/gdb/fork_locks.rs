@@ -9,7 +9,7 @@ use std::rc::{Rc, Weak};
 
 use nix::unistd::Pid;
 
-use crate::detector::arch::{self, ADDRESS_RELOCATIONS, CALL_RELOCATIONS, Destination};
+use crate::detector::arch::{self, Destination};
 use crate::detector::symbolize::Binary;
 use crate::detector::trace::{Address, Frame, Observation, Site};
 use crate::detector::watch::{Space, Stopped, endless_wait};
@@ -163,7 +163,7 @@ fn read_word(space: &Space, at: Address) -> Option<u32> {
 
 /// The functions that a frame's code calls from there until it unlocks a mutex, if its file ever does.
 fn calls_under_lock<'a>(frame: &Frame, binary: &'a Binary) -> Option<impl Iterator<Item = (u32, u64)> + use<'a>> {
-    let unlock = binary.relocation("pthread_mutex_unlock", &[ADDRESS_RELOCATIONS, CALL_RELOCATIONS].concat())?;
+    let unlock = binary.import_slot("pthread_mutex_unlock")?;
     // A frame's address is that of the last byte of its call.
     let rest = frame.address + 1..binary.function_around(frame.address)?.end;
     let calls = arch::destinations(binary.code(&rest), rest.start);

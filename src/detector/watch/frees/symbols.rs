@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::detector::arch::{self, ADDRESS_RELOCATIONS, CALL_RELOCATIONS, Destination};
+use crate::detector::arch::{self, Destination};
 use crate::detector::symbolize::Binary;
 
 /// What a function does to the block that is its first argument.
@@ -102,8 +102,7 @@ impl FreeFunctions {
             ["_ZdlPv", "_ZdaPv"].map(|name| ([name, parameters].concat(), size))
         });
         let names = deletes.as_flattened().iter().map(|(name, _)| name.as_str()).chain(["free"]);
-        let kinds = [ADDRESS_RELOCATIONS, CALL_RELOCATIONS].concat();
-        self.imports = names.filter_map(|name| binary.relocation(name, &kinds)).collect();
+        self.imports = names.filter_map(|name| binary.import_slot(name)).collect();
         deletes.into_iter().flatten().for_each(|(name, size)| self.add(binary, name, Effect::Frees, size));
     }
 
