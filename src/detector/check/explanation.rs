@@ -142,7 +142,7 @@ impl Fault {
             ),
             Self::ForkLocked { holder } => say(
                 format!("a forked child blocked on a registration lock that thread {holder} held at the fork"),
-                "that thread does not exist in the child, so the child hangs at its first use of the JIT",
+                "no thread of the child will ever unlock it, so the child hangs at its first use of the JIT",
                 "use pthread_atfork to hold the lock across the fork or to reset it in the child, or fork only while \
                  no other thread is using the JIT",
             ),

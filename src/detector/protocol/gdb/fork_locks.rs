@@ -24,9 +24,15 @@ const OUTERMOST_FRAMES: usize = 2;
 const OWNER_OFFSET: u64 = 8;
 
 /// Parts of the names of the functions in which threads wait for locks that record no owner: Rust's, parking_lot's,
-/// and glibc's read-write lock.
-const OWNERLESS_WAITS: [&str; 5] =
-    ["lock_contended", "write_contended", "lock_slow", "lock_exclusive_slow", "pthread_rwlock"];
+/// glibc's read-write lock and musl's mutex.
+const OWNERLESS_WAITS: [&str; 6] = [
+    "lock_contended",
+    "write_contended",
+    "lock_slow",
+    "lock_exclusive_slow",
+    "pthread_rwlock",
+    "pthread_mutex_timedlock",
+];
 
 /// A thread that has called a hook, as of one such call.
 #[derive(Clone)]
@@ -43,12 +49,26 @@ struct Fork {
     registrars: RefCell<Vec<Registrar>>,
 }
 
-/// A thread that has stopped in a wait for such a lock.
-struct Deadlock {
+impl Fork {
+    /// Those threads, less the one that forked.
+    fn others(&self) -> impl Iterator<Item = Registrar> {
+        self.registrars.borrow().clone().into_iter().filter(|it| it.site.thread != self.site.thread)
+    }
+}
+
+/// How a thread of a forked child was waiting on its way to a hook.
+pub enum Hang {
+    /// The observation is for this descriptor's list.
+    Deadlock(Address, Observation),
+    /// It may as well have been waiting for work.
+    Unexplained,
+}
+
+/// A hang, with the word that the thread waited on and its value then.
+struct Wait {
     word: Address,
     value: Option<u32>,
-    descriptor: Address,
-    observation: Observation,
+    hang: Hang,
 }
 
 #[derive(Default)]
@@ -62,7 +82,7 @@ pub struct ForkLocks {
     children: Vec<Weak<Fork>>,
     has_lost_a_thread: bool,
     /// A signal's handler may end the process, and by then the wait is over.
-    interrupted: HashMap<u32, Deadlock>,
+    interrupted: HashMap<u32, Wait>,
 }
 
 impl ForkLocks {
@@ -97,46 +117,54 @@ impl ForkLocks {
     }
 
     pub fn signal(&mut self, stop: &Stopped<'_>, space: &mut Space) {
-        let deadlock = self.deadlock(stop, space);
-        self.interrupted.extend(deadlock.map(|deadlock| (stop.thread.number, deadlock)));
+        let wait = self.wait(stop, space);
+        self.interrupted.extend(wait.map(|wait| (stop.thread.number, wait)));
     }
 
-    /// What to report of a thread that is ending or being let go, and on which descriptor's list.
-    pub fn parting(&mut self, stop: &Stopped<'_>, space: &mut Space) -> Option<(Address, Observation)> {
-        let interrupted = self.interrupted.remove(&stop.thread.number);
-        let interrupted = interrupted.filter(|wait| read_word(space, wait.word) == wait.value);
-        self.deadlock(stop, space).or(interrupted).map(|deadlock| (deadlock.descriptor, deadlock.observation))
+    /// The hang of a thread that is ending or being let go, if it has one.
+    pub fn parting(&mut self, stop: &Stopped<'_>, space: &mut Space) -> Option<Hang> {
+        let is_still_locked =
+            |wait: &Wait| matches!(wait.hang, Hang::Deadlock(..)) && read_word(space, wait.word) == wait.value;
+        let interrupted = self.interrupted.remove(&stop.thread.number).filter(is_still_locked);
+        self.wait(stop, space).or(interrupted).map(|wait| wait.hang)
     }
 
-    fn deadlock(&self, stop: &Stopped<'_>, space: &mut Space) -> Option<Deadlock> {
-        let word = endless_wait(stop.registers).filter(|_| !self.ancestry.is_empty())?;
+    fn wait(&self, stop: &Stopped<'_>, space: &mut Space) -> Option<Wait> {
+        let (word, latest) = endless_wait(stop.registers).zip(self.ancestry.last())?;
         let blocked = stop.site(space);
-        let (fork, holder) = self.owner(word, space).or_else(|| self.likely_holder(&blocked, space))?;
-        self.leads_to_a_hook(&blocked, &fork.site, space).then(|| Deadlock {
-            word,
-            value: read_word(space, word),
-            descriptor: holder.descriptor,
-            observation: Observation::ForkLocked { holder: holder.site, fork: fork.site.clone(), blocked },
-        })
+        let holder = self.owner(word, space).or_else(|| self.likely_holder(latest, &blocked, space));
+        let fork = holder.as_ref().map_or(&**latest, |&(fork, _)| fork);
+        let is_plausible = holder.is_some() || fork.others().next().is_some();
+        let hang = match holder {
+            _ if !is_plausible || !self.leads_to_a_hook(&blocked, &fork.site, space) => return None,
+            Some((_, Registrar { descriptor, site: holder, .. })) => {
+                Hang::Deadlock(descriptor, Observation::ForkLocked { holder, fork: fork.site.clone(), blocked })
+            }
+            None => Hang::Unexplained,
+        };
+        Some(Wait { word, value: read_word(space, word), hang })
     }
 
-    /// The thread that a glibc mutex names.
+    fn has_always_been_alone(&self, space: &Space) -> bool {
+        space.threads == 1 && !self.has_lost_a_thread
+    }
+
+    /// The thread that a glibc mutex names. The one that forked lives on here, and may yet unlock it for another.
     fn owner(&self, word: Address, space: &Space) -> Option<(&Fork, Registrar)> {
         let owner = Pid::from_raw(read_word(space, word.offset(OWNER_OFFSET))?.cast_signed());
-        let find = |fork: &Fork| fork.registrars.borrow().iter().find(|it| it.tid == owner).cloned();
-        self.ancestry.iter().rev().find_map(|fork| Some((&**fork, find(fork)?)))
+        self.ancestry.iter().rev().find_map(|fork| {
+            let owner = fork.registrars.borrow().iter().find(|it| it.tid == owner)?.clone();
+            (owner.site.thread != fork.site.thread || self.has_always_been_alone(space)).then_some((&**fork, owner))
+        })
     }
 
     /// For a lock that names none, the thread that was at a hook nearest to the fork. That the holder is the parent's
     /// is certain only if this process has never had a second thread.
-    fn likely_holder(&self, blocked: &Site, space: &Space) -> Option<(&Fork, Registrar)> {
-        let fork = self.ancestry.last().filter(|_| space.threads == 1 && !self.has_lost_a_thread)?;
-        let frames = blocked.stack.iter().take(LOCK_DEPTH);
+    fn likely_holder<'a>(&self, fork: &'a Fork, blocked: &Site, space: &Space) -> Option<(&'a Fork, Registrar)> {
+        let frames = blocked.stack.iter().take(LOCK_DEPTH).filter(|_| self.has_always_been_alone(space));
         let mut names = frames.filter_map(|frame| Some(space.binary_of(frame)?.names_at(frame.address))).flatten();
         names.find(|name| OWNERLESS_WAITS.iter().any(|part| memchr::memmem::find(name, part.as_bytes()).is_some()))?;
-        let registrars = fork.registrars.borrow();
-        let others = registrars.iter().filter(|it| it.site.thread != fork.site.thread);
-        Some((fork, others.min_by_key(|it| it.site.time.abs_diff(fork.site.time))?.clone()))
+        Some((fork, fork.others().min_by_key(|it| it.site.time.abs_diff(fork.site.time))?))
     }
 
     fn leads_to_a_hook(&self, blocked: &Site, fork: &Site, space: &Space) -> bool {

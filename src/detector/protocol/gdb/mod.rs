@@ -20,7 +20,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use self::files::LoadedFiles;
-use self::fork_locks::ForkLocks;
+use self::fork_locks::{ForkLocks, Hang};
 use self::list::WatchedList;
 use self::lists::WatchedLists;
 use self::structures::JitDescriptor;
@@ -144,10 +144,18 @@ impl Protocol for GdbInterface {
     }
 
     fn parting(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
-        if let Some((descriptor, deadlock)) = self.fork_locks.parting(stop, context.space)
-            && let Some(list) = self.lists.open(descriptor, context)
-        {
-            list.emit(context.session, deadlock);
+        match self.fork_locks.parting(stop, context.space) {
+            Some(Hang::Deadlock(descriptor, observation)) => {
+                if let Some(list) = self.lists.open(descriptor, context) {
+                    list.emit(context.session, observation);
+                }
+            }
+            Some(Hang::Unexplained) => context.session.run.unchecked.add(
+                "threads of forked children that were left waiting in code that registers",
+                1,
+                "nothing shows whether they were waiting for a lock that the parent held at the fork",
+            ),
+            None => {}
         }
     }
 
