@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use addr2line::gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
-use object::read::elf::{ProgramHeader, Sym};
+use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf};
 
 use super::Binary;
@@ -63,10 +63,5 @@ impl Binary {
             through => through,
         };
         if let Destination::Through(slot) = destination { Some(slot) } else { None }
-    }
-
-    /// Whether it was linked as a library. An executable names an interpreter, or else needs no library at all.
-    pub fn is_library(&self) -> bool {
-        self.needs_libraries() && self.segments().iter().all(|segment| segment.p_type(LE) != elf::PT_INTERP)
     }
 }

@@ -78,6 +78,16 @@ impl Target for LiveProcess {
         Some(process(thread).ok()?.environ().ok()?.get(OsStr::new(name))?.to_string_lossy().into_owned())
     }
 
+    fn has_own_sandbox(&self, thread: Pid) -> bool {
+        // procfs reads the mode, and not the number of filters.
+        let seccomp = |thread: Pid| {
+            let status = fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
+            let lines = status.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"Seccomp"));
+            lines.collect::<Vec<_>>().concat()
+        };
+        seccomp(thread) != seccomp(Pid::this())
+    }
+
     fn registers(&self, thread: Pid) -> Option<Registers> {
         registers(thread)
     }

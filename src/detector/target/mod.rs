@@ -60,8 +60,11 @@ pub trait Target: Memory {
     /// The value that the program's environment had for `name` when it started.
     fn variable(&self, thread: Pid, name: &str) -> Option<String>;
 
+    /// Whether the thread is under a seccomp filter that we are not under.
+    fn has_own_sandbox(&self, thread: Pid) -> bool;
+
     fn registers(&self, thread: Pid) -> Option<Registers>;
 
-    /// Changes the program's memory, and says whether it could. Only breakpoints need this.
+    /// Changes the program's memory, and says whether it could. Only traps need this.
     fn write(&self, at: Address, bytes: &[u8]) -> bool;
 }

@@ -95,7 +95,7 @@ impl Program {
         session.run.leak_sanitizer |= symbols.has_leak_sanitizer && runtime::leak_checks_are_on(target, tid);
 
         self.space.add_module(&module);
-        self.space.frees.loaded(tid, &module, session.symbols(&module.binary, FreeFunctions::of));
+        self.space.frees.loaded(tid, &module, session.symbols(&module.binary, FreeFunctions::of), &*self.space.target);
         let loader = Role::Loader { r_debug: symbols.r_debug.map(|r_debug| module.at(r_debug)) };
         let mut results = Vec::from_iter(symbols.loader_hook.map(|hook| self.space.plant(module.at(hook), loader)));
         self.tell_all(session, |protocol, context| results.push(protocol.loaded(&module, context)));

@@ -39,8 +39,8 @@ impl Space {
     /// The copy in a forked child.
     pub(super) fn fork(&self, child: Pid, target: Box<dyn Target>) -> Self {
         self.breakpoints.synchronise(&*target);
-        let (breakpoints, modules) = (self.breakpoints.clone(), self.modules.clone());
-        Self { breakpoints, frees: self.frees.fork(), modules, ..Self::new(child, target) }
+        let (breakpoints, frees, modules) = (self.breakpoints.clone(), self.frees.fork(&*target), self.modules.clone());
+        Self { breakpoints, frees, modules, ..Self::new(child, target) }
     }
 
     pub fn module_at(&self, address: Address) -> Option<&LoadedModule> {

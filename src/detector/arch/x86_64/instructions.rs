@@ -53,6 +53,18 @@ pub fn forwards_to(code: &[u8], start: u64) -> Option<Destination> {
     destination(&first).filter(|_| first.mnemonic() == Mnemonic::Jmp)
 }
 
+/// Whether the function at `start` can do nothing but return: it calls nothing, and jumps only within itself.
+pub fn is_leaf(code: &[u8], start: u64) -> bool {
+    let is_inside = |to: u64| to.wrapping_sub(start) < code.len() as u64;
+    decode(code, start).all(|instruction| match instruction.flow_control() {
+        FlowControl::Next | FlowControl::Return => true,
+        FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+            is_inside(instruction.near_branch_target())
+        }
+        _ => false,
+    })
+}
+
 /// The second argument of each call in `code` that `is_wanted` picks, where the instructions before it set a constant.
 pub fn second_arguments(code: &[u8], start: u64, is_wanted: impl Fn(Destination) -> bool) -> Vec<Option<u32>> {
     let (mut found, mut constant) = (Vec::new(), None);
@@ -86,8 +98,8 @@ impl Detour {
         let mut moved: Vec<_> = instructions.take_while(|it| it.ip() < at + JUMP_LENGTH).collect();
         let end = moved.last()?.next_ip();
 
-        // A very short function has only the padding after it to give.
         let is_usable = |it: &Instruction| match it.mnemonic() {
+            // A very short function has only the padding after it to give.
             Mnemonic::Nop | Mnemonic::Int3 => true,
             _ => !it.is_invalid() && it.ip() < function.end.0,
         };

@@ -17,7 +17,7 @@ pub use self::breakpoints::{BREAKPOINT, BREAKPOINT_SIGNAL_CODE, Displaced};
 #[cfg(feature = "_jit")]
 pub use self::entry::{LLVM_NAMES, Main, Strings, start_main};
 pub use self::filter::{Extent, Filter, FilterStop, TABLE_SLOTS, home_slot};
-pub use self::instructions::{Destination, Detour, JUMP_REACH, destinations, forwards_to, second_arguments};
+pub use self::instructions::{Destination, Detour, JUMP_REACH, destinations, forwards_to, is_leaf, second_arguments};
 pub use self::linkage::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to};
 pub use self::registers::{Registers, SYSTEM_CALL};
 pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS};

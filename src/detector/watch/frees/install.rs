@@ -40,8 +40,20 @@ impl Waiting {
 }
 
 impl Frees {
-    pub fn loaded(&mut self, thread: Pid, module: &Rc<LoadedModule>, functions: Rc<FreeFunctions>) {
-        if !functions.all.is_empty() {
+    pub fn loaded(
+        &mut self,
+        thread: Pid,
+        module: &Rc<LoadedModule>,
+        functions: Rc<FreeFunctions>,
+        target: &dyn Target,
+    ) {
+        if functions.all.is_empty() {
+            return;
+        }
+        if target.has_own_sandbox(thread) {
+            let why = "the program has a seccomp filter, which might kill it for mapping memory for jitsan";
+            self.gaps.push((module.span.start, why.to_owned()));
+        } else {
             self.waiting.push(Waiting { thread, module: Rc::clone(module), functions });
         }
     }
@@ -67,12 +79,14 @@ impl Frees {
             for function in &functions.all {
                 let filter = Filter(self.rooms[room].start);
                 self.rooms[room].start = filter.0.offset(Filter::SIZE);
-                let name = || format!("{} in {}", demangle(function.name.as_bytes()), module.binary.module.name());
-                if self.patch(filter, function, &functions, &module, target).is_none() {
-                    self.gaps.push((module.span.start, format!("{} could not be given a filter", name())));
-                } else if functions.hides_sizes(&module.binary, function) {
-                    let why = format!("{} does not tell a block's size, so a key inside one is missed", name());
-                    self.gaps.push((module.span.start, why));
+                let gap = match self.patch(filter, function, &functions, &module, target) {
+                    None => "could not be given a filter",
+                    Some(()) if function.size == Size::Nobody => "tells no block's size, so a key inside one is missed",
+                    Some(()) => continue,
+                };
+                if !functions.hands_on(&module.binary, function) {
+                    let (name, file) = (demangle(function.name.as_bytes()), module.binary.module.name());
+                    self.gaps.push((module.span.start, format!("{name} in {file} {gap}")));
                 }
             }
         }

@@ -60,12 +60,18 @@ pub struct Frees {
     table_at: Option<Address>,
     /// A forked child shares its parent's copy until one of them changes it.
     table: Rc<Table>,
+    is_disarmed: bool,
 }
 
 impl Frees {
-    /// The copy in a forked child, which has none of the parent's other threads.
-    pub(super) fn fork(&self) -> Self {
-        Self { waiting: Vec::new(), ..self.clone() }
+    /// The copy in a forked child, whose memory may be from before our latest changes to its parent's.
+    pub(super) fn fork(&self, child: &dyn Target) -> Self {
+        let mut copy = Self { waiting: Vec::new(), ..self.clone() };
+        if self.is_disarmed {
+            copy.disarm(child);
+        }
+        self.table.arm(&mut store(self.table_at, child));
+        copy
     }
 
     pub(super) fn unloaded(&mut self, span: &Range<Address>) {
@@ -91,7 +97,9 @@ impl Frees {
     }
 
     /// Keeps the filters from trapping again. They stay in place, since a thread may be inside one.
-    pub(super) fn disarm(&self, target: &dyn Target) {
+    pub(super) fn disarm(&mut self, target: &dyn Target) {
+        self.is_disarmed = true;
+        self.waiting.clear();
         for (at, bytes) in self.filtered.iter().flat_map(|function| function.filter.disarming()) {
             target.write(at, bytes);
         }
@@ -112,8 +120,9 @@ impl Frees {
                         Some(freed(Release::Unmap))
                     }
                     Effect::Unmaps => None,
-                    Effect::Resizes => {
-                        resizing.push(Resizing { freed: freed(Release::Heap), new_size: second_argument });
+                    Effect::Resizes | Effect::ResizesArray => {
+                        let new_size = if function.effect == Effect::Resizes { second_argument } else { u64::MAX };
+                        resizing.push(Resizing { freed: freed(Release::Heap), new_size });
                         function.filter.follow(&mut registers);
                         return Some(Trapped::Resizing(registers));
                     }
@@ -135,7 +144,7 @@ impl Resizing {
     fn outcome(self, result: Address) -> Freed {
         let Self { mut freed, new_size } = self;
         if result == freed.block {
-            freed.addresses.retain(|&address| address >= result.offset(new_size.max(1)));
+            freed.addresses.retain(|&address| address.0 - result.0 >= new_size.max(1));
         } else if result == Address::NULL && new_size > 0 {
             freed.addresses.clear();
         }

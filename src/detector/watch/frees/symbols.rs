@@ -11,6 +11,8 @@ pub enum Effect {
     Frees,
     /// Its second argument is the new size, and it returns the block's new place.
     Resizes,
+    /// The same, with the size in some other form.
+    ResizesArray,
     Unmaps,
 }
 
@@ -34,8 +36,15 @@ const ALLOCATORS: [(&str, &str); 5] = [
     ("tc_", "tc_malloc_size"),
 ];
 
+/// A sanitizer ends the program if it is asked for the size of a block that is not its own, so this is asked first.
+const SANITIZER_OWNS: &str = "__sanitizer_get_ownership";
+
+/// glibc, jemalloc, mimalloc, tcmalloc and the sanitizers, by a function of each. These can be asked for a size
+/// wherever `free` can be called. In a wrapper, `malloc_usable_size` may be a stub, or may itself call `free`.
+const KNOWN_ALLOCATORS: [&str; 5] = ["__libc_malloc", "mallctl", "mi_malloc", "tc_malloc", SANITIZER_OWNS];
+
 /// An allocator's functions, less its prefix. Its others end in one of these.
-const FUNCTIONS: [(&str, Effect); 8] = [
+const FUNCTIONS: [(&str, Effect); 9] = [
     ("free", Effect::Frees),
     ("free_sized", Effect::Frees),
     ("free_aligned_sized", Effect::Frees),
@@ -44,17 +53,15 @@ const FUNCTIONS: [(&str, Effect); 8] = [
     ("sdallocx", Effect::Frees),
     ("realloc", Effect::Resizes),
     ("rallocx", Effect::Resizes),
+    ("reallocarray", Effect::ResizesArray),
 ];
 
 /// The parameters that an `operator delete` may have after the block, mangled. `m` is the size.
 const DELETE_PARAMETERS: [&str; 6] =
     ["", "m", "RKSt9nothrow_t", "St11align_val_t", "mSt11align_val_t", "St11align_val_tRKSt9nothrow_t"];
 
-/// An executable that has one of these has linked the `operator delete`s of jemalloc, mimalloc or tcmalloc.
-const SIGNS_OF_ITS_DELETE: [&str; 3] = ["_ZL9handleOOMmb", "mi_new", "tc_delete"];
-
-/// A sanitizer ends the program if it is asked for the size of a block that is not its own, so this is asked first.
-const SANITIZER_OWNS: &str = "__sanitizer_get_ownership";
+/// jemalloc's `operator new` has this helper, so the `operator delete`s beside it are jemalloc's too.
+const JEMALLOCS_NEW: &str = "_ZL9handleOOMmb";
 
 pub struct FreeFunction {
     pub name: String,
@@ -70,6 +77,8 @@ pub struct FreeFunctions {
     pub is_owned: Option<u64>,
     /// The words through which the file calls `free` and the `operator delete`s, wherever those are defined.
     imports: Vec<u64>,
+    /// The functions that only jump to one that is filtered.
+    forwarders: Vec<u64>,
 }
 
 impl FreeFunctions {
@@ -77,7 +86,11 @@ impl FreeFunctions {
         let mut found = Self::default();
         for (prefix, size_of) in ALLOCATORS {
             if ["free", "malloc"].iter().all(|name| binary.function(&format!("{prefix}{name}")).is_some()) {
-                let size = binary.function(size_of).map_or(Size::Nobody, |code| Size::Allocator(code.start));
+                let is_known =
+                    !prefix.is_empty() || KNOWN_ALLOCATORS.iter().any(|name| binary.function(name).is_some());
+                let is_safe = |code: &Range<u64>| is_known || arch::is_leaf(binary.code(code), code.start);
+                let size =
+                    binary.function(size_of).filter(is_safe).map_or(Size::Nobody, |it| Size::Allocator(it.start));
                 FUNCTIONS.iter().for_each(|&(name, effect)| found.add(binary, format!("{prefix}{name}"), effect, size));
             }
         }
@@ -93,9 +106,9 @@ impl FreeFunctions {
 
     fn add_deletes(&mut self, binary: &Binary) {
         // A program's own `operator delete` may be given blocks that the allocator beside it has never seen.
-        let is_allocators = binary.is_library()
-            || self.is_owned.is_some()
-            || SIGNS_OF_ITS_DELETE.iter().any(|name| binary.function(name).is_some());
+        let is_jemallocs = binary.function(JEMALLOCS_NEW).is_some() || binary.module.name().starts_with("libjemalloc");
+        let is_alias = |name| binary.function(name).is_some_and(|own| Some(own) == binary.function("_ZdlPv"));
+        let is_allocators = is_jemallocs || is_alias("tc_delete") || is_alias("mi_free") || self.is_owned.is_some();
         let unsized_delete = self.all.first().filter(|_| is_allocators).map_or(Size::Nobody, |free| free.size);
         let deletes = DELETE_PARAMETERS.map(|parameters| {
             let size = if parameters.starts_with('m') { Size::Caller } else { unsized_delete };
@@ -110,23 +123,23 @@ impl FreeFunctions {
     fn add(&mut self, binary: &Binary, name: String, effect: Effect, size: Size) {
         let Some(code) = binary.function(&name) else { return };
         let forward = binary.bytes_at(code.start).and_then(|bytes| arch::forwards_to(bytes, code.start));
-        let is_covered = self.all.iter().any(|known| known.code.start == code.start)
-            || forward.is_some_and(|to| self.is_filtered(binary, to));
-        if !is_covered {
+        if forward.is_some_and(|to| self.is_filtered(binary, to)) {
+            self.forwarders.push(code.start);
+        } else if !self.is_filtered(binary, Destination::Direct(code.start)) {
             self.all.push(FreeFunction { name, code, effect, size });
         }
     }
 
     /// Whether a call or a jump leads to one of these functions, or to one like them in any file.
     fn is_filtered(&self, binary: &Binary, to: Destination) -> bool {
-        matches!(to, Destination::Direct(to) if self.all.iter().any(|known| known.code.start == to))
+        let mut own = self.all.iter().map(|known| &known.code.start).chain(&self.forwarders);
+        own.any(|&start| to == Destination::Direct(start))
             || binary.slot_behind(to).is_some_and(|slot| self.imports.contains(&slot))
     }
 
-    /// Whether `function` keeps its blocks to itself and gives no way to learn their sizes.
-    pub fn hides_sizes(&self, binary: &Binary, function: &FreeFunction) -> bool {
+    /// Whether `function` calls another that is filtered, as a wrapper does.
+    pub fn hands_on(&self, binary: &Binary, function: &FreeFunction) -> bool {
         let mut destinations = arch::destinations(binary.code(&function.code), function.code.start);
-        let is_to_another = |to: &Destination| *to != Destination::Direct(function.code.start);
-        function.size == Size::Nobody && !destinations.any(|to| is_to_another(&to) && self.is_filtered(binary, to))
+        destinations.any(|to| to != Destination::Direct(function.code.start) && self.is_filtered(binary, to))
     }
 }

@@ -43,11 +43,18 @@ impl Table {
                 self.used.insert(slot, true);
                 store(slot, address.0);
                 if count == 0 {
-                    store(ARMED, 1);
+                    self.arm(store);
                 }
             }
         }
         true
+    }
+
+    /// Has the filters look at the table, if there is anything in it.
+    pub fn arm(&self, store: &mut Store<'_>) {
+        if !self.watched.is_empty() {
+            store(ARMED, 1);
+        }
     }
 
     pub fn remove(&mut self, address: Address, store: &mut Store<'_>) {
