@@ -8,6 +8,7 @@
 #pragma once
 
 #include "jitsan/listener.hpp"
+#include "jitsan/memory_manager.hpp"
 #include "jitsan/plugin.hpp"
 
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"

@@ -25,8 +25,9 @@ namespace detail {
 inline void warnOfMissingFree(uint64_t Key) {
   std::fprintf(stderr,
                "jitsan: warning: the object with key 0x%" PRIx64 " took the key or the memory of one whose "
-               "notifyFreeingObject is missing or late. Pass the listener to registerJITEventListener, which reports "
-               "frees too. This is said only once.\n",
+               "notifyFreeingObject is missing or late. Have every free reported before the memory goes: by "
+               "registerJITEventListener, and with compile threads by jitsan::SelfUnregistering as well. This is "
+               "said only once.\n",
                Key);
 }
 
