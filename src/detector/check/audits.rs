@@ -93,7 +93,10 @@ impl Suspects {
     }
 
     pub fn damaged(&mut self, entry: Address, damage: Damage) {
-        self.stale.entry(entry).or_insert(damage);
+        // Losing the entry itself is worse than losing its image.
+        if damage == Damage::EntryFreed || !self.stale.contains_key(&entry) {
+            self.stale.insert(entry, damage);
+        }
     }
 
     pub fn take_damage(&mut self, entry: Address) -> Option<Damage> {

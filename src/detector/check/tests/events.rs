@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::detector::trace::{
-    Address, Audit, Frame, Image, ListenerKey, Module, Moment, Notice, Observation, Site, Stack,
+    Address, Audit, Frame, Image, ListenerKey, Module, Moment, Notice, Observation, Part, Release, Site, Stack,
 };
 
 /// The entries of these tests.
@@ -63,6 +63,10 @@ impl Register {
         Self { site: site_from(1, caller), ..self }
     }
 
+    pub fn under_another_key_on(self, thread: u32) -> Self {
+        Self { key: Some(ListenerKey { key: Address(0x30), ..KEY }), site: site(thread), ..self }
+    }
+
     pub fn in_test(self, name: &str) -> Self {
         Self { site: Site { test: Some(name.into()), ..self.site }, ..self }
     }
@@ -81,6 +85,11 @@ pub fn unregister(entry: Address) -> Observation {
 
 pub fn freeing() -> Observation {
     Observation::Freeing { site: site(1), key: KEY }
+}
+
+/// Thread 1 frees a part of the listed entry A.
+pub fn freed(part: Part) -> Observation {
+    Observation::Freed { site: site(1), entry: A, part, how: Release::Heap, linked: true }
 }
 
 /// An audit that finds nothing but what `found` puts in.

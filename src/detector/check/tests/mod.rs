@@ -6,7 +6,7 @@ use self::events::*;
 use super::{Checker, Suppressions, Verdict};
 use crate::detector::trace::{
     Damage, Event, Flaw, Frame, Image, ImageDefect, ListEvent, ListId, Location, Moment, Names, Notice, Observation,
-    Point, Unlisted,
+    Part, Point, Release, Unlisted,
 };
 
 struct Nameless;
@@ -70,6 +70,40 @@ fn key_reused() {
     assert_eq!(findings![load(A), load(B), freeing(), unregister(B), freeing()], "error key-reused (late-free)");
     let aborted = Observation::AbortedLoad { site: site(1), key: KEY };
     assert_eq!(findings![load(A), aborted], "error key-reused (missing-free)");
+}
+
+#[test]
+fn key_freed_is_an_error_only_if_another_thread_loads_before_the_notice() {
+    let (load, other) = (|| register(A).keyed(), |thread| register(B).under_another_key_on(thread));
+    let (freed, late) = (|| freed(Part::Key), "warning key-freed (late-free)");
+    assert_eq!(findings![load(), freeing(), freed(), other(2)], "");
+    assert_eq!(findings![load(), freed()], "warning key-freed (missing-free)");
+    assert_eq!(findings![load(), other(2), freed(), freeing()], late);
+    assert_eq!(findings![load(), freed(), other(1), freeing()], late);
+    assert_eq!(findings![load(), freed(), freeing(), other(2)], late);
+    assert_eq!(findings![load(), freed(), other(2), freeing()], "error key-freed (late-free)");
+}
+
+#[test]
+fn a_notice_for_a_reused_key_is_not_taken_for_the_first_owners() {
+    assert_eq!(
+        findings![register(A).keyed(), freed(Part::Key), register(B).keyed(), freeing(), unregister(B)],
+        "error key-reused (missing-free) -> warning key-freed (missing-free)"
+    );
+}
+
+#[test]
+fn listener_destroyed_and_fork_locked_and_unread_descriptor() {
+    let late = Observation::AfterDestructor { destroyed: site(1), site: site(1), key: KEY, is_free: true };
+    assert_eq!(findings![late, unregister(A)], "error listener-destroyed -> error unknown-unregister");
+    assert_eq!(
+        findings![Observation::ForkLocked { holder: site(2), fork: site(1), blocked: site(3) }],
+        "error fork-locked"
+    );
+    assert_eq!(
+        findings![Observation::Unread { site: site(1), instead: module(2) }, register(A)],
+        "error unread-descriptor"
+    );
 }
 
 #[test]
@@ -144,6 +178,16 @@ fn stale_entry_is_an_error_only_if_the_program_goes_on() {
 }
 
 #[test]
+fn stale_entry_needs_no_audit_once_the_free_has_been_seen() {
+    assert_eq!(findings![register(A), freed(Part::Image), register(B)], "error stale-entry");
+    assert_eq!(findings![register(A), freed(Part::Image), unregister(A), register(B)], "warning stale-entry");
+    assert_eq!(findings![register(A), freed(Part::Code), register(B)], "");
+    let unlinked = |part| Observation::Freed { site: site(1), entry: A, part, how: Release::Heap, linked: false };
+    assert_eq!(findings![register(A), unlinked(Part::Image), unregister(A)], "");
+    assert_eq!(findings![register(A), unlinked(Part::Entry), unregister(A)], "error stale-entry");
+}
+
+#[test]
 fn code_overlap() {
     assert_eq!(findings![register(A), register(B)], "");
     assert_eq!(findings![register(A), unregister(A), register(B).at_code_of(A)], "");
@@ -160,6 +204,7 @@ fn faults_are_cause_and_effect_only_if_one_stack_registered_both_entries() {
 #[test]
 fn duplicate_image() {
     assert_eq!(findings![register(A), Register { entry: B, ..register(A) }], "warning duplicate-image");
+    assert_eq!(findings![register(A), freed(Part::Code), Register { entry: B, ..register(A) }], "error code-overlap");
 }
 
 #[test]

@@ -288,7 +288,7 @@ fn a_walk_gives_up_on_a_list_without_end() {
 
     impl Memory for EndlessList {
         fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize {
-            let entry = [at.0 + 32, at.0 - 32, 0, 0].map(u64::to_le_bytes);
+            let entry = [at.0 + 32, at.0.wrapping_sub(32), 0, 0].map(u64::to_le_bytes);
             buffer.copy_from_slice(&entry.as_flattened()[..buffer.len()]);
             buffer.len()
         }
