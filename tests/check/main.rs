@@ -4,6 +4,8 @@
 mod support;
 
 mod command_line;
+mod forks;
+mod frees;
 mod harnesses;
 mod invisible;
 mod libraries;

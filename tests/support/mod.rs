@@ -104,8 +104,9 @@ pub fn python_tool(name: &str) -> String {
 pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
     let mut hasher = DefaultHasher::new();
     (compiler, flags).hash(&mut hasher);
-    let header = if source.ends_with(".c") { "toy_jit.h" } else { "llvm_subject.h" };
-    [source, header].map(|input| fs::read(subject(input)).unwrap()).hash(&mut hasher);
+    let text = fs::read_to_string(subject(source)).unwrap();
+    let headers = ["toy_jit.h", "toy_listener.h", "llvm_subject.h"].into_iter().filter(|header| text.contains(header));
+    (&text, Vec::from_iter(headers.map(|header| fs::read(subject(header)).unwrap()))).hash(&mut hasher);
 
     let folder = format!("{SCRATCH}/subjects/{:016x}", hasher.finish());
     fs::create_dir_all(&folder).unwrap();
@@ -224,6 +225,17 @@ impl Checked {
         self.findings().iter().any(|finding| finding["rule"] == rule)
     }
 
+    /// The first finding of a rule, be it a root cause or not.
+    #[track_caller]
+    pub fn finding(&self, rule: &str) -> &Value {
+        let found = self.findings().iter().find(|finding| finding["rule"] == rule);
+        found.unwrap_or_else(|| panic!("no {rule} in {}", self.stderr))
+    }
+
+    pub fn unchecked(&self) -> &[Value] {
+        self.json["unchecked"].as_array().unwrap()
+    }
+
     pub fn counts(&self) -> (u64, u64) {
         (self.json["registered"].as_u64().unwrap(), self.json["unregistered"].as_u64().unwrap())
     }
@@ -250,6 +262,10 @@ impl Checked {
         );
         assert!(self.counts().0 > 0, "{}", self.stderr);
     }
+}
+
+pub fn roles(finding: &Value) -> Vec<&str> {
+    finding["events"].as_array().unwrap().iter().map(|event| event["role"].as_str().unwrap()).collect()
 }
 
 /// Whether an event's stack has a frame in `function` with a line of `file`.
