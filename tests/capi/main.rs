@@ -31,7 +31,7 @@ fn flags(prefix: &str, options: &[&str]) -> String {
     let flags = stdout(query.args(options).env("PKG_CONFIG_PATH", format!("{prefix}/lib/pkgconfig")));
     // Subjects are rebuilt when their flags change, and so when the headers do.
     let mut hasher = DefaultHasher::new();
-    let headers = ["jitsan.h", "jitsan.hpp", "jitsan/listener.hpp", "jitsan/plugin.hpp"];
+    let headers = ["jitsan.h", "jitsan.hpp", "jitsan/listener.hpp", "jitsan/memory_manager.hpp", "jitsan/plugin.hpp"];
     headers.map(|header| fs::read(format!("{prefix}/include/{header}")).unwrap()).hash(&mut hasher);
     format!("{flags} -Wl,-rpath,{prefix}/lib {RPATH_FIRST} -DHEADERS={}", hasher.finish())
 }
@@ -76,6 +76,30 @@ fn the_swap_cures_every_faulty_program() {
         assert_eq!(frames(&program), expected, "{name} {arguments:?}");
     }
     check(&swapped("unlocked_notify", 22), &["--pool"]).assert_clean();
+}
+
+#[test]
+fn a_tracker_may_be_removed_while_its_code_is_being_emitted() {
+    let program = swapped("remove_during_emit", 22);
+    // The listener alone is never told, so it keeps a dead entry until other code is loaded there.
+    let unwrapped = check(&program, &[]);
+    unwrapped.assert_clean();
+    assert_ne!(unwrapped.stdout, "0 left\n");
+    for arguments in [
+        &["wrapped", "unwind"][..],
+        &["wrapped", "unwind", "stock"],
+        &["wrapped", "fixed"],
+        &["jitlink", "unwind", "50"],
+    ] {
+        let run = check(&program, arguments);
+        run.assert_clean();
+        assert!(
+            run.stdout == "0 left\n" && !run.stderr.contains(WARNING),
+            "{arguments:?}: {}{}",
+            run.stdout,
+            run.stderr
+        );
+    }
 }
 
 #[test]

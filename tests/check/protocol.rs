@@ -27,7 +27,12 @@ fn fault(scenario: &str, severity: &str, rule: &str, words: &str) {
 }
 
 faults! {
-    image_freed => error "stale-entry" "middle was still registered when its image was changed or freed",
+    image_freed => error "stale-entry" "middle was still registered when its image was freed",
+    image_inside_a_freed_block => error "stale-entry" "victim was still registered when its image was freed",
+    image_freed_just_before_it_is_withdrawn => warning "stale-entry" "its image was freed",
+    entry_freed => error "stale-entry" "middle was still registered when the entry itself was freed",
+    entry_freed_before_the_hook => error "stale-entry" "the entry itself was freed",
+    same_code_at_a_dead_entrys_address => error "code-overlap" "the entry of its earlier code is still listed",
     image_changed_in_a_long_list => error "stale-entry" "middle",
     image_unmapped => error "stale-entry" "victim",
     entry_cleared_before_the_hook => error "stale-entry" "symfile_addr",
@@ -50,7 +55,7 @@ faults! {
     malformed_image => error "bad-descriptor" "malformed",
     announced_twice => error "duplicate-register" "middle",
     withdrawn_twice => error "unknown-unregister" "not registered",
-    joins_silently => error "missed-notify" "joined",
+    joins_silently => error "missed-notify" "victim joined",
     hook_never_called => error "missed-notify" "joined",
     leaves_silently => error "missed-notify" "middle left",
     leaves_silently_and_is_reused => error "missed-notify" "middle left",
@@ -78,6 +83,7 @@ habits! {
     insertion_anywhere,
     lazy_unregistering,
     custom_format,
+    code_mapped_again_in_place,
     batches,
     hook_before_the_links_then_exec,
     whole_list_taken_off_then_withdrawn,
@@ -85,6 +91,31 @@ habits! {
     image_freed_once_unlinked,
     one_section_for_a_whole_arena,
     code_patched_inside_its_image,
+}
+
+#[test]
+fn a_finding_shows_where_the_memory_went() {
+    for (scenario, rule) in [
+        ("image_freed", "stale-entry"),
+        ("image_unmapped", "stale-entry"),
+        ("entry_freed", "stale-entry"),
+        ("same_code_at_a_dead_entrys_address", "code-overlap"),
+    ] {
+        let run = check(&build_c("faults.c", &[]), &[scenario]);
+        let finding = run.root_cause(rule);
+        assert_eq!(roles(finding)[..2], ["register", "freed"]);
+        assert!(has_frame(&finding["events"][1], scenario, "faults.c"), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn entries_in_a_custom_format_are_unchecked_unless_each_was_alone() {
+    let habits = build_c("habits.c", &[]);
+    let run = check(&habits, &["custom_format"]);
+    let [spot] = run.unchecked() else { panic!("{}", run.stderr) };
+    assert_eq!((&spot["what"], &spot["count"]), (&"entries in a custom format".into(), &4.into()));
+    assert!(run.stderr.contains("note: not checked: entries in a custom format (4)"), "{}", run.stderr);
+    assert!(check(&habits, &["custom_format_one_at_a_time"]).stderr.contains("jitsan: no findings (3 registered"));
 }
 
 #[test]

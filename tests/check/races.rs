@@ -25,25 +25,31 @@ fn on_all_cores_and_one() -> [fn() -> Command; 2] {
 ///
 /// Each miss is therefore made up for by further runs, up to 60 in all.
 #[track_caller]
-fn assert_proves(rule: &str, program: &Command) {
+fn assert_rate(rule: &str, program: &Command, is_proof: impl Fn(&Checked) -> bool) {
     for jitsan in on_all_cores_and_one() {
         let (mut proved, mut tried) = (0, 0);
         while tried < runs().max(20 * (tried - proved)) {
             assert!(tried - proved <= 3.max(runs() / 20), "{rule} in only {proved} of {tried} runs of {program:?}");
             tried += 1;
-            let run = check_through(jitsan(), &[], program);
-            if rule == "notify-race" {
-                assert!(!run.has("list-race") && !run.has("list-corrupt"), "{}", run.stderr);
-            }
-            if run.has(rule) {
-                let events = run.root_cause(rule)["events"].as_array().unwrap();
-                assert!(events.len() == 2 && events[0]["thread"] != events[1]["thread"], "{}", run.stderr);
-                assert!(events.iter().all(|event| event["stack"].as_array().unwrap().len() > 2), "{}", run.stderr);
-                proved += 1;
-            }
+            proved += usize::from(is_proof(&check_through(jitsan(), &[], program)));
         }
         println!("{rule} in {proved} of {tried} runs of {program:?} under {:?}", jitsan().get_program());
     }
+}
+
+#[track_caller]
+fn assert_proves(rule: &str, program: &Command) {
+    assert_rate(rule, program, |run| {
+        if rule == "notify-race" {
+            assert!(!run.has("list-race") && !run.has("list-corrupt"), "{}", run.stderr);
+        }
+        if run.has(rule) {
+            let events = run.root_cause(rule)["events"].as_array().unwrap();
+            assert!(events.len() == 2 && events[0]["thread"] != events[1]["thread"], "{}", run.stderr);
+            assert!(events.iter().all(|event| event["stack"].as_array().unwrap().len() > 2), "{}", run.stderr);
+        }
+        run.has(rule)
+    });
 }
 
 #[track_caller]
@@ -71,6 +77,21 @@ fn llvms_unlocked_hook() {
         assert_proves("notify-race", &command(&program, &["20", mode]));
         assert_never_accuses(&command(&program, &["20", mode, "fixed"]));
     }
+}
+
+#[test]
+fn a_late_free_with_no_forced_schedule() {
+    let program = build_on_llvm("late_free", 22);
+    for size in ["64", "400", "1048576"] {
+        // Now and then the allocator does hand one address to both threads, and `key-reused` comes first.
+        let is_proof = |run: &Checked| run.labels().contains(&"error[key-freed]".to_owned());
+        assert_rate("key-freed", &command(&program, &["natural", size]), |run| {
+            let finding = run.finding("key-freed");
+            assert!(finding["cause"] == "late-free" && has_frame(&finding["events"][1], "operator()", "late_free.cpp"));
+            is_proof(run) && roles(finding) == ["load", "freed", "load-meanwhile", "late-free"]
+        });
+    }
+    assert_never_accuses(&command(&program, &["natural", "64", "fixed"]));
 }
 
 #[test]

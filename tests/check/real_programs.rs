@@ -88,6 +88,35 @@ fn php() {
 }
 
 #[test]
+fn erlang_reuses_the_addresses_of_purged_code_under_listed_entries() {
+    let load = |times: u32| {
+        let script = format!(
+            "{{ok, _, Code}} = compile:forms([{{attribute, 1, module, reloaded}}]),
+             [{{code:purge(reloaded), {{module, _}} = code:load_binary(reloaded, \"\", Code)}} || _ <- lists:seq(1, {times})],
+             halt()."
+        );
+        check("erl", &["-noshell", "-eval", &script])
+    };
+    assert_eq!(load(20).root_cause("code-overlap")["events"][0]["functions"][0], "reloaded");
+    let once = load(1);
+    once.assert_clean();
+    assert!(once.unchecked().is_empty(), "{}", once.stderr);
+}
+
+#[test]
+fn monos_code_is_found_in_its_dwarf() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let mut mono = command("mono", &["/usr/lib/mono/4.5/gacutil.exe", "-l", "absent"]);
+    let run = check_with(&["--trace", trace.path().to_str().unwrap()], mono.env("MONO_XDEBUG", "gdb"));
+    run.assert_clean();
+    let records = fs::read_to_string(trace).unwrap();
+    let records = records.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let images = records.map(|record| record["event"]["what"]["hook"]["notice"]["register"]["image"].clone());
+    let with_code = images.filter(|image| image["code"][0].is_object() && image["function_count"] != 0);
+    assert_eq!(with_code.count() as u64, run.counts().0);
+}
+
+#[test]
 fn jits_that_show_debuggers_nothing_are_not_called_clean() {
     let luajit = command("luajit", &["-e", "local s = 0 for i = 1, 1e6 do s = s + i end print(s)"]);
     let node = command("node", &["-e", "let s = 0; for (let i = 0; i < 1e6; i++) s += i; console.log(s)"]);

@@ -38,7 +38,7 @@ fn a_leak_is_caught_before_any_key_recurs() {
     on_each_llvm("missing_free", |program| {
         let run = check(program, &["3"]);
         assert!(run.status == 66 && (run.has("code-overlap") || run.has("stale-entry")), "{}", run.stderr);
-        assert_eq!(check(program, &["1"]).labels(), ["warning[stale-entry]"]);
+        assert_eq!(check(program, &["1"]).labels(), ["warning[key-freed]", "warning[stale-entry]"]);
     });
 }
 
@@ -53,6 +53,7 @@ fn a_free_that_comes_late() {
             assert_eq!(events.iter().map(|it| &it["role"]).collect::<Vec<_>>(), ["load", "load-again", "late-free"]);
             assert_eq!((&events[0]["functions"][0], &events[1]["functions"][0]), (&"code_a".into(), &"code_b".into()));
             assert_eq!(events[0]["thread"], events[2]["thread"]);
+            assert!(run.finding("key-freed")["follows"] == 0 && run.stderr.contains("began with"), "{}", run.stderr);
         }
         check(program, &["fixed"]).assert_clean();
         check(program, &["fixed", "one-thread"]).assert_clean();
@@ -87,4 +88,41 @@ fn a_leak_is_an_error_even_if_every_test_compiles_the_same_code() {
     assert_eq!(check(&build_on_llvm("missing_free", 22), &["identical", "3"]).status, 66);
     check(&build_on_llvm("jitlink_stale", 22), &["identical"]).root_cause("stale-entry");
     check(&build_on_llvm("jitlink_stale", 22), &["identical", "fixed"]).assert_clean();
+}
+
+#[test]
+fn an_engine_that_outlives_the_listener() {
+    let program = build_on_llvm("listener_dies_first", 22);
+    let library = build_on_llvm_with("listener_dies_first", 19, &["-shared", "-fPIC"]);
+    let host = build_c("plugin_host.c", &["-DTOY_LINKAGE=static"]);
+    for (program, arguments) in [(&program, &[][..]), (&program, &["orc"]), (&host, &[&library])] {
+        let run = check_with(&["--timeout", DEADLINE_SECONDS], &command(program, arguments));
+        let finding = run.root_cause("listener-destroyed");
+        assert_eq!(roles(finding), ["destroyed", "late-call"]);
+        assert!(finding["events"][0]["stack"].to_string().contains("exit"), "{finding}");
+        assert!(has_frame(&finding["events"][1], "~Engines", "listener_dies_first.cpp"), "{finding}");
+    }
+    check(&program, &["fixed"]).assert_clean();
+    check(&program, &["fixed", "orc"]).assert_clean();
+}
+
+#[test]
+fn a_tracker_that_is_removed_while_its_code_is_being_emitted() {
+    on_each_llvm("remove_during_emit", |program| {
+        let run = check(program, &[]);
+        assert!(run.status == 66 && run.finding("key-freed")["cause"] == "missing-free", "{}", run.stderr);
+        assert!(run.findings()[0]["known"].as_str().unwrap().contains("compile threads"), "{}", run.stderr);
+        check(program, &["fixed"]).assert_clean();
+    });
+}
+
+#[test]
+fn one_call_of_the_hook_for_a_batch() {
+    let program = build_on_llvm("batch_one_notice", 22);
+    let run = check(&program, &[]);
+    let finding = run.root_cause("missed-notify");
+    let message = finding["message"].as_str().unwrap();
+    assert!(message.contains("first") && message.contains("second") && !message.contains("third"), "{message}");
+    assert!(finding["count"] == 2 && finding["fix"].as_str().unwrap().contains("AutoRegisterCode"), "{finding}");
+    check(&program, &["fixed"]).assert_clean();
 }

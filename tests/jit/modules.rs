@@ -157,6 +157,18 @@ fn any_threads_may_do_anything_at_once() {
     assert_eq!((registry.len(), registry.verify()), (0, Ok(())));
 }
 
+/// LLVM's RuntimeDyld layer leaks an entry when code that another thread has compiled is removed at once.
+#[test]
+fn code_that_is_dropped_as_soon_as_it_can_be_called_leaves_no_entry() {
+    let (jit, registry) = jit_with(Jit::builder().opt_level(OptLevel::O0));
+    for round in 0..50 {
+        for module in jit.add_all([constant(round), constant(round)]) {
+            assert_eq!(call_f(&module.unwrap()), round);
+        }
+        assert!(registry.is_empty());
+    }
+}
+
 #[test]
 fn a_batch_compiles_on_several_threads_and_keeps_its_order() {
     assert!(thread::available_parallelism().unwrap().get() > 1, "this test needs two cores");

@@ -1,6 +1,7 @@
 //! `doctor`'s verdicts, against what the real debuggers then see.
 
 use std::fs;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -52,10 +53,9 @@ const LAYOUTS: [(&str, &[&str], &str); 16] = [
 const IN_ORDER: &str = "settings set target.parallel-module-load false";
 
 /// Which of the functions in `jits` gdb and lldb know by the time that the program is done.
-fn known(program: &str, jits: &[&str]) -> [Vec<bool>; 2] {
-    let program = command(program, &[]);
-    let by_gdb = gdb("break done\nrun\ninfo functions ^jit_of_", &program);
-    let by_lldb = lldb(&[IN_ORDER, "breakpoint set -n done", "run", "image lookup -r -s ^jit_of_"], &program);
+fn known(program: &Command, jits: &[&str]) -> [Vec<bool>; 2] {
+    let by_gdb = gdb("break done\nrun\ninfo functions ^jit_of_", program);
+    let by_lldb = lldb(&[IN_ORDER, "breakpoint set -n done", "run", "image lookup -r -s ^jit_of_"], program);
     assert!(by_gdb.contains("Breakpoint 1, ") && by_lldb.contains("stop reason = breakpoint"), "{by_gdb}{by_lldb}");
     [by_gdb, by_lldb].map(|printed| jits.iter().map(|jit| printed.contains(&format!("jit_of_{jit}"))).collect())
 }
@@ -83,7 +83,7 @@ fn verdicts_agree_with_gdb_and_lldb() {
             jits.iter().map(|(_, file)| will_see(file)).collect::<Vec<_>>()
         });
         let names: Vec<_> = jits.iter().map(|(name, _)| *name).collect();
-        assert_eq!(verdicts, known(&program, &names), "{flags} {libraries:?}\n{said}");
+        assert_eq!(verdicts, known(&command(&program, &[]), &names), "{flags} {libraries:?}\n{said}");
         let have_pairs = libraries.iter().filter(|&&flags| flags != IMPORTS).count();
         assert_eq!(said.contains(IN_ORDER), have_pairs == 2, "{flags} {libraries:?}\n{said}");
         let is_well = verdicts.iter().flatten().all(|&seen| seen);
@@ -102,7 +102,29 @@ fn two_pairs_in_one_file_hide_one_jit() {
         status == 1 && said.contains("is defined twice") && said.contains("will see at most one of the JITs"),
         "{said}"
     );
-    assert!(known(&program, &["first", "program"]).iter().all(|seen| seen != &[true, true]));
+    assert!(known(&command(&program, &[]), &["first"]).iter().all(|seen| seen == &[false]));
+    let run = check(&program, &[]);
+    let unread = run.root_cause("unread-descriptor");
+    assert!(unread["count"] == 1 && unread["events"][0]["stack"][1]["function"] == "first", "{}", run.stderr);
+}
+
+#[test]
+fn doctor_and_check_agree_with_gdb_and_lldb_on_a_plugin_with_its_own_pair() {
+    for (binding, flags, is_seen) in [
+        ("RTLD_DEEPBIND", &[][..], [false, false]),
+        ("RTLD_DEEPBIND", &[IMPORTS], [true, true]),
+        ("RTLD_DEEPBIND", &[LOCAL], [true, false]),
+        ("0", &[], [true, true]),
+    ] {
+        let host = build_c("plugin_host.c", &["-rdynamic", &format!("-DBINDING={binding}")]);
+        let plugin = build_c("plugin.c", &[&["-shared", "-fPIC", "-DKEEPS"], flags].concat());
+        let (said, run) = (doctor(&[&host, &plugin]).1, check(&host, &[&plugin]));
+        let will_see = |debugger| !said.contains(&format!("{debugger} will not see the JIT code of plugin"));
+        assert_eq!(known(&command(&host, &[&plugin]), &["plugin"]), is_seen.map(|seen| vec![seen]), "{flags:?}");
+        assert_eq!(["gdb", "lldb"].map(will_see), is_seen, "{said}");
+        let expected = Vec::from_iter((is_seen == [false, false]).then_some("error[unread-descriptor]"));
+        assert_eq!(run.labels(), expected, "{}", run.stderr);
+    }
 }
 
 #[test]

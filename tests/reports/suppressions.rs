@@ -16,6 +16,7 @@ fn llvms_own_faults_are_named_and_the_advised_line_suppresses_them() {
         ("jitlink_stale", "never unregisters"),
         ("unlocked_notify", "after it has unlocked"),
         ("two_locks", "two mutexes"),
+        ("remove_during_emit", "removed in that gap"),
     ] {
         for program in [22, 19].map(|version| build_on_llvm(name, version)) {
             let run = patiently(|_| check(&program, &[]), |run| run.stderr.contains(says));

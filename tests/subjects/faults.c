@@ -24,6 +24,52 @@ static void image_freed(void) {
   cycle();
 }
 
+/* The free changes no byte of the image, and the list is too long to be audited before the block is in use again. */
+static void image_inside_a_freed_block(void) {
+  add_many(3000);
+  struct entry *victim = make("victim");
+  char *block = malloc(2 * sizeof(struct image));
+  victim->image = memcpy(block + sizeof(struct image), victim->image, victim->size);
+  add(victim);
+  if (fixed)
+    withdraw(victim);
+  free(block);
+  cycle();
+}
+
+static void image_freed_just_before_it_is_withdrawn(void) {
+  struct entry *victim = add(make("victim"));
+  if (!fixed)
+    free(victim->image);
+  withdraw(victim);
+}
+
+static void entry_freed(void) {
+  struct entry *victim = add_many(9);
+  if (fixed)
+    withdraw(victim);
+  free(victim);
+  cycle();
+}
+
+static void entry_freed_before_the_hook(void) {
+  struct entry *volatile victim = add(make("victim"));
+  unlink_entry(victim);
+  if (!fixed)
+    free(victim);
+  announce(UNREGISTER, victim);
+}
+
+static void same_code_at_a_dead_entrys_address(void) {
+  char *code = map_pages(PAGE);
+  struct entry *first = add(make_at("kernel", code));
+  if (fixed)
+    withdraw(first);
+  munmap(code, PAGE);
+  map_page_at(code);
+  add(make_at("kernel", code));
+}
+
 static void image_changed_in_a_long_list(void) {
   struct entry *victim = add_many(5000);
   if (!fixed)
@@ -275,6 +321,11 @@ static void hangs_afterwards(void) {
 int main(int argc, char **argv) {
   fixed = argc > 2;
   return choose(argv[1], (struct scenario[]){SCENARIO(image_freed),
+                                             SCENARIO(image_inside_a_freed_block),
+                                             SCENARIO(image_freed_just_before_it_is_withdrawn),
+                                             SCENARIO(entry_freed),
+                                             SCENARIO(entry_freed_before_the_hook),
+                                             SCENARIO(same_code_at_a_dead_entrys_address),
                                              SCENARIO(image_changed_in_a_long_list),
                                              SCENARIO(image_unmapped),
                                              SCENARIO(entry_cleared_before_the_hook),

@@ -57,6 +57,23 @@ static void custom_format(void) {
   }
 }
 
+static void custom_format_one_at_a_time(void) {
+  for (int i = 0; i < 3; ++i) {
+    struct entry *entry = make("replaced");
+    memset(entry->image, i, entry->size);
+    withdraw(add(entry));
+    destroy(entry);
+  }
+}
+
+static void code_mapped_again_in_place(void) {
+  char *code = map_pages(PAGE);
+  add(make_at("remapped", code));
+  munmap(code, PAGE);
+  map_page_at(code);
+  cycle();
+}
+
 static void batches(void) {
   struct entry *entries[5];
   for (int i = 0; i < 5; ++i)
@@ -133,6 +150,8 @@ int main(int argc, char **argv) {
                                              SCENARIO(insertion_anywhere),
                                              SCENARIO(lazy_unregistering),
                                              SCENARIO(custom_format),
+                                             SCENARIO(custom_format_one_at_a_time),
+                                             SCENARIO(code_mapped_again_in_place),
                                              SCENARIO(batches),
                                              SCENARIO(hook_before_the_links_then_exec),
                                              SCENARIO(whole_list_taken_off_then_withdrawn),

@@ -7,18 +7,15 @@
 
 #include "llvm_subject.h"
 
-#include <dlfcn.h>
-
 static void unregisterNewest() {
-  // Looked up at run time, to avoid a copy relocation.
-  auto *Descriptor = static_cast<jit_descriptor *>(dlsym(RTLD_DEFAULT, "__jit_debug_descriptor"));
+  jit_descriptor *Descriptor = &descriptor();
   jit_code_entry *Entry = Descriptor->first_entry;
   Descriptor->first_entry = Entry->next_entry;
   if (Entry->next_entry)
     Entry->next_entry->prev_entry = nullptr;
   Descriptor->relevant_entry = Entry;
   Descriptor->action_flag = JIT_UNREGISTER_FN;
-  reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "__jit_debug_register_code"))();
+  callHook();
   delete Entry;
 }
 

@@ -1,9 +1,10 @@
-// Usage: late_free [fixed] [one-thread] [keep]
+// Usage: late_free [fixed] [one-thread] [keep] [natural [SIZE]]
 //
 // Two owners register objects under the address of a heap block. B allocates and registers between A's two steps.
 // Faulty: A frees its block first and calls notifyFreeingObject second.
 // Fixed:  the other way round.
 // With `one-thread`, both owners are on one thread. With `keep`, B's code stays loaded to the end.
+// With `natural`, nothing is forced: each thread loads and unloads 100 times, with blocks of SIZE bytes.
 
 #include "llvm_subject.h"
 
@@ -11,15 +12,12 @@
 #include <malloc.h>
 
 int main(int argc, char **argv) {
-  const Arguments Args(argc, argv, 0);
+  const Arguments Args(argc, argv, 1 << 20);
   auto *Gdb = CREATE_LISTENER();
   LoadedCode A("code_a"), B("code_b");
 
-  // Blocks that are mapped are reused across threads.
-  constexpr int BlockSize = 1 << 20;
-  mallopt(M_MMAP_THRESHOLD, BlockSize);
   auto load = [&](LoadedCode &Code) {
-    auto Key = reinterpret_cast<uint64_t>(malloc(BlockSize));
+    auto Key = reinterpret_cast<uint64_t>(malloc(Args.Count));
     Gdb->notifyObjectLoaded(Key, *Code.Object, *Code.Info);
     return Key;
   };
@@ -32,6 +30,20 @@ int main(int argc, char **argv) {
       Gdb->notifyFreeingObject(Key);
   };
 
+  if (Args.has("natural")) {
+    auto Loop = [&](LoadedCode &Code) {
+      for (int Round = 0; Round < 100; ++Round)
+        unload(load(Code), [] {});
+    };
+    std::thread First([&] { Loop(A); }), Second([&] { Loop(B); });
+    First.join();
+    Second.join();
+    puts("done");
+    return 0;
+  }
+
+  // Blocks that are mapped are reused across threads.
+  mallopt(M_MMAP_THRESHOLD, Args.Count);
   uint64_t KeyB = 0;
   if (Args.has("one-thread")) {
     unload(load(A), [&] { KeyB = load(B); });

@@ -13,6 +13,7 @@
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 
+#include <dlfcn.h>
 #include <set>
 #include <thread>
 
@@ -68,15 +69,21 @@ inline std::unique_ptr<MemoryBuffer> compile(ThreadSafeModule Source) {
   });
 }
 
+inline std::unique_ptr<RuntimeDyld::MemoryManager> makePlainMemory() {
+  return std::make_unique<SectionMemoryManager>();
+}
+
 // An LLJIT on RuntimeDyld, whose layer has been through SetUp.
-template <class F> std::unique_ptr<LLJIT> makeRuntimeDyldJit(F SetUp) {
+template <class F>
+std::unique_ptr<LLJIT>
+makeRuntimeDyldJit(F SetUp, unsigned Threads = 0,
+                   const std::function<decltype(makePlainMemory)> &MakeMemory = makePlainMemory) {
   auto MakeLayer = [&](ExecutionSession &Session, auto &&...) -> Expected<std::unique_ptr<ObjectLayer>> {
-    auto MakeMemory = [](auto &&...) { return std::make_unique<SectionMemoryManager>(); };
-    auto Layer = std::make_unique<RTDyldObjectLinkingLayer>(Session, MakeMemory);
+    auto Layer = std::make_unique<RTDyldObjectLinkingLayer>(Session, [=](auto &&...) { return MakeMemory(); });
     SetUp(*Layer);
     return Layer;
   };
-  return cantFail(LLJITBuilder().setObjectLinkingLayerCreator(MakeLayer).create());
+  return cantFail(LLJITBuilder().setNumCompileThreads(Threads).setObjectLinkingLayerCreator(MakeLayer).create());
 }
 
 // An LLJIT on JITLink, with LLVM's debugger support.
@@ -85,6 +92,12 @@ inline std::unique_ptr<LLJIT> makeJitLinkJit(unsigned Threads = 0) {
   cantFail(ENABLE_DEBUGGER_SUPPORT(*Jit));
   return Jit;
 }
+
+// LLVM's two symbols are looked up at run time, to avoid a copy relocation.
+inline jit_descriptor &descriptor() {
+  return *static_cast<jit_descriptor *>(dlsym(RTLD_DEFAULT, "__jit_debug_descriptor"));
+}
+inline void callHook() { reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "__jit_debug_register_code"))(); }
 
 // One function, loaded by RuntimeDyld and ready to be shown to a listener.
 struct LoadedCode {

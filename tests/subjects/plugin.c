@@ -7,6 +7,8 @@ void plugin_cycle(void) {
   struct entry *entry = add(make("f"));
   announce(UNREGISTER, entry);
   unlink_entry(entry);
+#elif defined KEEPS
+  add(make_at("jit_of_plugin", map_pages(PAGE)));
 #elif defined LEAVES_SILENTLY
   unlink_entry(add(make("f")));
 #else

@@ -61,6 +61,10 @@ static inline char *map_pages(size_t size) {
   return pages;
 }
 
+static inline void map_page_at(char *page) {
+  REQUIRE(mmap(page, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == page);
+}
+
 /* Writes an ELF image that says `name` is at `code`. */
 static inline void describe(struct image *image, const char *name, const void *code) {
   *image =
