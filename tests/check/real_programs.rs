@@ -97,10 +97,10 @@ fn erlang_reuses_the_addresses_of_purged_code_under_listed_entries() {
         );
         check("erl", &["-noshell", "-eval", &script])
     };
-    assert_eq!(load(20).root_cause("code-overlap")["events"][0]["functions"][0], "reloaded");
-    let once = load(1);
-    once.assert_clean();
-    assert!(once.unchecked().is_empty(), "{}", once.stderr);
+    // OTP 25 also leaves a new entry's `prev_entry` unset, which is a `list-corrupt` if the heap holds no zero there.
+    let (often, once) = (load(20), load(1));
+    assert_eq!(often.finding("code-overlap")["events"][0]["functions"][0], "reloaded");
+    assert!(once.counts().0 > 100 && !once.has("code-overlap") && once.unchecked().is_empty(), "{}", once.stderr);
 }
 
 #[test]

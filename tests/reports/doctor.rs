@@ -102,7 +102,9 @@ fn two_pairs_in_one_file_hide_one_jit() {
         status == 1 && said.contains("is defined twice") && said.contains("will see at most one of the JITs"),
         "{said}"
     );
-    assert!(known(&command(&program, &[]), &["first"]).iter().all(|seen| seen == &[false]));
+    // Which hook and which descriptor lldb takes differs from run to run.
+    let [by_gdb, by_lldb] = known(&command(&program, &[]), &["first", "program"]);
+    assert!(by_gdb == [false, true] && by_lldb != [true, true], "{by_gdb:?} {by_lldb:?}");
     let run = check(&program, &[]);
     let unread = run.root_cause("unread-descriptor");
     assert!(unread["count"] == 1 && unread["events"][0]["stack"][1]["function"] == "first", "{}", run.stderr);

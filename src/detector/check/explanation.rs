@@ -47,7 +47,6 @@ const FIX_AUTO_REGISTER: &str = ". If LLVM's debug object plugin has listed them
 const FIX_ATTACHED: &str = "the engine has the listener, and this free still did not reach it. Keep the listener \
                             registered until the code is gone, have any listener in between pass frees on, and do not \
                             remove a tracker while its code is being emitted";
-const EFFECT_UNREAD: &str = "neither gdb nor lldb learns of this code, so its frames have no names";
 const EFFECT_WALK: &str = "a debugger that attaches misses code, hangs or reads garbage, and the JIT may crash when \
                            it next unlinks an entry";
 
@@ -223,13 +222,13 @@ impl Fault {
                 format!(
                     "code was registered in the descriptor in {descriptor}, and debuggers read the one in {instead}"
                 ),
-                EFFECT_UNREAD,
+                "neither gdb nor lldb learns of this code, so its frames have no names",
                 "let the library use the executable's two symbols, or give its own pair hidden visibility so that gdb \
                  reads that too",
             ),
             Self::UnreadDescriptor { descriptor, instead: None } => say(
-                format!("code was registered in one descriptor in {descriptor}, and debuggers read another there"),
-                EFFECT_UNREAD,
+                format!("code was registered in one descriptor in {descriptor}, and gdb reads another there"),
+                "gdb never learns of this code, and lldb does only in runs where it happens to pick this descriptor",
                 "have the JITs share one pair under one lock, or put each in a library of its own",
             ),
             Self::SplitDescriptor { first, second } => say(

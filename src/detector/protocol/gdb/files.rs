@@ -101,7 +101,7 @@ impl LoadedFiles {
     /// The file whose descriptor gdb reads instead, if neither debugger reads this one, which is beside the hook.
     pub fn read_instead(&self, hook: Address, descriptor: Address) -> Option<Arc<Module>> {
         let file = self.at(hook).filter(|file| file.module.span.contains(&descriptor))?;
-        // Both take one descriptor from a file. gdb's is the global one, or else the first.
+        // Both take one descriptor from a file. gdb's is the global one or else the first, and lldb's is random.
         let first = file.symbols.descriptors.first().map(|symbol| file.module.at(symbol.address));
         let rival = if file.global_descriptor().or(first)? != descriptor {
             file
