@@ -85,6 +85,9 @@ def pairs(divisor: int) -> list[Pair]:
     def flat(threads: int) -> tuple[Measure, Measure]:
         return printed(f"./listener flat {million} {threads}"), printed(f"./listener flat 0 {threads}")
 
+    def watched(work: str) -> tuple[Measure, Measure]:
+        return printed(f"{check} ./listener {work}"), printed(f"./listener {work}")
+
     many, few = (f"{check} ./events keep {count}" for count in (10 * events, events))
     return [
         Pair("listener-2kb", *listeners(13), at_least=2),
@@ -100,6 +103,8 @@ def pairs(divisor: int) -> list[Pair]:
         Pair("entry-bytes", printed(f"./listener bytes {million}"), lambda: (200, ""), at_most=1, unit="B", rounds=1),
         Pair("check-numba", timed(f"{check} {numba}"), timed(numba), at_most=1.1),
         Pair("check-startup", timed(f"{check} {lli}", 10), timed(lli, 10), at_most=1.5),
+        Pair("check-frees-compile", *watched(f"compile {events // 4}"), at_most=1.15),
+        Pair("check-frees-loop", *watched(f"malloc {20 * million}"), at_most=2),
         Pair(
             "check-against-gdb",
             timed(f"gdb -batch -nx -ex run --args ./listener keep {entries}"),

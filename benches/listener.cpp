@@ -2,6 +2,8 @@
 //        listener flat LIVE THREADS             the same through jitsan's registry, beside LIVE other entries
 //        listener bytes LIVE                    heap bytes for each entry, beyond its image
 //        listener keep COUNT                    registers COUNT objects through LLVM's listener, for the detector
+//        listener compile FUNCTIONS             the same for 100, and then nanoseconds to compile a module
+//        listener malloc COUNT                  the same, and then nanoseconds for each of COUNT mallocs and frees
 
 #include "../tests/subjects/llvm_subject.h"
 #include "jitsan.hpp"
@@ -79,12 +81,18 @@ static double measure(StringRef Mode, char **Words) {
     });
   }
   const uint64_t Count = atoi(Words[0]);
-  if (Mode == "keep") {
-    for (uint64_t Number = 0; Number < Count; ++Number) {
+  if (Mode == "keep" || Mode == "compile" || Mode == "malloc") {
+    for (uint64_t Number = 0; Number < (Mode == "keep" ? Count : 100); ++Number) {
       const auto *Kept = new InMemory(*Buffer);
       Llvm->notifyObjectLoaded(reinterpret_cast<uint64_t>(Kept), *Kept->Object, *Kept->Info);
     }
-    return 0;
+    auto Allocate = [](uint64_t Number) {
+      void *volatile Block = malloc(Number);
+      free(Block);
+    };
+    if (Mode == "compile")
+      return timeSteps(1, 1, [&](uint64_t) { objectWith(static_cast<int>(Count)); });
+    return Mode == "malloc" ? timeSteps(1, Count, Allocate) : 0;
   }
   // The entries that come and go lie scattered among those that stay.
   const Copies Many{Code};
