@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use memmap2::Mmap;
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::read::elf::{
+    ElfFile64, FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable, VersionTable,
+};
 use object::{LittleEndian as LE, Object, elf};
 
 use crate::detector::arch::{self, PAGE};
@@ -89,6 +91,17 @@ impl Mapped {
         table.iter().enumerate().filter(|(_, symbol)| named(symbol)).collect()
     }
 
+    /// The definitions of `name`. The dynamic linker's hash table finds an exported one without a search.
+    fn defined(&self, kind: elf::SectionType, name: &str) -> Vec<&elf::Sym64<LE>> {
+        let hashes = self.sections().gnu_hash(LE, &*self.bytes).ok().flatten().filter(|_| kind == elf::SHT_DYNSYM);
+        let Some((hashes, _)) = hashes else {
+            return self.find(kind, name).into_iter().map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).collect();
+        };
+        let (name, symbols) = (name.as_bytes(), self.symbols(kind));
+        let found = hashes.find(LE, name, elf::gnu_hash(name), None, &symbols, &VersionTable::default());
+        found.map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).into_iter().collect()
+    }
+
     /// The debug file that gdb would use. One from another build would give wrong addresses, so it must match.
     fn debug_file(&self) -> Option<Self> {
         let elf = ElfFile64::<LE>::parse(&*self.bytes).ok()?;
@@ -138,12 +151,16 @@ impl Binary {
         [(&self.main, elf::SHT_SYMTAB)].into_iter().chain(debug).chain([(&self.main, elf::SHT_DYNSYM)])
     }
 
+    pub(super) fn defined(&self, name: &str) -> impl Iterator<Item = &elf::Sym64<LE>> {
+        self.tables().flat_map(move |(file, kind)| file.defined(kind, name))
+    }
+
     /// Every definition of `name`: the local ones in link order, then the global one.
     pub fn definitions(&self, name: &str) -> Vec<Symbol> {
         let mut found: Vec<Symbol> = Vec::new();
-        for (_, symbol) in self.tables().flat_map(|(file, kind)| file.find(kind, name)) {
+        for symbol in self.defined(name) {
             let address = symbol.st_value(LE);
-            if !symbol.is_undefined(LE) && found.iter().all(|known| known.address != address) {
+            if found.iter().all(|known| known.address != address) {
                 found.push(Symbol { address, global: !symbol.is_local() });
             }
         }

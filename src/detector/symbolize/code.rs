@@ -15,8 +15,7 @@ const STUBS: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
 impl Binary {
     /// The addresses of the function called `name`. A global one is taken before a local one.
     pub fn function(&self, name: &str) -> Option<Range<u64>> {
-        let symbols = self.tables().flat_map(|(file, kind)| file.find(kind, name)).map(|(_, symbol)| symbol);
-        let functions = symbols.filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE));
+        let functions = self.defined(name).filter(|symbol| symbol.st_type() == elf::STT_FUNC);
         let function = functions.min_by_key(|symbol| symbol.is_local())?;
         Some(function.st_value(LE)..function.st_value(LE).checked_add(function.st_size(LE))?)
     }
