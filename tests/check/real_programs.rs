@@ -92,7 +92,8 @@ fn erlang_reuses_the_addresses_of_purged_code_under_listed_entries() {
     let load = |times: u32| {
         let script = format!(
             "{{ok, _, Code}} = compile:forms([{{attribute, 1, module, reloaded}}]),
-             [{{code:purge(reloaded), {{module, _}} = code:load_binary(reloaded, \"\", Code)}} || _ <- lists:seq(1, {times})],
+             Load = fun(_) -> code:purge(reloaded), {{module, _}} = code:load_binary(reloaded, \"\", Code) end,
+             lists:foreach(Load, lists:seq(1, {times})),
              halt()."
         );
         check("erl", &["-noshell", "-eval", &script])
@@ -105,11 +106,12 @@ fn erlang_reuses_the_addresses_of_purged_code_under_listed_entries() {
 
 #[test]
 fn monos_code_is_found_in_its_dwarf() {
-    let trace = tempfile::NamedTempFile::new().unwrap();
+    // Mono writes a listing of its own into the current folder.
+    let folder = tempfile::tempdir().unwrap();
     let mut mono = command("mono", &["/usr/lib/mono/4.5/gacutil.exe", "-l", "absent"]);
-    let run = check_with(&["--trace", trace.path().to_str().unwrap()], mono.env("MONO_XDEBUG", "gdb"));
+    let run = check_with(&["--trace", "trace"], mono.env("MONO_XDEBUG", "gdb").current_dir(&folder));
     run.assert_clean();
-    let records = fs::read_to_string(trace).unwrap();
+    let records = fs::read_to_string(folder.path().join("trace")).unwrap();
     let records = records.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let images = records.map(|record| record["event"]["what"]["hook"]["notice"]["register"]["image"].clone());
     let with_code = images.filter(|image| image["code"][0].is_object() && image["function_count"] != 0);
