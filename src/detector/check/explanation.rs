@@ -33,8 +33,8 @@ const FIX_LATE_NOTICE: &str = "move the call of notifyFreeingObject ahead of the
 const FIX_UNREGISTER: &str = "unregister the entry before its image or its code is freed";
 const FIX_LATE_WITHDRAWAL: &str = "the entry is unregistered, but too late: do that first, and free afterwards";
 const FIX_ENTRY: &str = "leave the entry as it is until it has been unlinked and the hook has returned";
-const FIX_LENT_IMAGE: &str = "the list borrows the image's buffer and does not copy it: keep the buffer until the entry \
-                              is unregistered, or give the entry a copy of its own";
+const FIX_LENT_IMAGE: &str = "the list borrows the image's buffer and does not copy it: keep the buffer until the \
+                              entry is unregistered, or give the entry a copy of its own";
 const FIX_LOCK: &str = "hold one lock, the same for every thread, from the first change to the list until the hook has \
                         returned";
 const FIX_LINKS: &str = "update next_entry, prev_entry and first_entry together, and unlink an entry before freeing it";

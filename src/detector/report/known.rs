@@ -11,8 +11,8 @@ const UNLOCKED_HOOK: &str = "LLVM's JITLoaderGDB calls the hook after it has unl
                              jitsan::enableDebuggerSupport from jitsan.hpp in place of LLVM's, link on one thread at a \
                              time, or suppress this with `notify-race:JITLoaderGDB`";
 const TWO_LOCKS: &str = "LLVM's GDB listener and its JITLoaderGDB guard one list with two mutexes. Way out: take both \
-                         from jitsan.hpp, hold one lock of your own around both, or suppress this with `*:JITLoaderGDB`";
-
+                         from jitsan.hpp, hold one lock of your own around both, or suppress this with \
+                         `*:JITLoaderGDB`";
 const REMOVED_DURING_EMIT: &str = "with compile threads, RTDyldObjectLinkingLayer lets lookup return before it has \
                                    filed the memory manager, and a tracker that is removed in that gap gets no free \
                                    notice (LLVM 19 and 22). Way out: wrap the memory manager in \

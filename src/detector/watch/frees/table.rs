@@ -91,7 +91,8 @@ proptest::proptest! {
         let address = |number: u8| Address(0x7000 + u64::from(number % 24) * 512);
         let (mut table, mut slots, mut counts) = (Table::default(), HashMap::new(), HashMap::<Address, u32>::new());
         for (inserts, number) in steps {
-            let (count, store) = (counts.entry(address(number)).or_default(), &mut |at, word| _ = slots.insert(at, word));
+            let count = counts.entry(address(number)).or_default();
+            let store = &mut |at, word| _ = slots.insert(at, word);
             if inserts {
                 assert!(table.insert(address(number), store));
                 *count += 1;
