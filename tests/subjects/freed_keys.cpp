@@ -78,8 +78,9 @@ static void arrayDeleted() {
 
 static void moved() {
   char *Block = bytes(64), *InTheWay = bytes(64);
-  late(Block + 8, [&] { Block = static_cast<char *>(realloc(Block, 1 << 20)); });
-  free(Block);
+  void *Resized = nullptr;
+  late(Block + 8, [&] { Resized = realloc(Block, 1 << 20); });
+  free(Resized);
   free(InTheWay);
 }
 
@@ -93,8 +94,9 @@ static void movedArray() {
 // Some allocators move the block, and the others keep its start.
 static void cutOff() {
   char *Block = bytes(8000);
-  late(Block + 7000, [&] { Block = static_cast<char *>(realloc(Block, 100)); });
-  free(Block);
+  void *Resized = nullptr;
+  late(Block + 7000, [&] { Resized = realloc(Block, 100); });
+  free(Resized);
 }
 
 static void resizedInPlace() {

@@ -23,7 +23,9 @@ static size_t entriesLeft() {
 
 int main(int argc, char **argv) {
   const Arguments Args(argc, argv, 5);
-  auto *Gdb = Args.has("stock") ? JITEventListener::createGDBRegistrationListener() : CREATE_LISTENER();
+  auto *Gdb = CREATE_LISTENER();
+  if (Args.has("stock"))
+    Gdb = JITEventListener::createGDBRegistrationListener();
   const unsigned Threads = Args.has("fixed") ? 0 : 2;
   auto MakeMemory = [&]() -> std::unique_ptr<RuntimeDyld::MemoryManager> {
 #ifdef ON_JITSAN
