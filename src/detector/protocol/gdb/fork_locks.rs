@@ -59,7 +59,7 @@ impl Fork {
 /// How a thread of a forked child was waiting on its way to a hook.
 pub enum Hang {
     /// The observation is for this descriptor's list.
-    Deadlock(Address, Observation),
+    Deadlock(Address, Box<Observation>),
     /// It may as well have been waiting for work.
     Unexplained,
 }
@@ -137,9 +137,10 @@ impl ForkLocks {
         let is_plausible = holder.is_some() || fork.others().next().is_some();
         let hang = match holder {
             _ if !is_plausible || !self.leads_to_a_hook(&blocked, &fork.site, space) => return None,
-            Some((_, Registrar { descriptor, site: holder, .. })) => {
-                Hang::Deadlock(descriptor, Observation::ForkLocked { holder, fork: fork.site.clone(), blocked })
-            }
+            Some((_, Registrar { descriptor, site: holder, .. })) => Hang::Deadlock(
+                descriptor,
+                Box::new(Observation::ForkLocked { holder, fork: fork.site.clone(), blocked }),
+            ),
             None => Hang::Unexplained,
         };
         Some(Wait { word, value: read_word(space, word), hang })

@@ -147,7 +147,7 @@ impl Protocol for GdbInterface {
         match self.fork_locks.parting(stop, context.space) {
             Some(Hang::Deadlock(descriptor, observation)) => {
                 if let Some(list) = self.lists.open(descriptor, context) {
-                    list.emit(context.session, observation);
+                    list.emit(context.session, *observation);
                 }
             }
             Some(Hang::Unexplained) => context.session.run.unchecked.add(
