@@ -52,6 +52,9 @@ faults! {
     huge_image => error "list-corrupt" "70368744177664 bytes",
     null_image => error "list-corrupt" "at 0x0",
     cut_image => error "bad-descriptor" "cut short",
+    image_cut_inside_its_magic => error "bad-descriptor" "cut short",
+    size_never_set => error "bad-descriptor" "it is empty",
+    image_never_set => error "bad-descriptor" "it is empty",
     malformed_image => error "bad-descriptor" "malformed",
     announced_twice => error "duplicate-register" "middle",
     withdrawn_twice => error "unknown-unregister" "not registered",
@@ -90,6 +93,7 @@ habits! {
     hook_before_the_links,
     image_freed_once_unlinked,
     one_section_for_a_whole_arena,
+    interleaved_stubs,
     code_patched_inside_its_image,
 }
 

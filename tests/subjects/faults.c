@@ -212,6 +212,22 @@ static void cut_image(void) {
   add(victim);
 }
 
+static void image_cut_inside_its_magic(void) {
+  struct entry *victim = make("victim");
+  if (!fixed)
+    victim->size = 3;
+  add(victim);
+}
+
+static void size_never_set(void) {
+  struct entry *victim = make("victim");
+  if (!fixed)
+    victim->size = 0;
+  add(victim);
+}
+
+static void image_never_set(void) { add(fixed ? make("victim") : calloc(1, sizeof(struct entry))); }
+
 static void malformed_image(void) {
   struct entry *victim = make("victim");
   if (!fixed)
@@ -345,6 +361,9 @@ int main(int argc, char **argv) {
                                              SCENARIO(huge_image),
                                              SCENARIO(null_image),
                                              SCENARIO(cut_image),
+                                             SCENARIO(image_cut_inside_its_magic),
+                                             SCENARIO(size_never_set),
+                                             SCENARIO(image_never_set),
                                              SCENARIO(malformed_image),
                                              SCENARIO(announced_twice),
                                              SCENARIO(withdrawn_twice),

@@ -48,7 +48,7 @@ static void lazy_unregistering(void) {
 }
 
 static void custom_format(void) {
-  static char formats[][32] = {"for a custom reader", "for a custom reader", "\177ELF\1\1\1 with 32 bits", ""};
+  static char formats[][32] = {"for a custom reader", "for a custom reader", "\177ELF\1\1\1 with 32 bits", "?"};
   for (int i = 0; i < 4; ++i) {
     struct entry *entry = make("replaced");
     entry->image = formats[i];
@@ -128,6 +128,20 @@ static void one_section_for_a_whole_arena(void) {
   }
 }
 
+/* Two images take turns in one slab of 8-byte stubs. */
+static void interleaved_stubs(void) {
+  char *slab = map_pages(PAGE);
+  for (int i = 0; i < 2; ++i) {
+    struct entry *entry = make_at("stub", slab);
+    struct image *image = entry->image;
+    image->symbols[1].st_size = 8;
+    image->symbols[1].st_value = 8 * (uint64_t)i;
+    image->symbols[0] = image->symbols[1];
+    image->symbols[0].st_value += 16;
+    add(entry);
+  }
+}
+
 static void code_patched_inside_its_image(void) {
   struct entry *entry = make("replaced");
   char *code = (char *)(entry->image = map_pages(PAGE)) + 1024;
@@ -158,6 +172,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(hook_before_the_links),
                                              SCENARIO(image_freed_once_unlinked),
                                              SCENARIO(one_section_for_a_whole_arena),
+                                             SCENARIO(interleaved_stubs),
                                              SCENARIO(code_patched_inside_its_image),
                                              {0}});
 }

@@ -31,7 +31,7 @@ pub fn read(bytes: &[u8], sections: &SectionTable<'_, Header>, image: &mut Image
             }
         }
     });
-    set_code(image, coalesce(code, |end| end));
+    set_code(image, coalesce(code));
 }
 
 fn for_each_function(

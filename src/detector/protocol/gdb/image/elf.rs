@@ -9,12 +9,10 @@ use super::{add_function, coalesce, dwarf, set_code};
 use crate::detector::trace::{Address, Image};
 use crate::elf::{Header, code_range};
 
-/// Functions this close together are taken as one stretch of code. Compilers pad them to 16 bytes.
-const PADDING: u64 = 16;
-
-/// ELF for 32-bit or big-endian machines is for some other reader.
+/// ELF for 32-bit or big-endian machines is for some other reader. An image may be cut even inside its magic number.
 pub fn is_native(bytes: &[u8]) -> bool {
-    bytes.starts_with(&elf::ELFMAG) && !matches!(bytes, [_, _, _, _, 1, 1 | 2, ..] | [_, _, _, _, 2, 2, ..])
+    let has_magic = bytes.starts_with(&elf::ELFMAG) || elf::ELFMAG.starts_with(bytes);
+    has_magic && !matches!(bytes, [_, _, _, _, 1, 1 | 2, ..] | [_, _, _, _, 2, 2, ..])
 }
 
 /// Fills in `image`, and adds its live parts to `live`.
@@ -55,7 +53,7 @@ pub fn read(
     }
     code.extend(headers.iter().zip(described).filter(|(_, described)| !described).filter_map(|(s, _)| code_range(s)));
 
-    let code = coalesce(code, |end| end.saturating_add(PADDING - 1));
+    let code = coalesce(code);
     // A shared object that was never relocated gives offsets, and those of any two such images would overlap.
     if header.e_type(LE) != elf::ET_DYN || code.first().is_some_and(|range| is_mapped(Address(range.start))) {
         set_code(image, code);

@@ -28,7 +28,9 @@ pub fn inspect(
 ) -> (Image, LiveParts) {
     let mut image = Image { address, size: bytes.len() as u64, ..Image::default() };
     let mut live = Vec::new();
-    if elf::is_native(bytes) {
+    if bytes.is_empty() {
+        image.defect = Some(ImageDefect::Malformed("it is empty".to_owned()));
+    } else if elf::is_native(bytes) {
         let read = elf::read(bytes, &mut image, &mut live, is_mapped);
         image.defect = read.err().map(|error| ImageDefect::Malformed(error.to_string()));
     } else if native == Format::Beam && beam::read(bytes, &mut image, is_mapped).is_some() {
@@ -36,7 +38,7 @@ pub fn inspect(
     } else {
         image.format = Format::Unknown;
     }
-    let live = coalesce(live, |end| end).into();
+    let live = coalesce(live).into();
     image.fingerprint = fingerprint(bytes, &live);
     (image, live)
 }
@@ -57,11 +59,11 @@ fn set_code(image: &mut Image, code: Vec<Range<u64>>) {
     image.code = code.into_iter().map(|range| Address(range.start)..Address(range.end)).collect();
 }
 
-/// Sorts ranges, and joins each to the one before if it starts within `reach` of that one's end.
-fn coalesce<T: Ord + Copy>(mut ranges: Vec<Range<T>>, reach: impl Fn(T) -> T) -> Vec<Range<T>> {
+/// Sorts ranges, and joins those that touch. A gap between two may hold another image's code, however small it is.
+fn coalesce<T: Ord + Copy>(mut ranges: Vec<Range<T>>) -> Vec<Range<T>> {
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {
-        let joins = next.start <= reach(kept.end);
+        let joins = next.start <= kept.end;
         if joins {
             kept.end = kept.end.max(next.end);
         }
