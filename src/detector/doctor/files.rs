@@ -11,15 +11,17 @@ use memchr::memmem;
 use super::{Level, Remark};
 use crate::detector::arch::{COPY_RELOCATIONS, DYNAMIC_LINKER};
 use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
-use crate::detector::symbolize::{Binaries, Binary, Symbol};
+use crate::detector::symbolize::{Binaries, Binary, Debugger, Symbol};
 
 /// Text that only the debugger support of one JIT or another has, and that stripping leaves.
 const SIGNS_OF_A_JIT: [&str; 3] = ["GDBJITRegistrationListener", "gdb_jit_int.rs", "gdbjit"];
 
 /// One of the two symbols, in one file.
 pub(super) struct SymbolLinkage {
-    /// Those that a debugger can find, local ones first.
+    /// Local ones come first.
     pub definitions: Vec<Symbol>,
+    /// Why gdb and lldb do not find them, unless they do.
+    hidden: [Option<&'static str>; 2],
     pub exported: bool,
     pub version: Option<Vec<u8>>,
     /// The file's code takes whichever definition the dynamic linker finds first.
@@ -32,11 +34,20 @@ impl SymbolLinkage {
     fn of(binary: &Binary, name: &str) -> Self {
         Self {
             definitions: binary.definitions(name),
+            hidden: [Debugger::Gdb, Debugger::Lldb].map(|debugger| binary.why_hidden_from(debugger, name)),
             exported: binary.exports(name),
             version: binary.version_of(name),
             looked_up: binary.import_slot(name).is_some() && !binary.imports_weakly(name),
             copied: binary.relocation(name, COPY_RELOCATIONS).is_some(),
         }
+    }
+
+    pub fn why_hidden_from(&self, debugger: Debugger) -> Option<&'static str> {
+        self.hidden[debugger as usize].filter(|_| !self.definitions.is_empty())
+    }
+
+    pub fn is_found_by(&self, debugger: Debugger) -> bool {
+        !self.definitions.is_empty() && self.why_hidden_from(debugger).is_none()
     }
 }
 
@@ -49,7 +60,6 @@ pub(super) struct ProgramFile {
     pub scope: Vec<usize>,
     /// Its hook is there, and its own code has no way to it.
     pub hook_is_idle: bool,
-    pub has_mini_debug_info: bool,
     pub hook: SymbolLinkage,
     pub descriptor: SymbolLinkage,
     pub is_stripped: bool,
@@ -57,21 +67,21 @@ pub(super) struct ProgramFile {
     pub has_our_registry: bool,
 }
 
-fn open(path: &Path, binaries: &mut Binaries) -> Result<ProgramFile, String> {
+fn open(path: &Path, is_library: bool, binaries: &mut Binaries) -> Result<ProgramFile, String> {
     let failure = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
-    // A debug file is looked for beside the file itself, not beside a link to it.
     let real = fs::canonicalize(path).map_err(|why| failure(&why))?;
     let file = real.is_file().then(|| File::open(&real)).ok_or_else(|| failure(&"it is not a file"))?;
-    let binary = file.and_then(|file| binaries.open(file, &real)).map_err(|why| failure(&why))?;
+    let binary = file
+        .and_then(|file| binaries.open(&file, &real, if is_library { path } else { &real }))
+        .map_err(|why| failure(&why))?;
     let binary = binary.ok_or_else(|| failure(&"it is not an ELF executable or library"))?;
     let has = |text: &str| memmem::find(binary.bytes(), text.as_bytes()).is_some();
     let (hook, is_stripped) = (SymbolLinkage::of(&binary, HOOK), !binary.has_local_symbols());
     Ok(ProgramFile {
         name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-        is_systems: real.starts_with("/usr/lib") || real.starts_with("/lib"),
+        is_systems: binary.is_systems(),
         scope: Vec::new(),
         hook_is_idle: !hook.looked_up && matches!(hook.definitions[..], [only] if !binary.may_refer_to(only.address)),
-        has_mini_debug_info: binary.has_mini_debug_info(),
         seems_a_jit: is_stripped && hook.definitions.is_empty() && SIGNS_OF_A_JIT.into_iter().any(has),
         // The name of the function that it looks for in its own library.
         has_our_registry: has("jitsan_own_symbols"),
@@ -101,7 +111,9 @@ fn executable(program: &Path, remarks: &mut Vec<Remark>) -> PathBuf {
 }
 
 /// The libraries that `file` is linked with, in the order in which symbols are looked for.
-fn linked(file: &Path, remarks: &mut Vec<Remark>) -> Vec<PathBuf> {
+///
+/// The dynamic linker does not search for a library that it has `loaded` already.
+fn linked(file: &Path, loaded: &[PathBuf], remarks: &mut Vec<Remark>) -> Vec<PathBuf> {
     // Asked for a list, the system's dynamic linker runs none of the program, whatever linker that names.
     let mut list = Command::new(DYNAMIC_LINKER);
     list.arg(fs::canonicalize(file).unwrap_or(file.to_owned()))
@@ -115,7 +127,12 @@ fn linked(file: &Path, remarks: &mut Vec<Remark>) -> Vec<PathBuf> {
     };
     let mut found = Vec::new();
     for line in String::from_utf8_lossy(&output.stdout).lines().map(str::trim) {
-        if let Some(name) = line.strip_suffix(" => not found") {
+        let name = line.split(" => ").next().unwrap_or(line);
+        if let Some(known) = loaded.iter().find(|path| path.file_name().is_some_and(|it| it == name)) {
+            found.push(known.clone());
+            continue;
+        }
+        if line.ends_with(" => not found") {
             remarks
                 .push(Level::Problem.remark(format!("{name} is not found")).fix("put its folder in LD_LIBRARY_PATH"));
         }
@@ -160,12 +177,14 @@ pub(super) fn load_order(
     remarks: &mut Vec<Remark>,
 ) -> Result<Vec<ProgramFile>, String> {
     let (mut files, mut seen, mut binaries) = (Vec::<ProgramFile>::new(), Vec::new(), Binaries::default());
+    let mut names = Vec::new();
     for root in [executable(program, remarks)].iter().chain(opened) {
-        let mut group = vec![(root.clone(), open(root, &mut binaries)?)];
+        let mut group = vec![(root.clone(), open(root, !files.is_empty(), &mut binaries)?)];
         // The dynamic linker would run a static executable, having nothing to list.
-        let binary = File::open(root).ok().and_then(|file| binaries.open(file, root).ok()?);
-        for library in if binary.is_some_and(|it| it.needs_libraries()) { linked(root, remarks) } else { Vec::new() } {
-            match open(&library, &mut binaries) {
+        let libraries = if group[0].1.binary.needs_libraries() { linked(root, &names, remarks) } else { Vec::new() };
+        names.extend(libraries.iter().chain([root]).cloned());
+        for library in libraries {
+            match open(&library, true, &mut binaries) {
                 Ok(loaded) => group.push((library, loaded)),
                 Err(why) => remarks.push(Level::Note.remark(why)),
             }

@@ -52,9 +52,7 @@ pub fn machine(probe: Result<Run, String>, debuggers: &Debuggers) -> Vec<Remark>
             Note.remark("gdb 13 loses a breakpoint when code is unloaded and loaded again at the same address")
                 .fix("set the breakpoint again, or register through jitsan, which works around it"),
         ),
-        Some(15) => {
-            Some(Note.remark("gdb 15 ignores a hook and a descriptor that are local symbols").fix("use gdb 14 or 16"))
-        }
+        Some(15) => Some(Note.remark("gdb 15 ignores a descriptor that is a local symbol").fix("use gdb 14 or 16")),
         _ => None,
     });
     remarks.push(match &debuggers.lldb {

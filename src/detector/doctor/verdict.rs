@@ -7,6 +7,7 @@ use super::Level::{Fine, Note, Problem};
 use super::Remark;
 use super::files::{ProgramFile, SymbolLinkage};
 use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
+use crate::detector::symbolize::Debugger;
 
 const KEEP_SYMBOLS: &str = "do not strip the file, or strip it with --keep-symbol=__jit_debug_register_code \
                             --keep-symbol=__jit_debug_descriptor, or export both, or install its debug symbols";
@@ -57,20 +58,14 @@ pub(super) fn judge(files: &[ProgramFile], gdb_version: Option<u32>) -> Vec<Rema
             let text = "seems to have a JIT, but it is stripped of both symbols: gdb and lldb will not see its code";
             remarks.push(Problem.remark(format!("{} {text}", file.name)).fix(KEEP_SYMBOLS));
         }
-        if file.has_our_registry {
-            let text =
-                "has jitsan's registry, which loads a pair of its own at run time: gdb and lldb will see its code";
-            remarks.push(Fine.remark(format!("{} {text}", file.name)));
-        }
+        remarks.extend(file.has_our_registry.then(|| judge_registry(file, &files[0], gdb_version)));
     }
     let silent = || files.iter().filter(|file| file.is_stripped && file.hook.definitions.is_empty());
     let names = |files: Vec<&ProgramFile>| files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
-    let compressed =
-        names(silent().filter(|file| file.has_mini_debug_info && !file.name.starts_with("libc.")).collect());
     if remarks.is_empty() {
-        let who = if compressed.is_empty() { "gdb and lldb will not" } else { "gdb and lldb may not" };
         let stripped = if files[0].is_stripped { format!("; {} is stripped", files[0].name) } else { String::new() };
-        let text = format!("no file defines {HOOK} or {DESCRIPTOR}, so {who} see any JIT code{stripped}");
+        let text =
+            format!("no file defines {HOOK} or {DESCRIPTOR}, so gdb and lldb will not see any JIT code{stripped}");
         remarks.push(Problem.remark(text).fix(format!(
             "build the JIT with its debugger support, and {KEEP_SYMBOLS}. If it is loaded by dlopen, name its library \
              after the program"
@@ -83,12 +78,22 @@ pub(super) fn judge(files: &[ProgramFile], gdb_version: Option<u32>) -> Vec<Rema
             Note.remark(format!("stripped, so a JIT there with local or hidden symbols is invisible: {stripped}")),
         );
     }
-    if !compressed.is_empty() {
-        remarks.push(
-            Note.remark(format!("debuggers read the .gnu_debugdata of these, and jitsan does not: {compressed}")),
-        );
-    }
     remarks
+}
+
+/// What the debuggers make of the code in jitsan's own registry.
+fn judge_registry(file: &ProgramFile, executable: &ProgramFile, gdb_version: Option<u32>) -> Remark {
+    let start = format!("{} has jitsan's registry, which loads a pair of its own at run time", file.name);
+    if gdb_version == Some(15) && executable.descriptor.definitions.iter().any(|symbol| symbol.global) {
+        let text = format!(
+            "{start}. gdb 15 reads only the descriptor in {}, where the registry repeats its notices while gdb is there",
+            executable.name
+        );
+        return Note
+            .remark(text)
+            .fix("after attaching, run `call (void)jitsan_show_lldb()`; for a core, use another gdb");
+    }
+    Fine.remark(format!("{start}: gdb and lldb will see its code"))
 }
 
 /// What each debugger makes of the code that file `index` registers.
@@ -141,11 +146,14 @@ fn judge_jit(files: &[ProgramFile], index: usize, gdb_version: Option<u32>) -> V
         () if is_global(hook) && is_global(0) => Some(0),
         () => Some(hook),
     };
-    let is_local =
-        [&files[hook].hook, &files[descriptor].descriptor].iter().any(|it| it.definitions.iter().all(|it| !it.global));
+    let hidden_from = |debugger, who: &str| {
+        let pair = [(HOOK, &files[hook].hook), (DESCRIPTOR, &files[descriptor].descriptor)];
+        let (name, why) = pair.into_iter().find_map(|(name, it)| Some((name, it.why_hidden_from(debugger)?)))?;
+        Some(blind(who, format!("it does not find {name}, since {why}"), KEEP_SYMBOLS))
+    };
     let gdb = match gdb_reads {
-        Some(read) if read == descriptor && is_local && gdb_version == Some(15) => {
-            blind("gdb", "version 15 ignores local symbols".to_owned(), "use gdb 14 or 16, or export both symbols")
+        Some(read) if read == descriptor && !is_global(descriptor) && gdb_version == Some(15) => {
+            blind("gdb", "version 15 ignores a local descriptor".to_owned(), "use gdb 14 or 16, or make it global")
         }
         Some(read) if read == descriptor => sees("gdb"),
         _ => {
@@ -159,7 +167,7 @@ fn judge_jit(files: &[ProgramFile], index: usize, gdb_version: Option<u32>) -> V
         }
     };
 
-    let defines = |index: usize, pick: Pick| !pick(&files[index]).definitions.is_empty();
+    let defines = |index: usize, pick: Pick| pick(&files[index]).is_found_by(Debugger::Lldb);
     let start = usize::from(!(defines(0, THE_HOOK) && defines(0, THE_DESCRIPTOR)));
     let first = |pick: Pick| (start..files.len()).find(|&index| defines(index, pick));
     let lldb = match (first(THE_HOOK), first(THE_DESCRIPTOR)) {
@@ -174,6 +182,8 @@ fn judge_jit(files: &[ProgramFile], index: usize, gdb_version: Option<u32>) -> V
             blind("lldb", why, "debug with gdb, or have the JITs share one hook and one descriptor under one lock")
         }
     };
+    let gdb = hidden_from(Debugger::Gdb, "gdb").unwrap_or(gdb);
+    let lldb = hidden_from(Debugger::Lldb, "lldb").unwrap_or(lldb);
     let is_rival = |&it: &usize| it != hook && (defines(it, THE_HOOK) || defines(it, THE_DESCRIPTOR));
     let rival = (1..files.len()).find(is_rival).filter(|_| start == 1 && lldb.level == Fine);
     let chance = rival.map(|rival| {

@@ -1,131 +1,28 @@
 //! ELF files on disk, each opened once, with their separate debug files.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use memmap2::Mmap;
-use object::read::elf::{
-    ElfFile64, FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable, VersionTable,
-};
-use object::{LittleEndian as LE, Object, elf};
+use addr2line::Loader;
+use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, Sym};
+use object::{LittleEndian as LE, elf};
 
+use super::debug_file::{self, DebugFile};
+use super::mapped::{Mapped, Stamp};
 use crate::detector::arch::{self, PAGE};
 use crate::detector::trace::Module;
 use crate::elf::Header;
 
-const DEBUG_ROOT: &str = "/usr/lib/debug";
+/// Past this many mapped files, those that nothing refers to are dropped. A build under watch may run thousands.
+const KEPT_FILES: usize = 256;
 
-/// Past this many open files, those that nothing refers to are closed. A build under watch may run thousands.
-const OPEN_FILES: usize = 256;
-
-/// Changes whenever a file's contents may have.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Stamp {
-    inode: (u64, u64),
-    size: u64,
-    modified: (i64, i64),
-}
-
-impl From<Metadata> for Stamp {
-    fn from(meta: Metadata) -> Self {
-        Self { inode: (meta.dev(), meta.ino()), size: meta.size(), modified: (meta.mtime(), meta.mtime_nsec()) }
-    }
-}
-
-/// A mapped file. It stays open, so it can still be read after the program has deleted it.
-pub(super) struct Mapped {
-    file: File,
-    path: PathBuf,
-    stamp: Stamp,
-    bytes: Mmap,
-}
-
-impl Mapped {
-    #[expect(unsafe_code, reason = "libraries of 150 MB are searched without being read")]
-    fn new(file: File, path: PathBuf) -> io::Result<Self> {
-        // SAFETY: rewriting a file that a process has loaded breaks that process too. Once the process is gone,
-        // `is_intact` is asked before the bytes are used.
-        let bytes = unsafe { Mmap::map(&file)? };
-        Ok(Self { stamp: file.metadata()?.into(), file, path, bytes })
-    }
-
-    fn is_intact(&self) -> bool {
-        self.file.metadata().is_ok_and(|meta| self.stamp == meta.into())
-    }
-
-    /// A path that leads to this very file, even if another has taken its name.
-    fn current_path(&self) -> PathBuf {
-        if self.path.metadata().is_ok_and(|meta| self.stamp == meta.into()) {
-            self.path.clone()
-        } else {
-            format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
-        }
-    }
-
-    pub(super) fn sections(&self) -> SectionTable<'_, Header> {
-        Header::parse(&*self.bytes).and_then(|header| header.sections(LE, &*self.bytes)).unwrap_or_default()
-    }
-
-    pub(super) fn symbols(&self, kind: elf::SectionType) -> SymbolTable<'_, Header> {
-        self.sections().symbols(LE, &*self.bytes, kind).unwrap_or_default()
-    }
-
-    /// The symbols called `name`, with their indices. Most files lack the string, and then no symbol is read.
-    pub(super) fn find(&self, kind: elf::SectionType, name: &str) -> Vec<(usize, &elf::Sym64<LE>)> {
-        let table = self.symbols(kind);
-        let strings = self.sections().section(table.string_section()).and_then(|s| s.data(LE, &*self.bytes));
-        let needle = [name.as_bytes(), b"\0"].concat();
-        let offsets: Vec<usize> = memchr::memmem::find_iter(strings.unwrap_or_default(), &needle).collect();
-        if offsets.is_empty() {
-            return Vec::new();
-        }
-        let named = |symbol: &elf::Sym64<LE>| offsets.binary_search(&(symbol.st_name(LE) as usize)).is_ok();
-        table.iter().enumerate().filter(|(_, symbol)| named(symbol)).collect()
-    }
-
-    /// The definitions of `name`. The dynamic linker's hash table finds an exported one without a search.
-    fn defined(&self, kind: elf::SectionType, name: &str) -> Vec<&elf::Sym64<LE>> {
-        let hashes = self.sections().gnu_hash(LE, &*self.bytes).ok().flatten().filter(|_| kind == elf::SHT_DYNSYM);
-        let Some((hashes, _)) = hashes else {
-            return self.find(kind, name).into_iter().map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).collect();
-        };
-        let (name, symbols) = (name.as_bytes(), self.symbols(kind));
-        let found = hashes.find(LE, name, elf::gnu_hash(name), None, &symbols, &VersionTable::default());
-        found.map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).into_iter().collect()
-    }
-
-    /// The debug file that gdb would use. One from another build would give wrong addresses, so it must match.
-    fn debug_file(&self) -> Option<Self> {
-        let elf = ElfFile64::<LE>::parse(&*self.bytes).ok()?;
-        let build_id = elf.build_id().ok().flatten().filter(|id| id.len() > 1);
-        let link = elf.gnu_debuglink().ok().flatten();
-
-        let mut candidates: Vec<PathBuf> = Vec::new();
-        if let Some(id) = build_id {
-            let hex = hex::encode(id);
-            candidates.push(format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", &hex[..2], &hex[2..]).into());
-        }
-        if let Some(((name, _), folder)) = link.zip(self.path.parent()) {
-            let under_root = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").unwrap_or(folder));
-            let folders = [folder.to_owned(), folder.join(".debug"), under_root];
-            candidates.extend(folders.map(|folder| folder.join(OsStr::from_bytes(name))));
-        }
-        let matches = |debug: &Self| match build_id {
-            Some(_) => ElfFile64::<LE>::parse(&*debug.bytes).is_ok_and(|elf| elf.build_id() == Ok(build_id)),
-            None => link.is_some_and(|(_, checksum)| crc32fast::hash(&debug.bytes) == checksum),
-        };
-        let open = |path: PathBuf| Self::new(File::open(&path).ok()?, path).ok();
-        candidates.into_iter().filter(|path| *path != self.path && path.is_file()).filter_map(open).find(matches)
-    }
-}
+/// The folders of the distribution's own files.
+const SYSTEM_FOLDERS: [&str; 8] =
+    ["/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/bin", "/usr/sbin", "/lib", "/lib64", "/bin"];
 
 /// A definition in a [`Binary`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,7 +35,8 @@ pub struct Symbol {
 pub struct Binary {
     pub module: Arc<Module>,
     pub(super) main: Mapped,
-    debug: Option<Mapped>,
+    pub(super) debug: Option<DebugFile>,
+    pub(super) mini_debug: Option<Mapped>,
 }
 
 impl Binary {
@@ -146,8 +44,12 @@ impl Binary {
         &self.main.bytes
     }
 
+    pub fn is_systems(&self) -> bool {
+        is_systems(&self.module.path)
+    }
+
     pub(super) fn tables(&self) -> impl Iterator<Item = (&Mapped, elf::SectionType)> {
-        let debug = self.debug.iter().map(|debug| (debug, elf::SHT_SYMTAB));
+        let debug = self.debug.iter().map(|debug| &debug.file).chain(&self.mini_debug).map(|it| (it, elf::SHT_SYMTAB));
         [(&self.main, elf::SHT_SYMTAB)].into_iter().chain(debug).chain([(&self.main, elf::SHT_DYNSYM)])
     }
 
@@ -234,10 +136,24 @@ impl Binary {
         Some((address..address.checked_add(size as u64)?, offset..offset + size))
     }
 
-    /// Where to read this file's DWARF from.
-    pub(super) fn dwarf_path(&self) -> PathBuf {
-        self.debug.as_ref().unwrap_or(&self.main).current_path()
+    /// Its DWARF, from a server if it is nowhere else.
+    pub(super) fn dwarf(&self) -> Option<Loader> {
+        let mut own = self.debug.iter().map(|debug| &debug.file).chain([&self.main]).filter(|file| file.has_dwarf());
+        let fetched;
+        let file = match own.next() {
+            Some(file) => file,
+            None => {
+                fetched = debug_file::from_debuginfod(self.main.build_id()?, true)?;
+                &fetched
+            }
+        };
+        let supplement = debug_file::supplement(file).map(|supplement| supplement.path);
+        file.with_path(|path| Loader::new_with_sup(path, supplement).ok())
     }
+}
+
+fn is_systems(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
 /// The files that a run has loaded.
@@ -245,11 +161,13 @@ impl Binary {
 pub struct Binaries {
     open: HashMap<Stamp, Arc<Binary>>,
     opened: u32,
+    /// How many were in use when they were last counted.
+    in_use: usize,
 }
 
 impl Binaries {
-    /// `file` as a binary, or `None` if it is not ELF at all. `path` is the name that the program knows it by.
-    pub fn open(&mut self, file: File, path: &Path) -> io::Result<Option<Arc<Binary>>> {
+    /// `file` as a binary, or `None` if it is not ELF at all. It is at `path`, and the program knows it as `name`.
+    pub fn open(&mut self, file: &File, path: &Path, name: &Path) -> io::Result<Option<Arc<Binary>>> {
         let stamp = file.metadata()?.into();
         if let Some(binary) = self.open.get(&stamp) {
             return Ok(Some(Arc::clone(binary)));
@@ -261,12 +179,16 @@ impl Binaries {
         if !Header::parse(&*main.bytes).is_ok_and(|header| header.e_machine(LE) == arch::MACHINE) {
             return Err(io::Error::other(format!("it is not a 64-bit file for {}", arch::NAME)));
         }
-        if self.open.len() >= OPEN_FILES {
+        if self.open.len() >= KEPT_FILES + 2 * self.in_use {
             self.open.retain(|_, binary| Arc::strong_count(binary) > 1 || Arc::strong_count(&binary.module) > 1);
+            self.in_use = self.open.len();
         }
         self.opened += 1;
         let module = Arc::new(Module { id: self.opened, path: path.to_owned() });
-        let binary = Arc::new(Binary { module, debug: main.debug_file(), main });
+        // The debug files of all the system's libraries would be gigabytes to download.
+        let debug = DebugFile::find(&main, name, !main.has_symbol_table() && !is_systems(path));
+        let mini_debug = (!main.has_symbol_table()).then(|| main.mini_debug_info()).flatten();
+        let binary = Arc::new(Binary { module, main, debug, mini_debug });
         self.open.insert(stamp, Arc::clone(&binary));
         Ok(Some(binary))
     }
@@ -274,6 +196,6 @@ impl Binaries {
     /// The file behind a frame, unless it has been overwritten since.
     pub(super) fn get(&self, module: &Module) -> Option<&Binary> {
         let binary = self.open.values().find(|binary| binary.module.id == module.id)?;
-        (binary.main.is_intact() && binary.debug.as_ref().is_none_or(Mapped::is_intact)).then_some(binary)
+        (binary.main.is_intact() && binary.debug.as_ref().is_none_or(|debug| debug.file.is_intact())).then_some(binary)
     }
 }

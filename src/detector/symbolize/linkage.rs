@@ -4,7 +4,7 @@ use memchr::memmem;
 use object::read::elf::{Dyn, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, SymbolIndex, elf};
 
-use super::Binary;
+use super::{Binary, Debugger};
 use crate::detector::arch::{self, Destination};
 
 impl Binary {
@@ -27,12 +27,24 @@ impl Binary {
 
     /// Whether it or its debug file has a full symbol table.
     pub fn has_local_symbols(&self) -> bool {
-        self.tables().any(|(file, kind)| kind == elf::SHT_SYMTAB && !file.symbols(kind).is_empty())
+        self.tables().any(|(file, kind)| kind == elf::SHT_SYMTAB && file.has_symbol_table())
     }
 
-    /// Whether it has symbols in the compressed form that Fedora uses.
-    pub fn has_mini_debug_info(&self) -> bool {
-        self.section(".gnu_debugdata").is_some()
+    /// Whether `name` is only among the dynamic symbols, which debuggers ignore in a file that has a symbol table.
+    pub fn is_shadowed(&self, name: &str) -> bool {
+        let defines = |kind| self.tables().any(|(file, it)| it == kind && !file.defined(kind, name).is_empty());
+        self.main.has_symbol_table() && defines(elf::SHT_DYNSYM) && !defines(elf::SHT_SYMTAB)
+    }
+
+    /// Why a debugger does not find `name`, though the file defines it.
+    pub fn why_hidden_from(&self, debugger: Debugger, name: &str) -> Option<&'static str> {
+        if self.is_shadowed(name) {
+            return Some("it is missing from the symbol table, and debuggers then ignore the dynamic symbols");
+        }
+        let own = if self.main.has_symbol_table() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM };
+        let is_at_hand = !self.main.defined(own, name).is_empty()
+            || self.mini_debug.as_ref().is_some_and(|file| !file.defined(elf::SHT_SYMTAB, name).is_empty());
+        self.debug.as_ref().filter(|_| !is_at_hand)?.why_unread_by(debugger)
     }
 
     pub fn needs_libraries(&self) -> bool {

@@ -2,10 +2,15 @@
 
 mod binary;
 mod code;
+mod debug_file;
+mod debuginfod;
 mod linkage;
+mod mapped;
 mod names;
+mod truncation;
 mod unwind;
 
 pub use self::binary::{Binaries, Binary, Symbol};
+pub use self::debug_file::Debugger;
 pub use self::names::{Symbolizer, demangle};
 pub use self::unwind::Unwinder;

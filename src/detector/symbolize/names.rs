@@ -40,7 +40,7 @@ impl Symbolizer {
             return vec![bare];
         };
 
-        let dwarf = self.dwarf.entry(binary.module.id).or_insert_with(|| Loader::new(binary.dwarf_path()).ok());
+        let dwarf = self.dwarf.entry(binary.module.id).or_insert_with(|| binary.dwarf());
         let mut locations = Vec::new();
         if let Some(mut frames) = dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(frame.address).ok()) {
             while let Ok(Some(found)) = frames.next() {

@@ -63,7 +63,7 @@ impl<'a> Session<'a> {
 
     /// A mapped file as a binary, or `None` if it is not ELF, like a JIT's own code file.
     pub(super) fn open(&mut self, file: File, path: &Path) -> io::Result<Option<Arc<Binary>>> {
-        let binary = self.binaries.open(file, path)?;
+        let binary = self.binaries.open(&file, path, path)?;
         self.run.loaded.extend(binary.iter().map(|binary| binary.module.name()));
         Ok(binary)
     }

@@ -1,0 +1,126 @@
+//! One ELF file in our memory, and its symbol tables.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use memmap2::{Mmap, MmapMut};
+use object::read::elf::{ElfFile64, FileHeader, SectionHeader, SectionTable, Sym, SymbolTable, VersionTable};
+use object::{LittleEndian as LE, Object, elf};
+
+use super::truncation;
+use crate::elf::Header;
+use crate::shared_library::file_in_memory;
+
+/// No more than this is unpacked from `.gnu_debugdata`.
+const MINI_DEBUG_LIMIT: u64 = 256 << 20;
+
+/// Changes whenever a file's contents may have.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Stamp {
+    inode: (u64, u64),
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl From<Metadata> for Stamp {
+    fn from(meta: Metadata) -> Self {
+        Self { inode: (meta.dev(), meta.ino()), size: meta.size(), modified: (meta.mtime(), meta.mtime_nsec()) }
+    }
+}
+
+/// A mapped file. It takes no file descriptor, and can still be read after the program has deleted it.
+pub(super) struct Mapped {
+    pub path: PathBuf,
+    /// `None` for one that was unpacked from another.
+    stamp: Option<Stamp>,
+    pub bytes: Mmap,
+}
+
+impl Mapped {
+    pub fn new(file: &File, path: PathBuf) -> io::Result<Self> {
+        Ok(Self { stamp: Some(file.metadata()?.into()), path, bytes: truncation::map(file)? })
+    }
+
+    pub fn open(path: PathBuf) -> Option<Self> {
+        Self::new(&File::open(Some(&path).filter(|path| path.is_file())?).ok()?, path).ok()
+    }
+
+    /// The symbols that Fedora and its relatives leave in a stripped file, as a compressed ELF file.
+    pub fn mini_debug_info(&self) -> Option<Self> {
+        let (_, section) = self.sections().section_by_name(LE, b".gnu_debugdata")?;
+        let (packed, mut unpacked) = (section.data(LE, &*self.bytes).ok()?, Vec::new());
+        lzma_rust2::XzReader::new(packed, true).take(MINI_DEBUG_LIMIT).read_to_end(&mut unpacked).ok()?;
+        let mut bytes = MmapMut::map_anon(unpacked.len()).ok()?;
+        bytes.copy_from_slice(&unpacked);
+        Some(Self { path: self.path.clone(), stamp: None, bytes: bytes.make_read_only().ok()? })
+    }
+
+    fn stamp_at_path(&self) -> Option<Stamp> {
+        self.path.metadata().ok().map(Stamp::from)
+    }
+
+    /// Whether it has not been written to since it was mapped. One that has been deleted or replaced cannot be.
+    pub fn is_intact(&self) -> bool {
+        self.stamp.zip(self.stamp_at_path()).is_none_or(|(then, now)| then == now || then.inode != now.inode)
+    }
+
+    /// Lends `user` a path that leads to these very bytes, even if another file has taken their name.
+    pub fn with_path<T>(&self, user: impl FnOnce(&Path) -> Option<T>) -> Option<T> {
+        if self.stamp == self.stamp_at_path() {
+            return user(&self.path);
+        }
+        let copy = file_in_memory("jitsan-symbols", &self.bytes).ok()?;
+        user(format!("/proc/self/fd/{}", copy.as_raw_fd()).as_ref())
+    }
+
+    pub fn elf(&self) -> Option<ElfFile64<'_, LE>> {
+        ElfFile64::parse(&*self.bytes).ok()
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.elf()?.build_id().ok()?.filter(|id| id.len() > 1)
+    }
+
+    pub fn has_symbol_table(&self) -> bool {
+        !self.symbols(elf::SHT_SYMTAB).is_empty()
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        [&b".debug_info"[..], b".zdebug_info"].iter().any(|name| self.sections().section_by_name(LE, name).is_some())
+    }
+
+    pub fn sections(&self) -> SectionTable<'_, Header> {
+        Header::parse(&*self.bytes).and_then(|header| header.sections(LE, &*self.bytes)).unwrap_or_default()
+    }
+
+    pub fn symbols(&self, kind: elf::SectionType) -> SymbolTable<'_, Header> {
+        self.sections().symbols(LE, &*self.bytes, kind).unwrap_or_default()
+    }
+
+    /// The symbols called `name`, with their indices. Most files lack the string, and then no symbol is read.
+    pub fn find(&self, kind: elf::SectionType, name: &str) -> Vec<(usize, &elf::Sym64<LE>)> {
+        let table = self.symbols(kind);
+        let strings = self.sections().section(table.string_section()).and_then(|s| s.data(LE, &*self.bytes));
+        let needle = [name.as_bytes(), b"\0"].concat();
+        let offsets: Vec<usize> = memchr::memmem::find_iter(strings.unwrap_or_default(), &needle).collect();
+        if offsets.is_empty() {
+            return Vec::new();
+        }
+        let named = |symbol: &elf::Sym64<LE>| offsets.binary_search(&(symbol.st_name(LE) as usize)).is_ok();
+        table.iter().enumerate().filter(|(_, symbol)| named(symbol)).collect()
+    }
+
+    /// The definitions of `name`. The dynamic linker's hash table finds an exported one without a search.
+    pub fn defined(&self, kind: elf::SectionType, name: &str) -> Vec<&elf::Sym64<LE>> {
+        let hashes = self.sections().gnu_hash(LE, &*self.bytes).ok().flatten().filter(|_| kind == elf::SHT_DYNSYM);
+        let Some((hashes, _)) = hashes else {
+            return self.find(kind, name).into_iter().map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).collect();
+        };
+        let (name, symbols) = (name.as_bytes(), self.symbols(kind));
+        let found = hashes.find(LE, name, elf::gnu_hash(name), None, &symbols, &VersionTable::default());
+        found.map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).into_iter().collect()
+    }
+}
