@@ -2,6 +2,7 @@
 //!
 //! All reading goes through these traits, so that it does not depend on the program being alive.
 
+mod cached;
 mod live;
 mod maps;
 
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 
 use nix::unistd::Pid;
 
+pub use self::cached::Cached;
 pub use self::live::{LiveProcess, program_name, registers, set_registers};
 pub use self::maps::Mapping;
 use crate::detector::arch::Registers;

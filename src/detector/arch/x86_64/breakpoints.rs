@@ -16,7 +16,7 @@ const RET: u8 = 0xc3;
 #[derive(Clone, Copy)]
 pub struct Displaced {
     /// Its first bytes, of which `length` are known.
-    code: [u8; 4],
+    code: [u8; 5],
     length: usize,
     /// A later `ret` in the same file. Sending a thread there needs no access to its stack, and keeps a shadow stack
     /// in step.
@@ -27,7 +27,7 @@ impl Displaced {
     /// `following` is a file's code from `at` on. There is nothing to replace if it is empty or is a breakpoint.
     pub fn new(at: Address, following: &[u8]) -> Option<Self> {
         let rest = following.get(1..).filter(|_| !following.starts_with(BREAKPOINT))?;
-        let (mut code, length) = ([0; 4], following.len().min(4));
+        let (mut code, length) = ([0; 5], following.len().min(5));
         code[..length].copy_from_slice(&following[..length]);
         let other_return = memchr::memchr(RET, rest).map(|distance| at.offset(1 + distance as u64));
         Some(Self { code, length, other_return })
@@ -45,7 +45,7 @@ impl Displaced {
 
     /// Does what the instruction would have done, for a thread whose PC is at it.
     ///
-    /// It knows the ways that hooks and prologues begin. For any other it returns false, and the thread must step.
+    /// It knows how hooks, prologues and system calls begin. For any other it returns false, and the thread must step.
     pub fn emulate(
         &self,
         registers: &mut Registers,
@@ -60,7 +60,11 @@ impl Displaced {
             },
             // nop, endbr64
             [0x90, ..] => registers.0.rip += 1,
-            [0xf3, 0x0f, 0x1e, 0xfa] => registers.0.rip += 4,
+            [0xf3, 0x0f, 0x1e, 0xfa, _] => registers.0.rip += 4,
+            // mov eax, NUMBER
+            [0xb8, number @ ..] => {
+                (registers.0.rax, registers.0.rip) = (u32::from_le_bytes(number).into(), registers.0.rip + 5);
+            }
             [opcode @ 0x50..=0x57, ..] => return push(registers, opcode - 0x50, 1, write),
             [0x41, opcode @ 0x50..=0x57, ..] => return push(registers, opcode - 0x50 + 8, 2, write),
             _ => return false,
@@ -85,5 +89,14 @@ impl Registers {
     /// Puts the PC of a thread that has just run a breakpoint back at that breakpoint.
     pub fn rewind_to_breakpoint(&mut self) {
         self.0.rip = self.0.rip.wrapping_sub(BREAKPOINT.len() as u64);
+    }
+
+    /// Takes the return that a thread is about to, if `code` at its PC is one. `top` is the word on top of its stack.
+    ///
+    /// A thread that was sent to another function's `ret` cannot be unwound from there.
+    pub fn finish_return(&mut self, code: u8, top: Address) {
+        if code == RET {
+            (self.0.rip, self.0.rsp) = (top.0, self.0.rsp.wrapping_add(8));
+        }
     }
 }

@@ -47,6 +47,34 @@ pub fn destinations(code: &[u8], start: u64) -> impl Iterator<Item = Destination
     decode(code, start).filter_map(|instruction| destination(&instruction))
 }
 
+/// What one instruction does to the flow of control.
+pub enum Flow {
+    /// It goes on to the next.
+    Next,
+    /// These two have no destination if it is taken from a register.
+    Call(Option<Destination>),
+    Jump(Option<Destination>),
+    /// It may jump there, or go on.
+    Branch(u64),
+    /// It returns or traps.
+    End,
+}
+
+/// The flow of each instruction in `code`, which is at `start`, with the address of the next.
+pub fn flows(code: &[u8], start: u64) -> impl Iterator<Item = (Flow, u64)> {
+    decode(code, start).map(|instruction| {
+        let flow = match instruction.flow_control() {
+            _ if instruction.mnemonic() == Mnemonic::Syscall => Flow::Next,
+            FlowControl::Next | FlowControl::XbeginXabortXend => Flow::Next,
+            FlowControl::Call | FlowControl::IndirectCall => Flow::Call(destination(&instruction)),
+            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => Flow::Jump(destination(&instruction)),
+            FlowControl::ConditionalBranch => Flow::Branch(instruction.near_branch_target()),
+            FlowControl::Return | FlowControl::Interrupt | FlowControl::Exception => Flow::End,
+        };
+        (flow, instruction.next_ip())
+    })
+}
+
 /// Where the function at `start` goes, if all that it does is jump.
 pub fn forwards_to(code: &[u8], start: u64) -> Option<Destination> {
     let first = decode(code, start).find(|instruction| instruction.code() != Code::Endbr64)?;

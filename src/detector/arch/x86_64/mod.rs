@@ -17,13 +17,14 @@ pub use self::breakpoints::{BREAKPOINT, BREAKPOINT_SIGNAL_CODE, Displaced};
 #[cfg(feature = "_jit")]
 pub use self::entry::{LLVM_NAMES, Main, Strings, start_main};
 pub use self::filter::{Extent, Filter, FilterStop, TABLE_SLOTS, home_slot};
-pub use self::instructions::{Destination, Detour, JUMP_REACH, destinations, forwards_to, is_leaf, second_arguments};
+pub use self::instructions::{
+    Destination, Detour, Flow, JUMP_REACH, destinations, flows, forwards_to, is_leaf, second_arguments,
+};
 pub use self::linkage::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to};
-pub use self::registers::{Registers, SYSTEM_CALL};
+pub use self::registers::{Registers, SIGNAL_RETURN, SYSTEM_CALL, interrupted};
 pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS};
 pub use crate::arch::{MACHINE, NAME, PAGE, TRIPLE};
 
-/// The system calls that not every CPU has: those that fork without copying memory, and those that wait on an epoll
-/// with a timeout in milliseconds as their fourth argument.
+/// The system calls that fork without copying memory, which not every CPU has.
 pub const VFORK_CALLS: &[c_long] = &[libc::SYS_vfork];
 pub const EPOLL_CALLS: &[c_long] = &[libc::SYS_epoll_wait, libc::SYS_epoll_pwait];

@@ -1,6 +1,7 @@
 //! A stopped thread's registers, by role.
 
 use std::ffi::c_long;
+use std::mem::offset_of;
 
 use framehop::x86_64::UnwindRegsX86_64;
 use libc::user_regs_struct;
@@ -9,6 +10,19 @@ use crate::detector::trace::Address;
 
 /// The instruction that makes a system call.
 pub const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
+
+/// The code that a signal's handler returns to: `mov rax, SYS_rt_sigreturn; syscall`.
+pub const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+
+/// The PC and the registers of the code that a signal has interrupted. `returning` are those at [`SIGNAL_RETURN`].
+pub fn interrupted(
+    returning: &UnwindRegsX86_64,
+    mut word: impl FnMut(u64) -> Option<u64>,
+) -> Option<(u64, UnwindRegsX86_64)> {
+    let saved = returning.sp().wrapping_add(offset_of!(libc::ucontext_t, uc_mcontext) as u64);
+    let [pc, sp, bp] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP].map(|it| word(saved.wrapping_add(8 * it as u64)));
+    Some((pc?, UnwindRegsX86_64::new(pc?, sp?, bp?)))
+}
 
 /// The general registers. ptrace and core files give them in the same form.
 #[derive(Clone, Copy)]

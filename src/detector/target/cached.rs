@@ -1,0 +1,50 @@
+//! Makes many small reads cheap, where they fall close together as a heap's blocks do.
+
+use std::cell::RefCell;
+
+use super::Memory;
+use crate::detector::arch::PAGE;
+use crate::detector::trace::Address;
+
+const PAGES: usize = 8;
+
+#[derive(Default)]
+struct Page {
+    number: Option<u64>,
+    /// It is empty if the page cannot be read.
+    bytes: Vec<u8>,
+}
+
+/// Memory that is read a page at a time. What it gives may be as old as it is itself.
+pub struct Cached<'a> {
+    pub live: &'a dyn Memory,
+    pages: RefCell<[Page; PAGES]>,
+}
+
+impl<'a> Cached<'a> {
+    pub fn new(live: &'a dyn Memory) -> Self {
+        Self { live, pages: RefCell::default() }
+    }
+}
+
+impl Memory for Cached<'_> {
+    fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize {
+        let (number, offset) = (at.0 / PAGE, (at.0 % PAGE) as usize);
+        if offset + buffer.len() > PAGE as usize {
+            return self.live.read_some(at, buffer);
+        }
+        let page = &mut self.pages.borrow_mut()[number as usize % PAGES];
+        if page.number.replace(number) != Some(number) {
+            page.bytes.resize(PAGE as usize, 0);
+            let length = self.live.read_some(Address(number * PAGE), &mut page.bytes);
+            page.bytes.truncate(length);
+        }
+        let Some(bytes) = page.bytes.get(offset..offset + buffer.len()) else { return 0 };
+        buffer.copy_from_slice(bytes);
+        buffer.len()
+    }
+
+    fn is_gone(&self) -> bool {
+        self.live.is_gone()
+    }
+}
