@@ -1,7 +1,8 @@
 //! Decides when what an audit saw is certain to be a fault.
 //!
 //! An audit may catch another thread between two stores, and a JIT may link several entries before it announces them.
-//! So most of what an audit finds is at first only suspected.
+//! So most of what an audit finds is at first only suspected. It is a fault once the change that it belongs to is seen
+//! to be over, and is reported as unchecked if that is never seen.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -10,9 +11,10 @@ use std::sync::Arc;
 use super::entries::Entries;
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
-use crate::detector::trace::{Address, Audit, Damage, Flaw, Image, Moment, Part, Site};
+use super::progress::Progress;
+use crate::detector::trace::{Address, Audit, Damage, Ending, Flaw, Image, Moment, Part, Site, Unchecked};
 
-/// An entry that is out of step at this many registrations, by a thread that could have mended it, will stay so.
+/// A thread that has told the hook of a change, and then gone on to this many registrations, will never make it.
 const STRIKES: u32 = 2;
 
 /// Threads beyond this many are not remembered as having seen a fault.
@@ -20,6 +22,8 @@ const WITNESS_LIMIT: usize = 64;
 
 #[derive(Default)]
 struct Suspect {
+    /// The number of the audit that first found it.
+    since: u64,
     /// The call of the hook at which it was first seen.
     seen_at: Option<Site>,
     /// The threads at whose calls it has been seen.
@@ -30,24 +34,27 @@ struct Suspect {
     strikes: u32,
     /// The image of an entry that was never announced.
     image: Option<Arc<Image>>,
-    /// It has been reported, or is not to be.
+    /// It has been reported.
     judged: bool,
 }
 
 impl Suspect {
+    fn new(progress: &Progress) -> Self {
+        Self { since: progress.audits, ..Self::default() }
+    }
+
     fn see(&mut self, moment: &Moment) {
-        match moment {
-            Moment::Hook { site, alone, .. } => {
-                self.seen_at.get_or_insert_with(|| site.clone());
-                self.lasts |= *alone || self.witnesses.contains(&site.thread);
-                if !self.lasts && self.witnesses.len() < WITNESS_LIMIT {
-                    self.witnesses.push(site.thread);
-                }
+        if let Moment::Hook { site, alone, .. } = moment {
+            self.seen_at.get_or_insert_with(|| site.clone());
+            self.lasts |= *alone || self.witnesses.contains(&site.thread);
+            if !self.lasts && self.witnesses.len() < WITNESS_LIMIT {
+                self.witnesses.push(site.thread);
             }
-            // The parent answers for it, if it is a fault at all.
-            Moment::Birth => self.judged = true,
-            Moment::Unloading | Moment::End { .. } => {}
         }
+    }
+
+    fn first_witness(&self) -> Option<u32> {
+        self.seen_at.as_ref().map(|site| site.thread)
     }
 
     fn evidence(&self) -> Option<Evidence> {
@@ -76,16 +83,19 @@ pub(super) struct Suspects {
     steps: HashMap<Address, (Step, Suspect)>,
     /// Damaged entries that no registration has followed yet.
     stale: HashMap<Address, Damage>,
-    /// Nothing has happened since an audit that came just before a library was unloaded.
-    pub unloading: bool,
+    progress: Progress,
+    /// The latest audit has reached the end of the list, so `steps` is up to date.
+    is_current: bool,
 }
 
 impl Suspects {
-    /// The hook has been told of `entry`, which explains whatever was out of step about it.
+    /// Thread number `thread` has told the hook of `entry`, which explains whatever was out of step about it.
     ///
     /// Returns whether it had been found missing from the list.
-    pub fn announced(&mut self, entry: Address) -> bool {
-        matches!(self.steps.remove(&entry), Some((Step::Unlisted { .. }, _)))
+    pub fn announced(&mut self, entry: Address, thread: u32) -> bool {
+        let suspect = self.steps.remove(&entry);
+        self.progress.announced(thread, suspect.as_ref().map(|(_, suspect)| suspect.since));
+        matches!(suspect, Some((Step::Unlisted { .. }, _)))
     }
 
     pub fn is_judged(&self, entry: Address) -> bool {
@@ -112,9 +122,10 @@ impl Suspects {
 
     pub fn audit(&mut self, audit: &Audit, entries: &Entries, found: &mut Vec<Occurrence>) {
         self.stale.extend(audit.damaged.iter().copied());
-        self.unloading = matches!(audit.moment, Moment::Unloading);
+        self.is_current = audit.complete;
         self.judge_flaws(audit, entries, found);
         if audit.complete {
+            self.progress.audits += 1;
             self.judge_steps(audit, entries, found);
             name_together(found);
         }
@@ -125,14 +136,11 @@ impl Suspects {
         for &flaw in &audit.flaws {
             let mut suspect = earlier.remove(&flaw).unwrap_or_default();
             suspect.see(&audit.moment);
-            let (certain, registering) = match audit.moment {
-                // A JIT may take a whole chain off the list, and then withdraw its entries one by one.
-                Moment::Hook { registering: false, .. } if matches!(flaw, Flaw::CutOff { .. }) => (false, false),
-                Moment::Hook { registering, .. } => (suspect.lasts, registering),
-                Moment::Birth | Moment::Unloading => (false, false),
-                Moment::End { running, .. } => (!running, false),
-            };
-            if certain {
+            // A JIT may take a whole chain off the list, and then withdraw its entries one by one.
+            if let Moment::Hook { registering, .. } = audit.moment
+                && suspect.lasts
+                && (registering || !matches!(flaw, Flaw::CutOff { .. }))
+            {
                 self.convict_flaw(flaw, &mut suspect, registering, entries, found);
             }
             self.flaws.insert(flaw, suspect);
@@ -170,16 +178,14 @@ impl Suspects {
 
         let mut earlier = std::mem::take(&mut self.steps);
         for (entry, step) in unannounced.chain(lingering).chain(unlisted) {
-            let mut suspect = earlier.remove(&entry).map(|(_, suspect)| suspect).unwrap_or_default();
+            let mut suspect = earlier.remove(&entry).map_or_else(|| Suspect::new(&self.progress), |(_, it)| it);
+            if let Moment::Hook { site, registering: true, .. } = &audit.moment {
+                suspect.strikes += u32::from(step.hook_came_first() && suspect.first_witness() == Some(site.thread));
+            }
             suspect.see(&audit.moment);
             let described = audit.described.iter().find(|(described, _)| *described == entry);
             suspect.image = described.map(|(_, image)| Arc::clone(image)).or(suspect.image);
-            if let Moment::Hook { site, registering: true, alone } = &audit.moment {
-                let by_announcer = step.hook_came_first() && suspect.witnesses.first() == Some(&site.thread);
-                suspect.strikes += u32::from(*alone || by_announcer);
-            }
-            // Entries that are waiting to be announced may well see others announced before them.
-            if suspect.strikes >= STRIKES && step != Step::Unannounced {
+            if suspect.strikes >= STRIKES {
                 convict(entry, step, &mut suspect, entries, found);
             }
             self.steps.insert(entry, (step, suspect));
@@ -190,33 +196,41 @@ impl Suspects {
                 convict(entry, step, &mut suspect, entries, found);
             }
         }
-
-        if let Moment::End { interrupted, .. } = audit.moment {
-            let excused = self.steps.values().filter(|(_, suspect)| !suspect.judged).count() <= interrupted;
-            for (entry, (step, mut suspect)) in sorted(std::mem::take(&mut self.steps)) {
-                if !excused || suspect.lasts {
-                    convict(entry, step, &mut suspect, entries, found);
-                }
-            }
-        }
     }
 
-    /// The list is gone, so the hook will hear no more. With `abandoned`, it lives on out of our sight.
-    pub fn close(mut self, abandoned: bool, entries: &Entries, found: &mut Vec<Occurrence>) {
-        let saw_the_end = self.unloading && !abandoned;
-        for (flaw, mut suspect) in sorted(std::mem::take(&mut self.flaws)).into_iter().filter(|_| saw_the_end) {
-            self.convict_flaw(flaw, &mut suspect, false, entries, found);
-        }
-        for (entry, (step, mut suspect)) in sorted(self.steps) {
-            // `exec` gives no last look, so the links may have been changed since.
-            if saw_the_end || (suspect.lasts && !step.hook_came_first() && !abandoned) {
-                convict(entry, step, &mut suspect, entries, found);
+    /// The hook will hear no more. `ending` is there if the latest audit has seen the list's last state.
+    pub fn close(mut self, ending: Option<&Ending>, entries: &Entries, unchecked: &mut Unchecked) -> Vec<Occurrence> {
+        let (mut found, mut undecided) = (Vec::new(), 0);
+        let is_quiet = ending.is_some_and(|ending| ending.halfway.is_empty());
+        for (flaw, mut suspect) in sorted(std::mem::take(&mut self.flaws)) {
+            // Whatever else a thread has left to do when it calls the hook, the links are whole.
+            let is_old = ending.is_some() && suspect.seen_at.is_some() && !matches!(flaw, Flaw::CutOff { .. });
+            if is_quiet || is_old {
+                self.convict_flaw(flaw, &mut suspect, false, entries, &mut found);
+            } else if !matches!(flaw, Flaw::Freed { entry } if entries.has_lost(entry, Part::Entry)) {
+                undecided += u64::from(!suspect.judged);
             }
         }
-        name_together(found);
-        for (entry, damage) in sorted(self.stale) {
-            found.extend(entries.stale(entry, damage, false, None));
+        for (entry, (step, mut suspect)) in sorted(self.steps) {
+            let is_over = match ending {
+                Some(_) if step.hook_came_first() => is_quiet && self.is_current,
+                Some(ending) => self.progress.is_over(entry, suspect.since, suspect.first_witness(), ending),
+                None => false,
+            };
+            if is_over {
+                convict(entry, step, &mut suspect, entries, &mut found);
+            }
+            undecided += u64::from(!suspect.judged);
         }
+        name_together(&mut found);
+        let why = "a thread that was cut short may have been halfway through changing them";
+        unchecked.add("entries that were out of step with the hook, or badly linked, at the end", undecided, why);
+
+        // After a crash, a debugger reads the list from the core file.
+        let lasting = ending.is_some_and(|ending| ending.by_signal);
+        found
+            .extend(sorted(self.stale).into_iter().filter_map(|(at, damage)| entries.stale(at, damage, lasting, None)));
+        found
     }
 }
 

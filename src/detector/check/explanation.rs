@@ -231,6 +231,11 @@ impl Fault {
                 "gdb never learns of this code, and lldb does only in runs where it happens to pick this descriptor",
                 "have the JITs share one pair under one lock, or put each in a library of its own",
             ),
+            Self::ShadowedSymbols { file } => say(
+                format!("{file} exports the hook and the descriptor, and its symbol table lacks one of them"),
+                "debuggers read only the symbol table of a file that has one, so they never learn of this code",
+                "keep both symbols when stripping, or strip the whole symbol table",
+            ),
             Self::SplitDescriptor { first, second } => say(
                 format!("both {first} and {second} have a descriptor in use"),
                 "lldb reads only the first that it finds, and misses the other's code; gdb reads both",

@@ -88,6 +88,9 @@ pub enum Fault {
         descriptor: String,
         instead: Option<String>,
     },
+    ShadowedSymbols {
+        file: String,
+    },
     SplitDescriptor {
         first: String,
         second: String,
@@ -121,7 +124,7 @@ impl Fault {
             Self::JoinedSilently { .. } | Self::LeftSilently { .. } => Rule::MissedNotify,
             Self::BadVersion(_) | Self::BadAction(_) | Self::MalformedImage { .. } => Rule::BadDescriptor,
             Self::HookMismatch { .. } => Rule::HookMismatch,
-            Self::UnreadDescriptor { .. } => Rule::UnreadDescriptor,
+            Self::UnreadDescriptor { .. } | Self::ShadowedSymbols { .. } => Rule::UnreadDescriptor,
             Self::SplitDescriptor { .. } => Rule::SplitDescriptor,
             Self::TestLeak { .. } => Rule::TestLeak,
         }

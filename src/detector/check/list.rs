@@ -10,7 +10,7 @@ use super::findings::{Evidence, Findings, Occurrence};
 use super::keys::Keys;
 use super::opaque::OpaqueEntries;
 use crate::detector::trace::{
-    Address, Damage, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release, Site,
+    Address, Audit, Damage, Ending, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release, Site,
 };
 
 pub(super) struct ListRules {
@@ -25,12 +25,20 @@ pub(super) struct ListRules {
     opaque: OpaqueEntries,
     /// The latest registration, which the audit that follows it holds against stale entries.
     latest: Option<Evidence>,
+    /// The entries whose code the latest audit has found gone.
+    codeless: Vec<Address>,
+    ending: Option<Ending>,
+    /// It was out of step when a fork made it, so we cannot know what it should hold.
+    is_torn: bool,
+    /// Calls of the hook since then.
+    unjudged: u64,
 }
 
 impl ListRules {
     pub fn new(process: u32, owner: Arc<Module>) -> Self {
-        let (entries, keys, suspects, opaque) = Default::default();
-        Self { process, owner, first_use: None, entries, keys, suspects, opaque, latest: None }
+        let (first_use, entries, keys, suspects, opaque, latest, codeless, ending, is_torn, unjudged) =
+            Default::default();
+        Self { process, owner, first_use, entries, keys, suspects, opaque, latest, codeless, ending, is_torn, unjudged }
     }
 
     pub fn fork(&self, process: u32) -> Self {
@@ -40,13 +48,15 @@ impl ListRules {
             Rc::make_mut(&mut keys).settle();
         }
         let (first_use, entries) = (self.first_use.clone(), Rc::clone(&self.entries));
-        Self { first_use, entries, keys, ..Self::new(process, Arc::clone(&self.owner)) }
+        Self { first_use, entries, keys, is_torn: self.is_torn, ..Self::new(process, Arc::clone(&self.owner)) }
     }
 
     pub fn observe(&mut self, what: &Observation, findings: &mut Findings) {
         let mut found = Vec::new();
-        self.suspects.unloading = false;
         match what {
+            Observation::Audit(Audit { moment: Moment::Birth, .. }) => self.is_torn = true,
+            Observation::Hook { .. } if self.is_torn => self.unjudged += 1,
+            Observation::Audit(_) | Observation::Freed { .. } | Observation::AbortedLoad { .. } if self.is_torn => {}
             Observation::Hook { site, version, notice } => self.hook(site, *version, notice, &mut found),
             Observation::WrongHook { site, hook } => {
                 let fault = Fault::HookMismatch { hook: hook.name(), descriptor: self.owner.name() };
@@ -55,6 +65,10 @@ impl ListRules {
             Observation::Unread { site, instead } => {
                 let instead = (*instead != self.owner).then(|| instead.name());
                 let fault = Fault::UnreadDescriptor { descriptor: self.owner.name(), instead };
+                found.push(Occurrence { origin: None, ..at_hook(fault, site) });
+            }
+            Observation::Shadowed { site } => {
+                let fault = Fault::ShadowedSymbols { file: self.owner.name() };
                 found.push(Occurrence { origin: None, ..at_hook(fault, site) });
             }
             Observation::Freeing { site, key } => {
@@ -78,14 +92,12 @@ impl ListRules {
             }
             Observation::Audit(audit) => {
                 self.suspects.audit(audit, &self.entries, &mut found);
-                let codeless = audit.codeless.iter().filter_map(|&entry| self.entries.get(entry));
-                found.extend(
-                    codeless.filter_map(|it| Occurrence::test_leak(&it.evidence("register"), it.origin.as_ref())),
-                );
+                self.codeless.clone_from(&audit.codeless);
                 if let (Moment::Hook { registering: true, .. }, Some(latest)) = (&audit.moment, &self.latest) {
                     self.suspects.went_on(&self.entries, latest, &mut found);
                 }
             }
+            Observation::Ended(ending) => self.ending = Some(ending.clone()),
             Observation::Met { held, arrived } => found.push(race(held, arrived)),
             Observation::Opened { .. } | Observation::Forked { .. } | Observation::Closed => {}
         }
@@ -126,7 +138,8 @@ impl ListRules {
         }));
 
         let entries = Rc::make_mut(&mut self.entries);
-        let (judged, had_left) = (self.suspects.is_judged(entry.address), self.suspects.announced(entry.address));
+        let (judged, had_left) =
+            (self.suspects.is_judged(entry.address), self.suspects.announced(entry.address, entry.site.thread));
         if let Some(old) = entries.remove(entry.address).filter(|_| !judged) {
             // With another image, this is a new entry in the memory of one that was dropped without a word.
             let again = !had_left && old.has_same_image(&entry) && old.image.address == image.address;
@@ -143,7 +156,7 @@ impl ListRules {
     }
 
     fn unregister(&mut self, at: Address, damage: Option<Damage>, site: &Site, found: &mut Vec<Occurrence>) {
-        self.suspects.announced(at);
+        self.suspects.announced(at, site.thread);
         self.opaque.unregistered(at);
         let Some(entry) = self.entries.get(at) else {
             return found.push(at_hook(Fault::UnknownUnregister { entry: at }, site));
@@ -177,23 +190,18 @@ impl ListRules {
         damage.filter(|_| linked).into_iter().for_each(|damage| self.suspects.damaged(at, damage));
     }
 
-    pub fn close(self, findings: &mut Findings) {
-        self.end(false, findings);
-    }
-
-    pub fn abandon(self, findings: &mut Findings) {
-        self.end(true, findings);
-    }
-
-    fn end(mut self, abandoned: bool, findings: &mut Findings) {
+    pub fn close(mut self, findings: &mut Findings) {
+        let why = "the list was in the middle of a change, or already damaged, when the fork copied it";
+        findings.unchecked.add("calls of the hook in forked children", self.unjudged, why);
         self.opaque.report(&mut findings.unchecked);
         if self.keys.is_unsettled() {
             for (occurrence, count) in Rc::make_mut(&mut self.keys).settle() {
                 findings.add_many(&self.owner, occurrence, count);
             }
         }
-        let mut found = Vec::new();
-        self.suspects.close(abandoned, &self.entries, &mut found);
+        let mut found = self.suspects.close(self.ending.as_ref(), &self.entries, &mut findings.unchecked);
+        let codeless = self.codeless.iter().filter(|_| self.ending.is_some()).filter_map(|&at| self.entries.get(at));
+        found.extend(codeless.filter_map(|it| Occurrence::test_leak(&it.evidence("register"), it.origin.as_ref())));
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
     }
 }

@@ -11,6 +11,7 @@ mod freed_keys;
 mod keys;
 mod list;
 mod opaque;
+mod progress;
 mod rule;
 mod suppressions;
 #[cfg(test)]
@@ -96,8 +97,8 @@ impl Checker {
 
     pub fn finish(self, mut suppressions: Suppressions, names: &mut dyn Names) -> Verdict {
         let Self { lists, mut findings, registered, unregistered } = self;
-        // These lists belong to processes that are still running, so what they have not done yet is no fault.
-        lists.into_values().for_each(|list| list.abandon(&mut findings));
+        // A trace that was cut short leaves these open.
+        lists.into_values().for_each(|list| list.close(&mut findings));
         let unchecked = std::mem::take(&mut findings.unchecked);
         let (findings, suppressed) =
             findings.finish(&mut |rule, evidence, count| suppressions.apply(rule, evidence, count, names));

@@ -1,13 +1,13 @@
 //! Turns a stopped thread's registers into frames.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
 
 use super::Binary;
-use crate::detector::arch::{Registers, UnwindCache, UnwindTables};
+use crate::detector::arch::{self, Registers, SIGNAL_RETURN, UnwindCache, UnwindTables};
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Frame, Stack};
 
@@ -31,46 +31,74 @@ impl Deref for SectionData {
     }
 }
 
-/// Unwinds the threads of one address space, for as long as its modules stay the same.
+/// A frame, by the address of the instruction that it goes on with.
+#[derive(Clone, Copy)]
+pub enum ResumePoint {
+    /// The thread was stopped there, or a signal interrupted it there.
+    Interrupted(Address),
+    AfterCall(Address),
+}
+
+impl ResumePoint {
+    pub fn address(self) -> Address {
+        let (Self::Interrupted(address) | Self::AfterCall(address)) = self;
+        address
+    }
+
+    /// An address inside the instruction that the frame is at.
+    pub fn inside(self) -> Address {
+        Address(self.address().0 - u64::from(matches!(self, Self::AfterCall(_))))
+    }
+}
+
+/// Unwinds the threads of one address space.
+#[derive(Default)]
 pub struct Unwinder {
     tables: UnwindTables<SectionData>,
     cache: UnwindCache,
-    modules: Vec<(Range<u64>, u64, Arc<Binary>)>,
+    /// `start -> (end, bias, file)`.
+    modules: BTreeMap<u64, (u64, u64, Arc<Binary>)>,
     stacks: HashMap<Vec<u64>, Stack>,
+    /// Whether each return address is that of a signal's handler.
+    signal_returns: HashMap<u64, bool, foldhash::fast::FixedState>,
 }
 
 impl Unwinder {
-    /// Takes each module with its bias.
-    pub fn new<'a>(loaded: impl Iterator<Item = (&'a Arc<Binary>, u64)>) -> Self {
-        let (mut tables, mut modules) = (UnwindTables::new(), Vec::new());
-        for (binary, bias) in loaded {
-            let section = |name: &str| {
-                binary
-                    .section(name)
-                    .map(|(addresses, bytes)| (addresses, SectionData(Some(binary.clone()), bytes)))
-                    .unzip()
-            };
-            let (eh_frame_svma, eh_frame) = section(".eh_frame");
-            let (eh_frame_hdr_svma, eh_frame_hdr) = section(".eh_frame_hdr");
-            let span = binary.span();
-            let sections = ExplicitModuleSectionInfo {
-                base_svma: span.start,
-                text_svma: section(".text").0,
-                eh_frame_svma,
-                eh_frame,
-                eh_frame_hdr_svma,
-                eh_frame_hdr,
-                ..Default::default()
-            };
-            let span = span.start.wrapping_add(bias)..span.end.wrapping_add(bias);
-            tables.add_module(framehop::Module::new(String::new(), span.clone(), span.start, sections));
-            modules.push((span, bias, Arc::clone(binary)));
-        }
-        Self { tables, cache: UnwindCache::new(), modules, stacks: HashMap::new() }
+    pub fn add(&mut self, binary: &Arc<Binary>, bias: u64) {
+        let section = |name: &str| {
+            binary.section(name).map(|(addresses, bytes)| (addresses, SectionData(Some(binary.clone()), bytes))).unzip()
+        };
+        let (eh_frame_svma, eh_frame) = section(".eh_frame");
+        let (eh_frame_hdr_svma, eh_frame_hdr) = section(".eh_frame_hdr");
+        let span = binary.span();
+        let sections = ExplicitModuleSectionInfo {
+            base_svma: span.start,
+            text_svma: section(".text").0,
+            eh_frame_svma,
+            eh_frame,
+            eh_frame_hdr_svma,
+            eh_frame_hdr,
+            ..Default::default()
+        };
+        let span = span.start.wrapping_add(bias)..span.end.wrapping_add(bias);
+        self.tables.add_module(framehop::Module::new(String::new(), span.clone(), span.start, sections));
+        self.modules.insert(span.start, (span.end, bias, Arc::clone(binary)));
+        self.forget_addresses();
     }
 
-    /// The stack of the thread that has these registers.
-    pub fn unwind(&mut self, registers: &Registers, memory: &dyn Memory) -> Stack {
+    pub fn remove(&mut self, binary: &Binary, bias: u64) {
+        let start = binary.span().start.wrapping_add(bias);
+        self.tables.remove_module(start);
+        self.modules.remove(&start);
+        self.forget_addresses();
+    }
+
+    fn forget_addresses(&mut self) {
+        (self.stacks, self.signal_returns) = Default::default();
+    }
+
+    /// The frames of the thread that has these registers, innermost first.
+    pub fn walk(&mut self, registers: &Registers, memory: &dyn Memory) -> Vec<ResumePoint> {
         let (mut chunk, mut start, mut length) = ([0; CHUNK], 0, 0);
         let mut word = |address: u64| {
             if address < start || address - start >= (length as u64).saturating_sub(7) {
@@ -81,13 +109,35 @@ impl Unwinder {
             let bytes = chunk[..length].get((address - start) as usize..).and_then(|rest| rest.first_chunk());
             bytes.map(|bytes| u64::from_le_bytes(*bytes)).ok_or(())
         };
-        let mut frames =
-            self.tables.iter_frames(registers.pc().0, registers.for_unwinding(), &mut self.cache, &mut word);
-        let addresses: Vec<u64> = std::iter::from_fn(|| frames.next().ok().flatten())
-            .map(|frame| frame.address_for_lookup())
-            .take(MAX_FRAMES)
-            .collect();
+        let (mut points, mut saved) = (vec![ResumePoint::Interrupted(registers.pc())], registers.for_unwinding());
+        let mut frame = FrameAddress::InstructionPointer(registers.pc().0);
+        while points.len() < MAX_FRAMES
+            && let Ok(Some(caller)) = self.tables.unwind_frame(frame, &mut saved, &mut self.cache, &mut word)
+            && let Some(after_call) = FrameAddress::from_return_address(caller)
+        {
+            if self.is_signal_return(caller, memory)
+                && let Some((pc, interrupted)) = arch::interrupted(&saved, |at| word(at).ok())
+            {
+                (frame, saved) = (FrameAddress::InstructionPointer(pc), interrupted);
+                points.push(ResumePoint::Interrupted(Address(pc)));
+            } else {
+                frame = after_call;
+                points.push(ResumePoint::AfterCall(Address(caller)));
+            }
+        }
+        points
+    }
 
+    fn is_signal_return(&mut self, address: u64, memory: &dyn Memory) -> bool {
+        if self.signal_returns.len() == REMEMBERED_STACKS {
+            self.signal_returns.clear();
+        }
+        *self.signal_returns.entry(address).or_insert_with(|| memory.holds(Address(address), SIGNAL_RETURN))
+    }
+
+    /// The stack of the thread that has these registers.
+    pub fn unwind(&mut self, registers: &Registers, memory: &dyn Memory) -> Stack {
+        let addresses: Vec<u64> = self.walk(registers, memory).into_iter().map(|point| point.inside().0).collect();
         if let Some(stack) = self.stacks.get(&addresses) {
             return stack.clone();
         }
@@ -100,8 +150,8 @@ impl Unwinder {
     }
 
     pub fn frame(&self, address: u64) -> Frame {
-        match self.modules.iter().find(|(span, ..)| span.contains(&address)) {
-            Some((_, bias, binary)) => {
+        match self.modules.range(..=address).next_back().filter(|(_, (end, ..))| address < *end) {
+            Some((_, (_, bias, binary))) => {
                 Frame { module: Some(Arc::clone(&binary.module)), address: address.wrapping_sub(*bias) }
             }
             None => Frame { module: None, address },

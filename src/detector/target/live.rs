@@ -1,13 +1,16 @@
 //! A process that we trace.
 
 use std::cell::Cell;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, c_long};
 use std::fs::{self, File};
-use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{io, ptr};
 
+use nix::errno::Errno;
 use nix::sys::ptrace;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 use procfs::process::Process;
 use procfs::{ProcError, ProcResult};
@@ -16,27 +19,56 @@ use super::{Mapping, Memory, Target, maps};
 use crate::detector::arch::Registers;
 use crate::detector::trace::Address;
 
+/// This many file descriptors are left for whatever else we open.
+const SPARE_FILES: u64 = 32;
+
 /// It goes through `/proc/PID/mem`, as debuggers do, so it sees what they see whatever a page's protection.
 pub struct LiveProcess {
-    memory: Option<File>,
+    /// With more processes than file descriptors, the later ones open their memory anew for each access.
+    kept: Option<File>,
+    /// The thread that has stopped last. Any other may have exited, or moved to another program.
+    thread: Cell<Pid>,
     gone: Cell<bool>,
+    refusal: Cell<Option<Errno>>,
 }
 
 impl LiveProcess {
-    pub fn new(process: Pid) -> io::Result<Self> {
-        let memory = File::options().read(true).write(true).open(format!("/proc/{process}/mem"))?;
-        Ok(Self { memory: Some(memory), gone: Cell::new(false) })
+    pub fn new(process: Pid) -> Self {
+        let mut live =
+            Self { kept: None, thread: Cell::new(process), gone: Cell::new(false), refusal: Cell::new(None) };
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+        // The kernel hands out the lowest number that is free.
+        live.kept = live.open_memory().filter(|file| file.as_raw_fd() as u64 + SPARE_FILES < limit);
+        live
     }
 
-    /// Stands for a process whose memory we may not open. Every access fails.
-    pub fn closed() -> Self {
-        Self { memory: None, gone: Cell::new(true) }
+    fn open_memory(&self) -> Option<File> {
+        let opened = File::options().read(true).write(true).open(format!("/proc/{}/mem", self.thread.get()));
+        let error = opened.as_ref().err().and_then(io::Error::raw_os_error).map(Errno::from_raw);
+        self.gone.set(self.gone.get() || error.is_some());
+        self.refusal.set(self.refusal.get().or(error.filter(|&it| it != Errno::ENOENT && it != Errno::ESRCH)));
+        opened.ok()
+    }
+
+    fn with_memory<T>(&self, access: impl FnOnce(&File) -> T) -> Option<T> {
+        match &self.kept {
+            Some(file) => Some(access(file)),
+            None => self.open_memory().as_ref().map(access),
+        }
+    }
+
+    /// This way of writing takes no resource, so a thread can always be got past a breakpoint.
+    fn poke(&self, at: Address, byte: u8) -> nix::Result<()> {
+        let (thread, word) = (self.thread.get(), ptr::without_provenance_mut(at.0 as usize & !7));
+        let mut bytes = ptrace::read(thread, word)?.to_le_bytes();
+        bytes[at.0 as usize & 7] = byte;
+        ptrace::write(thread, word, c_long::from_le_bytes(bytes))
     }
 }
 
 impl Memory for LiveProcess {
     fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize {
-        match self.memory.as_ref().map_or(Ok(0), |file| file.read_at(buffer, at.0)) {
+        match self.with_memory(|file| file.read_at(buffer, at.0)).unwrap_or(Ok(0)) {
             Ok(0) if !buffer.is_empty() => {
                 self.gone.set(true);
                 0
@@ -51,6 +83,14 @@ impl Memory for LiveProcess {
 }
 
 impl Target for LiveProcess {
+    fn stopped(&self, thread: Pid) {
+        self.thread.set(thread);
+    }
+
+    fn refusal(&self) -> Option<io::Error> {
+        self.refusal.get().map(io::Error::from)
+    }
+
     fn mappings(&self, thread: Pid) -> io::Result<Vec<Mapping>> {
         Ok(maps::parse_all(&fs::read(format!("/proc/{thread}/maps"))?))
     }
@@ -59,15 +99,17 @@ impl Target for LiveProcess {
     fn open(&self, thread: Pid, mapping: &Mapping) -> io::Result<File> {
         let process = PathBuf::from(format!("/proc/{thread}"));
         if !mapping.deleted {
-            let inside = process.join("root").join(mapping.path.strip_prefix("/").unwrap_or(&mapping.path));
-            // Opening a device, such as a graphics card's, may have effects.
-            let path = [&inside, &mapping.path].into_iter().find(|path| path.is_file());
-            return File::open(path.ok_or(io::ErrorKind::NotFound)?);
+            return self.open_named(thread, &mapping.path).or_else(|_| open_regular(&mapping.path));
         }
         let links = ["fd", "map_files"].into_iter().flat_map(|folder| fs::read_dir(process.join(folder))).flatten();
         let mut candidates = [process.join("exe")].into_iter().chain(links.flatten().map(|link| link.path()));
         let same = |path: &PathBuf| path.metadata().is_ok_and(|meta| meta.is_file() && meta.ino() == mapping.inode);
         File::open(candidates.find(same).ok_or_else(|| io::Error::other("it has been deleted"))?)
+    }
+
+    fn open_named(&self, thread: Pid, path: &Path) -> io::Result<File> {
+        let (start, rest) = path.strip_prefix("/").map_or(("cwd", path), |rest| ("root", rest));
+        open_regular(&Path::new(&format!("/proc/{thread}/{start}")).join(rest))
     }
 
     fn executable(&self, thread: Pid) -> Option<PathBuf> {
@@ -93,8 +135,20 @@ impl Target for LiveProcess {
     }
 
     fn write(&self, at: Address, bytes: &[u8]) -> bool {
-        self.memory.as_ref().is_some_and(|file| file.write_all_at(bytes, at.0).is_ok())
+        self.with_memory(|file| file.write_all_at(bytes, at.0).is_ok())
+            .unwrap_or_else(|| (0..).zip(bytes).all(|(offset, &byte)| self.poke(at.offset(offset), byte).is_ok()))
     }
+}
+
+/// Opening a device, such as a graphics card's, may have effects.
+fn open_regular(path: &Path) -> io::Result<File> {
+    if path.is_file() { File::open(path) } else { Err(io::ErrorKind::NotFound.into()) }
+}
+
+/// The real path of a file that we have open.
+pub fn path_of(file: &File) -> io::Result<PathBuf> {
+    let link = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    Ok(maps::without_deletion_mark(link.as_os_str().as_encoded_bytes()).0)
 }
 
 fn process(id: Pid) -> ProcResult<Process> {

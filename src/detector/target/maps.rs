@@ -9,7 +9,7 @@ use std::path::PathBuf;
 pub struct Mapping {
     pub start: u64,
     pub offset: u64,
-    pub inode: u64,
+    pub(super) inode: u64,
     pub path: PathBuf,
     pub is_code: bool,
     pub(super) deleted: bool,
@@ -27,7 +27,13 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let is_code = fields.next()?.strip_suffix(b"p")?.ends_with(b"x");
     let (offset, _device, inode) = (number(fields.next()?, 16)?, fields.next()?, number(fields.next()?, 10)?);
     let path = Some(fields.next()?.trim_ascii_start()).filter(|path| path.starts_with(b"/"))?;
-    let (path, deleted) = path.strip_suffix(b" (deleted)").map_or((path, false), |path| (path, true));
+    let (path, deleted) = without_deletion_mark(path);
     let start = number(range.split(|&byte| byte == b'-').next()?, 16)?;
-    Some(Mapping { start, offset, inode, path: OsStr::from_bytes(path).into(), is_code, deleted })
+    Some(Mapping { start, offset, inode, path, is_code, deleted })
+}
+
+/// A path as the kernel shows it, and whether its file has been deleted.
+pub(super) fn without_deletion_mark(shown: &[u8]) -> (PathBuf, bool) {
+    let deleted = shown.strip_suffix(b" (deleted)");
+    (OsStr::from_bytes(deleted.unwrap_or(shown)).into(), deleted.is_some())
 }

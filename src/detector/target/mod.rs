@@ -8,12 +8,12 @@ mod maps;
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
 pub use self::cached::Cached;
-pub use self::live::{LiveProcess, program_name, registers, set_registers};
+pub use self::live::{LiveProcess, path_of, program_name, registers, set_registers};
 pub use self::maps::Mapping;
 use crate::detector::arch::Registers;
 use crate::detector::trace::Address;
@@ -22,7 +22,7 @@ pub trait Memory {
     /// Reads until `buffer` is full or the memory ends, and says how far it got.
     fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize;
 
-    /// Whether a read has failed because the process was killed under us. Such a failure says nothing of the program.
+    /// Whether a read has failed because the process is out of reach. Such a failure says nothing of the program.
     fn is_gone(&self) -> bool;
 
     fn read(&self, at: Address, buffer: &mut [u8]) -> bool {
@@ -52,10 +52,19 @@ pub fn words<const N: usize>(memory: &(impl Memory + ?Sized), at: Address) -> Op
 
 /// What is not memory is asked through one of the program's threads, since its first thread may have exited.
 pub trait Target: Memory {
+    /// This thread has just stopped, so the memory can be reached through it.
+    fn stopped(&self, thread: Pid);
+
+    /// Why the memory of the living process could not be reached, if that has ever happened.
+    fn refusal(&self) -> Option<io::Error>;
+
     /// The private mappings of files. There are none once the process has been killed.
     fn mappings(&self, thread: Pid) -> io::Result<Vec<Mapping>>;
 
     fn open(&self, thread: Pid, mapping: &Mapping) -> io::Result<File>;
+
+    /// The file that the thread would get if it opened `path`.
+    fn open_named(&self, thread: Pid, path: &Path) -> io::Result<File>;
 
     fn executable(&self, thread: Pid) -> Option<PathBuf>;
 

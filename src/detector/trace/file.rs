@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::upgrade::Upgrade;
 use super::{Event, Frame, Location, Names, Run};
 
 const VERSION: u32 = 2;
@@ -129,7 +130,7 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
     };
     next_line(&mut line)?;
     let header: serde_json::Value = serde_json::from_slice(&line).map_err(|_| Error::NotATrace)?;
-    let Header { command, records: mut foreign, .. } =
+    let Header { jitsan_trace: version, command, records: mut foreign } =
         match header["jitsan_trace"].as_u64().map(|it| it.try_into().unwrap_or(u32::MAX)) {
             Some(1..=VERSION) => serde_json::from_value(header).map_err(|_| Error::NotATrace)?,
             Some(0) | None => return Err(Error::NotATrace),
@@ -139,6 +140,11 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
 
     let (mut names, mut frames, mut skipped) = (Recorded::default(), Vec::new(), BTreeSet::new());
     let mut stacks = HashMap::<u64, Arc<[Frame]>>::new();
+    let mut upgrade = Upgrade::default();
+    let mut hand_on = |event, names: &mut Recorded| match version {
+        1 => upgrade.events(event).for_each(|event| each(event, names)),
+        _ => each(event, names),
+    };
     let mut number = 1_u64;
     let run = loop {
         number += 1;
@@ -162,7 +168,7 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
                 break Err(format!("the trace has more after its end at line {number}"));
             }
             Err(_) => match serde_json::from_slice::<Event>(&line) {
-                Ok(mut event) => fill_stacks(&mut event, &stacks).map(|()| each(event, &mut names)),
+                Ok(mut event) => fill_stacks(&mut event, &stacks).map(|()| hand_on(event, &mut names)),
                 Err(_) => kind_of(&line).filter(|kind| foreign.contains(kind)).map(|kind| skipped.extend([kind])),
             },
         };

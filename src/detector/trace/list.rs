@@ -39,6 +39,8 @@ pub enum Observation {
     WrongHook { site: Site, hook: Arc<Module> },
     /// The registration that follows is in a descriptor that no debugger reads. They read the one in `instead`.
     Unread { site: Site, instead: Arc<Module> },
+    /// No debugger finds the symbols of the registration that follows, since their file's symbol table lacks one.
+    Shadowed { site: Site },
     /// `notifyFreeingObject` was called.
     Freeing { site: Site, key: ListenerKey },
     /// That call has reached the hook, so the listener has let go of the key, whatever the descriptor said there.
@@ -56,7 +58,9 @@ pub enum Observation {
     /// A thread of a forked child ended, or was let go, as it waited for a registration lock. `holder` is a call of
     /// the hook by the thread that had the lock at the fork.
     ForkLocked { holder: Site, fork: Site, blocked: Site },
-    /// The list is gone, with its library or its process.
+    /// The latest audit has seen the list's last state. `Closed` comes next.
+    Ended(Ending),
+    /// The list is gone with its library or its process, or is out of sight.
     Closed,
 }
 
@@ -66,6 +70,7 @@ impl Observation {
             Self::Hook { site, .. }
             | Self::WrongHook { site, .. }
             | Self::Unread { site, .. }
+            | Self::Shadowed { site }
             | Self::Freeing { site, .. }
             | Self::AbortedLoad { site, .. }
             | Self::Freed { site, .. }
@@ -73,9 +78,12 @@ impl Observation {
             Self::AfterDestructor { destroyed, site, .. } => [Some(destroyed), Some(site), None],
             Self::ForkLocked { holder, fork, blocked } => [Some(holder), Some(fork), Some(blocked)],
             Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1), None],
-            Self::Opened { .. } | Self::Forked { .. } | Self::Released { .. } | Self::Audit(_) | Self::Closed => {
-                [None, None, None]
-            }
+            Self::Opened { .. }
+            | Self::Forked { .. }
+            | Self::Released { .. }
+            | Self::Audit(_)
+            | Self::Ended(_)
+            | Self::Closed => [None, None, None],
         };
         sites.into_iter().flatten()
     }
@@ -206,6 +214,14 @@ pub struct Audit {
     pub codeless: Vec<Address>,
 }
 
+impl Audit {
+    /// Whether the list and its images are just as they were announced.
+    pub fn is_clean(&self) -> bool {
+        let Self { flaws, unannounced, lingering, unlisted, damaged, .. } = self;
+        flaws.len() + unannounced.len() + lingering.len() + unlisted.len() + damaged.len() == 0
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Unlisted {
     pub entry: Address,
@@ -217,17 +233,35 @@ pub struct Unlisted {
 pub enum Moment {
     /// Just after a `Hook` event. `alone` says that the process has no other thread.
     Hook { site: Site, registering: bool, alone: bool },
-    /// In the child of a fork that may have cut through another thread's work.
+    /// In the child of a fork, which has inherited something that is out of step.
     Birth,
-    /// Some library is about to be unloaded. If `Closed` comes next, it was this list's, and this was its last state.
+    /// Some library is about to be unloaded.
     Unloading,
-    /// As the process ends.
-    End {
-        /// Some thread was running, and so may have been between two stores.
-        running: bool,
-        /// How many threads may have been between changing the list and calling the hook.
-        interrupted: usize,
-    },
+    /// The process is ending, or is trying to `exec`.
+    Last,
+    /// Version 1 has this for `Last` and `Ended`. It says whether some thread was running, and how many were killed.
+    End { running: bool, interrupted: usize },
+}
+
+/// Who may have been halfway through a change when a list came to its end.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ending {
+    /// The threads that were cut short with a call of the hook, or a store to the links, still possibly ahead.
+    pub halfway: Vec<u32>,
+    /// The thread that a watchpoint has seen put an entry at the head or take it from there, where the hook has yet to
+    /// be told.
+    pub authors: Vec<(Address, u32)>,
+    /// A signal has killed the process, so it was not on its way out.
+    pub by_signal: bool,
+}
+
+impl Ending {
+    /// This stands in `halfway` for threads that could not be looked at.
+    pub const ANY_THREAD: u32 = 0;
+
+    pub fn may_have_cut(&self, thread: u32) -> bool {
+        self.halfway.contains(&thread) || self.halfway.contains(&Self::ANY_THREAD)
+    }
 }
 
 /// A broken link.

@@ -8,13 +8,14 @@ mod list;
 mod run;
 mod site;
 mod unchecked;
+mod upgrade;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::address::Address;
 pub use self::list::{
-    Audit, Damage, Flaw, Format, Image, ImageDefect, ListEvent, ListId, ListenerKey, Moment, Notice, Observation, Part,
-    Point, Release, Unlisted,
+    Audit, Damage, Ending, Flaw, Format, Image, ImageDefect, ListEvent, ListId, ListenerKey, Moment, Notice,
+    Observation, Part, Point, Release, Unlisted,
 };
 pub use self::run::{Exit, RaceCoverage, Run, Watchpoints};
 pub use self::site::{Frame, Location, Module, Names, Site, Stack};

@@ -21,6 +21,9 @@ pub struct Run {
     pub has_jit_loader: bool,
     /// Files that were loaded but could not be searched for a hook, each with the reason.
     pub unsearched: BTreeSet<String>,
+    /// Files other than the system's that have neither a hook nor the symbols to show that there is none.
+    #[serde(default)]
+    pub stripped: BTreeSet<String>,
     /// How many processes outlived the program and were let go.
     pub left_running: usize,
     /// Some process had LeakSanitizer turned on, and it cannot work under ptrace.
@@ -58,6 +61,9 @@ pub struct RaceCoverage {
     pub sites: usize,
     pub sites_held: usize,
     pub watchpoints: Watchpoints,
+    /// The most words that a thread has had no watchpoint left for.
+    #[serde(default)]
+    pub unwatched: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

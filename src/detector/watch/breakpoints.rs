@@ -12,6 +12,8 @@ use crate::detector::trace::Address;
 pub enum Role {
     /// The dynamic linker's hook for debuggers.
     Loader { r_debug: Option<Address> },
+    /// The C library's `execve`.
+    Exec,
     /// It belongs to the protocol at this index in the list.
     Protocol(usize),
 }
@@ -21,6 +23,8 @@ struct Breakpoint {
     /// `None` once it is retired. It is remembered, since a thread may have hit it already.
     role: Option<Role>,
     displaced: Displaced,
+    /// It is out for the moment, so that a thread can step over it.
+    is_lifted: bool,
 }
 
 #[derive(Clone, Default)]
@@ -41,17 +45,23 @@ impl Breakpoints {
         let Some(displaced) = Displaced::new(at, code) else { return false };
         let planted = target.holds(at, displaced.expected()) && target.write(at, BREAKPOINT);
         if planted {
-            self.0.insert(at, Breakpoint { role: Some(role), displaced });
+            self.0.insert(at, Breakpoint { role: Some(role), displaced, is_lifted: false });
         }
         planted
     }
 
     pub fn retire(&mut self, target: &dyn Target, which: impl Fn(Address, Role) -> bool) {
         for (&at, breakpoint) in &mut self.0 {
-            if breakpoint.role.take_if(|role| which(at, *role)).is_some() {
-                target.write(at, breakpoint.displaced.overwritten());
-            }
+            // One that cannot be taken out must still be known, so that threads can be got past it.
+            breakpoint.role.take_if(|role| which(at, *role) && target.write(at, breakpoint.displaced.overwritten()));
         }
+    }
+
+    /// Whether any of the chosen breakpoints is gone. A program that drops a page of its code gets the file's again.
+    pub fn any_is_lost(&self, target: &dyn Target, which: impl Fn(Address, Role) -> bool) -> bool {
+        let mut planted =
+            self.0.iter().filter(|&(&at, it)| !it.is_lifted && it.role.is_some_and(|role| which(at, role)));
+        planted.any(|(&at, breakpoint)| target.holds(at, breakpoint.displaced.overwritten()))
     }
 
     /// Drops the breakpoints in memory that has been unmapped.
@@ -60,8 +70,9 @@ impl Breakpoints {
     }
 
     /// Makes a forked child's memory agree with this table, which may have changed since the memory was copied.
-    pub fn synchronise(&self, target: &dyn Target) {
-        for (&at, breakpoint) in &self.0 {
+    pub fn synchronise(&mut self, target: &dyn Target) {
+        for (&at, breakpoint) in &mut self.0 {
+            breakpoint.is_lifted = false;
             let (from, to) = (breakpoint.displaced.overwritten(), BREAKPOINT);
             let (from, to) = if breakpoint.role.is_some() { (from, to) } else { (to, from) };
             if target.holds(at, from) {
@@ -80,13 +91,14 @@ impl Breakpoints {
     /// Does what the replaced instruction would have done, for a thread whose PC is at the breakpoint. It returns false
     /// if the thread must step instead.
     pub fn emulate(&self, target: &dyn Target, registers: &mut Registers) -> bool {
-        let Some(Breakpoint { role: Some(_), displaced }) = self.0.get(&registers.pc()) else { return true };
+        let Some(Breakpoint { role: Some(_), displaced, .. }) = self.0.get(&registers.pc()) else { return true };
         displaced.emulate(registers, |at| self.0.contains_key(&at), |at, bytes| target.write(at, bytes))
     }
 
     /// Takes a breakpoint out so that a thread can step over it, or puts it back. Says whether that worked.
-    pub fn set_lifted(&self, target: &dyn Target, at: Address, lifted: bool) -> bool {
-        if let Some(Breakpoint { role: Some(_), displaced }) = self.0.get(&at) {
+    pub fn set_lifted(&mut self, target: &dyn Target, at: Address, lifted: bool) -> bool {
+        if let Some(Breakpoint { role: Some(_), displaced, is_lifted }) = self.0.get_mut(&at) {
+            *is_lifted = lifted;
             return target.write(at, if lifted { displaced.overwritten() } else { BREAKPOINT });
         }
         true

@@ -86,7 +86,7 @@ pub fn launch(command: &[OsString], signals: &Signals) -> Result<Child, Error> {
     ptrace::seize(pid, options).map_err(|cause| Error::Refused { cause: cause.into(), remedy: remedy() })?;
     go.write_all(&[0]).map_err(Error::while_trying_to("start the program"))?;
 
-    // We keep a file open for each process and library. The program has its own limit by now.
+    // It is quicker to keep a file open for each process. The program has its own limit by now.
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }

@@ -6,18 +6,24 @@
 
 mod breakpoints;
 mod call;
+mod departure;
 mod errand;
 mod frees;
 mod holds;
 mod launch;
+mod loader;
+mod loading;
 mod module;
+mod outlook;
 mod program;
 mod protocol;
 mod races;
 mod relay;
+mod restart;
 mod runtime;
 mod session;
 mod space;
+mod stops;
 mod sys;
 mod syscalls;
 mod thread;
@@ -29,9 +35,11 @@ use std::io;
 use std::time::Duration;
 
 pub use self::call::Call;
+pub use self::departure::{Departure, LastLook};
 pub use self::frees::Freed;
 pub use self::module::LoadedModule;
-pub use self::protocol::{Context, Departure, NewProtocols, Protocol, Stopped};
+pub use self::outlook::{Lookout, Outlook};
+pub use self::protocol::{Closing, Context, Fork, NewProtocols, Protocol, Stopped};
 pub use self::races::{Contender, TrapKind};
 pub use self::session::{Observer, Session};
 pub use self::space::Space;

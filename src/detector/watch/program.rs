@@ -1,45 +1,55 @@
 //! One address space with its protocols. It tells them all of what happens to the space as a whole.
 
-use std::io;
-use std::rc::Rc;
-
 use nix::unistd::Pid;
 
 use super::breakpoints::Role;
-use super::frees::FreeFunctions;
-use super::module::LoadedModule;
-use super::protocol::{Context, Departure, Protocol, Stopped};
-use super::runtime::{self, LoaderState, RuntimeSymbols};
+use super::departure::{Departure, LastLook};
+use super::loader::LinkMaps;
+use super::protocol::{Closing, Context, Fork, Protocol, Stopped};
 use super::session::Session;
 use super::space::Space;
-use crate::detector::target::{LiveProcess, Mapping};
+use crate::detector::target::LiveProcess;
 use crate::detector::trace::Address;
 
 pub struct Program {
     pub space: Space,
-    protocols: Vec<Box<dyn Protocol>>,
+    /// There are none once we have lost sight of the program.
+    pub(super) protocols: Vec<Box<dyn Protocol>>,
+    pub(super) link_maps: LinkMaps,
+    /// The places of `execve` that have no breakpoint yet.
+    pub(super) execs: Vec<Address>,
+    /// The threads that have been cut short.
+    departures: Vec<Departure>,
+    /// The thread that has last called `execve`, and what it would leave undone.
+    exec_caller: Option<(u32, Option<Departure>)>,
 }
 
 impl Program {
     /// The program of a process that has just called `exec`.
-    pub fn new(process: Pid, protocols: Vec<Box<dyn Protocol>>, session: &mut Session<'_>) -> io::Result<Self> {
-        let mut program = Self { space: Space::new(process, Box::new(LiveProcess::new(process)?)), protocols };
-        program.rescan(process, session);
-        Ok(program)
+    pub fn new(process: Pid, protocols: Vec<Box<dyn Protocol>>, session: &mut Session<'_>) -> Self {
+        let mut program = Self::with(Space::new(process, Box::new(LiveProcess::new(process))), protocols);
+        if program.is_in_reach(session) {
+            program.rescan(process, session);
+        }
+        program
     }
 
-    /// The copy that `forker` has just made for `child`.
-    pub fn fork(&mut self, forker: Option<&Stopped<'_>>, child: Pid, session: &mut Session<'_>) -> Self {
-        // It has our breakpoints whether or not we can look into it, so it needs a space in any case.
-        let target = LiveProcess::new(child).unwrap_or_else(|why| {
-            session.note_unreadable(child, &why);
-            LiveProcess::closed()
-        });
-        let mut space = self.space.fork(child, Box::new(target));
+    fn with(space: Space, protocols: Vec<Box<dyn Protocol>>) -> Self {
+        let (link_maps, execs, departures, exec_caller) = Default::default();
+        Self { space, protocols, link_maps, execs, departures, exec_caller }
+    }
+
+    /// The copy that `forker` has just made for `child`. It has our breakpoints whether or not we can look into it.
+    pub fn fork(&mut self, forker: Option<Stopped<'_>>, child: Pid, session: &mut Session<'_>) -> Self {
+        self.check_traps(None, session);
+        let mut space = self.space.fork(child, Box::new(LiveProcess::new(child)));
+        let fork = Fork { forker, has_other_threads: self.space.threads > 1 };
         let protocols = self.protocols.iter_mut().enumerate();
-        let protocols =
-            protocols.map(|(index, it)| it.fork(forker, &mut Context { space: &mut space, session, index }));
-        Self { protocols: protocols.collect(), space }
+        let protocols = protocols.map(|(index, it)| it.fork(&fork, &mut Context { space: &mut space, session, index }));
+        let (protocols, link_maps, execs) = (protocols.collect(), self.link_maps.fork(), self.execs.clone());
+        let mut copy = Self { link_maps, execs, ..Self::with(space, protocols) };
+        copy.is_in_reach(session);
+        copy
     }
 
     /// Lets the protocol at `index` in the list work.
@@ -49,7 +59,9 @@ impl Program {
         session: &mut Session<'_>,
         work: impl FnOnce(&mut dyn Protocol, &mut Context<'_, '_>),
     ) {
-        work(self.protocols[index].as_mut(), &mut Context { space: &mut self.space, session, index });
+        if let Some(protocol) = self.protocols.get_mut(index) {
+            work(protocol.as_mut(), &mut Context { space: &mut self.space, session, index });
+        }
     }
 
     pub fn tell_all(
@@ -60,60 +72,79 @@ impl Program {
         (0..self.protocols.len()).for_each(|index| self.tell(index, session, &mut work));
     }
 
-    /// Thread `tid` has stopped at the dynamic linker's hook.
-    pub fn loader_called(&mut self, tid: Pid, r_debug: Option<Address>, session: &mut Session<'_>) {
-        match LoaderState::read(&*self.space.target, r_debug) {
-            LoaderState::Adding => {}
-            LoaderState::Deleting => self.tell_all(session, |protocol, context| protocol.before_unloading(context)),
-            LoaderState::Consistent => self.rescan(tid, session),
-        }
-    }
-
-    /// Catches up with the files that have been loaded and unloaded.
-    fn rescan(&mut self, tid: Pid, session: &mut Session<'_>) {
-        let Some(mappings) = self.space.target.mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else {
-            return;
-        };
-        for gone in self.space.remove_unmapped(&mappings) {
-            self.tell_all(session, |protocol, context| protocol.unloaded(&gone.span, context));
-        }
-        for mapping in mappings.iter().filter(|mapping| mapping.is_code) {
-            if !self.space.has_module_for(mapping)
-                && let Err(why) = self.load(tid, mapping, session)
-            {
-                session.run.unsearched.insert(format!("{}: {why}", mapping.path.display()));
-            }
-        }
-    }
-
-    fn load(&mut self, tid: Pid, mapping: &Mapping, session: &mut Session<'_>) -> io::Result<()> {
-        let target = &*self.space.target;
-        let Some(binary) = session.open(target.open(tid, mapping)?, &mapping.path)? else { return Ok(()) };
-        let is_executable = target.executable(tid).is_some_and(|path| path == mapping.path);
-        let Some(module) = LoadedModule::new(binary, mapping, is_executable).map(Rc::new) else { return Ok(()) };
-        let symbols = session.symbols(&module.binary, RuntimeSymbols::of);
-        session.run.leak_sanitizer |= symbols.has_leak_sanitizer && runtime::leak_checks_are_on(target, tid);
-
-        self.space.add_module(&module);
-        self.space.frees.loaded(tid, &module, session.symbols(&module.binary, FreeFunctions::of), &*self.space.target);
-        let loader = Role::Loader { r_debug: symbols.r_debug.map(|r_debug| module.at(r_debug)) };
-        let mut results = Vec::from_iter(symbols.loader_hook.map(|hook| self.space.plant(module.at(hook), loader)));
-        self.tell_all(session, |protocol, context| results.push(protocol.loaded(&module, context)));
-        results.into_iter().collect()
-    }
-
     /// The words that are worth a watchpoint, each with the index of the protocol that wants it.
     pub fn words_to_watch(&self) -> impl Iterator<Item = (Address, usize)> {
         let protocols = self.protocols.iter().enumerate();
         protocols.flat_map(|(index, it)| it.words_to_watch(&self.space).into_iter().map(move |word| (word, index)))
     }
 
-    pub fn thread_left(&mut self, thread: u32, how: Departure) {
-        self.protocols.iter_mut().for_each(|protocol| protocol.thread_left(thread, how));
-        self.space.threads -= 1;
+    /// Gives the program up if its memory has been closed to us.
+    fn is_in_reach(&mut self, session: &mut Session<'_>) -> bool {
+        let refusal = self.space.target.refusal();
+        if let Some(why) = refusal.as_ref().filter(|_| !self.protocols.is_empty()) {
+            session.note_unreadable(self.space.process, why);
+            self.close(Closing::Abandoned, session);
+        }
+        refusal.is_none()
     }
 
-    pub fn close(self, session: &mut Session<'_>) {
-        self.protocols.into_iter().for_each(|protocol| protocol.close(session));
+    /// Gives the program up if the protocols may have missed an event, which they would blame on the program.
+    ///
+    /// Call it before they judge anything. A thread has just shown that the breakpoint at `hit` is still there.
+    pub fn check_traps(&mut self, hit: Option<Address>, session: &mut Session<'_>) {
+        let Space { breakpoints, target, .. } = &self.space;
+        let matters = |at, role| matches!(role, Role::Protocol(_)) && Some(at) != hit;
+        if !self.protocols.is_empty() && breakpoints.any_is_lost(&**target, matters) {
+            let why = "they dropped or rewrote the pages of code that held jitsan's breakpoints";
+            session.run.unchecked.add("the rest of what some processes did", 1, why);
+            self.close(Closing::Abandoned, session);
+            self.space.disarm();
+        }
+        self.is_in_reach(session);
+    }
+
+    /// Thread number `thread` is entering `execve`, which may yet fail.
+    pub fn exec_called(&mut self, thread: u32, departure: Option<Departure>, session: &mut Session<'_>) {
+        self.exec_caller = Some((thread, departure));
+        self.last_look(false, session);
+    }
+
+    /// `by_signal` is `None` unless the thread is at its exit stop, where the memory can still be read.
+    pub fn thread_left(
+        &mut self,
+        thread: u32,
+        departure: Option<Departure>,
+        by_signal: Option<bool>,
+        session: &mut Session<'_>,
+    ) {
+        self.protocols.iter_mut().for_each(|protocol| protocol.thread_left(thread, departure.is_some()));
+        self.space.threads -= 1;
+        self.departures.extend(departure);
+        self.exec_caller.take_if(|&mut (caller, _)| caller == thread);
+        // `exec` waits for the other threads to die before it replaces the memory.
+        let has_made_way = self.space.threads == 1 && self.exec_caller.is_some() && departure.is_some();
+        if let Some(by_signal) = by_signal.filter(|_| self.space.threads == 0 || has_made_way) {
+            self.last_look(by_signal && !has_made_way, session);
+        }
+    }
+
+    fn last_look(&mut self, by_signal: bool, session: &mut Session<'_>) {
+        self.check_traps(None, session);
+        let Space { breakpoints, frees, target, threads, .. } = &self.space;
+        let has_lost_loader = breakpoints.any_is_lost(&**target, |_, role| matches!(role, Role::Loader { .. }));
+        if has_lost_loader
+            || (self.protocols.iter().any(|it| it.wants_last_look()) && frees.has_lost_a_filter(&**target))
+        {
+            let why = "they dropped or rewrote the pages of code that held jitsan's traps";
+            session.run.unchecked.add("the later frees or libraries of some processes", 1, why);
+        }
+        let caller = self.exec_caller.and_then(|(_, departure)| departure);
+        let departures: Vec<_> = self.departures.iter().copied().chain(caller).collect();
+        let look = LastLook { departures: &departures, has_running_threads: *threads > 1, by_signal };
+        self.tell_all(session, |protocol, context| protocol.last_look(&look, context));
+    }
+
+    pub fn close(&mut self, closing: Closing, session: &mut Session<'_>) {
+        self.protocols.drain(..).for_each(|protocol| protocol.close(closing, session));
     }
 }

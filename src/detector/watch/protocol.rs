@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::breakpoints::Role;
+use super::departure::LastLook;
 use super::frees::Freed;
 use super::module::LoadedModule;
 use super::races::Races;
@@ -51,27 +52,37 @@ pub trait Protocol {
     /// A thread is about to end, or to be let go.
     fn parting(&mut self, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// The state for the child that `forker` has just made, unless that thread has been killed since.
-    fn fork(&mut self, forker: Option<&Stopped<'_>>, child: &mut Context<'_, '_>) -> Box<dyn Protocol>;
+    /// The state for the child that has just been made.
+    fn fork(&mut self, fork: &Fork<'_>, child: &mut Context<'_, '_>) -> Box<dyn Protocol>;
 
-    /// Thread number `thread` no longer runs in this address space.
-    fn thread_left(&mut self, _thread: u32, _how: Departure) {}
+    /// Thread number `thread` no longer runs in this address space. If it `is_cut_short`, it is in the last look.
+    fn thread_left(&mut self, _thread: u32, _is_cut_short: bool) {}
 
-    /// The last thread is exiting, and memory can still be read. `exec` gives no such last look.
-    fn exiting(&mut self, _context: &mut Context<'_, '_>) {}
+    /// Whether the protocol has anything to look at before an `exec`, which costs a breakpoint.
+    fn wants_last_look(&self) -> bool {
+        false
+    }
 
-    /// The address space is gone.
-    fn close(self: Box<Self>, session: &mut Session<'_>);
+    /// The process is ending, or is trying to `exec`, and memory can still be read. A later look replaces this one.
+    fn last_look(&mut self, _look: &LastLook<'_>, _context: &mut Context<'_, '_>) {}
+
+    /// The address space is out of sight from now on.
+    fn close(self: Box<Self>, closing: Closing, session: &mut Session<'_>);
 }
 
-/// How a thread left its address space.
+pub struct Fork<'a> {
+    /// `None` if that thread has been killed since.
+    pub forker: Option<Stopped<'a>>,
+    /// The parent has other threads, which may have been anywhere when its memory was copied.
+    pub has_other_threads: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Departure {
-    /// It exited, or it was a child of `vfork` and called `exec`.
-    Willing,
-    KilledInSystemCall,
-    /// It may have been between any two instructions.
-    KilledRunning,
+pub enum Closing {
+    /// The address space is gone.
+    Ended,
+    /// It lives on, and the report says why it is not watched.
+    Abandoned,
 }
 
 /// The address space and the run that a protocol is working in.

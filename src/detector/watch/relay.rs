@@ -34,7 +34,6 @@ impl Relay {
     /// A signal `from_inside` the program was sent to its whole group, or was meant for its parent.
     pub fn we_received(&mut self, signal: SignalInfo, from_inside: bool) {
         match signal.number {
-            libc::SIGCHLD => return,
             libc::SIGCONT => self.stop = None,
             number if JOB_CONTROL.contains(&number) => self.stop = Some(number),
             _ => {}

@@ -2,11 +2,8 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
-use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use nix::unistd::Pid;
 
@@ -18,12 +15,15 @@ use crate::detector::trace::{Event, Run};
 pub trait Observer {
     fn event(&mut self, event: Event, binaries: &Binaries);
 
+    /// The program has been found and started.
+    fn started(&mut self) {}
+
     /// One thread has made another, in its own process or in a new one.
     fn birth(&mut self, _parent: u32, _child: u32) {}
 }
 
 pub struct Session<'a> {
-    binaries: &'a mut Binaries,
+    pub(super) binaries: &'a mut Binaries,
     /// What has been looked up in each file, by the file's id and the type of the answer.
     symbols: HashMap<(u32, TypeId), Rc<dyn Any>>,
     pub(super) observer: &'a mut dyn Observer,
@@ -59,12 +59,5 @@ impl<'a> Session<'a> {
         if let Some(name) = target::program_name(process) {
             self.run.unsearched.insert(format!("{name}: its memory cannot be read: {why}"));
         }
-    }
-
-    /// A mapped file as a binary, or `None` if it is not ELF, like a JIT's own code file.
-    pub(super) fn open(&mut self, file: File, path: &Path) -> io::Result<Option<Arc<Binary>>> {
-        let binary = self.binaries.open(&file, path, path)?;
-        self.run.loaded.extend(binary.iter().map(|binary| binary.module.name()));
-        Ok(binary)
     }
 }

@@ -1,6 +1,8 @@
 //! What the protocols of one address space share: its memory, its modules, its traps and its stacks.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -8,12 +10,13 @@ use std::time::Instant;
 use nix::unistd::Pid;
 
 use super::breakpoints::{Breakpoints, Role};
+use super::departure::{Departure, Manner};
 use super::frees::Frees;
 use super::module::LoadedModule;
 use super::thread::ThreadId;
 use crate::detector::arch::{Registers, SYSTEM_CALL};
-use crate::detector::symbolize::{Binary, Unwinder};
-use crate::detector::target::{Mapping, Memory, Target};
+use crate::detector::symbolize::{Binary, ResumePoint, Unwinder};
+use crate::detector::target::{Memory, Target};
 use crate::detector::trace::{Address, Frame, Site};
 
 /// When the first event happened.
@@ -26,7 +29,9 @@ pub struct Space {
     pub threads: usize,
     pub(super) breakpoints: Breakpoints,
     pub frees: Frees,
-    modules: Vec<Rc<LoadedModule>>,
+    /// By where they start.
+    modules: BTreeMap<Address, Rc<LoadedModule>>,
+    /// It is made when the first stack is wanted.
     unwinder: Option<Unwinder>,
 }
 
@@ -38,44 +43,46 @@ impl Space {
 
     /// The copy in a forked child.
     pub(super) fn fork(&self, child: Pid, target: Box<dyn Target>) -> Self {
-        self.breakpoints.synchronise(&*target);
-        let (breakpoints, frees, modules) = (self.breakpoints.clone(), self.frees.fork(&*target), self.modules.clone());
+        let mut breakpoints = self.breakpoints.clone();
+        breakpoints.synchronise(&*target);
+        let (frees, modules) = (self.frees.fork(&*target), self.modules.clone());
         Self { breakpoints, frees, modules, ..Self::new(child, target) }
     }
 
-    pub fn module_at(&self, address: Address) -> Option<&LoadedModule> {
-        self.modules.iter().find(|module| module.span.contains(&address)).map(Rc::as_ref)
+    pub fn module_at(&self, address: Address) -> Option<&Rc<LoadedModule>> {
+        self.modules.range(..=address).next_back().map(|(_, module)| module).filter(|it| it.span.contains(&address))
     }
 
     /// The file that a frame is in, if that is still loaded.
     pub fn binary_of(&self, frame: &Frame) -> Option<&Binary> {
-        self.modules.iter().map(|module| &*module.binary).find(|binary| Some(&binary.module) == frame.module.as_ref())
+        self.modules().map(|module| &*module.binary).find(|binary| Some(&binary.module) == frame.module.as_ref())
     }
 
-    pub(super) fn has_module_for(&self, mapping: &Mapping) -> bool {
-        self.modules.iter().any(|module| module.has(mapping))
+    pub(super) fn modules(&self) -> impl DoubleEndedIterator<Item = &Rc<LoadedModule>> {
+        self.modules.values()
+    }
+
+    pub(super) fn modules_in(&self, span: &Range<Address>) -> Vec<Rc<LoadedModule>> {
+        let below = self.modules.range(..span.end).rev().map(|(_, module)| module);
+        below.take_while(|module| module.span.end > span.start).cloned().collect()
     }
 
     pub(super) fn add_module(&mut self, module: &Rc<LoadedModule>) {
-        self.modules.push(Rc::clone(module));
-        self.unwinder = None;
+        self.modules.insert(module.span.start, Rc::clone(module));
+        self.unwinder.iter_mut().for_each(|unwinder| unwinder.add(&module.binary, module.bias));
     }
 
-    /// Takes out the modules that have none of `mappings`, and forgets their traps.
-    pub(super) fn remove_unmapped(&mut self, mappings: &[Mapping]) -> Vec<Rc<LoadedModule>> {
-        // Any mapping will do to keep a module: a program may have copied its code onto huge pages.
-        let gone: Vec<_> = self.modules.extract_if(.., |module| !mappings.iter().any(|it| module.has(it))).collect();
-        for module in &gone {
-            self.breakpoints.forget(&module.span);
-            self.frees.unloaded(&module.span);
-            self.unwinder = None;
-        }
-        gone
+    /// Takes out a module that has been unmapped, and forgets its traps.
+    pub(super) fn remove_module(&mut self, module: &LoadedModule) {
+        self.modules.remove(&module.span.start);
+        self.breakpoints.forget(&module.span);
+        self.frees.unloaded(&module.span);
+        self.unwinder.iter_mut().for_each(|unwinder| unwinder.remove(&module.binary, module.bias));
     }
 
     pub(super) fn plant(&mut self, at: Address, role: Role) -> io::Result<()> {
-        let module = self.modules.iter().find(|module| module.span.contains(&at));
-        let code = module.and_then(|module| module.binary.bytes_at(at.0.wrapping_sub(module.bias)));
+        let module = self.module_at(at).cloned();
+        let code = module.as_ref().and_then(|module| module.binary.bytes_at(at.0.wrapping_sub(module.bias)));
         // In a process that has been killed, there is nothing to miss.
         if code.is_some_and(|code| self.breakpoints.plant(&*self.target, at, role, code)) || self.target.is_gone() {
             return Ok(());
@@ -83,9 +90,9 @@ impl Space {
         Err(io::Error::other("a breakpoint could not be planted in it"))
     }
 
-    /// Some place in the program's code that holds the instruction for a system call.
+    /// Some place in the program's code that holds the instruction for a system call. The dynamic linker comes last.
     pub(super) fn system_call_instruction(&self) -> Option<Address> {
-        self.modules.iter().find_map(|module| {
+        self.modules().rev().find_map(|module| {
             let text = module.binary.text();
             let found = memchr::memmem::find_iter(module.binary.code(&text), SYSTEM_CALL);
             found.map(|offset| module.at(text.start + offset as u64)).find(|&at| self.target.holds(at, SYSTEM_CALL))
@@ -99,13 +106,42 @@ impl Space {
     }
 
     fn unwinder(&mut self) -> (&mut Unwinder, &dyn Memory) {
-        let loaded = self.modules.iter().map(|module| (&module.binary, module.bias));
-        (self.unwinder.get_or_insert_with(|| Unwinder::new(loaded)), &*self.target)
+        let unwinder = self.unwinder.get_or_insert_with(|| {
+            let mut unwinder = Unwinder::default();
+            self.modules.values().for_each(|module| unwinder.add(&module.binary, module.bias));
+            unwinder
+        });
+        (unwinder, &*self.target)
+    }
+
+    /// The frames that a thread would have gone on with, had it not been cut short. `None` if there is no telling.
+    pub fn unfinished(&mut self, departure: &Departure) -> Option<Vec<ResumePoint>> {
+        let mut registers = departure.registers?;
+        let mut before = registers;
+        before.rewind_to_breakpoint();
+        if self.breakpoints.hit(&*self.target, before.pc()).is_some() {
+            registers = before;
+        } else {
+            registers.finish_return(self.target.byte(registers.pc())?, self.target.pointer(registers.sp())?);
+        }
+        let (unwinder, memory) = self.unwinder();
+        let mut points = unwinder.walk(&registers, memory);
+        if departure.manner == Manner::Willing {
+            // It has given up its own work, but not that which a signal's handler has interrupted.
+            let interrupted = points.iter().skip(1).position(|point| matches!(point, ResumePoint::Interrupted(_)));
+            points.drain(..interrupted.map_or(points.len(), |index| index + 1));
+        }
+        // Compilers drop the code that follows an abort or a certain fault.
+        Some(points).filter(|points| points.is_empty() || !departure.has_crashed)
+    }
+
+    pub fn frame(&mut self, address: Address) -> Frame {
+        self.unwinder().0.frame(address.0)
     }
 
     /// The frame of the call that returns to `address`.
     pub fn frame_of_call(&mut self, returns_to: Address) -> Frame {
-        self.unwinder().0.frame(returns_to.0.wrapping_sub(1))
+        self.frame(Address(returns_to.0.wrapping_sub(1)))
     }
 
     pub(super) fn site(&mut self, thread: ThreadId, registers: &Registers) -> Site {

@@ -32,12 +32,13 @@ pub enum Stop {
     Exiting,
 }
 
-/// The next stop of any thread, without waiting. `ECHILD` says that none is left.
-pub fn poll() -> io::Result<Option<(Pid, Stop)>> {
+/// The next stop of one thread or of any, without waiting. `ECHILD` says that there is no such thread.
+pub fn poll(thread: Option<Pid>) -> io::Result<Option<(Pid, Stop)>> {
     const SYSTEM_CALL_TRAP: c_int = libc::SIGTRAP | 0x80;
     let mut status = 0;
     // SAFETY: `status` is a valid place to write.
-    let tid = check(unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL | libc::WNOHANG) })?;
+    let tid =
+        check(unsafe { libc::waitpid(thread.map_or(-1, Pid::as_raw), &raw mut status, libc::__WALL | libc::WNOHANG) })?;
     let stop = match (status >> 16, libc::WSTOPSIG(status)) {
         _ if tid == 0 => return Ok(None),
         _ if libc::WIFEXITED(status) => Stop::Gone(Exit::Code(libc::WEXITSTATUS(status))),
@@ -99,14 +100,14 @@ pub fn kill(process: Pid, signal: c_int) {
 pub struct SignalInfo {
     pub number: c_int,
     pub code: c_int,
-    /// The process that sent it, or 0 for the kernel.
+    /// The process that sent it, or 0 for the kernel. For SIGCHLD, it is the thread that has stopped.
     pub sender: c_int,
 }
 
 impl From<libc::siginfo_t> for SignalInfo {
     fn from(info: libc::siginfo_t) -> Self {
-        // SAFETY: the kernel fills the whole structure in, and a signal from a process has this member.
-        let sender = if info.si_code <= 0 { unsafe { info.si_pid() } } else { 0 };
+        // SAFETY: the kernel fills the whole structure in, and these signals have this member.
+        let sender = if info.si_code <= 0 || info.si_signo == libc::SIGCHLD { unsafe { info.si_pid() } } else { 0 };
         Self { number: info.si_signo, code: info.si_code, sender }
     }
 }

@@ -1,9 +1,12 @@
 //! What the watcher remembers of one thread.
 
+use std::ffi::c_int;
+
 use nix::unistd::Pid;
 
 use super::errand::Errand;
 use super::frees::Resizing;
+use super::restart::Restart;
 use crate::detector::arch::DebugRegisters;
 use crate::detector::trace::Address;
 
@@ -22,12 +25,13 @@ pub struct ThreadId {
 
 pub struct Thread {
     pub id: ThreadId,
-    /// `None` before the first `exec`, in a program that cannot be watched, and once the thread is exiting.
+    /// `None` before the first `exec`, after one that comes as we leave, and once the thread is exiting.
     pub program: Option<ProgramId>,
     pub exiting: bool,
     pub watchpoints: DebugRegisters,
-    /// The last interruption of a system call was hidden from it.
-    pub just_hidden: bool,
+    /// The last of the program's own signals that it has had.
+    pub last_signal: Option<c_int>,
+    pub restart: Restart,
     /// The breakpoint that it has yet to step over, and its stack pointer there. Hitting that again is no new event.
     pub passing: Option<(Address, Address)>,
     /// That breakpoint is lifted for it just now.
@@ -44,7 +48,8 @@ impl Thread {
             program,
             exiting: false,
             watchpoints: DebugRegisters::default(),
-            just_hidden: false,
+            last_signal: None,
+            restart: Restart::default(),
             passing: None,
             stepping: false,
             errand: None,

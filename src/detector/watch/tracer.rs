@@ -7,16 +7,18 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use super::departure::{Departure, Manner};
 use super::errand::Errand;
 use super::program::Program;
-use super::protocol::{Departure, NewProtocols, Stopped};
+use super::protocol::{Closing, NewProtocols, Stopped};
 use super::races::Races;
 use super::relay::Relay;
 use super::session::Session;
-use super::sys::{self, Resume, Signals, Stop};
+use super::stops::Stops;
+use super::sys::{self, Resume, SignalInfo, Signals, Stop};
 use super::thread::{ProgramId, Thread, ThreadId};
 use super::traps::{Disposition, Trap};
-use super::{Error, Options, syscalls};
+use super::{Error, Options, restart, syscalls};
 use crate::detector::target;
 use crate::detector::trace::{Exit, Run, Watchpoints};
 
@@ -43,6 +45,7 @@ pub struct Tracer<'a> {
     programs_made: u64,
     races: Races,
     relay: Relay,
+    stops: Stops,
 }
 
 impl<'a> Tracer<'a> {
@@ -68,6 +71,7 @@ impl<'a> Tracer<'a> {
             programs_made: 0,
             races: Races::new(options.race_budget),
             relay: Relay::default(),
+            stops: Stops::default(),
         }
     }
 
@@ -75,7 +79,7 @@ impl<'a> Tracer<'a> {
         while !self.is_done() {
             let mut idle = false;
             for _ in 0..STOPS_PER_TURN {
-                match sys::poll() {
+                match self.stops.next(self.threads.len()) {
                     Ok(Some((tid, stop))) => self.on_stop(tid, stop),
                     Err(error) if !self.is_done() => return Err(Error::while_trying_to("wait for the program")(error)),
                     _ => {
@@ -88,18 +92,29 @@ impl<'a> Tracer<'a> {
             if self.root_is_suspended && idle {
                 self.relay.join_suspension(signals);
             }
-            let deadline = [self.races.deadline(), self.relay.deadline(), self.kill_at].into_iter().flatten().min();
+            let deadlines = [self.races.deadline(), self.relay.deadline(), self.stops.deadline(), self.kill_at];
+            let deadline = deadlines.into_iter().flatten().min();
             let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if let Some(signal) = signals.wait(if idle && !self.is_done() { timeout } else { Some(Duration::ZERO) }) {
-                let from_inside = self.threads.values().any(|thread| thread.id.process.as_raw() == signal.sender);
-                if self.options.runs_tests && signal.number == libc::SIGTERM && !from_inside {
-                    self.kill_at = Some(Instant::now());
-                } else {
-                    self.relay.we_received(signal, from_inside);
-                }
+                self.on_own_signal(signal);
             }
         }
+        for program in self.programs.values_mut() {
+            program.close(Closing::Abandoned, &mut self.session);
+        }
         Ok(self.session.run)
+    }
+
+    fn on_own_signal(&mut self, signal: SignalInfo) {
+        if signal.number == libc::SIGCHLD {
+            return self.stops.expect(Pid::from_raw(signal.sender));
+        }
+        let from_inside = self.threads.values().any(|thread| thread.id.process.as_raw() == signal.sender);
+        if self.options.runs_tests && signal.number == libc::SIGTERM && !from_inside {
+            self.kill_at = Some(Instant::now());
+        } else {
+            self.relay.we_received(signal, from_inside);
+        }
     }
 
     fn is_done(&self) -> bool {
@@ -144,11 +159,11 @@ impl<'a> Tracer<'a> {
             return;
         };
         self.races.forget(tid);
-        // Any other stop shows that a restarted call has returned.
-        thread.just_hidden &= matches!(stop, Stop::Signal(signal) if signal != libc::SIGTRAP);
         let stepped = std::mem::take(&mut thread.stepping);
-        if let Some(((at, _), id)) = thread.passing.zip(thread.program).filter(|_| stepped) {
-            let space = &self.programs[&id].space;
+        if let Some((at, _)) = thread.passing.filter(|_| stepped)
+            && let Some(Program { space, .. }) = thread.program.and_then(|id| self.programs.get_mut(&id))
+        {
+            space.target.stopped(tid);
             space.breakpoints.set_lifted(&*space.target, at, false);
         }
         if thread.id.process == self.root {
@@ -160,14 +175,20 @@ impl<'a> Tracer<'a> {
             Stop::Suspended if !self.leaving => sys::resume(tid, Resume::Listen, 0),
             Stop::Suspended | Stop::Paused => {
                 if self.leaving {
-                    syscalls::hide_interruption(tid, &mut false);
+                    restart::hide_interruption(tid);
                 }
                 self.arm(tid);
                 self.resume(tid, 0);
             }
             Stop::SystemCall => {
+                thread.restart.system_call(tid);
                 if let Some(mut trap) = self.trap(tid) {
                     trap.advance_errand();
+                }
+                if self.leaving {
+                    // This stop has taken the place of the one in which an interrupted call can be restarted.
+                    let _ = ptrace::interrupt(tid);
+                    return self.proceed(tid, 0);
                 }
                 self.resume(tid, 0);
             }
@@ -186,6 +207,7 @@ impl<'a> Tracer<'a> {
     fn trap(&mut self, tid: Pid) -> Option<Trap<'_, 'a>> {
         let thread = self.threads.get_mut(&tid)?;
         let program = self.programs.get_mut(&thread.program?)?;
+        program.space.target.stopped(tid);
         let may_race = !self.options.race_budget.is_zero() && !self.leaving && program.space.threads > 1;
         Some(Trap { thread, program, session: &mut self.session, races: may_race.then_some(&mut self.races) })
     }
@@ -204,22 +226,32 @@ impl<'a> Tracer<'a> {
             if thread.id.process == self.root {
                 self.relay.program_received(info, self.root);
             }
-            syscalls::hide_interruption(tid, &mut thread.just_hidden);
+            thread.last_signal = Some(signal);
+            thread.restart.signalled(tid, signal);
         }
         self.resume(tid, signal);
     }
 
+    /// Lets a stopped thread go on, or go for good if we are leaving.
     fn resume(&mut self, tid: Pid, signal: c_int) {
+        if self.leaving {
+            self.trap(tid).into_iter().for_each(|trap| trap.program.space.disarm());
+            if self.threads.get(&tid).is_none_or(|thread| thread.errand.is_none()) && !has_trap_pending(tid) {
+                self.arm(tid);
+                self.trap(tid).into_iter().for_each(Trap::part);
+                self.threads.remove(&tid);
+                return sys::resume(tid, Resume::Detach, signal);
+            }
+        }
+        self.proceed(tid, signal);
+    }
+
+    fn proceed(&mut self, tid: Pid, signal: c_int) {
+        let follows_calls = self.threads.get(&tid).is_some_and(|thread| thread.restart.follows_calls());
         if self.trap(tid).is_some_and(|mut trap| trap.has_errand()) {
             return sys::resume(tid, Resume::ToSystemCall, signal);
         }
-        if self.leaving && !has_trap_pending(tid) {
-            self.arm(tid);
-            self.trap(tid).into_iter().for_each(Trap::part);
-            self.threads.remove(&tid);
-            return sys::resume(tid, Resume::Detach, signal);
-        }
-        let mut how = Resume::Continue;
+        let mut how = if follows_calls { Resume::ToSystemCall } else { Resume::Continue };
         // A signal's handler runs first. The thread then comes back to the breakpoint, and steps from there.
         if let Some(Trap { thread, program: Program { space, .. }, .. }) = self.trap(tid).filter(|_| signal == 0)
             && let Some((at, _)) = thread.passing
@@ -252,7 +284,7 @@ impl<'a> Tracer<'a> {
             }
             Some(parent) => {
                 let forker = registers.as_ref().map(|registers| Stopped { thread, registers, races: None });
-                let copy = parent.fork(forker.as_ref(), child, &mut self.session);
+                let copy = parent.fork(forker, child, &mut self.session);
                 Some(self.add_program(copy))
             }
             None => None,
@@ -266,6 +298,7 @@ impl<'a> Tracer<'a> {
         }
         self.arm(tid);
         self.resume(tid, 0);
+        self.stops.expect(child);
         match self.unclaimed.remove(&child) {
             Some(stop) => self.on_stop(child, stop),
             // It was killed, and reaped by us, before we knew whose it was.
@@ -281,7 +314,9 @@ impl<'a> Tracer<'a> {
         self.leave_program(caller, false);
         let number = self.threads.remove(&caller).map_or(0, |thread| thread.id.number);
         let program = (!self.leaving).then(|| Program::new(leader, (self.protocols)(), &mut self.session));
-        let program = program.and_then(|it| it.inspect_err(|why| self.session.note_unreadable(leader, why)).ok());
+        if self.programs_made == 0 {
+            self.session.observer.started();
+        }
         let errand =
             program.as_ref().is_some_and(|it| it.space.frees.is_waiting_for(leader)).then_some(Errand::AfterExec);
         let program = program.map(|program| self.add_program(program));
@@ -295,21 +330,20 @@ impl<'a> Tracer<'a> {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let Some(id) = thread.program.take() else { return };
         let Some(program) = self.programs.get_mut(&id) else { return };
-        let how = match stopped.then(|| syscalls::current(tid)).flatten() {
-            Some(libc::SYS_exit | libc::SYS_exit_group) => Departure::Willing,
-            Some(_) => Departure::KilledInSystemCall,
-            // A child of vfork that has called exec leaves its parent's memory as it was.
-            None if !stopped && program.space.process != thread.id.process => Departure::Willing,
-            None => Departure::KilledRunning,
+        let ThreadId { process, number, .. } = thread.id;
+        let registers = stopped.then(|| target::registers(tid)).flatten();
+        let departure = match registers.and_then(|registers| registers.system_call()) {
+            // The stacks of a thread that exits by itself, and of a child of vfork, are used again.
+            Some(libc::SYS_exit) => None,
+            _ if process != program.space.process && program.space.threads > 1 => None,
+            Some(libc::SYS_exit_group) => Departure::new(number, Manner::Willing, registers, thread.last_signal),
+            _ => Departure::new(number, Manner::Killed, registers, thread.last_signal),
         };
-        program.thread_left(thread.id.number, how);
-        if program.space.threads == 0
-            && let Some(mut program) = self.programs.remove(&id)
-        {
-            if stopped && !self.leaving {
-                program.tell_all(&mut self.session, |protocol, context| protocol.exiting(context));
-            }
-            program.close(&mut self.session);
+        let status = (stopped && !self.leaving).then(|| ptrace::getevent(tid).ok()).flatten();
+        program.thread_left(number, departure, status.map(|it| libc::WIFSIGNALED(it as c_int)), &mut self.session);
+        if program.space.threads == 0 {
+            program.close(if self.leaving { Closing::Abandoned } else { Closing::Ended }, &mut self.session);
+            self.programs.remove(&id);
         }
     }
 
@@ -327,11 +361,10 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// Takes our traps out of the processes that outlive the program. `resume` detaches from each thread.
+    /// Stops the threads that outlive the program, so that `resume` can take our traps out and detach.
     fn start_leaving(&mut self) {
         self.leaving = true;
         self.session.run.left_running = self.processes().len();
-        self.programs.values_mut().for_each(|program| program.space.disarm());
         for tid in self.races.release(None, &mut self.session.run.races) {
             self.resume(tid, 0);
         }

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use nix::errno::Errno;
 
 use super::breakpoints::{Hit, Role};
+use super::departure::{Departure, Manner};
 use super::errand::{Errand, Progress};
 use super::frees::Trapped;
 use super::program::Program;
@@ -77,7 +78,15 @@ impl Trap<'_, '_> {
     fn arrive(&mut self, role: Role, registers: &Registers) {
         match role {
             Role::Loader { r_debug } => self.program.loader_called(self.thread.id.tid, r_debug, self.session),
+            Role::Exec if self.thread.id.process == self.program.space.process => {
+                let number = self.thread.id.number;
+                let departure = Departure::new(number, Manner::Willing, Some(*registers), self.thread.last_signal);
+                self.program.exec_called(number, departure, self.session);
+            }
+            // A child of vfork leaves its parent's memory as it was.
+            Role::Exec => {}
             Role::Protocol(index) => {
+                self.program.check_traps(Some(registers.pc()), self.session);
                 let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
                 self.program.tell(index, self.session, |protocol, context| protocol.breakpoint(&mut stop, context));
                 self.arm();
@@ -89,6 +98,7 @@ impl Trap<'_, '_> {
     fn filter(&mut self, registers: Registers) -> bool {
         match self.program.space.frees.trap(registers, &mut self.thread.resizing) {
             Some(Trapped::Freed(freed, registers)) => {
+                self.program.check_traps(None, self.session);
                 let mut stop =
                     Stopped { thread: self.thread.id, registers: &registers, races: self.races.as_deref_mut() };
                 self.program.tell_all(self.session, |protocol, context| protocol.freed(&freed, &mut stop, context));
@@ -131,7 +141,7 @@ impl Trap<'_, '_> {
         self.thread.errand.is_some()
     }
 
-    /// The thread has stopped at a system call, which it does only on an errand.
+    /// The thread has stopped at a system call.
     pub fn advance_errand(&mut self) {
         let tid = self.thread.id.tid;
         match self.thread.errand.take().map(|errand| errand.advance(tid)) {
@@ -156,11 +166,14 @@ impl Trap<'_, '_> {
     /// This is done only when it has stopped anyway, so one that was running when a JIT was loaded gets its
     /// watchpoints at its first breakpoint.
     pub fn arm(&mut self) {
-        let state = &mut self.session.run.races.watchpoints;
-        let wanted = self.races.is_some() && !matches!(state, Watchpoints::TurnedOff | Watchpoints::Refused);
-        let words = self.program.words_to_watch().map(|(word, _)| word).take(if wanted { WATCHPOINT_SLOTS } else { 0 });
+        let coverage = &mut self.session.run.races;
+        let wanted =
+            self.races.is_some() && !matches!(coverage.watchpoints, Watchpoints::TurnedOff | Watchpoints::Refused);
+        let words = Vec::from_iter(wanted.then(|| self.program.words_to_watch()).into_iter().flatten());
+        coverage.unwatched = coverage.unwatched.max(words.len().saturating_sub(WATCHPOINT_SLOTS));
+        let words = words.into_iter().map(|(word, _)| word).take(WATCHPOINT_SLOTS);
         if self.thread.watchpoints.set(self.thread.id.tid, words.collect()).is_err_and(|error| error != Errno::ESRCH) {
-            *state = Watchpoints::Refused;
+            coverage.watchpoints = Watchpoints::Refused;
         }
     }
 }

@@ -27,4 +27,3 @@ pub use crate::arch::{MACHINE, NAME, PAGE, TRIPLE};
 
 /// The system calls that fork without copying memory, which not every CPU has.
 pub const VFORK_CALLS: &[c_long] = &[libc::SYS_vfork];
-pub const EPOLL_CALLS: &[c_long] = &[libc::SYS_epoll_wait, libc::SYS_epoll_pwait];

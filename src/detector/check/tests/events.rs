@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::detector::trace::{
-    Address, Audit, Frame, Image, ListenerKey, Module, Moment, Notice, Observation, Part, Release, Site, Stack,
+    Address, Audit, Ending, Frame, Image, ListenerKey, Module, Moment, Notice, Observation, Part, Release, Site, Stack,
 };
 
 /// The entries of these tests.
@@ -111,5 +111,7 @@ pub fn beside_others(thread: u32) -> Moment {
     Moment::Hook { site: site(thread), registering: true, alone: false }
 }
 
-/// The end of a process whose threads have all exited by themselves.
-pub const QUIET_END: Moment = Moment::End { running: false, interrupted: 0 };
+/// The end of a process, at which these threads may have been halfway through a change.
+pub fn ended(halfway: &[u32]) -> Observation {
+    Observation::Ended(Ending { halfway: halfway.into(), ..Ending::default() })
+}

@@ -5,8 +5,8 @@ mod events;
 use self::events::*;
 use super::{Checker, Suppressions, Verdict};
 use crate::detector::trace::{
-    Damage, Event, Flaw, Frame, Image, ImageDefect, ListEvent, ListId, Location, Moment, Names, Notice, Observation,
-    Part, Point, Release, Unlisted,
+    Damage, Ending, Event, Flaw, Frame, Image, ImageDefect, ListEvent, ListId, Location, Moment, Names, Notice,
+    Observation, Part, Point, Release, Unlisted,
 };
 
 struct Nameless;
@@ -35,7 +35,7 @@ fn summary(verdict: &Verdict) -> String {
         let cause = finding.cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
         format!("{joint}{} {}{cause}", finding.severity, finding.rule)
     });
-    parts.collect()
+    parts.chain((!verdict.unchecked.is_empty()).then(|| "unchecked".to_owned())).collect()
 }
 
 fn opened(process: u32, owner: u32) -> Observation {
@@ -134,28 +134,69 @@ fn duplicate_register() {
 fn list_corrupt_needs_more_than_a_glimpse_of_another_threads_work() {
     let cycle = |moment| audit(moment, |found| found.flaws.push(Flaw::Cycle { entry: A, to: A }));
     assert_eq!(findings![register(A), cycle(alone())], "error list-corrupt");
-    assert_eq!(findings![register(A), cycle(beside_others(1)), cycle(beside_others(2))], "");
+    assert_eq!(findings![register(A), cycle(beside_others(1)), cycle(beside_others(2))], "unchecked");
     assert_eq!(findings![register(A), cycle(beside_others(1)), cycle(beside_others(1))], "error list-corrupt");
-    assert_eq!(findings![register(A), cycle(Moment::End { running: true, interrupted: 1 })], "");
-    assert_eq!(findings![register(A), cycle(QUIET_END)], "error list-corrupt");
+    assert_eq!(findings![register(A), cycle(Moment::Last), ended(&[2])], "unchecked");
+    assert_eq!(findings![register(A), cycle(beside_others(1)), cycle(Moment::Last), ended(&[2])], "error list-corrupt");
+    assert_eq!(findings![register(A), cycle(Moment::Last), ended(&[])], "error list-corrupt");
 }
 
 #[test]
 fn list_corrupt_by_a_walk_without_end_or_an_entry_that_was_never_linked() {
     assert_eq!(findings![audit(alone(), |it| it.flaws.push(Flaw::Endless { entries: 9 }))], "error list-corrupt");
     let unlinked = |moment| audit(moment, |it| it.unlisted.push(Unlisted { entry: A, was_ever_listed: false }));
-    assert_eq!(findings![register(A), unlinked(alone()), audit(QUIET_END, |_| {})], "");
-    assert_eq!(findings![register(A), unlinked(QUIET_END)], "error list-corrupt");
+    assert_eq!(findings![register(A), unlinked(alone()), audit(Moment::Last, |_| {}), ended(&[])], "");
+    assert_eq!(findings![register(A), unlinked(Moment::Last), ended(&[])], "error list-corrupt");
 }
 
 #[test]
 fn missed_notify() {
     let stranger = |moment| audit(moment, |found| found.unannounced.push(B));
-    assert_eq!(findings![register(A), stranger(alone()), register(B), audit(QUIET_END, |_| {})], "");
-    assert_eq!(findings![register(A), stranger(QUIET_END)], "error missed-notify");
-    assert_eq!(findings![register(A), stranger(Moment::End { running: true, interrupted: 1 })], "");
-    let gone = audit(QUIET_END, |found| found.unlisted.push(Unlisted { entry: A, was_ever_listed: true }));
-    assert_eq!(findings![register(A), gone], "error missed-notify");
+    assert_eq!(findings![register(A), stranger(alone()), register(B), audit(Moment::Last, |_| {}), ended(&[])], "");
+    assert_eq!(findings![register(A), stranger(Moment::Last), ended(&[])], "error missed-notify");
+    assert_eq!(findings![register(A), stranger(Moment::Last), ended(&[2])], "unchecked");
+    assert_eq!(findings![register(A), stranger(alone())], "unchecked");
+    let gone = audit(Moment::Last, |found| found.unlisted.push(Unlisted { entry: A, was_ever_listed: true }));
+    assert_eq!(findings![register(A), gone, ended(&[])], "error missed-notify");
+}
+
+#[test]
+fn a_change_that_was_cut_short_is_a_fault_only_if_it_was_seen_to_be_over() {
+    let stranger = |moment| audit(moment, |found| found.unannounced.push(B));
+    let (seen, last) = (|| stranger(beside_others(1)), || stranger(Moment::Last));
+    assert_eq!(findings![register(A), seen(), last(), ended(&[1])], "unchecked");
+    assert_eq!(findings![register(A), seen(), last(), ended(&[Ending::ANY_THREAD])], "unchecked");
+    assert_eq!(findings![register(A), seen(), last(), ended(&[2])], "error missed-notify");
+    assert_eq!(findings![register(A), seen(), unregister(A), last(), ended(&[1])], "error missed-notify");
+
+    let linked_by =
+        |author| Observation::Ended(Ending { halfway: vec![2], authors: vec![(B, author)], by_signal: false });
+    assert_eq!(findings![last(), linked_by(1)], "error missed-notify");
+    assert_eq!(findings![register(A), seen(), unregister(A), last(), linked_by(2)], "unchecked");
+}
+
+#[test]
+fn a_jit_that_has_announced_late_before_may_be_about_to_again() {
+    let stranger = |entry, moment| audit(moment, |found| found.unannounced.push(entry));
+    let (late, again) = (stranger(B, alone()), |moment| stranger(C, moment));
+    let found = findings![
+        register(A),
+        late,
+        unregister(A),
+        register(B),
+        again(alone()),
+        unregister(B),
+        again(Moment::Last),
+        ended(&[1])
+    ];
+    assert_eq!(found, "unchecked");
+}
+
+#[test]
+fn a_child_does_not_answer_for_a_list_that_it_has_inherited_torn() {
+    let stranger = |moment| audit(moment, |found| found.unannounced.push(B));
+    assert_eq!(findings![stranger(Moment::Birth), stranger(Moment::Last), ended(&[])], "");
+    assert_eq!(findings![stranger(Moment::Birth), unregister(B)], "unchecked");
 }
 
 #[test]
@@ -171,7 +212,9 @@ fn a_is_damaged(moment: Moment) -> Observation {
 #[test]
 fn stale_entry_is_an_error_only_if_the_program_goes_on() {
     assert_eq!(findings![register(A), register(B), a_is_damaged(alone())], "error stale-entry");
-    assert_eq!(findings![register(A), a_is_damaged(QUIET_END)], "warning stale-entry");
+    assert_eq!(findings![register(A), a_is_damaged(Moment::Last), ended(&[])], "warning stale-entry");
+    let crashed = Observation::Ended(Ending { by_signal: true, ..Ending::default() });
+    assert_eq!(findings![register(A), a_is_damaged(Moment::Last), crashed], "error stale-entry");
     let unmapped = || hook(Notice::Unregister { entry: A, damage: Some(Damage::CodeUnmapped) });
     assert_eq!(findings![register(A).keyed(), freeing(), unmapped()], "");
     assert_eq!(findings![register(A).keyed(), unmapped()], "warning stale-entry");
@@ -222,8 +265,8 @@ fn test_leak() {
     let overlap_in = |test| findings![register(A).in_test("first"), register(B).at_code_of(A).in_test(test)];
     assert_eq!(overlap_in("first"), "error code-overlap");
     assert_eq!(overlap_in("second"), "error code-overlap; warning test-leak");
-    let codeless = audit(QUIET_END, |found| found.codeless.push(A));
-    assert_eq!(findings![register(A).in_test("first"), codeless], "warning test-leak");
+    let codeless = audit(Moment::Last, |found| found.codeless.push(A));
+    assert_eq!(findings![register(A).in_test("first"), codeless, ended(&[])], "warning test-leak");
 }
 
 #[test]

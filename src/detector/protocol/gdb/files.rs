@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::symbols::GdbSymbols;
+use super::symbols::{GdbSymbols, HOOK};
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Module};
 use crate::detector::watch::LoadedModule;
@@ -53,6 +53,7 @@ impl LoadedFile {
     }
 }
 
+/// Only the files that have a hook or use a descriptor.
 #[derive(Clone, Default)]
 pub struct LoadedFiles(Vec<LoadedFile>);
 
@@ -71,6 +72,12 @@ impl LoadedFiles {
 
     pub fn have_a_hook(&self) -> bool {
         self.0.iter().any(|file| !file.symbols.hooks.is_empty())
+    }
+
+    /// The hooks, and the words through which files call them.
+    pub fn ways_to_hooks(&self) -> Vec<Address> {
+        let slot = |file: &LoadedFile| file.module.binary.import_slot(HOOK).map(|slot| file.module.at(slot));
+        self.0.iter().flat_map(|file| file.hooks().chain(slot(file))).collect()
     }
 
     pub fn has_hook_at(&self, address: Address) -> bool {

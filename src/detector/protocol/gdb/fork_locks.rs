@@ -9,6 +9,7 @@ use std::rc::{Rc, Weak};
 
 use nix::unistd::Pid;
 
+use super::hook_paths::{self, HookPaths};
 use crate::detector::arch::{self, Destination};
 use crate::detector::symbolize::Binary;
 use crate::detector::trace::{Address, Frame, Observation, Site};
@@ -16,9 +17,6 @@ use crate::detector::watch::{Space, Stopped, endless_wait};
 
 /// Unoptimised, LLVM's mutex puts seven frames between the wait and the function that wants the lock.
 const LOCK_DEPTH: usize = 8;
-
-/// The frames that start every thread.
-const OUTERMOST_FRAMES: usize = 2;
 
 /// Where glibc's mutex has the id of its owner, from the word that threads wait on.
 const OWNER_OFFSET: u64 = 8;
@@ -75,12 +73,13 @@ struct Wait {
 pub struct ForkLocks {
     /// The living threads, by their numbers.
     registrars: HashMap<u32, Registrar>,
-    /// The JIT's frames on the way to a hook, in this process or any that it is related to by forks.
-    registering: Rc<RefCell<HashSet<Frame>>>,
+    pub paths: HookPaths,
     /// The latest is last.
     ancestry: Vec<Rc<Fork>>,
     children: Vec<Weak<Fork>>,
     has_lost_a_thread: bool,
+    /// The process has got through the lock, or has been seen to wait for it.
+    has_answered: bool,
     /// A signal's handler may end the process, and by then the wait is over.
     interrupted: HashMap<u32, Wait>,
 }
@@ -94,11 +93,8 @@ impl ForkLocks {
             let children = self.children.iter().filter_map(Weak::upgrade);
             children.for_each(|fork| fork.registrars.borrow_mut().push(registrar.clone()));
         }
-        if last.is_none_or(|last| last.site.stack.id != site.stack.id) {
-            let is_jits = |frame: &&Frame| site.stack.iter().take(2).chain(origin).any(|it| it.module == frame.module);
-            let frames = site.stack.iter().rev().skip(OUTERMOST_FRAMES).filter(is_jits);
-            self.registering.borrow_mut().extend(frames.cloned());
-        }
+        self.paths.hook_called(site, origin);
+        self.has_answered = true;
     }
 
     /// The state for the child of the fork at `site`.
@@ -107,7 +103,12 @@ impl ForkLocks {
         self.children.retain(|child| child.strong_count() > 0);
         self.children.push(Rc::downgrade(&fork));
         let ancestry = self.ancestry.iter().cloned().chain([fork]).collect();
-        Self { ancestry, registering: Rc::clone(&self.registering), ..Self::default() }
+        Self { ancestry, paths: self.paths.clone(), ..Self::default() }
+    }
+
+    /// Whether the process was forked beside a thread that calls the hook, and has not called it since.
+    pub fn may_have_a_held_lock(&self) -> bool {
+        !self.has_answered && self.ancestry.last().is_some_and(|fork| fork.others().next().is_some())
     }
 
     pub fn thread_left(&mut self, thread: u32) {
@@ -126,7 +127,9 @@ impl ForkLocks {
         let is_still_locked =
             |wait: &Wait| matches!(wait.hang, Hang::Deadlock(..)) && read_word(space, wait.word) == wait.value;
         let interrupted = self.interrupted.remove(&stop.thread.number).filter(is_still_locked);
-        self.wait(stop, space).or(interrupted).map(|wait| wait.hang)
+        let hang = self.wait(stop, space).or(interrupted).map(|wait| wait.hang);
+        self.has_answered |= hang.is_some();
+        hang
     }
 
     fn wait(&self, stop: &Stopped<'_>, space: &mut Space) -> Option<Wait> {
@@ -169,11 +172,7 @@ impl ForkLocks {
     }
 
     fn leads_to_a_hook(&self, blocked: &Site, fork: &Site, space: &Space) -> bool {
-        let function = |frame: &Frame| {
-            let binary = space.binary_of(frame)?;
-            Some((binary.module.id, binary.function_around(frame.address)?.start))
-        };
-        let registering: HashSet<_> = self.registering.borrow().iter().filter_map(function).collect();
+        let (function, registering) = (|frame| hook_paths::function_of(frame, space), self.paths.functions(space));
         // What the child was already inside at the fork, such as `main` or an interpreter's loop, shows nothing.
         let general: HashSet<_> = fork.stack.iter().filter_map(function).collect();
         let mut near = blocked.stack.iter().take(LOCK_DEPTH);

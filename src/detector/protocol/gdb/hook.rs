@@ -3,27 +3,52 @@
 use std::rc::Rc;
 
 use super::GdbInterface;
+use super::credit::Occasion;
 use super::ledger::{CodeWatch, IMAGE_LIMIT};
-use super::notice::{is_fresh_announcement, read_notice};
-use super::structures::{JitDescriptor, NO_ACTION, REGISTER};
+use super::notice::{Reading, is_fresh_announcement, read_notice};
+use super::structures::{JitDescriptor, NO_ACTION, REGISTER, UNREGISTER};
 use super::symbols::GdbSymbols;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, Moment, Notice, Observation};
+use crate::detector::trace::{Address, Moment, Notice, Observation, Part};
 use crate::detector::watch::{Context, Stopped, TrapKind};
+
+/// What goes unchecked, and why.
+const FOLDED: (&str, &str) = (
+    "calls of the hook that announce nothing new",
+    "the linker has folded the hook with another function, so a wrong or repeated notice looks like a call of that",
+);
+const FOLDED_RACES: (&str, &str) =
+    ("races at the hook", "the linker has folded the hook with another function, which any thread may call");
+const KEYS: (&str, &str) = ("the keys of LLVM's listener", "createGDBRegistrationListener has been stripped");
+const CHANGED: (&str, &str) = (
+    "images that had been overwritten by the time of their withdrawal",
+    "that is legal once the entry is unlinked, and nothing shows which came first",
+);
+const LONG_LIST: (&str, &str) = (
+    "the rest of the list at some registrations",
+    "it was too long to read each time, so damage may be found late, or missed if it is undone",
+);
 
 impl GdbInterface {
     /// It returns `None` if the call announces nothing that can be read.
     pub(super) fn hook(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) -> Option<()> {
         let hook = stop.registers.pc();
         let (at, descriptor) = self.descriptor_in_use(stop, &*context.space.target)?;
-        let GdbSymbols { hook_is_folded: folded, format, .. } = *self.files.at(hook)?.symbols;
+        let GdbSymbols { hook_is_folded: folded, hides_a_listener, is_shadowed, format, .. } =
+            *self.files.at(hook)?.symbols;
         let list = self.lists.open(at, context)?;
         if folded && !is_fresh_announcement(&*context.space.target, &list.ledger, descriptor) {
+            // Before its first announcement, nothing shows that the program has a JIT at all.
+            context.session.run.unchecked.add(FOLDED.0, u64::from(descriptor.action != NO_ACTION), FOLDED.1);
             return None;
         }
-        (list.last, list.used) = (descriptor, true);
+        if !std::mem::replace(&mut list.used, true) {
+            context.session.run.unchecked.add(FOLDED_RACES.0, folded.into(), FOLDED_RACES.1);
+            context.session.run.unchecked.add(KEYS.0, hides_a_listener.into(), KEYS.1);
+        }
+        list.last = descriptor;
         list.note_user(stop.thread.number);
-        self.users.insert(stop.thread.number);
+        list.authors.announced(descriptor);
 
         let Context { space, session, .. } = context;
         let site = stop.site(space);
@@ -44,12 +69,18 @@ impl GdbInterface {
             None if session.runs_tests => CodeWatch::AtTheEnd,
             None => CodeWatch::Never,
         };
+        // An image whose free has been seen is no longer watched.
+        let rereads = descriptor.action == UNREGISTER && list.parts.is_watched(descriptor.relevant, Part::Image);
+        let has_changed = rereads && list.ledger.has_changed(memory, descriptor.relevant);
         let ledger = Rc::make_mut(&mut list.ledger);
         ledger.format = format;
-        let (notice, looks_right) = read_notice(memory, ledger, descriptor, key, origin, watch);
+        let Reading { notice, looks_right, precedes_links } =
+            read_notice(memory, ledger, descriptor, key, origin, watch);
         if memory.is_gone() {
             return None;
         }
+        session.run.unchecked.add(CHANGED.0, has_changed.into(), CHANGED.1);
+        self.users.called_hook(stop.thread.number, precedes_links);
         list.follow(&notice, context);
         if key.is_some() {
             list.end_holds_for_a_load(stop);
@@ -60,21 +91,27 @@ impl GdbInterface {
             && image.size > IMAGE_LIMIT
             && image.defect.is_none()
         {
-            session.run.unsearched.insert(format!("an image of more than {} MiB", IMAGE_LIMIT >> 20));
+            let why = format!("each is larger than {} MiB", IMAGE_LIMIT >> 20);
+            session.run.unchecked.add("the code ranges of some images, and changes past their first MiB", 1, &why);
         }
         if let Some(hook) = self.files.wrong_hook(hook, at) {
             list.emit(session, Observation::WrongHook { site: site.clone(), hook });
         } else if let Some(instead) = self.files.read_instead(hook, at).filter(|_| registering) {
             list.emit(session, Observation::Unread { site: site.clone(), instead });
+        } else if is_shadowed && registering {
+            list.emit(session, Observation::Shadowed { site: site.clone() });
         }
         list.emit(session, Observation::Hook { site: site.clone(), version: descriptor.version, notice });
         if let Some(key) = self.listeners.take_free(stop, memory) {
             list.emit(session, Observation::Released { key });
         }
 
-        if !list.is_torn(stop) && list.audit_is_due(list.ledger.cost().saturating_sub(cost), !looks_right) {
-            let moment = Moment::Hook { site: site.clone(), registering, alone: space.threads == 1 };
-            list.audit(memory, descriptor.first, moment, session);
+        let growth = list.ledger.cost().saturating_sub(cost);
+        let occasion = if registering { Occasion::Registration { growth } } else { Occasion::Withdrawal };
+        if !list.is_torn(stop) && list.audit_is_due(occasion, !looks_right) {
+            list.audit(memory, Moment::Hook { site: site.clone(), registering, alone: space.threads == 1 }, session);
+        } else if registering && !list.is_short() {
+            session.run.unchecked.add(LONG_LIST.0, 1, LONG_LIST.1);
         }
         // A folded hook is also called by threads that have nothing to do with the list.
         if !folded {

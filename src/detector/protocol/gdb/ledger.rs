@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::image::{self, LiveParts};
-use super::structures::JitCodeEntry;
-use crate::detector::target::Memory;
+use super::structures::{JitCodeEntry, JitDescriptor};
+use crate::detector::target::{Cached, Memory};
 use crate::detector::trace::{Address, Audit, Damage, Flaw, Format, Image, ImageDefect, Moment, Unlisted};
 
 /// An image larger than this is not parsed, and only its first `PREFIX` bytes are watched for changes.
@@ -39,6 +39,8 @@ struct AnnouncedEntry {
     /// An address in its code that must stay mapped, or else one that need not but is of interest at the end.
     code: Option<Address>,
     loose_code: Option<Address>,
+    /// How many registrations the list had had before this one.
+    serial: u64,
     /// The number of the last audit that found it in the list.
     listed_at: u64,
     was_ever_listed: bool,
@@ -95,6 +97,7 @@ pub struct Ledger {
     withdrawn: HashSet<Address>,
     /// Entries that were never announced, and that an audit has described.
     described: HashSet<Address>,
+    pub registrations: u64,
     audits: u64,
     cost: u64,
 }
@@ -139,9 +142,11 @@ impl Ledger {
             live,
             code,
             loose_code,
+            serial: self.registrations,
             listed_at: 0,
             was_ever_listed: false,
         };
+        self.registrations += 1;
         self.cost += known.cost();
         self.cost -= self.known.insert(at, known).map_or(0, |old| old.cost());
         self.withdrawn.remove(&at);
@@ -152,6 +157,12 @@ impl Ledger {
     /// Keeps audits from reporting again what has been seen to happen to the entry at `at`.
     pub fn note_damaged(&mut self, at: Address) {
         self.known.entry(at).and_modify(|known| known.fingerprint = None);
+    }
+
+    /// Whether the image of the entry at `at` differs from what was announced, and nothing has said so yet.
+    pub fn has_changed(&self, memory: &dyn Memory, at: Address) -> bool {
+        let damage = || self.known.get(&at)?.damage(memory, &JitCodeEntry::read(memory, at)?, &mut Vec::new());
+        matches!(damage(), Some(Damage::ImageChanged | Damage::ImageUnmapped))
     }
 
     /// Forgets the entry at `at`, and says what is wrong with it as a debugger reads it one last time.
@@ -188,8 +199,9 @@ impl Ledger {
             || (self.known.contains_key(&entry.next) && memory.pointer(entry.next.offset(8)) == Some(prev))
     }
 
-    /// Walks the list from `first` and re-reads every image on the way.
-    pub fn audit(&mut self, memory: &dyn Memory, first: Address, moment: Moment) -> Audit {
+    /// Walks the list behind `descriptor`, and re-reads the images from the registration numbered `since` on.
+    pub fn audit(&mut self, memory: &dyn Memory, descriptor: Address, since: u64, moment: Moment) -> Audit {
+        let memory = &Cached::new(memory);
         self.audits += 1;
         let mut audit = Audit {
             moment,
@@ -202,7 +214,7 @@ impl Ledger {
             damaged: Vec::new(),
             codeless: Vec::new(),
         };
-        match self.walk(memory, first, &mut audit) {
+        match self.walk(memory, descriptor, since, &mut audit) {
             Ok(()) => self.find_unlisted(memory, &mut audit),
             Err(flaw) => audit.flaws.push(flaw),
         }
@@ -210,9 +222,10 @@ impl Ledger {
     }
 
     /// Fails with the flaw that it could not get past.
-    fn walk(&mut self, memory: &dyn Memory, first: Address, audit: &mut Audit) -> Result<(), Flaw> {
+    fn walk(&mut self, memory: &Cached<'_>, descriptor: Address, since: u64, audit: &mut Audit) -> Result<(), Flaw> {
         let (mut strangers, mut buffer) = (HashSet::new(), Vec::new());
-        let (mut prev, mut at) = (Address::NULL, first);
+        let first = descriptor.offset(JitDescriptor::FIRST_ENTRY_OFFSET);
+        let (mut prev, mut at) = (Address::NULL, memory.pointer(first).unwrap_or_default());
         while at != Address::NULL {
             let known = self.known.get(&at);
             if known.map_or_else(|| !strangers.insert(at), |known| known.listed_at == self.audits) {
@@ -229,11 +242,16 @@ impl Ledger {
             }
             if let Some(known) = self.known.get_mut(&at) {
                 (known.listed_at, known.was_ever_listed) = (self.audits, true);
-                if let Some(damage) = known.damage(memory, &entry, &mut buffer) {
+                // A running thread may have unlinked the entry since, and is then free to give its image back.
+                let is_still_linked =
+                    || memory.live.pointer(if prev == Address::NULL { first } else { prev }) == Some(at);
+                if known.serial >= since
+                    && let Some(damage) = known.damage(memory, &entry, &mut buffer).filter(|_| is_still_linked())
+                {
                     known.fingerprint = None;
                     audit.damaged.push((at, damage));
                 }
-                let is_gone = |code: Address| matches!(audit.moment, Moment::End { .. }) && memory.byte(code).is_none();
+                let is_gone = |code: Address| matches!(audit.moment, Moment::Last) && memory.byte(code).is_none();
                 if known.loose_code.is_some_and(is_gone) {
                     audit.codeless.push(at);
                 }
@@ -288,8 +306,11 @@ fn a_walk_gives_up_on_a_list_without_end() {
 
     impl Memory for EndlessList {
         fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize {
-            let entry = [at.0 + 32, at.0.wrapping_sub(32), 0, 0].map(u64::to_le_bytes);
-            buffer.copy_from_slice(&entry.as_flattened()[..buffer.len()]);
+            // The descriptor is at 0, and each entry lies just after the one before it.
+            for (word, at) in buffer.chunks_mut(8).zip((at.0..).step_by(8)) {
+                let links = [at + 32, at.wrapping_sub(40), if at == 16 { 32 } else { 0 }, 0];
+                word.copy_from_slice(&links[at as usize / 8 % 4].to_le_bytes());
+            }
             buffer.len()
         }
 
@@ -298,6 +319,6 @@ fn a_walk_gives_up_on_a_list_without_end() {
         }
     }
 
-    let audit = Ledger::default().audit(&EndlessList, Address(32), Moment::Birth);
+    let audit = Ledger::default().audit(&EndlessList, Address::NULL, 0, Moment::Birth);
     assert_eq!((audit.complete, audit.flaws), (false, vec![Flaw::Endless { entries: STRANGER_LIMIT }]));
 }

@@ -2,26 +2,17 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
+use super::authors::Authors;
+use super::credit::{Credit, Occasion, SHORT_LIST};
 use super::ledger::Ledger;
 use super::parts::WatchedParts;
 use super::structures::JitDescriptor;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site};
-use crate::detector::watch::{Contender, Session, Stopped, TrapKind};
-
-/// Audits are paid for in the units of [`Ledger::cost`]. A list starts with enough to audit its first 200 entries at
-/// every event. After that, each registration pays for auditing itself twice, so the work per event stays constant
-/// and a growing list is audited whenever it has doubled.
-const OPENING_CREDIT: u64 = 40_000;
-const CREDIT_PER_EVENT: u64 = 4;
-
-/// A slow program also earns a unit, which takes 1 to 2 µs to spend, in this many microseconds.
-const MICROSECONDS_PER_CREDIT: u64 = 50;
-
-/// This many times, an entry whose neighbours look wrong gets an audit at once, whatever the credit.
-const EXTRA_AUDITS: u32 = 16;
+use crate::detector::trace::{
+    Address, Audit, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,
+};
+use crate::detector::watch::{Closing, Contender, Context, Fork, Session, Stopped, TrapKind};
 
 /// Threads beyond this many are not counted.
 const USER_LIMIT: usize = 1024;
@@ -30,6 +21,7 @@ const USER_LIMIT: usize = 1024;
 pub struct WatchedList {
     pub id: ListId,
     pub owner: Arc<Module>,
+    descriptor: Address,
     process: u32,
     opened: bool,
     /// A forked child shares these two with its parent until one of them changes them.
@@ -47,18 +39,24 @@ pub struct WatchedList {
     pub users: Vec<u32>,
     /// The traps at which a hold has already proved a race.
     pub proved: Vec<TrapKind>,
-    credit: u64,
-    credited_at: Instant,
-    extra_audits: u32,
+    pub authors: Authors,
+    /// How the list stands if the latest audit turns out to be its last.
+    pub ending: Option<Ending>,
+    /// The thread that has last forked, and how many registrations there had been by then.
+    last_fork: Option<(u32, u64)>,
+    /// Some other thread has used the list since.
+    has_moved_since_fork: bool,
+    credit: Credit,
     /// How many entries the last audit walked that the ledger does not know, and so does not price.
     strangers: u64,
 }
 
 impl WatchedList {
-    pub fn new(id: ListId, process: u32, owner: Arc<Module>) -> Self {
+    pub fn new(id: ListId, descriptor: Address, process: u32, owner: Arc<Module>) -> Self {
         Self {
             id,
             owner,
+            descriptor,
             process,
             opened: false,
             ledger: Rc::default(),
@@ -69,61 +67,97 @@ impl WatchedList {
             used: false,
             users: Vec::new(),
             proved: Vec::new(),
-            credit: OPENING_CREDIT,
-            credited_at: Instant::now(),
-            extra_audits: EXTRA_AUDITS,
+            authors: Authors::default(),
+            ending: None,
+            last_fork: None,
+            has_moved_since_fork: false,
+            credit: Credit::new(),
             strangers: 0,
         }
     }
 
-    /// The copy in a forked child, where the descriptor reads `now`.
-    pub fn fork(&self, process: u32, now: JitDescriptor, session: &mut Session<'_>) -> Self {
-        let id = ListId(session.new_id());
+    /// The copy in a forked child.
+    pub fn fork(&mut self, fork: &Fork<'_>, Context { space, session, .. }: &mut Context<'_, '_>) -> Option<Self> {
+        let (id, process) = (ListId(session.new_id()), space.process.as_raw().cast_unsigned());
+        let last = JitDescriptor::read(&*space.target, self.descriptor)?;
         if self.opened {
             emit(session, id, Observation::Forked { process, parent: self.id });
         }
-        Self { id, process, last: now, used: false, users: Vec::new(), key_holds: None, ..self.clone() }
+        let (users, authors, ending, last_fork, key_holds, used) = Default::default();
+        let mut copy = Self { id, process, last, used, users, authors, ending, last_fork, key_holds, ..self.clone() };
+
+        // The copy may have cut through a change. Other threads may also have run on since it was made, and we have
+        // followed them in the ledger. That can only be so of what has happened since this thread last forked.
+        let forker = fork.forker.as_ref().map(|forker| forker.thread.number);
+        let settled = self.last_fork.filter(|&(thread, _)| Some(thread) == forker && !self.is_short());
+        let is_solo = self.users.iter().all(|&user| Some(user) == forker);
+        if self.is_short() || fork.has_other_threads || (!is_solo && (settled.is_none() || self.has_moved_since_fork)) {
+            let audit = copy.walk(&*space.target, settled.map_or(0, |(_, since)| since), Moment::Birth);
+            if !audit.is_clean() && !space.target.is_gone() {
+                copy.emit(session, Observation::Audit(audit));
+            }
+        }
+        (self.last_fork, self.has_moved_since_fork) = (forker.map(|it| (it, self.ledger.registrations)), false);
+        Some(copy)
     }
 
     pub fn emit(&mut self, session: &mut Session<'_>, what: Observation) {
         if !std::mem::replace(&mut self.opened, true) {
             emit(session, self.id, Observation::Opened { process: self.process, owner: Arc::clone(&self.owner) });
         }
+        self.ending = None;
         emit(session, self.id, what);
     }
 
-    pub fn close(self, session: &mut Session<'_>) {
+    pub fn close(mut self, closing: Closing, session: &mut Session<'_>) {
+        match self.ending.take().filter(|_| closing == Closing::Ended) {
+            Some(ending) if self.opened => emit(session, self.id, Observation::Ended(ending)),
+            None if self.used && closing == Closing::Ended => session.run.unchecked.add(
+                "the last state of some lists",
+                1,
+                "their process or library was gone before they could be read again",
+            ),
+            _ => {}
+        }
         if self.opened {
             emit(session, self.id, Observation::Closed);
         }
     }
 
     pub fn note_user(&mut self, thread: u32) {
+        self.has_moved_since_fork |= self.last_fork.is_some_and(|(forker, _)| forker != thread);
         if self.users.len() < USER_LIMIT && !self.users.contains(&thread) {
             self.users.push(thread);
         }
     }
 
-    /// Counts an event that made audits dearer by `growth`, and says whether to audit now.
-    pub fn audit_is_due(&mut self, growth: u64, looks_wrong: bool) -> bool {
-        let now = Instant::now();
-        let waited = now.duration_since(std::mem::replace(&mut self.credited_at, now)).as_micros() as u64;
-        self.credit += CREDIT_PER_EVENT.max(2 * growth) + waited / MICROSECONDS_PER_CREDIT;
-        if let Some(left) = self.credit.checked_sub(self.ledger.cost() + self.strangers) {
-            self.credit = left;
-            return true;
-        }
-        let extra = looks_wrong && self.extra_audits > 0;
-        self.extra_audits -= u32::from(extra);
-        extra
+    fn cost(&self) -> u64 {
+        self.ledger.cost() + self.strangers
     }
 
-    pub fn audit(&mut self, memory: &dyn Memory, first: Address, moment: Moment, session: &mut Session<'_>) {
-        let audit = Rc::make_mut(&mut self.ledger).audit(memory, first, moment);
+    pub fn is_short(&self) -> bool {
+        self.cost() <= SHORT_LIST
+    }
+
+    /// Counts an event, and says whether to audit now.
+    pub fn audit_is_due(&mut self, occasion: Occasion, looks_wrong: bool) -> bool {
+        self.credit.allows(self.cost(), occasion, looks_wrong)
+    }
+
+    fn walk(&mut self, memory: &dyn Memory, since: u64, moment: Moment) -> Audit {
+        let audit = Rc::make_mut(&mut self.ledger).audit(memory, self.descriptor, since, moment);
         self.strangers = (audit.unannounced.len() + audit.lingering.len()) as u64;
-        if !memory.is_gone() {
+        audit
+    }
+
+    /// Says whether the list is in step with what was announced, unless it could not be read.
+    pub fn audit(&mut self, memory: &dyn Memory, moment: Moment, session: &mut Session<'_>) -> Option<bool> {
+        let audit = Some(self.walk(memory, 0, moment)).filter(|_| !memory.is_gone())?;
+        let is_clean = audit.is_clean();
+        if self.opened || !is_clean {
             self.emit(session, Observation::Audit(audit));
         }
+        Some(is_clean)
     }
 
     /// Whether another thread is being held halfway through a change to this list.

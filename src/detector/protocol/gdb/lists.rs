@@ -5,10 +5,11 @@ use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::credit::Occasion;
 use super::list::WatchedList;
 use super::structures::JitDescriptor;
-use crate::detector::trace::{Address, ListId, Moment};
-use crate::detector::watch::{Context, Freed, Session, Stopped};
+use crate::detector::trace::{Address, Ending, ListId, Moment};
+use crate::detector::watch::{Closing, Context, Fork, Freed, Session, Space, Stopped};
 
 /// They are known by the addresses of their descriptors.
 #[derive(Default)]
@@ -30,7 +31,7 @@ impl WatchedLists {
             Entry::Vacant(slot) => {
                 let owner = Arc::clone(&context.space.module_at(descriptor)?.binary.module);
                 let process = context.space.process.as_raw().cast_unsigned();
-                slot.insert(WatchedList::new(ListId(context.session.new_id()), process, owner))
+                slot.insert(WatchedList::new(ListId(context.session.new_id()), descriptor, process, owner))
             }
         })
     }
@@ -39,43 +40,61 @@ impl WatchedLists {
         self.0.keys().copied()
     }
 
-    /// The copies in the child that thread number `forker` has just made.
-    pub fn fork(&self, forker: Option<u32>, Context { space, session, .. }: &mut Context<'_, '_>) -> Self {
-        let copy = |(&at, list): (&Address, &WatchedList)| {
-            let now = JitDescriptor::read(&*space.target, at)?;
-            let mut copy = list.fork(space.process.as_raw().cast_unsigned(), now, session);
-            // Other threads have run on since the memory was copied, and we have followed them in the ledger.
-            if list.users.iter().any(|&user| Some(user) != forker) {
-                copy.audit(&*space.target, now.first, Moment::Birth, session);
-            }
-            Some((at, copy))
-        };
-        Self(self.0.iter().filter_map(copy).collect())
+    /// The copies in a child. Those of `descriptors` that the parent has not used may be in their first change.
+    pub fn fork(&mut self, descriptors: Vec<Address>, fork: &Fork<'_>, child: &mut Context<'_, '_>) -> Self {
+        let mut unused = Self::default();
+        descriptors.into_iter().filter(|at| !self.0.contains_key(at)).for_each(|at| _ = unused.open(at, child));
+        Self(self.0.iter_mut().chain(&mut unused.0).filter_map(|(&at, it)| Some((at, it.fork(fork, child)?))).collect())
     }
 
     pub fn freed(&mut self, freed: &Freed, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
         self.0.iter_mut().for_each(|(&descriptor, list)| list.freed(descriptor, freed, stop, context));
     }
 
-    pub fn audit(&mut self, moment: &Moment, is_due: fn(&mut WatchedList) -> bool, context: &mut Context<'_, '_>) {
+    /// Audits the lists that may be about to go with their library, in which no thread can then be running.
+    pub fn before_unloading(&mut self, Context { space, session, .. }: &mut Context<'_, '_>) {
         for (&at, list) in &mut self.0 {
-            let Some(now) = JitDescriptor::read(&*context.space.target, at) else { continue };
-            // A forked child that never touched the list has nothing to answer for.
-            if (list.used || now.first != list.last.first) && is_due(list) {
-                list.audit(&*context.space.target, now.first, moment.clone(), context.session);
-            }
+            let may_go = space.module_at(at).is_some_and(|module| !module.is_executable);
+            let is_due = may_go && list.audit_is_due(Occasion::Unloading, false);
+            let audited = is_due.then(|| list.audit(&*space.target, Moment::Unloading, session)).flatten();
+            list.ending = audited.map(|_| Ending::default());
         }
     }
 
     /// Closes the lists whose descriptors are in `span`.
-    pub fn close_in(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>) {
+    pub fn unloaded(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>) {
         for (_, list) in self.0.extract_if(span.clone(), |_, _| true) {
             list.parts.forget_all(context.space);
-            list.close(context.session);
+            list.close(Closing::Ended, context.session);
         }
     }
 
-    pub fn close(self, session: &mut Session<'_>) {
-        self.0.into_values().for_each(|list| list.close(session));
+    /// Audits every list. `halfway` is asked only if one of them is out of step.
+    pub fn last_look(
+        &mut self,
+        by_signal: bool,
+        halfway: impl Fn(&mut Space) -> Vec<u32>,
+        Context { space, session, .. }: &mut Context<'_, '_>,
+    ) {
+        let mut threads = None;
+        for (&at, list) in &mut self.0 {
+            let has_moved = JitDescriptor::read(&*space.target, at).is_some_and(|now| now.first != list.last.first);
+            // Most forked children only `exec`, and must not each pay for a long list that they have not used.
+            let is_due = list.used || has_moved || list.is_short();
+            let audited = is_due.then(|| list.audit(&*space.target, Moment::Last, session)).flatten();
+            list.ending = audited.map(|is_clean| {
+                let halfway = if is_clean { Vec::new() } else { threads.get_or_insert_with(|| halfway(space)).clone() };
+                Ending { halfway, authors: list.authors.all(), by_signal }
+            });
+        }
+    }
+
+    /// The lists live on after whatever look there has been.
+    pub fn go_on(&mut self) {
+        self.0.values_mut().for_each(|list| list.ending = None);
+    }
+
+    pub fn close(self, closing: Closing, session: &mut Session<'_>) {
+        self.0.into_values().for_each(|list| list.close(closing, session));
     }
 }

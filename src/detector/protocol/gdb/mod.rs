@@ -1,9 +1,13 @@
 //! The GDB JIT interface: a list of images behind a descriptor, and a hook that is called after each change to it.
 
+mod authors;
+mod credit;
 mod files;
 mod fork_locks;
 mod frees;
+mod halfway;
 mod hook;
+mod hook_paths;
 pub mod image;
 mod ledger;
 mod list;
@@ -13,7 +17,7 @@ mod parts;
 mod structures;
 mod symbols;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::c_int;
 use std::io;
 use std::ops::Range;
@@ -21,14 +25,17 @@ use std::rc::Rc;
 
 use self::files::LoadedFiles;
 use self::fork_locks::{ForkLocks, Hang};
+use self::halfway::Users;
 use self::list::WatchedList;
 use self::lists::WatchedLists;
 use self::structures::JitDescriptor;
 use self::symbols::GdbSymbols;
 pub use self::symbols::{DESCRIPTOR, HOOK};
 use super::listener::{Listeners, MethodCall};
-use crate::detector::trace::{Address, ListenerKey, Moment, Observation};
-use crate::detector::watch::{Context, Departure, Freed, LoadedModule, Protocol, Session, Space, Stopped, TrapKind};
+use crate::detector::trace::{Address, ListenerKey, Observation};
+use crate::detector::watch::{
+    Closing, Context, Fork, Freed, LastLook, LoadedModule, Protocol, Session, Space, Stopped, TrapKind,
+};
 
 #[derive(Default)]
 pub(super) struct GdbInterface {
@@ -38,11 +45,9 @@ pub(super) struct GdbInterface {
     fork_locks: ForkLocks,
     /// The descriptor that each of LLVM's listeners was last seen to use.
     listeners_lists: HashMap<Address, Address>,
-    /// The numbers of the living threads that have written a descriptor or called a hook.
-    users: HashSet<u32>,
-    /// Of the threads that were killed: whether any was running, and how many may have had a call of the hook ahead.
-    killed_running: bool,
-    killed_mid_change: usize,
+    users: Users,
+    /// The latest look at the lists came before an unloading, and so says nothing of how the process ends.
+    is_unloading: bool,
 }
 
 impl GdbInterface {
@@ -64,12 +69,11 @@ impl GdbInterface {
         Some(())
     }
 
-    /// Audits every list that is due, also one whose hook has never been called.
-    fn audit_all(&mut self, moment: &Moment, is_due: fn(&mut WatchedList) -> bool, context: &mut Context<'_, '_>) {
+    /// Opens the lists whose hooks have never been called, which may have entries all the same.
+    fn open_all(&mut self, context: &mut Context<'_, '_>) {
         for descriptor in self.files.descriptors(&*context.space.target).collect::<Vec<_>>() {
             self.lists.open(descriptor, context);
         }
-        self.lists.audit(moment, is_due, context);
     }
 }
 
@@ -79,25 +83,31 @@ impl Protocol for GdbInterface {
         if !symbols.hooks.is_empty() {
             context.session.run.with_hook.insert(module.binary.module.name());
             context.session.run.has_jit_loader |= symbols.has_jit_loader;
+        } else if symbols.may_hide_a_hook {
+            context.session.run.stripped.insert(module.binary.module.name());
         }
         let mut planted = symbols.hooks.iter().try_for_each(|hook| context.plant(module.at(hook.address)));
         if symbols.uses_descriptor() {
             planted = planted.and_then(|()| self.listeners.loaded(module, context));
         }
         // With its hook unwatched, the file's list would look as if nothing were ever announced.
-        self.files.add(module, if planted.is_ok() { symbols } else { Rc::default() });
+        if planted.is_ok() && (symbols.uses_descriptor() || !symbols.hooks.is_empty()) {
+            self.files.add(module, symbols);
+        }
         planted
     }
 
     fn before_unloading(&mut self, context: &mut Context<'_, '_>) {
-        self.audit_all(&Moment::Unloading, |list| list.audit_is_due(0, false), context);
+        self.open_all(context);
+        self.lists.before_unloading(context);
+        self.is_unloading = true;
     }
 
     fn unloaded(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>) {
         self.files.remove(span);
         self.listeners.unloaded(span);
         self.listeners_lists.retain(|listener, _| !span.contains(listener));
-        self.lists.close_in(span, context);
+        self.lists.unloaded(span, context);
     }
 
     fn breakpoint(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
@@ -122,9 +132,11 @@ impl Protocol for GdbInterface {
     }
 
     fn watchpoint(&mut self, word: Address, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
-        let Some(list) = self.lists.open(Address(word.0 - JitDescriptor::FIRST_ENTRY_OFFSET), context) else { return };
+        let descriptor = Address(word.0 - JitDescriptor::FIRST_ENTRY_OFFSET);
+        let Some(list) = self.lists.open(descriptor, context) else { return };
         list.note_user(stop.thread.number);
-        self.users.insert(stop.thread.number);
+        list.authors.stored(stop.thread.number, descriptor, &list.ledger, &*context.space.target);
+        self.users.stored(stop.thread.number);
         list.contend(TrapKind::Watchpoint, stop.site(context.space), stop, context.session);
     }
 
@@ -150,46 +162,61 @@ impl Protocol for GdbInterface {
                     list.emit(context.session, *observation);
                 }
             }
-            Some(Hang::Unexplained) => context.session.run.unchecked.add(
-                "threads of forked children that were left waiting in code that registers",
-                1,
-                "nothing shows whether they were waiting for a lock that the parent held at the fork",
-            ),
+            Some(Hang::Unexplained) => note_unexplained_hang(context.session),
             None => {}
         }
     }
 
-    fn fork(&mut self, forker: Option<&Stopped<'_>>, child: &mut Context<'_, '_>) -> Box<dyn Protocol> {
+    fn fork(&mut self, fork: &Fork<'_>, child: &mut Context<'_, '_>) -> Box<dyn Protocol> {
         // Most processes that fork have no JIT, and need not pay for a stack.
-        let site = forker.filter(|_| self.files.have_a_hook()).map(|forker| forker.site(child.space));
+        let site = fork.forker.as_ref().filter(|_| self.files.have_a_hook()).map(|forker| forker.site(child.space));
+        let descriptors = self.files.descriptors(&*child.space.target).collect();
         Box::new(Self {
             fork_locks: site.map(|site| self.fork_locks.fork(site)).unwrap_or_default(),
             files: self.files.clone(),
-            lists: self.lists.fork(forker.map(|forker| forker.thread.number), child),
+            lists: self.lists.fork(descriptors, fork, child),
             listeners: self.listeners.fork(),
             listeners_lists: self.listeners_lists.clone(),
             ..Self::default()
         })
     }
 
-    fn thread_left(&mut self, thread: u32, how: Departure) {
+    fn thread_left(&mut self, thread: u32, is_cut_short: bool) {
         self.listeners.thread_left(thread);
         self.fork_locks.thread_left(thread);
-        let was_user = self.users.remove(&thread);
-        self.killed_running |= how == Departure::KilledRunning;
-        self.killed_mid_change += match how {
-            Departure::Willing => 0,
-            Departure::KilledInSystemCall => usize::from(was_user),
-            Departure::KilledRunning => 1,
-        };
+        if !is_cut_short {
+            self.users.forget(thread);
+        }
     }
 
-    fn exiting(&mut self, context: &mut Context<'_, '_>) {
-        let moment = Moment::End { running: self.killed_running, interrupted: self.killed_mid_change };
-        self.audit_all(&moment, |_| true, context);
+    fn wants_last_look(&self) -> bool {
+        self.files.have_a_hook()
     }
 
-    fn close(self: Box<Self>, session: &mut Session<'_>) {
-        self.lists.close(session);
+    fn last_look(&mut self, look: &LastLook<'_>, context: &mut Context<'_, '_>) {
+        self.open_all(context);
+        self.is_unloading = false;
+        let halfway =
+            |space: &mut Space| self.users.halfway(look, self.files.ways_to_hooks(), &self.fork_locks.paths, space);
+        self.lists.last_look(look.by_signal, halfway, context);
+        // A thread that spins on a lock shows nothing but that it was on its way to the hook.
+        if look.by_signal && self.fork_locks.may_have_a_held_lock() && !halfway(context.space).is_empty() {
+            note_unexplained_hang(context.session);
+        }
     }
+
+    fn close(mut self: Box<Self>, closing: Closing, session: &mut Session<'_>) {
+        if self.is_unloading {
+            self.lists.go_on();
+        }
+        self.lists.close(closing, session);
+    }
+}
+
+fn note_unexplained_hang(session: &mut Session<'_>) {
+    session.run.unchecked.add(
+        "threads of forked children that were left waiting in code that registers",
+        1,
+        "nothing shows whether they were waiting for a lock that the parent held at the fork",
+    );
 }

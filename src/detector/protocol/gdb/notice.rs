@@ -15,7 +15,16 @@ pub fn is_fresh_announcement(memory: &dyn Memory, ledger: &Ledger, descriptor: J
     matches!((descriptor.action, ledger.knows(at), linked), (REGISTER, false, true) | (UNREGISTER, true, false))
 }
 
-/// Reads what the descriptor announces into the ledger, and says whether the entry's neighbours agree with it.
+/// What a descriptor announces, and how the list stands to that.
+pub struct Reading {
+    pub notice: Notice,
+    /// The entry's neighbours agree with it.
+    pub looks_right: bool,
+    /// The entry has yet to be linked or unlinked.
+    pub precedes_links: bool,
+}
+
+/// Reads what the descriptor announces into the ledger.
 pub fn read_notice(
     memory: &dyn Memory,
     ledger: &mut Ledger,
@@ -23,22 +32,23 @@ pub fn read_notice(
     key: Option<ListenerKey>,
     origin: Option<Frame>,
     watch: CodeWatch,
-) -> (Notice, bool) {
+) -> Reading {
     let (at, first) = (descriptor.relevant, descriptor.first);
     let entry = JitCodeEntry::read(memory, at);
     let linked = entry.is_some_and(|entry| ledger.is_led_to(memory, first, at, &entry));
-    match descriptor.action {
+    let (notice, looks_right, precedes_links) = match descriptor.action {
         REGISTER => {
             let image = entry.map(|entry| Arc::new(ledger.add(memory, at, &entry, watch)));
             let sound = |e| ledger.is_followed(memory, &e, at) && (first == at) == (e.prev == Address::NULL);
-            (Notice::Register { entry: at, image, key, origin }, linked && entry.is_some_and(sound))
+            (Notice::Register { entry: at, image, key, origin }, linked && entry.is_some_and(sound), !linked)
         }
         UNREGISTER => {
             let damage = ledger.remove(memory, at, entry.as_ref(), linked);
             let looks_right = !linked && entry.is_some_and(|entry| ledger.is_followed(memory, &entry, entry.prev));
-            (Notice::Unregister { entry: at, damage }, looks_right)
+            (Notice::Unregister { entry: at, damage }, looks_right, linked)
         }
-        NO_ACTION => (Notice::Nothing, true),
-        action => (Notice::Invalid { action }, true),
-    }
+        NO_ACTION => (Notice::Nothing, true, false),
+        action => (Notice::Invalid { action }, true, false),
+    };
+    Reading { notice, looks_right, precedes_links }
 }

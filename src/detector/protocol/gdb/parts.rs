@@ -38,6 +38,10 @@ impl WatchedParts {
         }
     }
 
+    pub fn is_watched(&self, entry: Address, part: Part) -> bool {
+        self.by_entry.contains_key(&(entry, part))
+    }
+
     pub fn forget_all(&self, space: &mut Space) {
         self.by_entry.values().for_each(|&address| space.frees.unwatch(address, &*space.target));
     }

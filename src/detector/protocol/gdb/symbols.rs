@@ -1,6 +1,7 @@
 //! What one file has of the hook and the descriptor.
 
 use crate::detector::arch::{ADDRESS_RELOCATIONS, COPY_RELOCATIONS};
+use crate::detector::protocol::listener;
 use crate::detector::symbolize::{Binary, Symbol};
 use crate::detector::trace::Format;
 
@@ -26,6 +27,12 @@ pub struct GdbSymbols {
     /// The linker has merged a hook with other empty functions, so not every call of it is an announcement.
     pub hook_is_folded: bool,
     pub has_jit_loader: bool,
+    /// The file is stripped, and is none of the system's.
+    pub may_hide_a_hook: bool,
+    /// It has LLVM's listener, and no symbol that leads to it.
+    pub hides_a_listener: bool,
+    /// Debuggers do not find the hook or the descriptor, which is exported and yet missing from the symbol table.
+    pub is_shadowed: bool,
     /// The format of the images that the file's JIT makes.
     pub format: Format,
 }
@@ -38,6 +45,9 @@ impl GdbSymbols {
         let is_stranger = |name: &[u8]| !name.windows(3).any(|letters| letters.eq_ignore_ascii_case(b"jit"));
         let has_beside_hook = |name| !hooks.is_empty() && binary.address_of(name).is_some();
         Self {
+            may_hide_a_hook: !binary.has_local_symbols() && !binary.is_systems(),
+            hides_a_listener: !hooks.is_empty() && listener::is_hidden_in(binary),
+            is_shadowed: !hooks.is_empty() && [HOOK, DESCRIPTOR].into_iter().any(|name| binary.is_shadowed(name)),
             has_jit_loader: JIT_LOADER.into_iter().any(has_beside_hook),
             format: if has_beside_hook(SIGN_OF_ERLANG) { Format::Beam } else { Format::Elf },
             descriptor_is_copy: !descriptors.is_empty() && binary.relocation(DESCRIPTOR, COPY_RELOCATIONS).is_some(),

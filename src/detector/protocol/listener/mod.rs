@@ -10,6 +10,7 @@ use std::io;
 use std::ops::Range;
 
 use self::symbols::Factories;
+pub use self::symbols::is_hidden_in;
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, ListenerKey, Site};
 use crate::detector::watch::{Call, Context, LoadedModule, Stopped};

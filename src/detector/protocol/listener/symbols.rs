@@ -8,6 +8,16 @@ const FACTORIES: [&str; 2] =
 /// Our preloaded library defines this. Its factories return our listener, not LLVM's.
 const PRELOADED: &str = "jitsan_preloaded";
 
+/// The name of the listener's class, which stripping leaves in its type information.
+const CLASS: &[u8] = b"GDBJITRegistrationListenerE";
+
+/// Whether a file has the listener, and no symbol for a function that returns it.
+pub fn is_hidden_in(binary: &Binary) -> bool {
+    !binary.has_local_symbols()
+        && FACTORIES.into_iter().all(|name| binary.address_of(name).is_none())
+        && memchr::memmem::find(binary.bytes(), CLASS).is_some()
+}
+
 /// Their addresses, as the file counts them.
 pub struct Factories(pub Vec<u64>);
 

@@ -129,7 +129,8 @@ impl Frees {
         let code = [filter.code(self.table_at?, extent), detour.moved].concat();
         let is_as_in_file = target.holds(span.start, module.binary.code(&function.code));
         (is_as_in_file && target.write(filter.0, &code) && target.write(detour.at, &detour.jump)).then(|| {
-            self.filtered.push(FilteredFunction { filter, address: span.start, effect: function.effect });
+            let jump = (detour.at, detour.jump[0]);
+            self.filtered.push(FilteredFunction { filter, address: span.start, effect: function.effect, jump });
         })
     }
 }

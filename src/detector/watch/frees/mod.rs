@@ -23,6 +23,8 @@ struct FilteredFunction {
     filter: Filter,
     address: Address,
     effect: Effect,
+    /// Where the jump to the filter is, and its first byte.
+    jump: (Address, u8),
 }
 
 /// Watched addresses that the program is giving back.
@@ -66,7 +68,7 @@ pub struct Frees {
 impl Frees {
     /// The copy in a forked child, whose memory may be from before our latest changes to its parent's.
     pub(super) fn fork(&self, child: &dyn Target) -> Self {
-        let mut copy = Self { waiting: Vec::new(), ..self.clone() };
+        let mut copy = Self { waiting: Vec::new(), is_disarmed: false, ..self.clone() };
         if self.is_disarmed {
             copy.disarm(child);
         }
@@ -86,6 +88,12 @@ impl Frees {
         self.gaps.first().map(|(_, why)| why.as_str()).or(no_heap)
     }
 
+    /// Whether a function no longer leads to its filter, because the program has dropped or rewritten its code.
+    pub(super) fn has_lost_a_filter(&self, target: &dyn Target) -> bool {
+        let is_lost = |&FilteredFunction { jump: (at, first), .. }: &_| target.byte(at).is_some_and(|it| it != first);
+        self.filtered.iter().any(is_lost)
+    }
+
     /// An error says that the table is full. Where there are no filters, [`gap`](Self::gap) says why.
     pub fn watch(&mut self, address: Address, target: &dyn Target) -> Result<(), String> {
         let fits = Rc::make_mut(&mut self.table).insert(address, &mut store(self.table_at, target));
@@ -98,7 +106,9 @@ impl Frees {
 
     /// Keeps the filters from trapping again. They stay in place, since a thread may be inside one.
     pub(super) fn disarm(&mut self, target: &dyn Target) {
-        self.is_disarmed = true;
+        if std::mem::replace(&mut self.is_disarmed, true) {
+            return;
+        }
         self.waiting.clear();
         for (at, bytes) in self.filtered.iter().flat_map(|function| function.filter.disarming()) {
             target.write(at, bytes);

@@ -1,0 +1,48 @@
+//! How threads have left an address space, from which protocols tell whether their work was over.
+
+use std::ffi::c_int;
+
+use crate::detector::arch::Registers;
+
+/// The signals that a thread brings on itself.
+const CRASHES: [c_int; 7] =
+    [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS, libc::SIGTRAP];
+
+/// A thread that has ended, or is about to, perhaps with work left to do.
+#[derive(Clone, Copy)]
+pub struct Departure {
+    pub thread: u32,
+    pub(super) manner: Manner,
+    /// `None` if it was killed before we could look.
+    pub(super) registers: Option<Registers>,
+    pub(super) has_crashed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    /// It has called `exit` or `exec`, though perhaps from a signal's handler.
+    Willing,
+    /// It may have been between any two instructions.
+    Killed,
+}
+
+impl Departure {
+    /// `None` for a thread that has certainly left nothing undone.
+    pub(super) fn new(
+        thread: u32,
+        manner: Manner,
+        registers: Option<Registers>,
+        last_signal: Option<c_int>,
+    ) -> Option<Self> {
+        let has_crashed = last_signal.is_some_and(|signal| CRASHES.contains(&signal));
+        (manner == Manner::Killed || last_signal.is_some()).then_some(Self { thread, manner, registers, has_crashed })
+    }
+}
+
+/// The state of an address space that may be about to end.
+pub struct LastLook<'a> {
+    pub departures: &'a [Departure],
+    /// There are other threads besides, which run on.
+    pub has_running_threads: bool,
+    pub by_signal: bool,
+}

@@ -1,0 +1,60 @@
+//! Finds the threads that have stopped, at a cost that does not grow with those that have not.
+//!
+//! To wait for any thread, the kernel looks at them all. To wait for one, it looks at one. SIGCHLD names a thread,
+//! but two of those signals merge into one, so a sweep of all threads is owed after each.
+
+use std::io;
+use std::time::Instant;
+
+use nix::unistd::Pid;
+
+use super::sys::{self, Stop};
+
+/// With no more threads than this, a sweep costs about as much as asking one.
+const FEW_THREADS: usize = 64;
+
+/// With more, we rest for this many times as long as the last sweep took.
+const REST: u32 = 9;
+
+#[derive(Default)]
+pub struct Stops {
+    /// The threads to ask first.
+    likely: Vec<Pid>,
+    rest_until: Option<Instant>,
+    is_swept: bool,
+}
+
+impl Stops {
+    /// `thread` has probably stopped, and others may have.
+    pub fn expect(&mut self, thread: Pid) {
+        self.is_swept = false;
+        self.likely.extend(Some(thread).filter(|thread| thread.as_raw() > 0 && !self.likely.contains(thread)));
+    }
+
+    /// The next stop among so many threads, without waiting. `ECHILD` says that none is left.
+    pub fn next(&mut self, threads: usize) -> io::Result<Option<(Pid, Stop)>> {
+        if threads <= FEW_THREADS {
+            self.likely.clear();
+            (self.rest_until, self.is_swept) = (None, false);
+            return sys::poll(None);
+        }
+        while let Some(thread) = self.likely.pop() {
+            if let Ok(Some(stop)) = sys::poll(Some(thread)) {
+                return Ok(Some(stop));
+            }
+        }
+        let start = Instant::now();
+        if self.is_swept || self.rest_until.is_some_and(|until| start < until) {
+            return Ok(None);
+        }
+        let stop = sys::poll(None)?;
+        self.is_swept = stop.is_none();
+        self.rest_until = self.is_swept.then(|| start + start.elapsed() * REST);
+        Ok(stop)
+    }
+
+    /// When to ask again, though no signal has come.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.rest_until.filter(|_| !self.is_swept)
+    }
+}
