@@ -37,16 +37,6 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     } else {
         notes.push("races were not exercised: no list was used by more than one thread".to_owned());
     }
-    if !run.unsearched.is_empty() {
-        notes.push(format!("these could not be looked into: {}", some_of(run.unsearched.iter())));
-    }
-    if run.left_running > 0 {
-        let processes = if run.left_running == 1 { "process" } else { "processes" };
-        notes.push(format!(
-            "{} {processes} outlived the program and went on unwatched; --wait-for-children watches to the end",
-            run.left_running
-        ));
-    }
     if run.leak_sanitizer {
         notes.push(
             "LeakSanitizer needs ptrace for itself and fails at exit under jitsan; turn it off for this run with \
@@ -55,6 +45,32 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
         );
     }
     notes
+}
+
+/// All that the checker and the watcher could not decide.
+pub(super) fn blind_spots(verdict: &Verdict, run: Result<&Run, &String>) -> Unchecked {
+    let mut unchecked = verdict.unchecked.clone();
+    let run = match run {
+        Ok(run) => run,
+        Err(why) => {
+            unchecked.add("the rest of the run", 1, why);
+            return unchecked;
+        }
+    };
+    unchecked.merge(&run.unchecked);
+    let why = format!("these could not be looked into: {}", some_of(run.unsearched.iter()));
+    unchecked.add("files and processes", run.unsearched.len() as u64, &why);
+    let processes =
+        if run.left_running == 1 { "1 process".to_owned() } else { format!("{} processes", run.left_running) };
+    let why = format!("{processes} outlived the program and went on unwatched; --wait-for-children watches to the end");
+    unchecked.add("the rest of what some processes did", run.left_running as u64, &why);
+    let why = "the hardware has too few watchpoints, so a race on these could show only at the hook";
+    unchecked.add("stores to some descriptors", run.races.unwatched as u64, why);
+    if !verdict.saw_jit() {
+        let why = format!("a JIT in these has no symbols to be found by: {}", some_of(run.stripped.iter()));
+        unchecked.add("stripped files", run.stripped.len() as u64, &why);
+    }
+    unchecked
 }
 
 fn why_no_jit(run: &Run) -> String {

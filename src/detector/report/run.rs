@@ -57,14 +57,12 @@ impl Report {
             sites_held: races.sites_held,
             watchpoints: races.watchpoints == Watchpoints::Working,
         });
-        let mut unchecked = verdict.unchecked.clone();
-        run.iter().for_each(|run| unchecked.merge(&run.unchecked));
         Self {
             schema: 1,
             registered: verdict.registered,
             unregistered: verdict.unregistered,
             findings: Finding::all(&verdict.findings, run.is_ok_and(|run| run.has_jit_loader), names),
-            unchecked,
+            unchecked: notes::blind_spots(verdict, run),
             suppressed: verdict.suppressed,
             suppressions: verdict.suppressions.clone(),
             exit_code,
@@ -80,6 +78,7 @@ impl Report {
     pub fn note_skipped(&mut self, kinds: &BTreeSet<String>) {
         if !kinds.is_empty() {
             let why = format!("the trace has {} records, which only a newer jitsan can check", some_of(kinds.iter()));
+            self.unchecked.add("kinds of record", kinds.len() as u64, &why);
             self.incomplete = Some(self.incomplete.take().map_or(why.clone(), |other| format!("{other}; {why}")));
         }
     }
