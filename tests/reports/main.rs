@@ -7,5 +7,6 @@ mod advice;
 mod doctor;
 mod habits;
 mod html;
+mod outputs;
 mod suppressions;
 mod traces;

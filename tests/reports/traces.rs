@@ -11,7 +11,7 @@ fn a_trace_gives_the_same_report_without_the_program() {
     let faults = build_c("faults.c", &[]);
     let source = fs::read_to_string(subject("faults.c")).unwrap();
     let scenarios = source.split("SCENARIO(").skip(1).map(|rest| rest.split(')').next().unwrap());
-    let scenarios = scenarios.filter(|&scenario| scenario != "hangs_afterwards");
+    let scenarios = scenarios.filter(|&scenario| !["hangs_afterwards", "leaves_its_stderr_full"].contains(&scenario));
     let mut programs: Vec<_> = scenarios.map(|scenario| (faults.clone(), vec![scenario])).collect();
     assert!(programs.len() > 15);
     programs
@@ -113,10 +113,20 @@ fn what_is_not_a_trace_or_is_too_new_is_refused() {
 }
 
 #[test]
-fn an_output_never_overwrites_an_input() {
+fn a_huge_file_is_refused_within_a_gigabyte_of_memory() {
     let folder = tempfile::tempdir().unwrap();
-    fs::copy(fixture("v1.trace"), folder.path().join("t")).unwrap();
-    assert!(jitsan(&folder, &["report", "t", "--html", "./t"]).1.contains("would be overwritten"));
-    assert!(jitsan(&folder, &["check", "--trace=t", "./t"]).1.contains("would be overwritten"));
-    assert_eq!(fs::read(folder.path().join("t")).unwrap(), fs::read(fixture("v1.trace")).unwrap());
+    let zeros = "0,".repeat(20 << 20);
+    fs::write(folder.path().join("array"), format!("[{zeros}0]")).unwrap();
+    fs::write(folder.path().join("object"), format!(r#"{{"other":[{zeros}0]}}"#)).unwrap();
+    let trace = fs::read(fixture("v1.trace")).unwrap();
+    for (name, start) in [("whole", &trace[..]), ("cut", &trace[..trace.len() / 2]), ("zeros", b"{")] {
+        fs::write(folder.path().join(name), start).unwrap();
+        fs::File::options().write(true).open(folder.path().join(name)).unwrap().set_len(1500 << 20).unwrap();
+    }
+    for name in ["array", "object", "whole", "cut", "zeros"] {
+        let mut capped = command("sh", &["-c", r#"ulimit -v 1000000 && exec "$0" report "$1""#, JITSAN, name]);
+        let run = output(capped.current_dir(&folder));
+        let said = text(&run.stderr);
+        assert!(run.status.code() == Some(125) && said.contains("limit of 256 MiB"), "{name}: {said}");
+    }
 }

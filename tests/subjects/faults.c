@@ -2,6 +2,7 @@
 
 #include "toy_jit.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 
 static int fixed;
@@ -329,6 +330,15 @@ static void crashes_afterwards(void) {
   abort();
 }
 
+/* An event loop does this under a slow reader of its log. */
+static void leaves_its_stderr_full(void) {
+  overlap();
+  REQUIRE(fcntl(STDERR_FILENO, F_SETFL, O_NONBLOCK) == 0);
+  while (write(STDERR_FILENO, "\n", 1) > 0)
+    continue;
+  puts("full");
+}
+
 static void hangs_afterwards(void) {
   overlap();
   pause();
@@ -378,6 +388,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(image_listed_twice),
                                              SCENARIO(hostile_name),
                                              SCENARIO(crashes_afterwards),
+                                             SCENARIO(leaves_its_stderr_full),
                                              SCENARIO(hangs_afterwards),
                                              {0}});
 }

@@ -1,18 +1,17 @@
 //! `jitsan check`.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use jitsan::detector::report::{TimelineBuilder, html};
 use jitsan::detector::stress::test_on;
-use jitsan::detector::trace::file;
 use jitsan::detector::watch;
 
 use crate::exit::{self, CliError};
-use crate::files::{self, Output, seconds};
+use crate::files::{self, seconds};
 use crate::recorder::{Recorder, Recording};
+use crate::{output, streams};
 
 /// Watch one run of a program, and report what is wrong with its JIT registration.
 #[derive(clap::Args)]
@@ -23,7 +22,8 @@ Examples:
   jitsan check --json report.json --require-jit -- python3 -m pytest
 
 Exit status: 66 with an error finding; otherwise the program's own, or 128 + its signal.
-67 under --require-jit, 125 if jitsan failed, 126 and 127 if the program could not be started.")]
+67 under --require-jit, 68 under --deny-unchecked, 125 if jitsan failed, 126 and 127 if the
+program could not be started.")]
 pub struct Arguments {
     /// Also write the report to FILE as JSON.
     #[arg(long, value_name = "FILE")]
@@ -44,6 +44,10 @@ pub struct Arguments {
     /// Exit with 66 on warnings too.
     #[arg(long)]
     deny_warnings: bool,
+
+    /// Exit with 68 if there is no error and something could not be checked.
+    #[arg(long)]
+    deny_unchecked: bool,
 
     /// Exit with 67 if no JIT was seen.
     #[arg(long)]
@@ -72,19 +76,13 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
-    let program = files::program(&arguments.command);
-    files::keep_apart(
-        arguments.suppressions.iter().chain(&program),
-        [&arguments.json, &arguments.html, &arguments.trace].into_iter().flatten(),
-    )?;
-    let (json, page) = (Output::create(arguments.json.as_ref())?, Output::create(arguments.html.as_ref())?);
+    let inputs = files::named_by(&arguments.command);
+    let outputs = [&arguments.json, &arguments.html, &arguments.trace];
+    let [json, page, trace] = output::open(outputs, arguments.suppressions.iter().chain(&inputs))?;
     let command: Vec<String> = arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let mut recorder = Recorder::default();
-    recorder.timeline = page.is_wanted().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
-    if let Some(path) = &arguments.trace {
-        let writer = File::create(path).and_then(|file| file::Writer::new(file, command.clone()));
-        recorder.trace = Some(Ok(writer.map_err(|why| files::cannot_write(path, why))?));
-    }
+    recorder.timeline = page.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
+    recorder.trace_to = trace.map(|trace| (trace, command.clone()));
     let options = watch::Options {
         timeout: arguments.timeout,
         race_budget: Duration::from_millis(arguments.race_budget.into()),
@@ -95,13 +93,14 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let Recording { report, saw_jit, timeline, trace } = recorder.record(&arguments.command, &options, suppressions)?;
 
     // If nobody is reading standard error, the files and the status still count.
-    let _ = report.write_text(&mut anstream::stderr().lock());
-    json.write_json(&report).and(page.write(|out| report.write_html(&command, &timeline, out)))?;
-    trace.map_err(|why| files::cannot_write(&arguments.trace.unwrap_or_default(), why))?;
+    let _ = report.write_text(&mut streams::stderr());
+    output::write_json(json, &report).and(output::write(page, |out| report.write_html(&command, &timeline, out)))?;
+    trace.map_err(|why| output::cannot_write(&arguments.trace.unwrap_or_default(), why))?;
 
     Ok(match (report.exit_signal, report.exit_code) {
         _ if exit::has_findings(&report, arguments.deny_warnings) => exit::FINDINGS,
         _ if arguments.require_jit && !saw_jit => exit::NO_JIT,
+        _ if arguments.deny_unchecked && !report.unchecked.is_empty() => exit::UNCHECKED,
         (Some(signal), _) => exit::SIGNAL + signal as u8,
         (None, code) => code.unwrap_or(0) as u8,
     })

@@ -14,6 +14,8 @@ pub const UNWELL: u8 = 1;
 pub const FINDINGS: u8 = 66;
 /// No JIT was seen, under `--require-jit`.
 pub const NO_JIT: u8 = 67;
+/// There is no error and something was not checked, under `--deny-unchecked`.
+pub const UNCHECKED: u8 = 68;
 /// jitsan itself failed, or was used wrongly.
 pub const OWN_FAILURE: u8 = 125;
 /// The program was found but could not be run, or was not found, as in a shell.

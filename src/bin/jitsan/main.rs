@@ -4,9 +4,11 @@ mod check;
 mod doctor;
 mod exit;
 mod files;
+mod output;
 mod recorder;
 mod report;
 mod run;
+mod streams;
 mod stress;
 
 use std::ffi::OsString;
@@ -99,7 +101,7 @@ fn main() -> ExitCode {
             // It may quote the program. With standard error gone, the status is all that can be said.
             let lines: Vec<_> =
                 failure.message.lines().map(|line| Inert(&line.replace('\t', "    ")).to_string()).collect();
-            let _ = writeln!(std::io::stderr(), "jitsan: {}", lines.join("\n"));
+            let _ = writeln!(streams::stderr(), "jitsan: {}", lines.join("\n"));
             failure.status
         }
         Err(error) => {

@@ -14,12 +14,16 @@ use jitsan::detector::trace::{Event, file};
 use jitsan::detector::watch::{self, Observer};
 
 use crate::exit::{self, CliError};
+use crate::output::Output;
+use crate::streams::Patient;
 
 #[derive(Default)]
 pub struct Recorder {
     pub attribution: Option<Attribution>,
+    /// Where to write the trace, and the command for its header. The last trace stays until the program has started.
+    pub trace_to: Option<(Output, Vec<String>)>,
     /// After a failed write it holds the reason, and the run goes on without it.
-    pub trace: Option<io::Result<file::Writer<File>>>,
+    trace: Option<io::Result<file::Writer<Patient<File>>>>,
     pub timeline: Option<TimelineBuilder>,
     /// How long the program has waited for these. Naming frames is slow, and would show as gaps in a timeline.
     delay: Duration,
@@ -51,6 +55,10 @@ impl Observer for Recorder {
         }
         self.checker.observe(event);
         self.delay += start.elapsed();
+    }
+
+    fn started(&mut self) {
+        self.trace = self.trace_to.take().map(|(output, command)| file::Writer::new(output.into_stream()?, command));
     }
 
     fn birth(&mut self, parent: u32, child: u32) {

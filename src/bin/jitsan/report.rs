@@ -9,11 +9,17 @@ use jitsan::detector::check::{Checker, Suppressions};
 use jitsan::detector::report::stress::{SCHEMA, StressReport};
 use jitsan::detector::report::{Inert, Report, TimelineBuilder, html};
 use jitsan::detector::stress::test_on;
-use jitsan::detector::trace::file;
-use serde_json::Value;
+use jitsan::detector::trace::file::{self, Damage};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::exit::{self, CliError};
-use crate::files::{self, Output, cannot_read};
+use crate::files::{self, cannot_read};
+use crate::output::{self, Output};
+use crate::streams;
+
+/// A stress report is read whole. This keeps a wrong file from filling memory.
+const REPORT_LIMIT: u64 = 256 << 20;
 
 /// Show saved traces, or merge stress reports.
 #[derive(clap::Args)]
@@ -57,18 +63,16 @@ pub struct Outputs {
 }
 
 pub struct OpenOutputs {
-    json: Output,
-    html: Output,
-    junit: Output,
+    json: Option<Output>,
+    html: Option<Output>,
+    junit: Option<Output>,
     deny_warnings: bool,
 }
 
 impl Outputs {
     pub fn create<'a>(&'a self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<OpenOutputs, CliError> {
-        let paths = [&self.json, &self.html, &self.junit];
-        files::keep_apart(inputs, paths.into_iter().flatten())?;
-        let [json, html, junit] = paths.map(|path| Output::create(path.as_ref()));
-        Ok(OpenOutputs { json: json?, html: html?, junit: junit?, deny_warnings: self.deny_warnings })
+        let [json, html, junit] = output::open([&self.json, &self.html, &self.junit], inputs)?;
+        Ok(OpenOutputs { json, html, junit, deny_warnings: self.deny_warnings })
     }
 }
 
@@ -76,11 +80,11 @@ impl OpenOutputs {
     /// Returns the exit status.
     pub fn write_stress(self, report: &StressReport) -> Result<u8, CliError> {
         // If nobody is reading standard error, the files and the status still count.
-        let _ = report.write_text(&mut anstream::stderr().lock());
+        let _ = report.write_text(&mut streams::stderr());
         let written = [
-            self.json.write_json(report),
-            self.html.write(|out| report.write_html(out)),
-            self.junit.write(|out| report.write_junit(out)),
+            output::write_json(self.json, report),
+            output::write(self.html, |out| report.write_html(out)),
+            output::write(self.junit, |out| report.write_junit(out)),
         ];
         written.into_iter().try_for_each(|result| result)?;
         Ok(exit::of_stress(report, self.deny_warnings))
@@ -106,17 +110,33 @@ pub fn read_stress(path: &Path) -> Result<StressReport, CliError> {
     }
 }
 
+/// What says that a file is a stress report. Reading it builds nothing, however large the rest is.
+#[derive(Deserialize)]
+struct Outline {
+    schema: u64,
+    failures: Option<IgnoredAny>,
+}
+
 fn parse_stress(input: impl BufRead) -> Result<StressReport, String> {
-    const NEITHER: &str = "it is not a trace from `check --trace`, nor a report from `stress --json`";
-    let value: Value = serde_json::from_reader(input).map_err(|why| format!("{NEITHER}: {why}"))?;
-    match value["schema"].as_u64() {
-        Some(newer) if newer > SCHEMA.into() => Err(format!(
+    let neither = format!(
+        "it is not a trace from `check --trace`, nor a report from `stress --json`, which is a JSON object within the \
+         limit of {} MiB",
+        REPORT_LIMIT >> 20
+    );
+    let mut bytes = Vec::new();
+    if input.take(REPORT_LIMIT).read_to_end(&mut bytes).map_err(|why| why.to_string())? as u64 == REPORT_LIMIT
+        || !bytes.trim_ascii_start().starts_with(b"{")
+    {
+        return Err(neither);
+    }
+    match serde_json::from_slice(&bytes).map_err(|why| format!("{neither}: {why}"))? {
+        Outline { schema: newer, .. } if newer > SCHEMA.into() => Err(format!(
             "it is a version {newer} report, and this jitsan reads up to version {SCHEMA}; install a newer one"
         )),
-        Some(1..) if value.get("failures").is_some() => {
-            serde_json::from_value(value).map_err(|why| format!("the stress report is damaged: {why}"))
+        Outline { schema: 1.., failures: Some(_) } => {
+            serde_json::from_slice(&bytes).map_err(|why| format!("the stress report is damaged: {why}"))
         }
-        _ => Err(NEITHER.to_owned()),
+        _ => Err(neither),
     }
 }
 
@@ -173,21 +193,23 @@ fn show_trace(
         timeline.iter_mut().for_each(|timeline| timeline.observe(&event, names));
         checker.observe(event);
     });
-    let file::Contents { command, mut names, run, is_damaged, skipped } = read.map_err(|why| cannot_read(path, why))?;
+    let file::Contents { command, mut names, run, damage, skipped } = read.map_err(|why| cannot_read(path, why))?;
     let mut report = Report::new(&checker.finish(suppressions, &mut names), run.as_ref(), &mut names);
     report.note_skipped(&skipped);
 
     let outputs = arguments.outputs.create(arguments.files.iter().chain(&arguments.suppressions))?;
-    let mut stderr = anstream::stderr().lock();
+    let mut stderr = streams::stderr();
     if arguments.files.len() > 1 {
         let _ = writeln!(stderr, "\n{}:", Inert(&path.display().to_string()));
     }
     let _ = report.write_text(&mut stderr);
     let timeline = timeline.map(TimelineBuilder::finish).unwrap_or_default();
-    outputs.json.write_json(&report).and(outputs.html.write(|out| report.write_html(&command, &timeline, out)))?;
-    Ok(match is_damaged {
+    let page = output::write(outputs.html, |out| report.write_html(&command, &timeline, out));
+    output::write_json(outputs.json, &report).and(page)?;
+    Ok(match damage {
+        Some(Damage::OverLimit) => exit::OWN_FAILURE,
         _ if exit::has_findings(&report, outputs.deny_warnings) => exit::FINDINGS,
-        true => exit::OWN_FAILURE,
-        false => 0,
+        Some(Damage::BadLine) => exit::OWN_FAILURE,
+        None => 0,
     })
 }

@@ -6,10 +6,19 @@ use std::io::{self, Write};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::stress::{StressReport, SuiteRecord, TestFailure};
+use super::words::Inert;
+
+fn inert(text: &str) -> String {
+    Inert(text).to_string()
+}
+
+fn inert_lines(text: &str) -> String {
+    text.split('\n').map(inert).collect::<Vec<_>>().join("\n")
+}
 
 fn failed(message: String, description: String) -> TestCaseStatus {
     let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
-    status.set_message(message).set_description(description);
+    status.set_message(inert(&message)).set_description(inert_lines(&description));
     status
 }
 
@@ -20,7 +29,7 @@ impl StressReport {
         if let Some(error) = &self.error {
             let (mut suite, mut status) =
                 (TestSuite::new("jitsan"), TestCaseStatus::non_success(NonSuccessKind::Error));
-            status.set_message("stopped early").set_description(error);
+            status.set_message("stopped early").set_description(inert_lines(error));
             suite.add_test_case(TestCase::new("stress", status));
             report.add_test_suite(suite);
         }
@@ -47,11 +56,11 @@ impl StressReport {
                 None if self.rounds == 0 || not_run.contains(&name.to_owned()) => TestCaseStatus::skipped(),
                 None => TestCaseStatus::success(),
             };
-            let mut case = TestCase::new(name, status);
-            case.set_classname(&suite.name);
+            let mut case = TestCase::new(inert(name), status);
+            case.set_classname(inert(&suite.name));
             case
         };
-        let mut cases = TestSuite::new(&suite.name);
+        let mut cases = TestSuite::new(inert(&suite.name));
         cases.add_test_cases(names.into_iter().map(case));
         cases
     }

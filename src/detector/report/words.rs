@@ -8,7 +8,14 @@ pub struct Inert<'a>(pub &'a str);
 impl fmt::Display for Inert<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|letter| match letter {
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => write!(f, "{}", letter.escape_unicode()),
+            // These turn text around or break lines, and XML has no place for the last two.
+            '\u{61c}'
+            | '\u{200e}'
+            | '\u{200f}'
+            | '\u{2028}'..='\u{202e}'
+            | '\u{2066}'..='\u{2069}'
+            | '\u{fffe}'
+            | '\u{ffff}' => write!(f, "{}", letter.escape_unicode()),
             _ if letter.is_control() => write!(f, "{}", letter.escape_default()),
             _ => f.write_char(letter),
         })

@@ -15,8 +15,8 @@ const VERSION: u32 = 2;
 /// How every version's first line begins.
 pub const MAGIC: &[u8] = br#"{"jitsan_trace":"#;
 
-/// The longest line is an audit of a full registry that has lost every entry.
-const LINE_LIMIT: u64 = 1 << 30;
+/// The longest lines are audits. This is enough for one that has found five million entries missing.
+const LINE_LIMIT: u64 = 256 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -26,6 +26,12 @@ struct Header {
     /// The kinds of event record that the writer knew. Version 1 has no such list, and only the kind `event`.
     #[serde(default)]
     records: Vec<String>,
+}
+
+/// All that a later version's header is sure to have.
+#[derive(Deserialize)]
+struct Version {
+    jitsan_trace: u64,
 }
 
 /// The records that are not events. Frames and stacks come before their first use. Frames are numbered from 0 in the
@@ -94,7 +100,7 @@ pub enum Error {
     #[error("it is not a jitsan trace, or ends inside its first line")]
     NotATrace,
     #[error("it is a version {0} trace, and this jitsan reads up to version {VERSION}; install a newer one")]
-    Newer(u32),
+    Newer(u64),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -109,14 +115,20 @@ impl Names for Recorded {
     }
 }
 
+/// What can be wrong with a trace, other than being cut short by a kill.
+pub enum Damage {
+    /// It goes on past a line that cannot be read.
+    BadLine,
+    OverLimit,
+}
+
 /// What is left of a trace once its events have been handed on.
 pub struct Contents {
     pub command: Vec<String>,
     pub names: Recorded,
     /// How the run ended, or why the trace does not say.
     pub run: Result<Run, String>,
-    /// The trace goes on past a line that cannot be read. A kill does not do that.
-    pub is_damaged: bool,
+    pub damage: Option<Damage>,
     /// The kinds of event that a later release has recorded here, and that were passed over.
     pub skipped: BTreeSet<String>,
 }
@@ -129,13 +141,12 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
         input.by_ref().take(LINE_LIMIT).read_until(b'\n', line)
     };
     next_line(&mut line)?;
-    let header: serde_json::Value = serde_json::from_slice(&line).map_err(|_| Error::NotATrace)?;
-    let Header { jitsan_trace: version, command, records: mut foreign } =
-        match header["jitsan_trace"].as_u64().map(|it| it.try_into().unwrap_or(u32::MAX)) {
-            Some(1..=VERSION) => serde_json::from_value(header).map_err(|_| Error::NotATrace)?,
-            Some(0) | None => return Err(Error::NotATrace),
-            Some(newer) => return Err(Error::Newer(newer)),
-        };
+    let version = match serde_json::from_slice(&line).map_err(|_| Error::NotATrace)? {
+        Version { jitsan_trace: 0 } => return Err(Error::NotATrace),
+        Version { jitsan_trace: newer } if newer > VERSION.into() => return Err(Error::Newer(newer)),
+        Version { jitsan_trace } => jitsan_trace,
+    };
+    let Header { command, records: mut foreign, .. } = serde_json::from_slice(&line).map_err(|_| Error::NotATrace)?;
     foreign.retain(|kind| !Event::RECORDS.contains(&kind.as_str()));
 
     let (mut names, mut frames, mut skipped) = (Recorded::default(), Vec::new(), BTreeSet::new());
@@ -148,7 +159,9 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
     let mut number = 1_u64;
     let run = loop {
         number += 1;
-        next_line(&mut line)?;
+        if next_line(&mut line)? as u64 == LINE_LIMIT {
+            break Err(too_long(number));
+        }
         let understood = match serde_json::from_slice(&line) {
             Ok(Record::Frame { frame, locations }) => {
                 names.0.insert(frame.clone(), locations);
@@ -164,6 +177,9 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
                 if line.is_empty() {
                     break Ok(run);
                 }
+                if line.len() as u64 == LINE_LIMIT {
+                    break Err(too_long(number + 1));
+                }
                 line.push(b'\n');
                 break Err(format!("the trace has more after its end at line {number}"));
             }
@@ -177,7 +193,15 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
             break Err(format!("the trace {how} at line {number}"));
         }
     };
-    Ok(Contents { command, names, is_damaged: run.is_err() && line.ends_with(b"\n"), run, skipped })
+    let damage = match line.len() as u64 {
+        LINE_LIMIT => Some(Damage::OverLimit),
+        _ => (run.is_err() && line.ends_with(b"\n")).then_some(Damage::BadLine),
+    };
+    Ok(Contents { command, names, run, damage, skipped })
+}
+
+fn too_long(number: u64) -> String {
+    format!("line {number} of the trace is longer than the limit of {} MiB", LINE_LIMIT >> 20)
 }
 
 /// It fails if the event names a stack that has had no record.

@@ -144,8 +144,8 @@ impl From<Error> for CliError {
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let runner = arguments.running.runner(DEFAULT_TIMEOUT)?;
-    let program = files::program(&arguments.command);
-    let outputs = arguments.running.outputs.create(arguments.running.suppressions.iter().chain(&program))?;
+    let inputs = files::named_by(&arguments.command);
+    let outputs = arguments.running.outputs.create(arguments.running.suppressions.iter().chain(&inputs))?;
     // Shards must agree. A short seed is easy to type, and fits any reader of JSON.
     let fresh = || if arguments.shard.is_some() { 0 } else { RandomState::new().hash_one(()) % 1_000_000_000 };
     let (number, of) = arguments.shard.unwrap_or((1, 1));
@@ -178,7 +178,8 @@ pub fn replay(ReplayArguments { file, mut running, command }: ReplayArguments) -
     let recorded = uses_recorded.then(|| recorded_suppressions(&saved)).transpose().map_err(CliError::own)?;
     running.suppressions = running.suppressions.or(recorded.as_ref().map(|file| file.path().to_owned()));
     let runner = running.runner(Duration::try_from_secs_f64(saved.timeout_seconds).unwrap_or(DEFAULT_TIMEOUT))?;
-    let outputs = running.outputs.create(running.suppressions.iter().chain([&file]))?;
+    let inputs = files::named_by(if command.is_empty() { &saved.command } else { &command });
+    let outputs = running.outputs.create(running.suppressions.iter().chain([&file]).chain(&inputs))?;
     let display = Display::new(None);
     let report =
         stress::replay(&saved, Some(&command[..]).filter(|it| !it.is_empty()), &runner, &|it| display.show(it))?;

@@ -1,0 +1,166 @@
+//! The files that reports are written to. What a file held is lost only once its replacement is whole.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use procfs::process::Process;
+use serde::Serialize;
+use tempfile::NamedTempFile;
+
+use crate::exit::CliError;
+use crate::streams::Patient;
+
+/// The kernel follows no more links than this either.
+const LINK_LIMIT: usize = 40;
+
+enum Place {
+    /// A pipe, a device, or a file that we were handed open. It is appended to.
+    Stream(File),
+    /// A regular file's real path, whether or not it exists yet.
+    File(PathBuf),
+}
+
+/// A path that has been tried, so that a wrong one does not cost a long run. Nothing there has been changed yet.
+pub struct Output {
+    path: PathBuf,
+    place: Place,
+}
+
+/// What two paths have in common if they reach one file.
+#[derive(PartialEq)]
+enum Identity {
+    Inode(u64, u64),
+    Future(PathBuf),
+}
+
+impl From<Metadata> for Identity {
+    fn from(meta: Metadata) -> Self {
+        Self::Inode(meta.dev(), meta.ino())
+    }
+}
+
+/// Opens the outputs that are named, unless one would destroy an input or another output.
+pub fn open<'a, const N: usize>(
+    paths: [&Option<PathBuf>; N],
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<[Option<Output>; N], CliError> {
+    let inputs = inputs.into_iter().map(PathBuf::as_path).chain([Path::new("/dev/stdin")]);
+    let mut taken: Vec<Identity> = inputs.flat_map(fs::metadata).filter(Metadata::is_file).map(Into::into).collect();
+    let mut outputs = [const { None }; N];
+    for (output, path) in outputs.iter_mut().zip(paths).filter_map(|(output, path)| Some((output, path.as_ref()?))) {
+        let place = Place::of(path).map_err(|why| cannot_write(path, why))?;
+        if let Place::File(real) = &place {
+            let identity = fs::metadata(real).map_or_else(|_| Identity::Future(real.clone()), Identity::from);
+            if taken.contains(&identity) {
+                return Err(CliError::own(format!("{} is named twice, and would be overwritten", path.display())));
+            }
+            taken.push(identity);
+            replacement(real).map_err(|why| cannot_write(path, why))?;
+        }
+        *output = Some(Output { path: path.clone(), place });
+    }
+    survive_the_size_limit().map_err(CliError::own).map(|()| outputs)
+}
+
+/// Makes a write past `ulimit -f` fail, where it would kill us. Unlike ignoring the signal, this is not inherited.
+fn survive_the_size_limit() -> io::Result<()> {
+    let ignored = Process::myself().and_then(|it| it.status()).map_or(0, |status| status.sigign);
+    if ignored & 1 << (libc::SIGXFSZ - 1) == 0 {
+        signal_hook::flag::register(libc::SIGXFSZ, Arc::default())?;
+    }
+    Ok(())
+}
+
+impl Place {
+    fn of(path: &Path) -> io::Result<Self> {
+        let meta = fs::metadata(path).ok();
+        // Writing through the same open file keeps our text after the program's.
+        for stream in [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()] {
+            let stream = File::from(stream?);
+            if meta.clone().map(Identity::from) == Some(stream.metadata()?.into()) {
+                return Ok(Self::Stream(stream));
+            }
+        }
+        match meta.is_none_or(|meta| meta.is_file()).then(|| real_path(path)).transpose()?.flatten() {
+            Some(real) => Ok(Self::File(real)),
+            None => File::options().append(true).open(path).map(Self::Stream),
+        }
+    }
+}
+
+/// Follows links, also one that dangles. It returns `None` if they lead to an open file, as `/dev/fd/3` does.
+fn real_path(path: &Path) -> io::Result<Option<PathBuf>> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..LINK_LIMIT {
+        let names =
+            path.parent().zip(path.file_name()).filter(|_| !path.as_os_str().as_encoded_bytes().ends_with(b"/"));
+        let (folder, name) = names.ok_or(io::ErrorKind::IsADirectory)?;
+        let folder = folder.canonicalize()?;
+        match fs::read_link(&path) {
+            Ok(_) if folder.starts_with("/proc") => return Ok(None),
+            Ok(target) => path = folder.join(target),
+            Err(_) => return Ok(Some(folder.join(name))),
+        }
+    }
+    Err(nix::errno::Errno::ELOOP.into())
+}
+
+/// An empty file beside `real`, to take its place. There is none if only the file itself can be written.
+fn replacement(real: &Path) -> io::Result<Option<NamedTempFile>> {
+    let old = real.exists().then(|| File::options().write(true).open(real)?.metadata()).transpose()?;
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".jitsan-").permissions(Permissions::from_mode(0o666));
+    match (builder.tempfile_in(real.parent().unwrap_or(real)), old) {
+        (Ok(new), Some(old)) => new.as_file().set_permissions(old.permissions()).map(|()| Some(new)),
+        (Ok(new), None) => Ok(Some(new)),
+        (Err(why), Some(_)) if why.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        // The error's own text names the temporary file, which the user does not know.
+        (Err(why), _) => Err(why.kind().into()),
+    }
+}
+
+impl Output {
+    /// Gives up what the file held, for contents that must be there as they come.
+    pub fn into_stream(self) -> io::Result<Patient<File>> {
+        match self.place {
+            Place::Stream(file) => Ok(Patient(file)),
+            Place::File(real) => File::create(real).map(Patient),
+        }
+    }
+
+    fn write(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        let fill = |out: &mut dyn Write| {
+            let mut out = BufWriter::new(out);
+            contents(&mut out).and_then(|()| out.flush())
+        };
+        let Place::File(real) = &self.place else { return fill(&mut self.into_stream()?) };
+        let Some(mut new) = replacement(real)? else { return fill(&mut self.into_stream()?) };
+        fill(new.as_file_mut())?;
+        // A file that is mounted by itself, or is another user's in a sticky folder, cannot be renamed over.
+        new.persist(real).map(drop).or_else(|mut refused| {
+            refused.file.rewind()?;
+            io::copy(&mut refused.file, &mut File::create(real)?).map(drop)
+        })
+    }
+}
+
+pub fn write(output: Option<Output>, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), CliError> {
+    let Some(output) = output else { return Ok(()) };
+    let path = output.path.clone();
+    output.write(contents).map_err(|why| cannot_write(&path, why))
+}
+
+pub fn write_json(output: Option<Output>, value: &impl Serialize) -> Result<(), CliError> {
+    write(output, |out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+pub fn cannot_write(path: &Path, why: io::Error) -> CliError {
+    CliError::own(format!("cannot write {}: {why}", path.display()))
+}

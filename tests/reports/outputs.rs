@@ -1,0 +1,143 @@
+//! No report and no input is lost to an output.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Stdio;
+
+use tempfile::TempDir;
+
+use crate::support::*;
+
+const OLD: &str = "the last report\n";
+
+/// A folder in which each of these files holds [`OLD`].
+fn folder_with(names: &[&str]) -> TempDir {
+    let folder = public_folder();
+    names.iter().for_each(|name| fs::write(folder.path().join(name), OLD).unwrap());
+    folder
+}
+
+fn read(folder: &TempDir, name: &str) -> String {
+    fs::read_to_string(folder.path().join(name)).unwrap()
+}
+
+#[track_caller]
+fn assert_untouched(folder: &TempDir, names: &[&str]) {
+    names.iter().for_each(|name| assert_eq!(read(folder, name), OLD, "{name}"));
+    assert_eq!(fs::read_dir(folder).unwrap().count(), names.len());
+}
+
+/// The status and standard error of a script in which `$0` is jitsan.
+fn shell(folder: &TempDir, script: &str, arguments: &[&str]) -> (i32, String) {
+    let run = output(command("bash", &["-c", script, JITSAN]).args(arguments).current_dir(folder));
+    (run.status.code().unwrap(), text(&run.stderr))
+}
+
+#[test]
+fn a_run_that_cannot_start_leaves_the_last_reports() {
+    let names = ["json", "html", "trace"];
+    let folder = folder_with(&names);
+    assert_eq!(jitsan(&folder, &["check", "--json=json", "--html=html", "--trace=trace", "mistyped"]).0, 127);
+    assert_eq!(jitsan(&folder, &["check", "--json=json", "--html=absent/html", "--trace=trace", "true"]).0, 125);
+    assert_eq!(jitsan(&folder, &["stress", "--json=json", "--junit=absent/xml", "--", "true"]).0, 125);
+    assert_untouched(&folder, &names);
+}
+
+#[test]
+fn a_kill_leaves_the_last_reports() {
+    let folder = folder_with(&["json", "html"]);
+    let mut check = command(JITSAN, &["check", "--json=json", "--html=html", "sh", "-c", "echo; sleep 1000"]);
+    let mut check = check.current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(check.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    check.kill().unwrap();
+    check.wait().unwrap();
+    assert_untouched(&folder, &["json", "html"]);
+}
+
+#[test]
+fn a_replacement_keeps_the_link_and_the_permissions() {
+    let folder = folder_with(&["real"]);
+    fs::set_permissions(folder.path().join("real"), Permissions::from_mode(0o600)).unwrap();
+    symlink("real", folder.path().join("link")).unwrap();
+    assert_eq!(jitsan(&folder, &["check", "--json=link", "true"]).0, 0);
+    assert!(folder.path().join("link").is_symlink() && json(folder.path().join("real"))["schema"] == 1);
+    assert_eq!(fs::metadata(folder.path().join("real")).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_stream_is_appended_to() {
+    let folder = folder_with(&["out", "third"]);
+    let script = r#""$0" check --json /dev/stdout --trace /dev/fd/3 echo printed >>out 3>>third
+                    "$0" check --json /dev/stdout echo printed >new"#;
+    assert_eq!(shell(&folder, script, &[]).0, 0);
+    assert!(read(&folder, "out").starts_with(&format!("{OLD}printed\n{{")));
+    assert!(read(&folder, "third").starts_with(&format!("{OLD}{{\"jitsan_trace\"")));
+    assert!(read(&folder, "new").starts_with("printed\n{"));
+}
+
+#[test]
+fn an_output_never_overwrites_an_input_or_another_output() {
+    let folder = folder_with(&["input"]);
+    fs::copy(fixture("v1.trace"), folder.path().join("trace")).unwrap();
+    shell(&folder, "mkdir sub; ln input hard; ln -s future dangling; chmod +x input", &[]);
+    for script in [
+        r#""$0" report trace --html ./trace"#,
+        r#""$0" check --trace input ./input"#,
+        r#"PATH=$PWD "$0" check --json hard input"#,
+        r#""$0" check --json input sh input"#,
+        r#""$0" check --json input true --config=input"#,
+        r#""$0" check --json input cat <input"#,
+        r#""$0" stress --junit input -- sh input"#,
+        r#""$0" check --json future --html sub/../future true"#,
+        r#""$0" check --json future --html dangling true"#,
+    ] {
+        let (status, said) = shell(&folder, script, &[]);
+        assert!(status == 125 && said.contains("would be overwritten"), "{script}: {said}");
+    }
+    assert_eq!(
+        (read(&folder, "input"), read(&folder, "trace")),
+        (OLD.into(), text(&fs::read(fixture("v1.trace")).unwrap()))
+    );
+}
+
+#[test]
+fn a_file_size_limit_costs_only_the_output() {
+    let folder = folder_with(&["html"]);
+    let script = r#"ulimit -f 1; "$0" check --trace trace --html html sh -c '"$0" overlap; echo finished >&2' "$1""#;
+    let (status, said) = shell(&folder, script, &[&build_c("faults.c", &[])]);
+    assert!(
+        status == 125 && ["finished", "code-overlap", "File too large"].iter().all(|it| said.contains(it)),
+        "{said}"
+    );
+    assert_eq!(read(&folder, "html"), OLD);
+    assert_eq!(shell(&folder, r#"ulimit -f 0; "$0" check sh -c 'echo >file'"#, &[]).0, 128 + libc::SIGXFSZ);
+}
+
+#[test]
+fn the_report_waits_for_room_in_a_stream_that_the_program_has_left_full() {
+    let mut check = command(JITSAN, &["check", &build_c("faults.c", &[]), "leaves_its_stderr_full"]);
+    let mut check = check.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(check.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let waiting = format!("/proc/{}/syscall", check.id());
+    wait_until(|| {
+        check.try_wait().unwrap().is_some()
+            || fs::read_to_string(&waiting).unwrap().starts_with(&format!("{} ", libc::SYS_poll))
+    });
+    let mut said = String::new();
+    check.stderr.take().unwrap().read_to_string(&mut said).unwrap();
+    assert!(check.wait().unwrap().code() == Some(66) && said.contains("error[code-overlap]"), "{}", said.trim());
+}
+
+#[test]
+fn junit_is_well_formed_whatever_a_test_is_called() {
+    let folder = public_folder();
+    let mut report = json(fixture("v1.stress.json"));
+    report["suites"][0]["tests"].as_array_mut().unwrap().push("a\u{ffff}b\u{202e}c\u{1}".into());
+    report["error"] = "first\u{fffe}\nsecond".into();
+    fs::write(folder.path().join("report"), report.to_string()).unwrap();
+    jitsan(&folder, &["report", "report", "--junit=xml"]);
+    let names = "import xml.etree.ElementTree as x; print(*(it.get('name') for it in x.parse('xml').iter('testcase')))";
+    let names = stdout(command(python_tool("python"), &["-c", names]).current_dir(&folder));
+    assert!(names.contains(r"a\u{ffff}b\u{202e}c\u{1}"), "{names}");
+}
