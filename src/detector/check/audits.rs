@@ -14,7 +14,7 @@ use super::findings::{Evidence, Occurrence};
 use super::progress::Progress;
 use crate::detector::trace::{Address, Audit, Damage, Ending, Flaw, Image, Moment, Part, Site, Unchecked};
 
-/// A thread that has told the hook of a change, and then gone on to this many registrations, will never make it.
+/// A thread that has told the hook of a change, and then gone on to register this many batches, will never make it.
 const STRIKES: u32 = 2;
 
 /// Threads beyond this many are not remembered as having seen a fault.
@@ -180,7 +180,8 @@ impl Suspects {
         for (entry, step) in unannounced.chain(lingering).chain(unlisted) {
             let mut suspect = earlier.remove(&entry).map_or_else(|| Suspect::new(&self.progress), |(_, it)| it);
             if let Moment::Hook { site, registering: true, .. } = &audit.moment {
-                suspect.strikes += u32::from(step.hook_came_first() && suspect.first_witness() == Some(site.thread));
+                let by_announcer = step.hook_came_first() && suspect.first_witness() == Some(site.thread);
+                suspect.strikes += u32::from(by_announcer && self.progress.is_fresh);
             }
             suspect.see(&audit.moment);
             let described = audit.described.iter().find(|(described, _)| *described == entry);

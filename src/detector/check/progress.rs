@@ -16,6 +16,8 @@ pub(super) struct Progress {
     /// The latest audit after which a whole change has been made and announced, by any thread and by each.
     latest: u64,
     latest_by: HashMap<u32, u64>,
+    /// The latest notice was of such a change, and not of one in a batch that an audit had seen.
+    pub is_fresh: bool,
     /// This JIT has been seen to announce a change after a later one, so its progress shows nothing.
     defers: bool,
 }
@@ -23,6 +25,7 @@ pub(super) struct Progress {
 impl Progress {
     /// `since` is the audit that first saw the change, if any did.
     pub fn announced(&mut self, thread: u32, since: Option<u64>) {
+        self.is_fresh = since.is_none();
         match since {
             Some(since) => self.defers |= self.latest >= since,
             None => {

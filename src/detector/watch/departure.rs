@@ -39,6 +39,13 @@ impl Departure {
     }
 }
 
+/// What a thread's exit stop says of its process.
+pub(super) struct ExitStop {
+    /// The other threads are being killed too.
+    pub ends_all: bool,
+    pub by_signal: bool,
+}
+
 /// The state of an address space that may be about to end.
 pub struct LastLook<'a> {
     pub departures: &'a [Departure],

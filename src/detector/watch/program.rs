@@ -3,7 +3,7 @@
 use nix::unistd::Pid;
 
 use super::breakpoints::Role;
-use super::departure::{Departure, LastLook};
+use super::departure::{Departure, ExitStop, LastLook};
 use super::loader::LinkMaps;
 use super::protocol::{Closing, Context, Fork, Protocol, Stopped};
 use super::session::Session;
@@ -22,6 +22,8 @@ pub struct Program {
     departures: Vec<Departure>,
     /// The thread that has last called `execve`, and what it would leave undone.
     exec_caller: Option<(u32, Option<Departure>)>,
+    is_ending: bool,
+    by_signal: bool,
 }
 
 impl Program {
@@ -36,7 +38,7 @@ impl Program {
 
     fn with(space: Space, protocols: Vec<Box<dyn Protocol>>) -> Self {
         let (link_maps, execs, departures, exec_caller) = Default::default();
-        Self { space, protocols, link_maps, execs, departures, exec_caller }
+        Self { space, protocols, link_maps, execs, departures, exec_caller, is_ending: false, by_signal: false }
     }
 
     /// The copy that `forker` has just made for `child`. It has our breakpoints whether or not we can look into it.
@@ -106,29 +108,33 @@ impl Program {
     /// Thread number `thread` is entering `execve`, which may yet fail.
     pub fn exec_called(&mut self, thread: u32, departure: Option<Departure>, session: &mut Session<'_>) {
         self.exec_caller = Some((thread, departure));
-        self.last_look(false, session);
+        self.last_look(session);
     }
 
-    /// `by_signal` is `None` unless the thread is at its exit stop, where the memory can still be read.
+    /// `stop` is there if the thread is at its exit stop, where the memory can still be read.
     pub fn thread_left(
         &mut self,
         thread: u32,
         departure: Option<Departure>,
-        by_signal: Option<bool>,
+        stop: Option<ExitStop>,
         session: &mut Session<'_>,
     ) {
         self.protocols.iter_mut().for_each(|protocol| protocol.thread_left(thread, departure.is_some()));
         self.space.threads -= 1;
         self.departures.extend(departure);
         self.exec_caller.take_if(|&mut (caller, _)| caller == thread);
+        let Some(ExitStop { ends_all, by_signal }) = stop else { return };
+        self.by_signal |= by_signal;
+        // The first to go may be the last that we see stopped, since a thread that is killed as it exits has no stop.
+        let is_first = ends_all && !std::mem::replace(&mut self.is_ending, true);
         // `exec` waits for the other threads to die before it replaces the memory.
-        let has_made_way = self.space.threads == 1 && self.exec_caller.is_some() && departure.is_some();
-        if let Some(by_signal) = by_signal.filter(|_| self.space.threads == 0 || has_made_way) {
-            self.last_look(by_signal && !has_made_way, session);
+        let has_made_way = ends_all && self.space.threads == 1 && self.exec_caller.is_some();
+        if is_first || has_made_way || self.space.threads == 0 {
+            self.last_look(session);
         }
     }
 
-    fn last_look(&mut self, by_signal: bool, session: &mut Session<'_>) {
+    fn last_look(&mut self, session: &mut Session<'_>) {
         self.check_traps(None, session);
         let Space { breakpoints, frees, target, threads, .. } = &self.space;
         let has_lost_loader = breakpoints.any_is_lost(&**target, |_, role| matches!(role, Role::Loader { .. }));
@@ -140,7 +146,8 @@ impl Program {
         }
         let caller = self.exec_caller.and_then(|(_, departure)| departure);
         let departures: Vec<_> = self.departures.iter().copied().chain(caller).collect();
-        let look = LastLook { departures: &departures, has_running_threads: *threads > 1, by_signal };
+        let has_running_threads = *threads > usize::from(self.exec_caller.is_some());
+        let look = LastLook { departures: &departures, has_running_threads, by_signal: self.by_signal };
         self.tell_all(session, |protocol, context| protocol.last_look(&look, context));
     }
 

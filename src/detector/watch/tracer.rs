@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::departure::{Departure, Manner};
+use super::departure::{Departure, ExitStop, Manner};
 use super::errand::Errand;
 use super::program::Program;
 use super::protocol::{Closing, NewProtocols, Stopped};
@@ -332,15 +332,15 @@ impl<'a> Tracer<'a> {
         let Some(program) = self.programs.get_mut(&id) else { return };
         let ThreadId { process, number, .. } = thread.id;
         let registers = stopped.then(|| target::registers(tid)).flatten();
-        let departure = match registers.and_then(|registers| registers.system_call()) {
-            // The stacks of a thread that exits by itself, and of a child of vfork, are used again.
-            Some(libc::SYS_exit) => None,
-            _ if process != program.space.process && program.space.threads > 1 => None,
-            Some(libc::SYS_exit_group) => Departure::new(number, Manner::Willing, registers, thread.last_signal),
-            _ => Departure::new(number, Manner::Killed, registers, thread.last_signal),
-        };
+        let call = registers.and_then(|registers| registers.system_call());
+        // Neither a thread that exits by itself nor a child of vfork takes the others with it.
+        let ends_all = call != Some(libc::SYS_exit) && (process == program.space.process || program.space.threads == 1);
+        let manner = if call == Some(libc::SYS_exit_group) { Manner::Willing } else { Manner::Killed };
+        let departure = Departure::new(number, manner, registers, thread.last_signal).filter(|_| ends_all);
         let status = (stopped && !self.leaving).then(|| ptrace::getevent(tid).ok()).flatten();
-        program.thread_left(number, departure, status.map(|it| libc::WIFSIGNALED(it as c_int)), &mut self.session);
+        let stop =
+            status.map(|status| ExitStop { ends_all, by_signal: ends_all && libc::WIFSIGNALED(status as c_int) });
+        program.thread_left(number, departure, stop, &mut self.session);
         if program.space.threads == 0 {
             program.close(if self.leaving { Closing::Abandoned } else { Closing::Ended }, &mut self.session);
             self.programs.remove(&id);
