@@ -46,7 +46,7 @@ __attribute__((noinline)) TOY_LINKAGE void __jit_debug_register_code(void) {
 
 #define LIST __jit_debug_descriptor
 
-#define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d: " #condition "\n", __LINE__), _exit(99)))
+#define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), _exit(99)))
 
 struct image {
   Elf64_Ehdr header;
