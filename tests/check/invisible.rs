@@ -22,8 +22,30 @@ fn assert_undisturbed(scenario: &str, events: u64) {
 #[test]
 fn every_signal_reaches_its_handler() {
     assert_undisturbed("signals", 59);
-    assert_undisturbed("ignored_signal_wakes_nobody", 2);
     assert_undisturbed("stopped_child", 1);
+}
+
+#[test]
+fn only_a_signal_with_a_handler_interrupts_a_call() {
+    assert_undisturbed("ignored_signal_wakes_nobody", 1);
+    assert_undisturbed("ignored_signal_wakes_no_ring", 1);
+    assert_undisturbed("handled_signal_still_wakes", 1);
+}
+
+#[test]
+fn more_processes_than_file_descriptors_are_all_watched() {
+    // With this body, each call of the hook takes a step, and so a write to the program's code.
+    let program = build_c("processes.c", &["-DTOY_HOOK_BODY=static volatile int calls; ++calls"]);
+    for (limit, workers) in [("1024", 1100), ("16", 20)] {
+        let limited = command("sh", &["-c", r#"ulimit -n "$0" && exec "$@""#, limit, JITSAN]);
+        let run = check_through(limited, &[], &command(&program, &["many_workers", &workers.to_string()]));
+        run.root_cause("duplicate-register");
+        assert!(
+            run.stdout == "all finished\n" && run.counts().0 == workers + 1 && run.unchecked().is_empty(),
+            "{}",
+            run.stderr
+        );
+    }
 }
 
 #[test]
@@ -138,7 +160,7 @@ fn a_child_that_outlives_the_program_is_let_go_unharmed() {
         let run = check(&processes(), &["outliving_child"]);
         run.assert_clean();
         assert_eq!(run.stdout, "the child finished\n");
-        assert!(run.stderr.contains("1 process outlived the program"), "{}", run.stderr);
+        run.blind_spot("1 process outlived the program");
     }
     let waited = check_with(&["--wait-for-children"], &command(processes(), &["outliving_child"]));
     assert!(waited.counts().0 > 10_000 && !waited.stderr.contains("outlived"), "{}", waited.stderr);
@@ -187,7 +209,7 @@ fn it_needs_no_privileges() {
     patiently(racing, |run| run.has("list-race")).root_cause("list-race");
     let shut_out = check_unprivileged(&processes(), &["undumpable_child"]);
     shut_out.assert_clean();
-    assert!(shut_out.stderr.contains("its memory cannot be read"), "{}", shut_out.stderr);
+    shut_out.blind_spot("its memory cannot be read");
 }
 
 #[test]

@@ -114,3 +114,25 @@ fn a_list_is_judged_by_its_last_state_when_its_library_is_closed() {
     check(&host, &[&plugin(&[LOCAL, "-DUNLINKS_LAST"]), "close"]).assert_clean();
     check(&host, &[&plugin(&[LOCAL, "-DLEAVES_SILENTLY"]), "close"]).root_cause("missed-notify");
 }
+
+#[test]
+fn a_library_in_a_namespace_of_its_own_is_judged_too() {
+    let host = build_c("plugin_host.c", &[]);
+    let sound = check(&host, &["apart", &plugin(&[LOCAL]), "close", &plugin(&[LOCAL]), "close"]);
+    assert!(
+        sound.counts() == (2, 2) && sound.findings().is_empty() && sound.unchecked().is_empty(),
+        "{}",
+        sound.stderr
+    );
+    check(&host, &["apart", &plugin(&[LOCAL, "-DLEAVES_SILENTLY"]), "close"]).root_cause("missed-notify");
+}
+
+#[test]
+fn a_library_may_be_truncated_while_it_is_loaded() {
+    let copy = tempfile::NamedTempFile::new().unwrap();
+    let host = build_c("plugin_host.c", &["-rdynamic", "-Wl,-z,now"]);
+    fs::copy(plugin(&[]), &copy).unwrap();
+    let run = check_with(&["--trace=/dev/null"], &command(&host, &[copy.path().to_str().unwrap(), "truncate"]));
+    run.assert_clean();
+    assert_eq!(run.counts(), (2, 2));
+}

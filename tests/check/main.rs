@@ -4,6 +4,7 @@
 mod support;
 
 mod command_line;
+mod endings;
 mod forks;
 mod frees;
 mod harnesses;
@@ -13,3 +14,4 @@ mod protocol;
 mod races;
 mod real_programs;
 mod stock_llvm;
+mod unchecked;

@@ -34,6 +34,8 @@ faults! {
     entry_freed_before_the_hook => error "stale-entry" "the entry itself was freed",
     same_code_at_a_dead_entrys_address => error "code-overlap" "the entry of its earlier code is still listed",
     image_changed_in_a_long_list => error "stale-entry" "middle",
+    image_changed_after_much_churn => error "stale-entry" "victim",
+    image_changed_before_an_exec => warning "stale-entry" "middle",
     image_unmapped => error "stale-entry" "victim",
     entry_cleared_before_the_hook => error "stale-entry" "symfile_addr",
     image_freed_at_exit => warning "stale-entry" "middle",

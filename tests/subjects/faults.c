@@ -78,6 +78,24 @@ static void image_changed_in_a_long_list(void) {
   add_many(8000);
 }
 
+static void image_changed_after_much_churn(void) {
+  add_many(20);
+  for (int i = 0; i < 3000; ++i)
+    cycle();
+  struct entry *victim = add(make("victim"));
+  if (!fixed)
+    memset(victim->image, 0, victim->size);
+  cycle();
+  withdraw(victim);
+}
+
+static void image_changed_before_an_exec(void) {
+  struct entry *victim = add_many(3);
+  if (!fixed)
+    memset(victim->image, 0, victim->size);
+  execlp("true", "true", (char *)0);
+}
+
 static void image_unmapped(void) {
   struct entry *victim = make("victim");
   victim->image = memcpy(map_pages(PAGE), victim->image, victim->size);
@@ -353,6 +371,8 @@ int main(int argc, char **argv) {
                                              SCENARIO(entry_freed_before_the_hook),
                                              SCENARIO(same_code_at_a_dead_entrys_address),
                                              SCENARIO(image_changed_in_a_long_list),
+                                             SCENARIO(image_changed_after_much_churn),
+                                             SCENARIO(image_changed_before_an_exec),
                                              SCENARIO(image_unmapped),
                                              SCENARIO(entry_cleared_before_the_hook),
                                              SCENARIO(image_freed_at_exit),

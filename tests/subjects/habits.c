@@ -117,6 +117,30 @@ static void image_freed_once_unlinked(void) {
   cycle();
 }
 
+static void image_scrubbed_once_unlinked(void) {
+  struct entry *entry = add(make("brief"));
+  unlink_entry(entry);
+  memset(entry->image, 0, entry->size);
+  announce(UNREGISTER, entry);
+}
+
+static void huge_image(void) {
+  struct entry *entry = make("huge");
+  entry->image = memcpy(map_pages(300 << 20), entry->image, entry->size);
+  entry->size = 300 << 20;
+  add(entry);
+}
+
+/* As programs do to shrink their resident set. */
+static void own_code_dropped(void) {
+  struct entry *first = add(make("first"));
+  char *hook = (char *)__jit_debug_register_code;
+  REQUIRE(madvise(hook - (uintptr_t)hook % PAGE, PAGE, MADV_DONTNEED) == 0);
+  add(make("second"));
+  withdraw(first);
+  destroy(first);
+}
+
 static void one_section_for_a_whole_arena(void) {
   char *arena = map_pages(PAGE);
   for (int i = 0; i < 8; ++i) {
@@ -171,6 +195,9 @@ int main(int argc, char **argv) {
                                              SCENARIO(whole_list_taken_off_then_withdrawn),
                                              SCENARIO(hook_before_the_links),
                                              SCENARIO(image_freed_once_unlinked),
+                                             SCENARIO(image_scrubbed_once_unlinked),
+                                             SCENARIO(huge_image),
+                                             SCENARIO(own_code_dropped),
                                              SCENARIO(one_section_for_a_whole_arena),
                                              SCENARIO(interleaved_stubs),
                                              SCENARIO(code_patched_inside_its_image),

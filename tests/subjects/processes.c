@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <linux/io_uring.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -11,6 +12,8 @@
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 static char **arguments;
@@ -79,19 +82,79 @@ static void signal_storm(void) {
   ualarm(0, 0);
 }
 
+/* SIGCHLD, which is ignored, keeps coming for as long as the calls here wait. */
 static void ignored_signal_wakes_nobody(void) {
+  const struct timeval limit = {0, 100000};
+  const struct timespec same_limit = {0, 100000000};
+  const pid_t parent = getpid();
   cycle();
-  if (fork() == 0)
-    usleep(50000), _exit(0);
-  REQUIRE(epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, 300) == 0);
+  const pid_t child = fork();
+  for (; child == 0; usleep(5000))
+    getppid() == parent ? (void)kill(parent, SIGCHLD) : _exit(0);
+
+  REQUIRE(epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, 100) == 0);
+  sigset_t set;
+  sigemptyset(&set);
+  REQUIRE(sigtimedwait(&set, 0, &same_limit) < 0 && errno == EAGAIN);
 
   int pair[2];
   socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
-  setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 300000}, sizeof(struct timeval));
-  cycle();
-  if (fork() == 0)
-    usleep(50000), _exit(0);
+  setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+  struct mmsghdr message = {.msg_hdr = {.msg_iov = &(struct iovec){&(char){0}, 1}, .msg_iovlen = 1}};
   REQUIRE(read(pair[0], &(char){0}, 1) < 0 && errno == EAGAIN);
+  REQUIRE(recvmmsg(pair[0], &message, 1, 0, 0) < 0 && errno == EAGAIN);
+
+  /* The listener's queue has room for one. */
+  struct sockaddr_un name = {.sun_family = AF_UNIX};
+  socklen_t length = sizeof name;
+  const int listener = socket(AF_UNIX, SOCK_STREAM, 0), second = socket(AF_UNIX, SOCK_STREAM, 0);
+  REQUIRE(bind(listener, &name, sizeof name.sun_family) == 0 && listen(listener, 0) == 0);
+  REQUIRE(getsockname(listener, &name, &length) == 0 && connect(socket(AF_UNIX, SOCK_STREAM, 0), &name, length) == 0);
+  setsockopt(second, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+  REQUIRE(connect(second, &name, length) < 0 && errno == EAGAIN);
+
+  sigprocmask(SIG_BLOCK, 0, &set);
+  REQUIRE(!sigismember(&set, SIGCHLD));
+}
+
+static void ignored_signal_wakes_no_ring(void) {
+  const long ring = syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
+  REQUIRE(ring >= 0);
+  cycle();
+  for (int i = 1; i <= 3; ++i)
+    if (fork() == 0)
+      usleep(20000 * i), _exit(0);
+  struct io_uring_getevents_arg wait = {.ts = (uintptr_t)&(struct timespec){0, 100000000}};
+  const int flags = IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG;
+  REQUIRE(syscall(SYS_io_uring_enter, ring, 0, 1, flags, &wait, sizeof wait) < 0 && errno == ETIME);
+}
+
+static void handled_signal_still_wakes(void) {
+  cycle();
+  handle(SIGALRM);
+  ualarm(50000, 50000);
+  if (fork() == 0)
+    usleep(10000), _exit(0);
+  REQUIRE(epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, -1) < 0 && errno == EINTR && caught[SIGALRM]);
+}
+
+/* They are all alive at once, and the last announces its entry twice. */
+static void many_workers(void) {
+  int ends[2], status = 0;
+  REQUIRE(pipe(ends) == 0);
+  for (int left = atoi(arguments[2]); left-- > 0;) {
+    if (fork() != 0)
+      continue;
+    close(ends[1]);
+    struct entry *entry = add(make("worker"));
+    if (left == 0)
+      announce(REGISTER, entry);
+    _exit(read(ends[0], &(char){0}, 1) != 0);
+  }
+  close(ends[1]);
+  while (wait(&status) > 0)
+    REQUIRE(status == 0);
+  say("all finished");
 }
 
 static void stopped_child(void) {
@@ -225,6 +288,9 @@ int main(int argc, char **argv) {
                                              SCENARIO(all_blocked),
                                              SCENARIO(signal_storm),
                                              SCENARIO(ignored_signal_wakes_nobody),
+                                             SCENARIO(ignored_signal_wakes_no_ring),
+                                             SCENARIO(handled_signal_still_wakes),
+                                             SCENARIO(many_workers),
                                              SCENARIO(stopped_child),
                                              SCENARIO(spawning),
                                              SCENARIO(undumpable_child),

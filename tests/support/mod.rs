@@ -236,6 +236,15 @@ impl Checked {
         self.json["unchecked"].as_array().unwrap()
     }
 
+    /// The entry of `unchecked` that has these words. The text must show it too.
+    #[track_caller]
+    pub fn blind_spot(&self, words: &str) -> &Value {
+        let found = self.unchecked().iter().find(|spot| spot.to_string().contains(words));
+        let spot = found.unwrap_or_else(|| panic!("nothing about {words} in {}", self.stderr));
+        assert!(self.stderr.contains(&format!("not checked: {}", spot["what"].as_str().unwrap())), "{}", self.stderr);
+        spot
+    }
+
     pub fn counts(&self) -> (u64, u64) {
         (self.json["registered"].as_u64().unwrap(), self.json["unregistered"].as_u64().unwrap())
     }
