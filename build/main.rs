@@ -60,11 +60,12 @@ fn build_debugger_symbols() -> Result<()> {
     let is_static = env::var("CARGO_CFG_TARGET_FEATURE")?.split(',').any(|feature| feature == "crt-static");
     build.clone().file(FOREIGN).files(is_static.then_some(OWN)).try_compile("jitsan_symbols")?;
 
-    let library = PathBuf::from(env::var("OUT_DIR")?).join("own_symbols.so");
-    let mut command = build.try_get_compiler()?.to_command();
-    command.args(["-shared", "-nostdlib", OWN, "-o"]).arg(library);
-    if !command.status()?.success() {
-        return Err(format!("{command:?} failed").into());
+    for (name, define) in [("own_local.so", "-UGLOBAL_DESCRIPTOR"), ("own_global.so", "-DGLOBAL_DESCRIPTOR")] {
+        let mut command = build.try_get_compiler()?.to_command();
+        command.args(["-shared", "-nostdlib", "-Wl,-Bsymbolic", define, OWN, "-o"]);
+        if !command.arg(PathBuf::from(env::var("OUT_DIR")?).join(name)).status()?.success() {
+            return Err(format!("{command:?} failed").into());
+        }
     }
     Ok(())
 }

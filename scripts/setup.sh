@@ -73,6 +73,17 @@ need_python() {
     cp tests/requirements.txt $environment/
 }
 
+# Takes major versions, of which Debian has only one. The tests look for them in target/gdb-VERSION.
+need_gdb() {
+    local version
+    for version in "$@"; do
+        [[ ! -x target/gdb-$version/bin/gdb ]] || continue
+        command -v micromamba >/dev/null || fail "gdb $version comes from conda-forge; install micromamba to fetch it"
+        say "Installing gdb $version into target/gdb-$version with micromamba"
+        micromamba create --quiet --yes --prefix "$PWD/target/gdb-$version" --channel conda-forge "gdb=$version"
+    done
+}
+
 # The linters for the report's script, and what drives Chromium.
 need_node() {
     command -v npm >/dev/null || need_packages nodejs npm

@@ -83,6 +83,18 @@ impl SharedLibrary {
     }
 }
 
+/// Whether `address` lies in the program's executable, and not in a library.
+pub fn is_in_executable(address: *const c_void) -> bool {
+    let base = |address| {
+        let mut found = MaybeUninit::<libc::Dl_info>::uninit();
+        // SAFETY: any address may be asked about, and `found` is filled in on success.
+        unsafe { (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase) }
+    };
+    // SAFETY: it only reads the auxiliary vector.
+    let program_headers = ptr::without_provenance(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
+    base(address).is_some_and(|it| Some(it) == base(program_headers))
+}
+
 /// A file that exists only in memory. The dynamic linker and debuggers can open it through `/proc`.
 pub fn file_in_memory(name: &str, contents: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC)?);

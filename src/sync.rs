@@ -14,6 +14,7 @@ pub trait Primitives: Sized + Send + Sync + 'static {
     type Lock<T: Send>: Lock<T> + Send + Sync;
     /// A word that a debugger reads.
     type Field<T: Copy>: Field<T>;
+    type Flag: Flag + Send + Sync;
 
     /// Whether a destructor may take a lock just now.
     fn may_lock() -> bool {
@@ -32,6 +33,12 @@ pub trait Field<T> {
     fn set(&self, value: T);
 }
 
+/// Whoever sees it raised also sees all that was done before it was.
+pub trait Flag {
+    fn raise(&self);
+    fn is_raised(&self) -> bool;
+}
+
 /// Real threads and real memory.
 #[derive(Debug)]
 pub enum Native {}
@@ -41,6 +48,7 @@ impl Platform for Native {}
 impl Primitives for Native {
     type Lock<T: Send> = parking_lot::Mutex<T>;
     type Field<T: Copy> = std::cell::Cell<T>;
+    type Flag = AtomicBool;
 }
 
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -70,8 +78,17 @@ impl<T> Lock<T> for parking_lot::Mutex<T> {
     }
 }
 
-macro_rules! cell_is_a_field {
-    ($cell:ty) => {
+macro_rules! cell_and_flag {
+    ($cell:ty, $flag:ty) => {
+        impl Flag for $flag {
+            fn raise(&self) {
+                self.store(true, Ordering::Release);
+            }
+            fn is_raised(&self) -> bool {
+                self.load(Ordering::Acquire)
+            }
+        }
+
         impl<T: Copy> Field<T> for $cell {
             fn new(value: T) -> Self {
                 Self::new(value)
@@ -86,14 +103,14 @@ macro_rules! cell_is_a_field {
     };
 }
 
-cell_is_a_field!(std::cell::Cell<T>);
+cell_and_flag!(std::cell::Cell<T>, AtomicBool);
 
 #[cfg(feature = "loom")]
 pub use modelled::Loom;
 
 #[cfg(feature = "loom")]
 mod modelled {
-    use super::{DerefMut, Field, Lock, Platform, Primitives};
+    use super::{DerefMut, Field, Flag, Lock, Ordering, Platform, Primitives};
 
     /// loom's threads and memory. Usable only inside `loom::model`.
     #[derive(Debug)]
@@ -104,6 +121,7 @@ mod modelled {
     impl Primitives for Loom {
         type Lock<T: Send> = loom::sync::Mutex<T>;
         type Field<T: Copy> = loom::cell::Cell<T>;
+        type Flag = loom::sync::atomic::AtomicBool;
 
         /// Calling into loom while a failed model unwinds would abort the process and lose the failure's message.
         fn may_lock() -> bool {
@@ -121,5 +139,5 @@ mod modelled {
         }
     }
 
-    cell_is_a_field!(loom::cell::Cell<T>);
+    cell_and_flag!(loom::cell::Cell<T>, loom::sync::atomic::AtomicBool);
 }

@@ -7,34 +7,53 @@ use std::ffi::{CStr, c_char, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use super::{executable, on_disk};
 use crate::shared_library::{SharedLibrary, file_in_memory};
 
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/own_symbols.so"));
+const WITH_LOCAL_DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/own_local.so"));
+const WITH_GLOBAL_DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/own_global.so"));
 
 /// Process ids have seven digits at most. Shorter ones are padded with slashes, so that a child's fits in its place.
 const PID_AT: usize = "/proc/".len();
 const PID_WIDTH: usize = 7;
 
-/// The dynamic linker's own copy of the library's path, which is where debuggers get it from.
+/// The dynamic linker's own copy of the path of a library in memory, which is where debuggers get it from.
 static PATH: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
 
 /// A loaded copy of `own_symbols.c`.
 pub(super) struct OwnLibrary {
     library: SharedLibrary,
-    file: File,
+    /// The file that it has been loaded from, if that is in memory.
+    file: Option<File>,
 }
 
 impl OwnLibrary {
-    /// Loads it from memory.
-    pub fn load() -> Option<Self> {
-        let file = file_in_memory("jitsan", LIBRARY).ok()?;
+    /// Loads it from disk and then from memory, for as long as the caller asks for another. `bound` is the descriptor
+    /// of another JIT in the program, or null.
+    pub fn copies(bound: *const c_void) -> impl Iterator<Item = Self> {
+        let bytes =
+            if executable::has_global_descriptor(bound) { WITH_LOCAL_DESCRIPTOR } else { WITH_GLOBAL_DESCRIPTOR };
+        [Self::from_disk, Self::from_memory].into_iter().filter_map(move |load| load(bytes))
+    }
+
+    fn from_disk(bytes: &[u8]) -> Option<Self> {
+        Self::open(&on_disk::copy_of(bytes)?, None)
+    }
+
+    fn from_memory(bytes: &[u8]) -> Option<Self> {
+        let file = file_in_memory("jitsan", bytes).ok()?;
         // Debuggers open this path too, so it must not say `self`, and the file must stay open.
         let path = format!("/proc/{:/>PID_WIDTH$}/fd/{}", std::process::id(), file.as_raw_fd());
-        // SAFETY: the library is ours, and has no constructors.
-        let library = unsafe { SharedLibrary::open(path.as_ref(), libc::RTLD_NOW | libc::RTLD_LOCAL) }.ok()?;
+        Self::open(path.as_ref(), Some(file))
+    }
+
+    fn open(path: &Path, file: Option<File>) -> Option<Self> {
+        // SAFETY: the file holds our library, which has no constructors, and no other user can have changed it.
+        let library = unsafe { SharedLibrary::open(path, libc::RTLD_NOW | libc::RTLD_LOCAL) }.ok()?;
         Some(Self { library, file })
     }
 
@@ -45,13 +64,13 @@ impl OwnLibrary {
     /// Keeps it for good, as the copy that [`rename_in_child`] looks after. It takes no lock.
     pub fn adopt(self) {
         // SAFETY: the link map lives as long as the library, which is never unloaded from now on.
-        if let Some(link_map) = unsafe { self.library.link_map().as_ref() } {
+        if let Some(link_map) = unsafe { self.library.link_map().as_ref() }.filter(|_| self.file.is_some()) {
             PATH.store(link_map.path, Ordering::Relaxed);
         }
         std::mem::forget(self.file);
     }
 
-    /// Unloads a copy that was never used, so that lldb cannot pick it.
+    /// Closes a copy that was never used, so that lldb cannot pick it.
     pub fn discard(self) {
         // SAFETY: the library has no destructors, and the list that pointed into it has been dropped.
         unsafe { self.library.close() };

@@ -14,11 +14,17 @@
 //! ```
 
 mod by_address;
+mod executable;
+mod first_use;
 mod key;
 mod library;
 pub(crate) mod list;
+#[cfg(all(test, feature = "loom"))]
+mod models;
 mod occupancy;
+mod on_disk;
 mod placement;
+mod port;
 mod process;
 mod state;
 mod tracer;

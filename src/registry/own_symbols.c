@@ -1,7 +1,10 @@
-/* The registry's descriptor and hook. This file becomes a library of its own, which placement.rs loads from memory.
+/* The registry's descriptor and hook. This file becomes a library of its own, which library.rs loads.
  *
- * Debuggers find both by name, file-local symbols included. Being file-local, they interpose on nobody's. Being alone
- * in their file, they hide nobody's from gdb, which reads one pair per file. */
+ * Debuggers find both by name. The library is loaded with RTLD_LOCAL and binds to itself, so they interpose on
+ * nobody's. Being alone in their file, they hide nobody's from gdb, which reads one pair per file.
+ *
+ * It is built twice. gdb 15 ignores a file-local descriptor, and every gdb ignores a library's global one if the
+ * executable has one too. */
 
 #include <stdint.h>
 
@@ -21,21 +24,29 @@ struct symbols {
   void (*hook)(void);
 };
 
-static struct descriptor __jit_debug_descriptor = {1, 0, 0, 0};
+#ifndef GLOBAL_DESCRIPTOR
+static
+#endif
+    struct descriptor __jit_debug_descriptor = {1, 0, 0, 0};
 
 /* The nop keeps linkers from folding this into other empty functions. */
 __attribute__((noinline)) static void __jit_debug_register_code(void) { __asm__ volatile("nop" ::: "memory"); }
 
-/* Another JIT's pair, which lldb watches in place of ours. */
+/* Another JIT's pair, which a debugger may watch in place of ours. */
 static struct symbols rival;
 
-struct symbols jitsan_own_symbols(struct symbols other) {
+/* A process may have two copies of jitsan, each with its own lock. Only the first to ask gets this pair. */
+struct symbols jitsan_own_symbols(struct symbols other, const void *asker) {
+  static const void *owner;
+  const void *first = __sync_val_compare_and_swap(&owner, 0, asker);
+  if (first)
+    return (struct symbols){first == asker ? &__jit_debug_descriptor : 0, __jit_debug_register_code};
   rival = other;
   return (struct symbols){&__jit_debug_descriptor, __jit_debug_register_code};
 }
 
-/* For people to call from lldb after attaching: `expression (void)jitsan_show_lldb()`. */
-void jitsan_show_lldb(void) {
+/* For people to call after attaching a debugger that watches the other pair. */
+void jitsan_show_debugger(void) {
   if (!rival.descriptor || !rival.hook)
     return;
   const struct descriptor before = *rival.descriptor;
@@ -47,3 +58,5 @@ void jitsan_show_lldb(void) {
   rival.descriptor->action = before.action;
   rival.descriptor->relevant = before.relevant;
 }
+
+void jitsan_show_lldb(void) { jitsan_show_debugger(); }

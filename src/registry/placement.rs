@@ -5,9 +5,11 @@
 use std::ffi::c_void;
 use std::mem;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU8;
 
 use super::library::OwnLibrary;
 use super::list::{AtHook, Descriptor, EntryList, Port};
+use super::port::{Pair, Pairs};
 use super::tracer::{Tracer, tracer};
 use crate::arch;
 use crate::sync::Native;
@@ -16,7 +18,7 @@ use crate::sync::Native;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Placement {
-    /// Behind a descriptor of its own, in a small library that jitsan loads from memory.
+    /// Behind a descriptor of its own, in a small library that jitsan loads.
     Private,
     /// In LLVM's own list, after [`Registry::share_llvm_list`](super::Registry::share_llvm_list).
     Shared,
@@ -34,13 +36,13 @@ struct RawSymbols {
     hook: Option<Hook>,
 }
 
-/// `jitsan_own_symbols`, which is told of the other JIT's pair.
-type Accessor = extern "C" fn(RawSymbols) -> RawSymbols;
+/// `jitsan_own_symbols`, which is told of the other JIT's pair and of who is asking.
+type Accessor = extern "C" fn(RawSymbols, *const u8) -> RawSymbols;
 
 unsafe extern "C" {
     safe fn jitsan_foreign_symbols() -> RawSymbols;
     #[cfg(target_feature = "crt-static")]
-    safe fn jitsan_own_symbols(other: RawSymbols) -> RawSymbols;
+    safe fn jitsan_own_symbols(other: RawSymbols, asker: *const u8) -> RawSymbols;
 }
 
 /// A descriptor and a hook that live as long as the process.
@@ -54,45 +56,36 @@ impl Symbols {
         Some(Self { descriptor: NonNull::new(raw.descriptor)?.cast(), hook: raw.hook? })
     }
 
-    fn call_hook(&self) {
+    fn ring(&self) {
         // SAFETY: a hook takes nothing and does nothing.
         unsafe { (self.hook)() }
     }
-
-    fn is_watched_by(&self, debugger: Tracer) -> bool {
-        // SAFETY: code is readable on x86-64 Linux. A debugger may change it at any time, hence the volatile read.
-        let has_breakpoint = unsafe { (self.hook as *const u8).read_volatile() } == arch::BREAKPOINT;
-        has_breakpoint && tracer() == Some(debugger)
-    }
-}
-
-struct RealPort {
-    symbols: Symbols,
-    /// Another JIT's pair. lldb watches one pair per process, and it will have found that one first.
-    rival: Option<Symbols>,
 }
 
 // SAFETY: the symbols belong to no thread.
-unsafe impl Send for RealPort {}
+unsafe impl Send for Symbols {}
 
-impl Port<Native> for RealPort {
+impl Pair<Native> for Symbols {
     fn descriptor(&self) -> &Descriptor<Native> {
         // SAFETY: it is a static with this layout. Only the process's registry uses it, under its lock; for LLVM's
         // descriptor, the caller of `share_llvm_list` has promised as much.
-        unsafe { self.symbols.descriptor.as_ref() }
+        unsafe { self.descriptor.as_ref() }
     }
 
-    fn notify(&self, at_hook: AtHook<'_, Native>) {
-        self.symbols.call_hook();
-        if let Some(rival) = self.rival.as_ref().filter(|rival| rival.is_watched_by(Tracer::Lldb)) {
-            // SAFETY: it is a static with this layout.
-            unsafe { at_hook.repeat_in(rival.descriptor) };
-            rival.call_hook();
-        }
+    fn call_hook(&self, _: &AtHook<'_, Native>) {
+        self.ring();
     }
 
-    fn is_watched_by_gdb(&self) -> bool {
-        self.symbols.is_watched_by(Tracer::Gdb)
+    fn repeat(&self, at_hook: &AtHook<'_, Native>) {
+        // SAFETY: it is a static with this layout.
+        unsafe { at_hook.repeat_in(self.descriptor) };
+        self.ring();
+    }
+
+    fn watcher(&self) -> Option<Tracer> {
+        // SAFETY: code is readable on x86-64 Linux. A debugger may change it at any time, hence the volatile read.
+        let has_breakpoint = unsafe { (self.hook as *const u8).read_volatile() } == arch::BREAKPOINT;
+        has_breakpoint.then(tracer).flatten()
     }
 }
 
@@ -109,24 +102,36 @@ impl Port<Native> for Descriptor<Native> {
 /// This takes the dynamic linker's lock, so the caller must not hold the registry's: a library's constructor may take
 /// the two in the other order.
 pub(super) fn private() -> (EntryList<Native>, Placement, Option<OwnLibrary>) {
-    #[cfg(target_feature = "crt-static")]
-    let (library, accessor) = (None, Some(jitsan_own_symbols as Accessor));
-    #[cfg(not(target_feature = "crt-static"))]
-    let library = OwnLibrary::load();
-    #[cfg(not(target_feature = "crt-static"))]
-    // SAFETY: `own_symbols.c` defines it with this type.
-    let accessor = library.as_ref().and_then(|library| unsafe {
-        mem::transmute::<*mut c_void, Option<Accessor>>(library.symbol(c"jitsan_own_symbols"))
-    });
-
     // Only a pair that was bound at link or load time, which cannot be unloaded before we are.
     let rival = jitsan_foreign_symbols();
-    match accessor.and_then(|accessor| Symbols::new(accessor(rival))) {
-        Some(symbols) => {
-            (EntryList::new(RealPort { symbols, rival: Symbols::new(rival) }), Placement::Private, library)
+    match own_symbols(rival) {
+        Some((own, library)) => {
+            (EntryList::new(Pairs { own, rival: Symbols::new(rival) }), Placement::Private, library)
         }
         None => (EntryList::new(Descriptor::new()), Placement::Detached, None),
     }
+}
+
+/// Each copy of jitsan in a process has its own, and is known by its address.
+static THIS_COPY: AtomicU8 = AtomicU8::new(0);
+
+fn ask(accessor: Accessor, rival: RawSymbols) -> Option<Symbols> {
+    Symbols::new(accessor(rival, THIS_COPY.as_ptr()))
+}
+
+#[cfg(target_feature = "crt-static")]
+fn own_symbols(rival: RawSymbols) -> Option<(Symbols, Option<OwnLibrary>)> {
+    Some((ask(jitsan_own_symbols, rival)?, None))
+}
+
+#[cfg(not(target_feature = "crt-static"))]
+fn own_symbols(rival: RawSymbols) -> Option<(Symbols, Option<OwnLibrary>)> {
+    OwnLibrary::copies(rival.descriptor).find_map(|library| {
+        // SAFETY: `own_symbols.c` defines it with this type.
+        let accessor =
+            unsafe { mem::transmute::<*mut c_void, Option<Accessor>>(library.symbol(c"jitsan_own_symbols")) };
+        Some((ask(accessor?, rival)?, Some(library)))
+    })
 }
 
 /// LLVM's list, if LLVM is in the process. It takes the dynamic linker's lock too.
@@ -142,5 +147,5 @@ pub(super) unsafe fn shared() -> Option<EntryList<Native>> {
         Symbols::new(RawSymbols { descriptor, hook: mem::transmute::<*mut c_void, Option<Hook>>(hook) })
     };
     let symbols = Symbols::new(jitsan_foreign_symbols()).or_else(loaded_later)?;
-    Some(EntryList::new(RealPort { symbols, rival: None }))
+    Some(EntryList::new(Pairs { own: symbols, rival: None }))
 }

@@ -4,55 +4,43 @@
 
 use std::cell::UnsafeCell;
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::lock_api::RawMutex as _;
 use parking_lot::{Mutex, RawMutex};
 
+use super::first_use::{Holder, LazyState};
 use super::library::{self, OwnLibrary};
 use super::list::EntryList;
-use super::placement::{self, Placement};
+use super::placement;
 use super::state::State;
-use crate::sync::{self, Lock, Native};
-
-type Locked = Mutex<State<Native>>;
+use crate::sync::{self, Native};
 
 /// It is built at compile time, so no fork can catch it half made, and it is never dropped.
-static STATE: Locked = Mutex::new(State::new(None));
+static PROCESS: LazyState<Native> =
+    LazyState { state: Mutex::new(State::new(None)), is_placed: AtomicBool::new(false) };
 
-/// Not a `Once`: the child of a fork would wait for ever on a parent's thread that was inside it.
-static PLACED: AtomicBool = AtomicBool::new(false);
-
-pub(super) fn state() -> &'static Locked {
-    if !PLACED.load(Ordering::Acquire) {
-        guard_forks();
-        let (list, placement, library) = placement::private();
-        let mut state = Lock::lock(&STATE);
-        if state.placement().is_none() {
-            state.place(list, placement);
-            library.into_iter().for_each(OwnLibrary::adopt);
-        } else {
-            drop((state, list));
-            library.into_iter().for_each(OwnLibrary::discard);
-        }
-        PLACED.store(true, Ordering::Release);
+impl Holder for Option<OwnLibrary> {
+    fn keep(self) {
+        self.into_iter().for_each(OwnLibrary::adopt);
     }
-    &STATE
+
+    fn discard(self) {
+        self.into_iter().for_each(OwnLibrary::discard);
+    }
 }
 
-/// Moves to LLVM's list without loading our library, whose idle descriptor lldb might otherwise pick.
-///
-/// Fails with the number of entries, if there are any.
+pub(super) fn state() -> &'static Mutex<State<Native>> {
+    PROCESS.get(|| {
+        guard_forks();
+        placement::private()
+    })
+}
+
+/// As [`LazyState::share`].
 pub(super) fn share(list: EntryList<Native>) -> Result<(), usize> {
     guard_forks();
-    let mut state = Lock::lock(&STATE);
-    match (state.placement(), state.len()) {
-        (Some(Placement::Shared), _) => {}
-        (_, 0) => state.place(list, Placement::Shared),
-        (_, entries) => return Err(entries),
-    }
-    PLACED.store(true, Ordering::Release);
-    Ok(())
+    PROCESS.share(list)
 }
 
 /// Makes every later `fork` wait for the lock, so that the child gets a whole list.
@@ -78,12 +66,12 @@ extern "C" fn guard_forks() {
 static AT_LOAD: extern "C" fn() = guard_forks;
 
 extern "C" fn before_fork() {
-    mem::forget(Lock::lock(&STATE));
+    mem::forget(PROCESS.before_fork());
 }
 
 unsafe extern "C" fn in_parent() {
     // SAFETY: this thread locked it in `before_fork`.
-    unsafe { STATE.force_unlock(Default::default()) };
+    unsafe { PROCESS.state.force_unlock(Default::default()) };
 }
 
 unsafe extern "C" fn in_child() {
@@ -94,5 +82,5 @@ unsafe extern "C" fn in_child() {
     // Unlocking might try to wake threads that were left behind in the parent, so the lock is made anew.
     // SAFETY: the child has one thread, which holds the lock. The raw mutex is one atomic byte, so it may be written
     // through a shared reference.
-    unsafe { std::ptr::from_ref(STATE.raw()).cast_mut().write(RawMutex::INIT) };
+    unsafe { std::ptr::from_ref(PROCESS.state.raw()).cast_mut().write(RawMutex::INIT) };
 }

@@ -1,5 +1,6 @@
 //! What gdb and lldb see under each placement: the table in docs/registry.md.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
@@ -13,33 +14,58 @@ fn seen(printed: &str, pattern: impl Fn(&str) -> String) -> Vec<&'static str> {
     [OURS, LLVMS].into_iter().filter(|name| printed.contains(&pattern(name))).collect()
 }
 
-/// The functions in which gdb and lldb stop, given breakpoints by name before the program starts.
-fn from_launch(program: &Command) -> [Vec<&'static str>; 2] {
-    let gdb = gdb("break ours_fn\nbreak llvm_fn\nrun\ninfo breakpoints\ncontinue\ncontinue", program);
-    assert!(!gdb.contains("<MULTIPLE>"), "gdb has some code twice:\n{gdb}");
-    let lldb = lldb(&["b ours_fn", "b llvm_fn", "run", "continue", "continue"], program);
-    [seen(&gdb, |name| format!("in {name} ()")), seen(&lldb, |name| format!("`{name}\n"))]
+/// What all of these agree on.
+#[track_caller]
+fn unanimous<const N: usize>(answers: [Vec<&'static str>; N]) -> Vec<&'static str> {
+    assert!(answers.iter().all(|answer| *answer == answers[0]), "the versions of gdb differ: {answers:?}");
+    answers[0].clone()
 }
 
-/// The functions that gdb and lldb know when they attach afterwards. lldb is given `lldb_first` to run.
-fn on_attach(program: &Command, lldb_first: &str) -> [Vec<&'static str>; 2] {
+/// The functions in which every gdb and lldb stop, given breakpoints by name before the program starts.
+fn from_launch(program: &Command) -> [Vec<&'static str>; 2] {
+    let by_gdb = GDBS.map(|gdb| {
+        let printed = gdb_at(gdb, "break ours_fn\nbreak llvm_fn\nrun\ninfo breakpoints\ncontinue\ncontinue", program);
+        assert!(!printed.contains("<MULTIPLE>"), "{gdb} has some code twice:\n{printed}");
+        seen(&printed, |name| format!("in {name} ()"))
+    });
+    let lldb = lldb(&["b ours_fn", "b llvm_fn", "run", "continue", "continue"], program);
+    [unanimous(by_gdb), seen(&lldb, |name| format!("`{name}\n"))]
+}
+
+/// The functions that a gdb knows, once it has its `target` and has run any commands among those arguments.
+fn known_to_gdb(gdb: &str, target: &[&str]) -> Vec<&'static str> {
+    let questions = ["-ex", "info address ours_fn", "-ex", "info address llvm_fn"];
+    let printed = text(&output(command(gdb, &["-batch", "-nx"]).args(target).args(questions)).stdout);
+    seen(&printed, |name| format!("Symbol \"{name}\" is"))
+}
+
+fn known_to_lldb(target: &[&str]) -> Vec<&'static str> {
+    let questions = ["-o", "b ours_fn", "-o", "b llvm_fn"];
+    let printed = text(&output(command("lldb-22", &["--batch", "--no-lldbinit"]).args(target).args(questions)).stdout);
+    seen(&printed, |name| format!("`{name},"))
+}
+
+/// Lends `user` the id of the program, once that has registered its code.
+fn while_waiting<T>(program: &Command, user: impl FnOnce(&str) -> T) -> T {
     let mut waiting = Command::new(program.get_program());
-    waiting.args(program.get_args()).arg("wait").stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = waiting.spawn().unwrap();
+    same_environment(&mut waiting, program).args(program.get_args()).arg("wait");
+    let mut child = waiting.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (input, mut line) = (child.stdin.take(), String::new());
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     if program.get_args().any(|word| word == "daemon") {
         child.wait().unwrap();
     }
-    let pid = line.split_whitespace().last().unwrap();
-
-    let gdb = ["-batch", "-nx", "-p", pid, "-ex", "info address ours_fn", "-ex", "info address llvm_fn"];
-    let gdb = text(&output(&mut command("gdb", &gdb)).stdout);
-    let lldb = ["--batch", "--no-lldbinit", "-p", pid, "-o", lldb_first, "-o", "b ours_fn", "-o", "b llvm_fn"];
-    let lldb = text(&output(&mut command("lldb-22", &lldb)).stdout);
+    let result = user(line.split_whitespace().last().unwrap());
     drop(input);
     assert!(child.wait().unwrap().success());
-    [seen(&gdb, |name| format!("Symbol \"{name}\" is")), seen(&lldb, |name| format!("`{name},"))]
+    result
+}
+
+/// The functions that every gdb and lldb know when they attach afterwards. lldb is given `lldb_first` to run.
+fn on_attach(program: &Command, lldb_first: &str) -> [Vec<&'static str>; 2] {
+    while_waiting(program, |pid| {
+        [unanimous(GDBS.map(|gdb| known_to_gdb(gdb, &["-p", pid]))), known_to_lldb(&["-p", pid, "-o", lldb_first])]
+    })
 }
 
 const BOTH: &[&str] = &[OURS, LLVMS];
@@ -61,7 +87,40 @@ fn a_private_list_is_seen_and_hides_nothing() {
         assert_eq!(from_launch(&program), [BOTH, BOTH], "{llvm:?}");
     }
     assert_attaching_shows_ours_beside_a_shared_llvm(&command(host(Llvm::Shared), &["debug"]));
-    assert_eq!(on_attach(&command(host(Llvm::Static), &["debug"]), NOTHING), [BOTH, &[OURS]]);
+}
+
+#[test]
+fn beside_a_static_llvm_gdb_15_must_be_shown_our_code_after_attaching() {
+    while_waiting(&command(host(Llvm::Static), &["debug"]), |pid| {
+        assert_eq!(GDBS.map(|gdb| known_to_gdb(gdb, &["-p", pid])), [BOTH, &[LLVMS], BOTH]);
+        assert_eq!(known_to_gdb(GDBS[1], &["-p", pid, "-ex", "call (void)jitsan_show_debugger()"]), BOTH);
+        assert_eq!(known_to_lldb(&["-p", pid]), [OURS]);
+    });
+}
+
+#[test]
+fn our_code_has_names_in_a_core_file() {
+    for (llvm, by_gdb_15) in [(Llvm::Shared, BOTH), (Llvm::Static, &[LLVMS])] {
+        let folder = tempfile::tempdir().unwrap();
+        let core = format!("{}/core", folder.path().display());
+        let dump = ["-batch", "-nx", "-ex", &format!("generate-core-file {core}"), "-p"];
+        while_waiting(&command(host(llvm), &["debug"]), |pid| stdout(command(GDBS[2], &dump).arg(pid)));
+        assert_eq!(GDBS.map(|gdb| known_to_gdb(gdb, &[host(llvm), &core])), [BOTH, by_gdb_15, BOTH], "{llvm:?}");
+        // lldb reads one list, and beside a shared LLVM that is LLVM's.
+        assert!(llvm == Llvm::Shared || known_to_lldb(&[host(llvm), "--core", &core]) == [OURS]);
+    }
+}
+
+#[test]
+fn the_library_is_never_loaded_from_where_another_user_could_change_it() {
+    let (private, open) = (tempfile::tempdir().unwrap(), public_folder());
+    for (cache, source) in [(&private, "/jitsan/jitsan-"), (&open, "memfd:jitsan")] {
+        let mut program = command(host(Llvm::Shared), &["debug"]);
+        program.env("XDG_CACHE_HOME", cache.path()).env("TMPDIR", open.path());
+        let maps = while_waiting(&program, |pid| fs::read_to_string(format!("/proc/{pid}/maps")).unwrap());
+        assert!(maps.contains(source) && fs::read_dir(&open).unwrap().count() == 0, "{maps}");
+        assert_eq!(from_launch(&program), [BOTH, BOTH]);
+    }
 }
 
 #[test]
@@ -77,7 +136,10 @@ fn a_shared_list_is_seen_whole() {
 
 #[test]
 fn a_daemon_can_be_attached_to_after_its_parent_has_gone() {
-    assert_attaching_shows_ours_beside_a_shared_llvm(&command(host(Llvm::Shared), &["debug", "daemon"]));
+    let mut daemon = command(host(Llvm::Shared), &["debug", "daemon"]);
+    assert_attaching_shows_ours_beside_a_shared_llvm(&daemon);
+    // With nowhere to keep the library, it is in a file that only `/proc` leads to.
+    assert_attaching_shows_ours_beside_a_shared_llvm(daemon.env("XDG_CACHE_HOME", "/proc").env("TMPDIR", "/proc"));
 }
 
 #[test]

@@ -139,7 +139,8 @@ fn first_use_on_many_threads() {
     let together = std::sync::Barrier::new(8);
     thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| (together.wait(), churn_for(1))))));
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    assert_eq!(maps.lines().filter(|line| line.contains("r-xp") && line.contains("memfd:jitsan")).count(), 1);
+    let names = maps.lines().filter(|line| line.contains("r-xp")).filter_map(|line| line.rsplit('/').next());
+    assert_eq!(names.filter(|name| name.starts_with("jitsan-") || name.starts_with("memfd:jitsan")).count(), 1);
 }
 
 fn panics() {

@@ -286,11 +286,22 @@ pub fn has_frame(event: &Value, function: &str, file: &str) -> bool {
     })
 }
 
+/// Debian's gdb 13, and the two from conda-forge that `scripts/test` installs.
+pub const GDBS: [&str; 3] = [
+    "gdb",
+    concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-15/bin/gdb"),
+    concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-18/bin/gdb"),
+];
+
 /// Everything that gdb prints as it runs `script` on `program`.
 pub fn gdb(script: &str, program: &Command) -> String {
+    gdb_at(GDBS[0], script, program)
+}
+
+pub fn gdb_at(gdb: &str, script: &str, program: &Command) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, format!("set breakpoint pending on\nset width 0\n{script}\n")).unwrap();
-    let mut gdb = command("gdb", &["-batch", "-nx", "-x"]);
+    let mut gdb = command(gdb, &["-batch", "-nx", "-x"]);
     gdb.arg(file.path()).arg("--args").arg(program.get_program()).args(program.get_args());
     let output = output(same_environment(&mut gdb, program));
     text(&output.stdout) + &text(&output.stderr)
