@@ -53,8 +53,8 @@ const LAYOUTS: [(&str, &[&str], &str); 16] = [
 const IN_ORDER: &str = "settings set target.parallel-module-load false";
 
 /// Which of the functions in `jits` gdb and lldb know by the time that the program is done.
-fn known(program: &Command, jits: &[&str]) -> [Vec<bool>; 2] {
-    let by_gdb = gdb("break done\nrun\ninfo functions ^jit_of_", program);
+pub fn known(program: &Command, jits: &[&str]) -> [Vec<bool>; 2] {
+    let by_gdb = gdb("set debuginfod enabled on\nbreak done\nrun\ninfo functions ^jit_of_", program);
     let by_lldb = lldb(&[IN_ORDER, "breakpoint set -n done", "run", "image lookup -r -s ^jit_of_"], program);
     assert!(by_gdb.contains("Breakpoint 1, ") && by_lldb.contains("stop reason = breakpoint"), "{by_gdb}{by_lldb}");
     [by_gdb, by_lldb].map(|printed| jits.iter().map(|jit| printed.contains(&format!("jit_of_{jit}"))).collect())

@@ -9,4 +9,5 @@ mod habits;
 mod html;
 mod outputs;
 mod suppressions;
+mod symbols;
 mod traces;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use memchr::memmem;
 
-use super::{Level, Remark};
+use super::{Level, Remark, machine};
 use crate::detector::arch::{COPY_RELOCATIONS, DYNAMIC_LINKER};
 use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
 use crate::detector::symbolize::{Binaries, Binary, Debugger, Symbol};
@@ -34,7 +34,12 @@ impl SymbolLinkage {
     fn of(binary: &Binary, name: &str) -> Self {
         Self {
             definitions: binary.definitions(name),
-            hidden: [Debugger::Gdb, Debugger::Lldb].map(|debugger| binary.why_hidden_from(debugger, name)),
+            hidden: [
+                binary.why_hidden_from(Debugger::Gdb, name),
+                (binary.has_only_compressed(name) && machine::lldb_lacks_lzma())
+                    .then_some("it is in .gnu_debugdata, and this lldb was built without LZMA")
+                    .or(binary.why_hidden_from(Debugger::Lldb, name)),
+            ],
             exported: binary.exports(name),
             version: binary.version_of(name),
             looked_up: binary.import_slot(name).is_some() && !binary.imports_weakly(name),

@@ -22,6 +22,12 @@ fn versions_of(name: &str) -> Vec<String> {
     [name.to_owned()].into_iter().chain(numbered).filter(|program| which::which(program).is_ok()).collect()
 }
 
+/// An lldb that does not say is taken to have it.
+pub(super) fn lldb_lacks_lzma() -> bool {
+    let ask = |lldb: &String| Command::new(lldb).args(["--batch", "--no-lldbinit", "-o", "version -v"]).output().ok();
+    versions_of("lldb").iter().find_map(ask).is_some_and(|it| String::from_utf8_lossy(&it.stdout).contains("lzma: no"))
+}
+
 /// What each debugger says its version is.
 pub struct Debuggers {
     gdb: Option<String>,

@@ -91,7 +91,7 @@ fn judge_registry(file: &ProgramFile, executable: &ProgramFile, gdb_version: Opt
         );
         return Note
             .remark(text)
-            .fix("after attaching, run `call (void)jitsan_show_lldb()`; for a core, use another gdb");
+            .fix("after attaching, run `call (void)jitsan_show_debugger()`; for a core, use another gdb");
     }
     Fine.remark(format!("{start}: gdb and lldb will see its code"))
 }

@@ -47,6 +47,13 @@ impl Binary {
         self.debug.as_ref().filter(|_| !is_at_hand)?.why_unread_by(debugger)
     }
 
+    /// Whether `name` is in `.gnu_debugdata` and nowhere else.
+    pub fn has_only_compressed(&self, name: &str) -> bool {
+        let is_compressed = |file| self.mini_debug.as_ref().is_some_and(|mini| std::ptr::eq(mini, file));
+        let mut homes = self.tables().filter(|&(file, kind)| !file.defined(kind, name).is_empty()).peekable();
+        homes.peek().is_some() && homes.all(|(file, _)| is_compressed(file))
+    }
+
     pub fn needs_libraries(&self) -> bool {
         let entries = self.segments().iter().filter_map(|segment| segment.dynamic(LE, self.bytes()).ok()?);
         entries.flatten().any(|entry| entry.d_tag(LE) == elf::DT_NEEDED)
