@@ -88,6 +88,10 @@ def pairs(divisor: int) -> list[Pair]:
     def watched(work: str) -> tuple[Measure, Measure]:
         return printed(f"{check} ./listener {work}"), printed(f"./listener {work}")
 
+    def tenfold(scenario: str, count: int) -> Pair:
+        more, fewer = (printed(f"{check} ./growth {scenario} {count // divisor // part}") for part in (1, 10))
+        return Pair(f"growth-{scenario}", more, fewer, at_most=12, rounds=3)
+
     many, few = (f"{check} ./events keep {count}" for count in (10 * events, events))
     return [
         Pair("listener-2kb", *listeners(13), at_least=2),
@@ -114,6 +118,10 @@ def pairs(divisor: int) -> list[Pair]:
         ),
         Pair("check-scaling", timed(many), timed(few), at_most=12, rounds=3),
         Pair("check-scaling-memory", peak_memory(many), peak_memory(few), at_most=10, unit="B", rounds=1),
+        tenfold("libraries", 2000),
+        tenfold("mappings", 40_000),
+        tenfold("forks", 20_000),
+        tenfold("threads", 4000),
         Pair("check-event", printed(f"{check} ./events churn {events}"), printed(f"./events bare {events}"), at_most=3),
     ]
 
