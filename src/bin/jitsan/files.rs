@@ -22,8 +22,9 @@ pub fn cannot_read(path: &Path, why: impl std::fmt::Display) -> CliError {
 pub fn named_by(command: &[impl AsRef<OsStr>]) -> Vec<PathBuf> {
     let words = command.iter().map(|word| word.as_ref().as_bytes());
     let parts = words.clone().filter_map(|word| word.splitn(2, |byte| b"@=".contains(byte)).nth(1));
-    let program = command.first().and_then(|name| which::which(name).ok());
-    words.chain(parts).map(|name| OsStr::from_bytes(name).into()).chain(program).collect()
+    // The program may come after a wrapper, such as `env`.
+    let programs = command.iter().flat_map(which::which);
+    words.chain(parts).map(|name| OsStr::from_bytes(name).into()).chain(programs).collect()
 }
 
 pub fn suppressions(path: Option<&PathBuf>) -> Result<Suppressions, CliError> {

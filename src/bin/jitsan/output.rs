@@ -3,7 +3,7 @@
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -50,15 +50,22 @@ pub fn open<'a, const N: usize>(
 ) -> Result<[Option<Output>; N], CliError> {
     let inputs = inputs.into_iter().map(PathBuf::as_path).chain([Path::new("/dev/stdin")]);
     let mut taken: Vec<Identity> = inputs.flat_map(fs::metadata).filter(Metadata::is_file).map(Into::into).collect();
-    let mut outputs = [const { None }; N];
+    let (mut outputs, mut streams) = ([const { None }; N], Vec::new());
     for (output, path) in outputs.iter_mut().zip(paths).filter_map(|(output, path)| Some((output, path.as_ref()?))) {
         let place = Place::of(path).map_err(|why| cannot_write(path, why))?;
-        if let Place::File(real) = &place {
-            let identity = fs::metadata(real).map_or_else(|_| Identity::Future(real.clone()), Identity::from);
-            if taken.contains(&identity) {
-                return Err(CliError::own(format!("{} is named twice, and would be overwritten", path.display())));
+        let identity = match &place {
+            Place::File(real) => {
+                Some(fs::metadata(real).map_or_else(|_| Identity::Future(real.clone()), Identity::from))
             }
-            taken.push(identity);
+            Place::Stream(stream) => stream.metadata().ok().filter(Metadata::is_file).map(Identity::from),
+        };
+        // Any number of outputs can be appended to one stream.
+        let is_stream = matches!(place, Place::Stream(_));
+        if identity.as_ref().is_some_and(|it| taken.contains(it) || (!is_stream && streams.contains(it))) {
+            return Err(CliError::own(format!("{} is named twice, and would be overwritten", path.display())));
+        }
+        if is_stream { &mut streams } else { &mut taken }.extend(identity);
+        if let Place::File(real) = &place {
             replacement(real).map_err(|why| cannot_write(path, why))?;
         }
         *output = Some(Output { path: path.clone(), place });
@@ -119,7 +126,7 @@ fn replacement(real: &Path) -> io::Result<Option<NamedTempFile>> {
         (Ok(new), None) => Ok(Some(new)),
         (Err(why), Some(_)) if why.kind() == io::ErrorKind::PermissionDenied => Ok(None),
         // The error's own text names the temporary file, which the user does not know.
-        (Err(why), _) => Err(why.kind().into()),
+        (Err(why), _) => Err(io::Error::other(format!("no file can be made in its folder: {}", why.kind()))),
     }
 }
 
@@ -140,11 +147,14 @@ impl Output {
         let Place::File(real) = &self.place else { return fill(&mut self.into_stream()?) };
         let Some(mut new) = replacement(real)? else { return fill(&mut self.into_stream()?) };
         fill(new.as_file_mut())?;
-        // A file that is mounted by itself, or is another user's in a sticky folder, cannot be renamed over.
-        new.persist(real).map(drop).or_else(|mut refused| {
-            refused.file.rewind()?;
-            io::copy(&mut refused.file, &mut File::create(real)?).map(drop)
-        })
+        // Renaming would change the owner, or part the file from its other names. It fails for a mount point.
+        let can_stand_in = |old: Metadata| old.nlink() == 1 && fchown(&new, Some(old.uid()), Some(old.gid())).is_ok();
+        if fs::metadata(real).ok().is_none_or(can_stand_in) {
+            let Err(refused) = new.persist(real) else { return Ok(()) };
+            new = refused.file;
+        }
+        new.rewind()?;
+        io::copy(&mut new, &mut File::create(real)?).map(drop)
     }
 }
 
