@@ -23,6 +23,7 @@ fn assert_undisturbed(scenario: &str, events: u64) {
 fn every_signal_reaches_its_handler() {
     assert_undisturbed("signals", 59);
     assert_undisturbed("stopped_child", 1);
+    assert_undisturbed("stopped_twice_in_one_call", 1);
 }
 
 #[test]

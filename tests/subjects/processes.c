@@ -138,6 +138,20 @@ static void handled_signal_still_wakes(void) {
   REQUIRE(epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, -1) < 0 && errno == EINTR && caught[SIGALRM]);
 }
 
+static void stopped_twice_in_one_call(void) {
+  cycle();
+  const pid_t child = fork();
+  for (setpgid(child, 0); child == 0;)
+    epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, -1);
+  for (int i = 0, status = 0; i < 2; ++i) {
+    usleep(50000);
+    kill(child, SIGTSTP);
+    REQUIRE(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+    kill(child, SIGCONT);
+  }
+  kill(child, SIGKILL);
+}
+
 /* They are all alive at once, and the last announces its entry twice. */
 static void many_workers(void) {
   int ends[2], status = 0;
@@ -290,6 +304,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(ignored_signal_wakes_nobody),
                                              SCENARIO(ignored_signal_wakes_no_ring),
                                              SCENARIO(handled_signal_still_wakes),
+                                             SCENARIO(stopped_twice_in_one_call),
                                              SCENARIO(many_workers),
                                              SCENARIO(stopped_child),
                                              SCENARIO(spawning),

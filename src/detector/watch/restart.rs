@@ -27,7 +27,7 @@ const IORING_ENTER_EXT_ARG: u64 = 8;
 pub enum Restart {
     #[default]
     None,
-    /// The call at this PC and stack pointer is about to be made again, unless a signal has a handler.
+    /// The call at this PC and stack pointer is about to be made again.
     Due { place: (Address, Address), signals: u64 },
     /// It is running with `signals` blocked. The thread's own mask is `mask`.
     Blocking { signals: u64, mask: u64 },
@@ -46,8 +46,10 @@ impl Restart {
     /// The thread has stopped to take a signal.
     pub fn signalled(&mut self, tid: Pid, signal: c_int) {
         let bit = 1 << (signal - 1);
+        let is_awake = matches!(self, Self::Due { .. }) || target::registers(tid).is_some_and(|it| has_failed(&it));
         let due = |signals| hide_interruption(tid).map_or(Self::None, |place| Self::Due { place, signals });
         *self = match *self {
+            _ if !is_awake || !is_ignored(tid, signal) => Self::None,
             Self::Due { place, signals } => Self::Due { place, signals: signals | bit },
             Self::Woken { signals } => due(signals | bit),
             Self::None | Self::Blocking { .. } => due(bit),
@@ -72,6 +74,10 @@ impl Restart {
             }
             Self::Blocking { signals, mask } => {
                 sys::replace_signal_mask(tid, mask);
+                // A `connect` that times out says that it is the second attempt.
+                if registers.system_call() == Some(libc::SYS_connect) && has_error(&registers, libc::EALREADY) {
+                    fail_with(tid, registers, libc::EINPROGRESS.into());
+                }
                 if has_failed(&registers) { Self::Woken { signals } } else { Self::None }
             }
             Self::LastChance if has_failed(&registers) => Self::LastChance,
@@ -98,16 +104,30 @@ fn own_mask(tid: Pid, registers: &Registers) -> Option<Wait> {
     (mask != 0).then_some(if is_timed { Wait::Timed } else { Wait::Endless })
 }
 
+/// Whether the signal would have been dropped, and woken nobody, had the thread not been traced.
+fn is_ignored(tid: Pid, signal: c_int) -> bool {
+    let is_by_default = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH].contains(&signal);
+    let status = procfs::process::Process::new(tid.as_raw()).and_then(|thread| thread.status());
+    status.is_ok_and(|status| (status.sigign | if is_by_default { !status.sigcgt } else { 0 }) >> (signal - 1) & 1 != 0)
+}
+
+fn has_error(registers: &Registers, error: c_int) -> bool {
+    registers.result().cast_signed() == -i64::from(error)
+}
+
 fn has_failed(registers: &Registers) -> bool {
     // `close` has closed its file even then.
-    registers.system_call().is_some_and(|call| call != libc::SYS_close)
-        && registers.result().cast_signed() == -i64::from(libc::EINTR)
+    registers.system_call().is_some_and(|call| call != libc::SYS_close) && has_error(registers, libc::EINTR)
+}
+
+fn fail_with(tid: Pid, mut registers: Registers, error: i64) {
+    registers.set_result((-error).cast_unsigned());
+    target::set_registers(tid, registers);
 }
 
 /// Has the call that a thread was woken from run again, and says where that call is.
 pub fn hide_interruption(tid: Pid) -> Option<(Address, Address)> {
-    let mut registers = target::registers(tid).filter(has_failed)?;
-    registers.set_result((-ERESTARTNOHAND).cast_unsigned());
-    target::set_registers(tid, registers);
+    let registers = target::registers(tid).filter(has_failed)?;
+    fail_with(tid, registers, ERESTARTNOHAND);
     Some((registers.pc(), registers.sp()))
 }
