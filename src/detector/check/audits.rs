@@ -22,8 +22,8 @@ const WITNESS_LIMIT: usize = 64;
 
 #[derive(Default)]
 struct Suspect {
-    /// The number of the audit that first found it.
-    since: u64,
+    /// The number of the first audit at the hook that found it.
+    since: Option<u64>,
     /// The call of the hook at which it was first seen.
     seen_at: Option<Site>,
     /// The threads at whose calls it has been seen.
@@ -39,10 +39,6 @@ struct Suspect {
 }
 
 impl Suspect {
-    fn new(progress: &Progress) -> Self {
-        Self { since: progress.audits, ..Self::default() }
-    }
-
     fn see(&mut self, moment: &Moment) {
         if let Moment::Hook { site, alone, .. } = moment {
             self.seen_at.get_or_insert_with(|| site.clone());
@@ -94,7 +90,7 @@ impl Suspects {
     /// Returns whether it had been found missing from the list.
     pub fn announced(&mut self, entry: Address, thread: u32) -> bool {
         let suspect = self.steps.remove(&entry);
-        self.progress.announced(thread, suspect.as_ref().map(|(_, suspect)| suspect.since));
+        self.progress.announced(thread, suspect.as_ref().and_then(|(_, suspect)| suspect.since));
         matches!(suspect, Some((Step::Unlisted { .. }, _)))
     }
 
@@ -125,7 +121,6 @@ impl Suspects {
         self.is_current = audit.complete;
         self.judge_flaws(audit, entries, found);
         if audit.complete {
-            self.progress.audits += 1;
             self.judge_steps(audit, entries, found);
             name_together(found);
         }
@@ -176,9 +171,13 @@ impl Suspects {
         let unlisted =
             audit.unlisted.iter().map(|it| (it.entry, Step::Unlisted { was_ever_listed: it.was_ever_listed }));
 
+        // Any other audit holds no lock, and may see half a batch.
+        let is_at_hook = matches!(audit.moment, Moment::Hook { .. });
+        self.progress.audits += u64::from(is_at_hook);
         let mut earlier = std::mem::take(&mut self.steps);
         for (entry, step) in unannounced.chain(lingering).chain(unlisted) {
-            let mut suspect = earlier.remove(&entry).map_or_else(|| Suspect::new(&self.progress), |(_, it)| it);
+            let mut suspect = earlier.remove(&entry).map(|(_, suspect)| suspect).unwrap_or_default();
+            suspect.since = suspect.since.or(is_at_hook.then_some(self.progress.audits));
             if let Moment::Hook { site, registering: true, .. } = &audit.moment {
                 let by_announcer = step.hook_came_first() && suspect.first_witness() == Some(site.thread);
                 suspect.strikes += u32::from(by_announcer && self.progress.is_fresh);

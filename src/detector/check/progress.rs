@@ -11,7 +11,7 @@ const THREAD_LIMIT: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Progress {
-    /// How many audits have seen the whole list.
+    /// How many audits at the hook have seen the whole list.
     pub audits: u64,
     /// The latest audit after which a whole change has been made and announced, by any thread and by each.
     latest: u64,
@@ -39,12 +39,13 @@ impl Progress {
 
     /// Whether nobody was still going to announce `entry`. Audit number `since` first found it out of step, and
     /// `witness` is the first thread to have had the lock since.
-    pub fn is_over(&self, entry: Address, since: u64, witness: Option<u32>, ending: &Ending) -> bool {
+    pub fn is_over(&self, entry: Address, since: Option<u64>, witness: Option<u32>, ending: &Ending) -> bool {
+        let is_later = |audit: Option<&u64>| audit.zip(since).is_some_and(|(&audit, since)| audit >= since);
         match ending.authors.iter().find(|&&(changed, _)| changed == entry) {
             _ if ending.halfway.is_empty() => true,
             _ if self.defers => false,
-            Some((_, author)) => !ending.may_have_cut(*author) || self.latest_by.get(author) >= Some(&since),
-            None => self.latest >= since || witness.is_some_and(|witness| !ending.may_have_cut(witness)),
+            Some((_, author)) => !ending.may_have_cut(*author) || is_later(self.latest_by.get(author)),
+            None => is_later(Some(&self.latest)) || witness.is_some_and(|witness| !ending.may_have_cut(witness)),
         }
     }
 }

@@ -168,6 +168,7 @@ fn a_change_that_was_cut_short_is_a_fault_only_if_it_was_seen_to_be_over() {
     assert_eq!(findings![register(A), seen(), last(), ended(&[Ending::ANY_THREAD])], "unchecked");
     assert_eq!(findings![register(A), seen(), last(), ended(&[2])], "error missed-notify");
     assert_eq!(findings![register(A), seen(), unregister(A), last(), ended(&[1])], "error missed-notify");
+    assert_eq!(findings![register(A), stranger(Moment::Unloading), register(C), last(), ended(&[1])], "unchecked");
 
     let linked_by =
         |author| Observation::Ended(Ending { halfway: vec![2], authors: vec![(B, author)], by_signal: false });
