@@ -90,7 +90,8 @@ impl Builder {
 
     /// Lists each function in `/tmp/perf-PID.map`, so that `perf report` names it.
     ///
-    /// That format cannot say when code was freed, so an address that is reused gets one of its names.
+    /// That format cannot say when code was freed, so an unloaded module's addresses are never used again. Its
+    /// memory is given back all the same.
     pub fn perf_map(self, perf_map: bool) -> Self {
         Self { perf_map, ..self }
     }

@@ -9,6 +9,7 @@ use super::compile::cache::{Cache, CacheKey};
 use super::error::Error;
 use super::link::Linked;
 use super::link::host::Host;
+use super::link::reserved::Reservation;
 use super::source::Source;
 use super::source::ir::{self, Ir};
 use super::source::object::Object;
@@ -82,10 +83,19 @@ impl Engine {
 
     pub fn link(&self, name: &str, object: &Object<'_>, imports: &[Arc<Linked>]) -> Result<Arc<Linked>, Error> {
         let host = Arc::clone(&self.host.lock());
-        let linked = Linked::new(name, object, imports, &host, &self.registry)?;
-        if self.perf_map {
-            outputs::extend_perf_map(object.functions(&linked.addresses))?;
+        let link = || Linked::new(name, object, imports, &host, &self.registry);
+        if !self.perf_map {
+            return link();
         }
-        Ok(linked)
+        // These have landed where the map names older code. They stay until the end, so that the next lands elsewhere.
+        let mut misplaced = Vec::new();
+        loop {
+            let linked = link()?;
+            let extent = object.extent(&linked.addresses);
+            if extent.is_none_or(|extent| linked.reservation.get_or_init(|| Reservation::new(extent)).is_fresh) {
+                return outputs::extend_perf_map(object.functions(&linked.addresses)).map(|()| linked);
+            }
+            misplaced.push(linked);
+        }
     }
 }

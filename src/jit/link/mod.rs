@@ -2,12 +2,14 @@
 
 pub mod host;
 mod orc;
+pub mod reserved;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use self::host::Host;
 use self::orc::{Dylib, Link};
+use self::reserved::Reservation;
 use super::error::Error;
 use super::run::lifetime::{self, Lifetime};
 use super::run::tls;
@@ -25,11 +27,12 @@ pub(super) struct Symbol {
 
 pub(super) struct Linked {
     // Fields drop in this order, and it matters: the destructors run while debuggers can still name them, debuggers
-    // forget the code before it is freed, and the modules that it calls go last.
+    // forget the code before it is freed, its addresses are reserved after that, and the modules that it calls go last.
     pub lifetime: Lifetime,
     _thread_locals: tls::ModuleVariables,
     pub registration: Registration,
     _code: Dylib,
+    pub reservation: OnceLock<Reservation>,
     imports: Imports,
 
     name: String,
@@ -83,6 +86,7 @@ impl Linked {
             _thread_locals: tls::ModuleVariables(object.data(&addresses).collect()),
             registration,
             _code: code,
+            reservation: OnceLock::new(),
             imports: Imports(imports.to_vec()),
             name: name.to_owned(),
             exports: exports.collect(),

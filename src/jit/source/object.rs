@@ -182,6 +182,14 @@ impl<'a> Object<'a> {
         self.sections.enumerate().filter(|(_, section)| is_loaded(section)).map(|(index, _)| index.0)
     }
 
+    /// From the start of its lowest section in memory to the end of its highest, given where each section is.
+    pub fn extent(&self, addresses: &[u64]) -> Option<Range<u64>> {
+        let sections =
+            self.sections.iter().zip(addresses).filter(|(section, _)| is_loaded(section) && section.sh_size(LE) > 0);
+        let ranges = sections.map(|(section, &start)| start..start + section.sh_size(LE));
+        ranges.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end))
+    }
+
     /// The sections that the code may write to, given where each section is.
     pub fn data(&self, addresses: &[u64]) -> impl Iterator<Item = Range<u64>> {
         let sections = self.sections.iter().zip(addresses);
