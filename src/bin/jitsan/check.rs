@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jitsan::detector::report::{TimelineBuilder, html};
+use jitsan::detector::report::{Interface, TimelineBuilder, html};
 use jitsan::detector::stress::test_on;
 use jitsan::detector::watch;
 
@@ -22,7 +22,7 @@ Examples:
   jitsan check --json report.json --require-jit -- python3 -m pytest
 
 Exit status: 66 with an error finding; otherwise the program's own, or 128 + its signal.
-67 under --require-jit, 68 under --deny-unchecked, 125 if jitsan failed, 126 and 127 if the
+67 under --require, 68 under --deny-unchecked, 125 if jitsan failed, 126 and 127 if the
 program could not be started.")]
 pub struct Arguments {
     /// Also write the report to FILE as JSON.
@@ -49,7 +49,11 @@ pub struct Arguments {
     #[arg(long)]
     deny_unchecked: bool,
 
-    /// Exit with 67 if no JIT was seen.
+    /// Exit with 67 unless each of these was seen.
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    require: Vec<Interface>,
+
+    /// The same as --require gdb.
     #[arg(long)]
     require_jit: bool,
 
@@ -90,16 +94,18 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
         wait_for_children: arguments.wait_for_children,
         runs_tests: false,
     };
-    let Recording { report, saw_jit, timeline, trace } = recorder.record(&arguments.command, &options, suppressions)?;
+    let Recording { report, timeline, trace } = recorder.record(&arguments.command, &options, suppressions)?;
 
     // If nobody is reading standard error, the files and the status still count.
     let _ = report.write_text(&mut streams::stderr());
     output::write_json(json, &report).and(output::write(page, |out| report.write_html(&command, &timeline, out)))?;
     trace.map_err(|why| output::cannot_write(&arguments.trace.unwrap_or_default(), why))?;
 
+    let required = arguments.require.into_iter().chain(arguments.require_jit.then_some(Interface::Gdb));
+    let lacks_one = exit::lacks_any(&report.seen(), required);
     Ok(match (report.exit_signal, report.exit_code) {
         _ if exit::has_findings(&report, arguments.deny_warnings) => exit::FINDINGS,
-        _ if arguments.require_jit && !saw_jit => exit::NO_JIT,
+        _ if lacks_one => exit::NO_JIT,
         _ if arguments.deny_unchecked && !report.unchecked.is_empty() => exit::UNCHECKED,
         (Some(signal), _) => exit::SIGNAL + signal as u8,
         (None, code) => code.unwrap_or(0) as u8,

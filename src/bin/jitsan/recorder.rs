@@ -33,7 +33,6 @@ pub struct Recorder {
 
 pub struct Recording {
     pub report: Report,
-    pub saw_jit: bool,
     pub timeline: Timeline,
     pub trace: io::Result<()>,
 }
@@ -81,7 +80,7 @@ impl Recorder {
         let names = &mut self.symbolizer.with(&binaries);
         let verdict = self.checker.finish(suppressions, names);
         let timeline = self.timeline.map(TimelineBuilder::finish).unwrap_or_default();
-        Ok(Recording { report: Report::new(&verdict, Ok(&run), names), saw_jit: verdict.saw_jit(), timeline, trace })
+        Ok(Recording { report: Report::new(&verdict, Ok(&run), names), timeline, trace })
     }
 }
 

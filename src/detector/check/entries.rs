@@ -1,8 +1,10 @@
 //! The entries that a debugger would believe in, and where their code is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::code_map::CodeMap;
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
 use crate::detector::trace::{Address, Damage, Format, Frame, Image, ListenerKey, Part, Site};
@@ -41,8 +43,7 @@ impl TrackedEntry {
 #[derive(Clone, Default)]
 pub(super) struct Entries {
     by_address: HashMap<Address, Arc<TrackedEntry>>,
-    /// `(start of code, entry) -> end of code`.
-    code: BTreeMap<(Address, Address), Address>,
+    code: CodeMap,
     /// The images that have no code ranges to be found by: `(image, fingerprint) -> entry`.
     opaque: HashMap<(Address, u64), Address>,
     /// Where the program has given back a part of an entry.
@@ -102,7 +103,7 @@ impl Entries {
     }
 
     pub fn insert(&mut self, entry: &Arc<TrackedEntry>) {
-        self.code.extend(entry.image.code.iter().map(|code| ((code.start, entry.address), code.end)));
+        self.code.insert(entry.address, &entry.image.code);
         if entry.image.code.is_empty() && entry.image.size > 0 {
             self.opaque.insert((entry.image.address, entry.image.fingerprint), entry.address);
         }
@@ -111,9 +112,7 @@ impl Entries {
 
     pub fn remove(&mut self, address: Address) -> Option<Arc<TrackedEntry>> {
         let entry = self.by_address.remove(&address)?;
-        for code in &entry.image.code {
-            self.code.remove(&(code.start, address));
-        }
+        self.code.remove(address, &entry.image.code);
         for part in [Part::Entry, Part::Image, Part::Code] {
             self.frees.remove(&(address, part));
         }
@@ -124,15 +123,14 @@ impl Entries {
         Some(entry)
     }
 
+    /// An entry that has some of this code.
+    pub fn covering(&self, code: &[Range<Address>]) -> Option<&Arc<TrackedEntry>> {
+        self.get(self.code.overlap(code)?.0)
+    }
+
     /// An entry whose code or very image `image` shares, and an address that they share.
-    ///
-    /// Only the nearest range below is looked at. That is exact until two different ranges overlap, and by then there
-    /// is a finding.
     fn under(&self, image: &Image) -> Option<(&Arc<TrackedEntry>, Address)> {
-        let overlap = image.code.iter().find_map(|code| {
-            let (&(start, owner), &end) = self.code.range(..(code.end, Address::NULL)).next_back()?;
-            (end > code.start).then_some((owner, start.max(code.start)))
-        });
+        let overlap = self.code.overlap(&image.code);
         let twin = || Some((*self.opaque.get(&(image.address, image.fingerprint))?, image.address));
         let (owner, at) = overlap.or_else(twin)?;
         Some((self.get(owner)?, at))

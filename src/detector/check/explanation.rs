@@ -14,6 +14,8 @@ pub struct Circumstances {
     pub has_jit_loader: bool,
     /// The entry at fault was loaded by one of LLVM's engines, through a listener that is registered with it.
     pub listener_is_attached: bool,
+    /// The unwind table at fault was registered by RuntimeDyld's memory manager.
+    pub is_runtime_dylds: bool,
 }
 
 /// A fault in words.
@@ -50,14 +52,12 @@ const FIX_ATTACHED: &str = "the engine has the listener, and this free still did
 const EFFECT_WALK: &str = "a debugger that attaches misses code, hangs or reads garbage, and the JIT may crash when \
                            it next unlinks an entry";
 
+pub(super) fn say(message: String, effect: &str, fix: &str) -> Explanation {
+    Explanation { message, reason: None, effect: effect.to_owned(), fix: fix.to_owned() }
+}
+
 impl Fault {
     pub fn explain(&self, seen: Circumstances) -> Explanation {
-        let say = |message: String, effect: &str, fix: &str| Explanation {
-            message,
-            reason: None,
-            effect: effect.to_owned(),
-            fix: fix.to_owned(),
-        };
         let fix_listener = if seen.listener_is_attached { FIX_ATTACHED } else { FIX_LISTENER };
         let fix_leak = |keyed: bool| if keyed { fix_listener } else { FIX_UNREGISTER };
         match self {
@@ -241,6 +241,8 @@ impl Fault {
                 "lldb reads only the first that it finds, and misses the other's code; gdb reads both",
                 "debug with gdb, or have the JITs share one descriptor under one lock",
             ),
+            Self::Frames(fault) => fault.explain(seen),
+            Self::Perf(fault) => fault.explain(),
             Self::TestLeak { test, name, keyed } => say(
                 format!("test {test} left {name} registered, and its code is gone"),
                 "any later test whose code lands there, or that gets the same key, runs into it",

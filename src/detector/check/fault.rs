@@ -1,5 +1,9 @@
 //! Every fault that can be found, with its rule and its severity.
 
+use std::mem::{Discriminant, discriminant};
+
+use super::frames::FramesFault;
+use super::perf::PerfFault;
 use super::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Address, Damage, Flaw};
 
@@ -95,12 +99,16 @@ pub enum Fault {
         first: String,
         second: String,
     },
+    Frames(FramesFault),
+    Perf(PerfFault),
     TestLeak {
         test: String,
         name: String,
         keyed: bool,
     },
 }
+
+pub(super) type Variant = (Discriminant<Fault>, Option<Discriminant<FramesFault>>, Rule);
 
 impl Fault {
     pub fn rule(&self) -> Rule {
@@ -126,6 +134,8 @@ impl Fault {
             Self::HookMismatch { .. } => Rule::HookMismatch,
             Self::UnreadDescriptor { .. } | Self::ShadowedSymbols { .. } => Rule::UnreadDescriptor,
             Self::SplitDescriptor { .. } => Rule::SplitDescriptor,
+            Self::Frames(fault) => fault.rule(),
+            Self::Perf(fault) => fault.rule(),
             Self::TestLeak { .. } => Rule::TestLeak,
         }
     }
@@ -136,9 +146,16 @@ impl Fault {
             | Self::Stale { lasting: false, .. }
             | Self::DuplicateImage { .. }
             | Self::SplitDescriptor { .. }
+            | Self::Frames(FramesFault::Stale { matters: false, .. })
+            | Self::Perf(_)
             | Self::TestLeak { .. } => Severity::Warning,
             _ => Severity::Error,
         }
+    }
+
+    /// What tells it from every other kind of fault.
+    pub(super) fn variant(&self) -> Variant {
+        (discriminant(self), if let Self::Frames(fault) = self { Some(discriminant(fault)) } else { None }, self.rule())
     }
 
     pub fn cause(&self) -> Option<Cause> {

@@ -1,10 +1,9 @@
 //! Counts each fault once per place, and puts consequences under their causes.
 
 use std::collections::{HashMap, HashSet};
-use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
-use super::fault::Fault;
+use super::fault::{Fault, Variant};
 use super::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Address, Damage, Frame, Image, ListenerKey, Module, Site, Unchecked};
 
@@ -91,12 +90,12 @@ struct Place {
     test: Option<String>,
 }
 
-type Kind = (Discriminant<Fault>, Severity, Option<Cause>);
+type Kind = (Variant, Severity, Option<Cause>);
 
 struct Tally {
     first: Occurrence,
     place: Place,
-    /// The stacks that registered the entries at fault.
+    /// The stacks that registered the entries or the tables at fault, and the entries for those tables' code.
     stacks: HashSet<u64>,
     count: u64,
 }
@@ -126,7 +125,7 @@ impl Findings {
         if test.is_some() && !evidence.iter().all(|registration| self.leaked.insert(registration.site.time)) {
             return;
         }
-        let kind = (discriminant(fault), fault.severity(), fault.cause());
+        let kind = (fault.variant(), fault.severity(), fault.cause());
         let origin = origin.clone().filter(|_| self.tallies.len() < 2 * STACKS);
         let place = Place { kind, origin, owner: Arc::clone(owner), test };
         let stacks = evidence.iter().map(|it| it.site.stack.id).filter(|_| self.tallies.len() < STACKS).collect();
@@ -134,10 +133,15 @@ impl Findings {
         match self.tallies.get_mut(index) {
             Some(tally) => tally.count += count,
             None => {
-                let stacks = evidence.iter().take(1).map(|registration| registration.site.stack.id).collect();
+                let twin = if let Fault::Frames(fault) = fault { fault.twin() } else { None };
+                let stacks = evidence.iter().take(1).map(|it| it.site.stack.id).chain(twin).collect();
                 self.tallies.push(Tally { first: occurrence, place, stacks, count });
             }
         }
+    }
+
+    pub fn has_any_of_a_list(&self) -> bool {
+        self.tallies.iter().any(|tally| !matches!(tally.first.fault, Fault::Frames(_) | Fault::Perf(_)))
     }
 
     /// Takes out what is suppressed and what follows from that, and says how many occurrences those are.
@@ -146,13 +150,14 @@ impl Findings {
         let matched: Vec<Tally> = self.tallies.extract_if(.., matches).collect();
         // A race harms any entry. Other faults harm only their own, which are known by the stack that registered them.
         let is_race = |tally: &Tally| matches!(tally.first.fault, Fault::ListRace | Fault::NotifyRace);
-        let stack = |tally: &Tally| tally.first.evidence.first().map(|evidence| evidence.site.stack.id);
         let mut causes = HashMap::<_, Vec<&Tally>>::new();
         for tally in &matched {
-            causes.entry(stack(tally).filter(|_| !is_race(tally))).or_default().push(tally);
+            let stacks = tally.stacks.iter().map(|&stack| Some(stack).filter(|_| !is_race(tally)));
+            stacks.for_each(|stack| causes.entry(stack).or_default().push(tally));
         }
         let follows = |tally: &mut Tally| {
-            let mut candidates = [stack(tally), None].into_iter().filter_map(|key| causes.get(&key)).flatten();
+            let mut candidates =
+                tally.stacks.iter().copied().map(Some).chain([None]).filter_map(|key| causes.get(&key)).flatten();
             candidates.any(|cause| cause.explains(tally))
         };
         let followers: u64 = self.tallies.extract_if(.., follows).map(|tally| tally.count).sum();
@@ -228,8 +233,13 @@ impl Tally {
         use Rule::*;
         let same_origin = self.first.origin == later.first.origin;
         let rules = (self.first.fault.rule(), later.first.fault.rule());
+        // One owner that dies without a word leaves both an entry and a table behind.
+        let is_across = |entry: Rule, table: Rule| entry.shows_a_leak() && table.shows_a_leaked_table();
+        let is_one_leak =
+            (is_across(rules.0, rules.1) || is_across(rules.1, rules.0)) && !self.stacks.is_disjoint(&later.stacks);
         // A split belongs to whichever of its two lists was used second.
         rules == (UnreadDescriptor, SplitDescriptor)
+            || is_one_leak
             || self.place.owner == later.place.owner
                 && match rules {
                     (ListRace, NotifyRace | ListCorrupt | StaleEntry)
@@ -242,6 +252,10 @@ impl Tally {
                     (KeyReused | KeyFreed, KeyFreed | StaleEntry | CodeOverlap | DuplicateImage) => same_origin,
                     // A freed key that is only a warning goes under the error that the same missing notice has caused.
                     (StaleEntry | CodeOverlap, KeyFreed) => same_origin && self.label().0 < later.label().0,
+                    (PerfMapLost, PerfOverlap) => true,
+                    (BadFrames | StaleFrames | FramesOverlap, StaleFrames | FramesOverlap) => {
+                        !self.stacks.is_disjoint(&later.stacks)
+                    }
                     (NotifyRace, StaleEntry) => later.frees_an_entry(),
                     (StaleEntry, ListCorrupt | MissedNotify | DuplicateRegister) => self.frees_an_entry(),
                     // Unrelated code may register through one helper, so the whole stack has to agree.

@@ -19,7 +19,7 @@ pub(super) struct ListRules {
     /// Its first registration.
     pub first_use: Option<Site>,
     /// A forked child shares these with its parent until one of them changes them.
-    entries: Rc<Entries>,
+    pub entries: Rc<Entries>,
     keys: Rc<Keys>,
     suspects: Suspects,
     opaque: OpaqueEntries,

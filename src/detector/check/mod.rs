@@ -3,30 +3,41 @@
 #![forbid(unsafe_code)]
 
 mod audits;
+mod code_map;
 mod entries;
 mod explanation;
 mod fault;
 mod findings;
+mod frames;
 mod freed_keys;
 mod keys;
 mod list;
 mod opaque;
+mod perf;
 mod progress;
 mod rule;
 mod suppressions;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 pub use self::explanation::{Circumstances, Explanation};
 pub use self::fault::Fault;
 pub use self::findings::{Evidence, Finding};
 use self::findings::{Findings, Occurrence};
+use self::frames::FramesRules;
 use self::list::ListRules;
+use self::perf::PerfRules;
 pub use self::rule::{Cause, Rule, Severity};
 pub use self::suppressions::{Suppression, Suppressions};
-use crate::detector::trace::{Event, ListEvent, ListId, Names, Notice, Observation, Site, Unchecked};
+use crate::detector::trace::{
+    Event, FramesEvent, FramesObservation, ListEvent, ListId, Names, Notice, Observation, PerfEvent, PerfObservation,
+    Site, Unchecked, UnwinderId,
+};
 
 /// What a run's events add up to.
 #[derive(Debug)]
@@ -34,6 +45,10 @@ pub struct Verdict {
     /// Calls of the hook, in all processes.
     pub registered: u64,
     pub unregistered: u64,
+    /// Anything at all has happened to a debugger's list.
+    pub saw_gdb: bool,
+    pub unwind: UnwindCounts,
+    pub perf: PerfCounts,
     /// Root causes, each followed by its consequences.
     pub findings: Vec<Finding>,
     pub unchecked: Unchecked,
@@ -42,9 +57,21 @@ pub struct Verdict {
     pub suppressions: Vec<Suppression>,
 }
 
+/// Calls of `__register_frame`, `__deregister_frame` and their relatives, each counted once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnwindCounts {
+    pub registered: u64,
+    pub unregistered: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PerfCounts {
+    pub lines: u64,
+}
+
 impl Verdict {
     pub fn saw_jit(&self) -> bool {
-        self.registered + self.unregistered > 0 || !self.findings.is_empty() || self.suppressed > 0
+        self.saw_gdb || self.unwind != UnwindCounts::default() || self.perf.lines > 0 || !self.findings.is_empty()
     }
 }
 
@@ -52,22 +79,60 @@ impl Verdict {
 #[derive(Default)]
 pub struct Checker {
     lists: HashMap<ListId, ListRules>,
+    unwinders: BTreeMap<UnwinderId, FramesRules>,
+    maps: BTreeMap<u32, PerfRules>,
     findings: Findings,
     registered: u64,
     unregistered: u64,
+    unwind: UnwindCounts,
+    perf: PerfCounts,
 }
 
 impl Checker {
     pub fn observe(&mut self, event: Event) {
         match event {
             Event::List(event) => self.observe_list(event),
+            Event::Frames(event) => self.observe_frames(event),
+            Event::Perf(PerfEvent { map, what }) => {
+                self.perf.lines += if let PerfObservation::Lines(lines) = &what { lines.len() as u64 } else { 0 };
+                self.maps.entry(map).or_default().observe(map, &what, &mut self.findings);
+            }
+        }
+    }
+
+    fn observe_frames(&mut self, FramesEvent { unwinder: id, what }: FramesEvent) {
+        match &what {
+            &FramesObservation::Opened { process, ref owner, kind } => {
+                self.unwinders.insert(id, FramesRules::new(process, Arc::clone(owner), kind));
+            }
+            FramesObservation::Forked { process, parent, doubtful } => {
+                let copy = self.unwinders.get(parent).map(|parent| (id, parent.fork(*process, doubtful)));
+                self.unwinders.extend(copy);
+            }
+            FramesObservation::Registered { .. } => self.unwind.registered += 1,
+            FramesObservation::Withdrawn { .. } => self.unwind.unregistered += 1,
+            _ => {}
+        }
+        let Some(unwinder) = self.unwinders.get_mut(&id) else { return };
+        let process = unwinder.process;
+        let lists = || self.lists.values().filter(|list| list.process == process);
+        unwinder.observe(
+            &what,
+            &|code| lists().find_map(|list| list.entries.covering(code)).cloned(),
+            &mut self.findings,
+        );
+        if matches!(what, FramesObservation::Closed { .. }) {
+            self.unwinders.remove(&id);
         }
     }
 
     fn observe_list(&mut self, ListEvent { list: id, what }: ListEvent) {
         match &what {
-            Observation::Hook { site, notice: Notice::Register { .. }, .. } => {
+            Observation::Hook { site, notice: Notice::Register { image, .. }, .. } => {
                 self.registered += 1;
+                for unwinder in self.unwinders.values_mut().filter(|unwinder| unwinder.process == site.process) {
+                    image.iter().for_each(|image| unwinder.name_after(image));
+                }
                 self.check_split(id, site);
             }
             Observation::Hook { notice: Notice::Unregister { .. }, .. } => self.unregistered += 1,
@@ -96,12 +161,26 @@ impl Checker {
     }
 
     pub fn finish(self, mut suppressions: Suppressions, names: &mut dyn Names) -> Verdict {
-        let Self { lists, mut findings, registered, unregistered } = self;
+        let Self { lists, unwinders, maps, mut findings, registered, unregistered, unwind, perf } = self;
         // A trace that was cut short leaves these open.
         lists.into_values().for_each(|list| list.close(&mut findings));
+        let closed = FramesObservation::Closed { by_signal: false, crash: None };
+        unwinders.into_values().for_each(|mut unwinder| unwinder.observe(&closed, &|_| None, &mut findings));
+        maps.into_iter().for_each(|(map, mut rules)| rules.observe(map, &PerfObservation::Closed, &mut findings));
+        let saw_gdb = registered + unregistered > 0 || findings.has_any_of_a_list();
         let unchecked = std::mem::take(&mut findings.unchecked);
         let (findings, suppressed) =
             findings.finish(&mut |rule, evidence, count| suppressions.apply(rule, evidence, count, names));
-        Verdict { registered, unregistered, findings, unchecked, suppressed, suppressions: suppressions.into_counts() }
+        Verdict {
+            registered,
+            unregistered,
+            saw_gdb,
+            unwind,
+            perf,
+            findings,
+            unchecked,
+            suppressed,
+            suppressions: suppressions.into_counts(),
+        }
     }
 }

@@ -41,6 +41,11 @@ named! {
         StaleEntry = "stale-entry",
         CodeOverlap = "code-overlap",
         DuplicateImage = "duplicate-image",
+        BadFrames = "bad-frames",
+        StaleFrames = "stale-frames",
+        FramesOverlap = "frames-overlap",
+        PerfMapLost = "perf-map-lost",
+        PerfOverlap = "perf-overlap",
         SplitDescriptor = "split-descriptor",
         TestLeak = "test-leak",
     }
@@ -65,5 +70,10 @@ impl Rule {
     /// Whether it is one of the ways in which an entry that was left behind comes to light.
     pub fn shows_a_leak(self) -> bool {
         matches!(self, Self::KeyReused | Self::KeyFreed | Self::StaleEntry | Self::CodeOverlap)
+    }
+
+    /// The same for an unwind table.
+    pub fn shows_a_leaked_table(self) -> bool {
+        matches!(self, Self::StaleFrames | Self::FramesOverlap)
     }
 }

@@ -38,9 +38,10 @@ impl Suppressions {
 
     /// Counts these occurrences for every line that matches a frame of theirs, and says whether any does.
     pub(super) fn apply(&mut self, rule: Rule, evidence: &[Evidence], count: u64, names: &mut dyn Names) -> bool {
-        // Whoever came to the hook next has no part in the fault. That stack counts only if there is no other.
-        let is_bystander =
-            |&(index, it): &(usize, &Evidence)| index > 0 && matches!(it.role, "noticed" | "register-next");
+        // Whoever registered or unwound next has no part in the fault. That stack counts only if there is no other.
+        let is_bystander = |&(index, it): &(usize, &Evidence)| {
+            index > 0 && matches!(it.role, "noticed" | "register-next" | "unwind" | "crash")
+        };
         let (parties, mut any) = (evidence.iter().enumerate().filter(|it| !is_bystander(it)), false);
         for (_, pattern, counted) in self.0.iter_mut().filter(|(wanted, ..)| wanted.is_none_or(|it| it == rule)) {
             let mut frames = parties.clone().flat_map(|(_, evidence)| evidence.site.stack.iter());

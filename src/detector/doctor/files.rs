@@ -58,7 +58,7 @@ impl SymbolLinkage {
 
 pub(super) struct ProgramFile {
     pub name: String,
-    binary: Arc<Binary>,
+    pub binary: Arc<Binary>,
     pub is_systems: bool,
     /// Where the dynamic linker looks for its symbols, in order: among the program's files, and then, if it came by
     /// `dlopen`, among those of the library that was opened. `RTLD_DEEPBIND` puts the latter first.

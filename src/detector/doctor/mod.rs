@@ -2,6 +2,7 @@
 
 mod files;
 mod machine;
+mod unwinders;
 mod verdict;
 
 use std::path::{Path, PathBuf};
@@ -38,5 +39,6 @@ pub fn program(program: &Path, opened: &[PathBuf], debuggers: &Debuggers) -> Res
     let mut remarks = Vec::new();
     let files = files::load_order(program, opened, &mut remarks)?;
     remarks.extend(verdict::judge(&files, debuggers.gdb_version()));
+    remarks.extend(unwinders::judge(&files));
     Ok(remarks)
 }

@@ -1,6 +1,6 @@
-//! Decides which events get an audit of the whole list, so that the work for each event stays bounded.
+//! Decides which events get an audit of a whole list or of all unwind tables, so that the work for each stays bounded.
 //!
-//! Audits are paid for in the units of [`Ledger::cost`](super::ledger::Ledger::cost).
+//! Audits are paid for in units of about one system call.
 
 use std::time::Instant;
 
@@ -15,7 +15,7 @@ const CREDIT_PER_EVENT: u64 = 4;
 /// A slow program also earns a unit, which takes 1 to 2 µs to spend, in this many microseconds.
 const MICROSECONDS_PER_CREDIT: u64 = 50;
 
-/// This many times each, a suspicion and an unloading get an audit whatever the credit.
+/// This many times each, a suspicion and a last chance get an audit whatever the credit.
 const EXTRA_AUDITS: u32 = 16;
 
 /// Why an audit is wanted.
@@ -26,7 +26,8 @@ pub enum Occasion {
         growth: u64,
     },
     Withdrawal,
-    Unloading,
+    /// A library is about to be unloaded, or a thread to unwind.
+    LastChance,
 }
 
 #[derive(Clone)]
@@ -34,13 +35,13 @@ pub struct Credit {
     balance: u64,
     credited_at: Instant,
     for_suspicions: u32,
-    for_unloadings: u32,
+    for_last_chances: u32,
 }
 
 impl Credit {
     pub fn new() -> Self {
-        let (for_suspicions, for_unloadings) = (EXTRA_AUDITS, EXTRA_AUDITS);
-        Self { balance: OPENING_CREDIT, credited_at: Instant::now(), for_suspicions, for_unloadings }
+        let (for_suspicions, for_last_chances) = (EXTRA_AUDITS, EXTRA_AUDITS);
+        Self { balance: OPENING_CREDIT, credited_at: Instant::now(), for_suspicions, for_last_chances }
     }
 
     /// Counts an event, and says whether to spend `cost` on it. `looks_wrong` is about the entry's neighbours.
@@ -51,12 +52,12 @@ impl Credit {
         self.balance += CREDIT_PER_EVENT.max(2 * growth) + waited / MICROSECONDS_PER_CREDIT;
         let spend = |fund: &mut u32| fund.checked_sub(1).map(|left| *fund = left).is_some();
         match occasion {
-            Occasion::Registration { .. } | Occasion::Unloading if cost <= SHORT_LIST => true,
+            Occasion::Registration { .. } | Occasion::LastChance if cost <= SHORT_LIST => true,
             _ if cost <= self.balance => {
                 self.balance -= cost;
                 true
             }
-            Occasion::Unloading => spend(&mut self.for_unloadings),
+            Occasion::LastChance => spend(&mut self.for_last_chances),
             _ => looks_wrong && spend(&mut self.for_suspicions),
         }
     }

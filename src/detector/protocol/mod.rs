@@ -1,11 +1,20 @@
 //! The ways in which JITs register their code. Each is a folder with its symbols, its traps and what it emits.
 
+mod credit;
 pub mod gdb;
 mod listener;
+mod perf;
+pub mod unwind;
+
+use nix::unistd::Pid;
 
 use crate::detector::watch::Protocol;
 
 /// The protocols of a new address space. LLVM's listener is not among them, since it works inside `gdb`.
-pub fn all() -> Vec<Box<dyn Protocol>> {
-    vec![Box::<gdb::GdbInterface>::default()]
+pub fn all(process: Pid) -> Vec<Box<dyn Protocol>> {
+    vec![
+        Box::<gdb::GdbInterface>::default(),
+        Box::<unwind::UnwindTables>::default(),
+        Box::new(perf::PerfMaps::new(process)),
+    ]
 }

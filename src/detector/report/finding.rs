@@ -45,14 +45,16 @@ impl Finding {
         let events: Vec<_> = finding.evidence.iter().map(|evidence| NamedEvent::new(evidence, names)).collect();
         let &check::Finding { rule, severity, count, cause, follows, .. } = finding;
         let listener_is_attached = events.first().is_some_and(known::is_through_attached_listener);
-        let seen = check::Circumstances { has_jit_loader, listener_is_attached };
+        let is_runtime_dylds = events.first().is_some_and(known::is_through_runtime_dyld);
+        let seen = check::Circumstances { has_jit_loader, listener_is_attached, is_runtime_dylds };
         let check::Explanation { mut message, reason, effect, fix } = finding.fault.explain(seen);
         let mut tests = events.iter().filter(|event| event.role != "freed").map(|event| &event.test);
         if let (Some(Some(first)), Some(Some(second))) = (tests.next(), tests.next())
-            && rule.shows_a_leak()
+            && (rule.shows_a_leak() || rule.shows_a_leaked_table())
             && first != second
         {
-            message += &format!(": test {first} left this entry; test {second} ran into it");
+            let what = if rule.shows_a_leak() { "entry" } else { "table" };
+            message += &format!(": test {first} left this {what}; test {second} ran into it");
         }
         let place = |frame: &Frame| Some(format!("{}+{:#x}", frame.module.as_ref()?.name(), frame.address));
         let origin = finding.origin.as_ref().and_then(place);

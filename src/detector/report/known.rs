@@ -35,6 +35,15 @@ pub(super) fn is_through_attached_listener(load: &NamedEvent) -> bool {
     load.stack.iter().take(DEPTH).any(|frame| is_in(frame, LAYER_NOTIFIES) || is_in(frame, MCJIT_NOTIFIES))
 }
 
+/// Whether a table has come from RuntimeDyld's memory manager.
+pub(super) fn is_through_runtime_dyld(registration: &NamedEvent) -> bool {
+    registration
+        .stack
+        .iter()
+        .take(DEPTH)
+        .any(|frame| is_in(frame, "RTDyldMemoryManager") || is_in(frame, "RuntimeDyld"))
+}
+
 /// Whether the layer itself has loaded under a key, and has then freed it other than by removing its tracker.
 fn is_removed_during_emit(load: &NamedEvent, freed: &NamedEvent) -> bool {
     let in_listener =

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::finding::Finding;
 use super::stress::{Kind, StressReport, TestFailure};
-use crate::detector::check::Suppression;
+use crate::detector::check::{PerfCounts, Suppression, UnwindCounts};
 
 impl StressReport {
     pub fn failure_mut(&mut self, suite: &str, cause: &str) -> Option<&mut TestFailure> {
@@ -60,6 +60,13 @@ impl StressReport {
         }
     }
 
+    pub fn add_counts(&mut self, registered: u64, unwind: UnwindCounts, perf: PerfCounts) {
+        self.registered = self.registered.saturating_add(registered);
+        self.unwind.registered = self.unwind.registered.saturating_add(unwind.registered);
+        self.unwind.unregistered = self.unwind.unregistered.saturating_add(unwind.unregistered);
+        self.perf.lines = self.perf.lines.saturating_add(perf.lines);
+    }
+
     pub fn add_note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
@@ -74,7 +81,7 @@ impl StressReport {
         }
         self.rounds = self.rounds.saturating_add(other.rounds);
         self.runs = self.runs.saturating_add(other.runs);
-        self.registered = self.registered.saturating_add(other.registered);
+        self.add_counts(other.registered, other.unwind, other.perf);
         self.unchecked.merge(&other.unchecked);
         self.interrupted |= other.interrupted;
         self.error = self.error.take().or(other.error);

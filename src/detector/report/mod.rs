@@ -8,6 +8,7 @@ mod known;
 mod merge;
 mod notes;
 mod run;
+mod seen;
 mod stack;
 pub mod stress;
 mod stress_text;
@@ -17,5 +18,6 @@ mod words;
 
 pub use self::finding::Finding;
 pub use self::run::Report;
+pub use self::seen::{Interface, Seen};
 pub use self::timeline::{Timeline, TimelineBuilder};
 pub use self::words::{Inert, counted, file_name, signal_name};

@@ -30,6 +30,8 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     }
     if !verdict.saw_jit() {
         notes.push(why_no_jit(run));
+    } else if !verdict.saw_gdb {
+        notes.push(format!("debuggers were told of no code: {}", why_no_jit(run)));
     } else if run.races.threads > 1 {
         notes.push(races(run));
     } else if !run.races.wanted {
@@ -66,7 +68,7 @@ pub(super) fn blind_spots(verdict: &Verdict, run: Result<&Run, &String>) -> Unch
     unchecked.add("the rest of what some processes did", run.left_running as u64, &why);
     let why = "the hardware has too few watchpoints, so a race on these could show only at the hook";
     unchecked.add("stores to some descriptors", run.races.unwatched as u64, why);
-    if !verdict.saw_jit() {
+    if !verdict.saw_gdb {
         let why = format!("a JIT in these has no symbols to be found by: {}", some_of(run.stripped.iter()));
         unchecked.add("stripped files", run.stripped.len() as u64, &why);
     }

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
 use super::notes;
+use super::seen::Seen;
 use super::words::some_of;
-use crate::detector::check::{Severity, Suppression, Verdict};
+use crate::detector::check::{PerfCounts, Severity, Suppression, UnwindCounts, Verdict};
 use crate::detector::trace::{Exit, Names, Run, Unchecked, Watchpoints};
 
 /// A run's verdict with its stacks named. Its serialised form is the `--json` file, which `docs/formats.md` describes.
@@ -16,6 +17,12 @@ pub struct Report {
     schema: u32,
     pub registered: u64,
     pub unregistered: u64,
+    #[serde(default)]
+    pub unwind: UnwindCounts,
+    #[serde(default)]
+    pub perf: PerfCounts,
+    #[serde(skip)]
+    saw_gdb: bool,
     pub findings: Vec<Finding>,
     pub unchecked: Unchecked,
     pub suppressed: u64,
@@ -61,6 +68,9 @@ impl Report {
             schema: 1,
             registered: verdict.registered,
             unregistered: verdict.unregistered,
+            unwind: verdict.unwind,
+            perf: verdict.perf,
+            saw_gdb: verdict.saw_gdb,
             findings: Finding::all(&verdict.findings, run.is_ok_and(|run| run.has_jit_loader), names),
             unchecked: notes::blind_spots(verdict, run),
             suppressed: verdict.suppressed,
@@ -81,6 +91,10 @@ impl Report {
             self.unchecked.add("kinds of record", kinds.len() as u64, &why);
             self.incomplete = Some(self.incomplete.take().map_or(why.clone(), |other| format!("{other}; {why}")));
         }
+    }
+
+    pub fn seen(&self) -> Seen {
+        Seen { gdb: self.saw_gdb, unwind: self.unwind, perf: self.perf }
     }
 
     pub fn count(&self, severity: Severity) -> usize {

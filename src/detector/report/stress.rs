@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
+use super::seen::Seen;
 use super::timeline::Timeline;
-use crate::detector::check::Suppression;
+use crate::detector::check::{PerfCounts, Suppression, UnwindCounts};
 use crate::detector::trace::Unchecked;
 
 pub const SCHEMA: u32 = 1;
@@ -36,6 +37,10 @@ pub struct StressReport {
     pub runs: u64,
     /// In the rounds.
     pub registered: u64,
+    #[serde(default)]
+    pub unwind: UnwindCounts,
+    #[serde(default)]
+    pub perf: PerfCounts,
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
     pub interrupted: bool,
@@ -157,6 +162,10 @@ impl TestFailure {
 }
 
 impl StressReport {
+    pub fn seen(&self) -> Seen {
+        Seen { gdb: self.registered > 0, unwind: self.unwind, perf: self.perf }
+    }
+
     /// The failures, with those that are grouped under others.
     pub fn all_failures(&self) -> impl Iterator<Item = &TestFailure> {
         self.failures.iter().flat_map(|failure| [failure].into_iter().chain(&failure.also))

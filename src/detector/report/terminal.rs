@@ -71,15 +71,19 @@ impl Report {
             (errors, warnings) => format!("{}, {}", counted(errors, "error"), counted(warnings, "warning")),
         };
         let caveat = notes::caveat(&self.unchecked);
-        match (self.registered, self.unregistered, self.suppressed) {
-            (0, 0, 0) if self.findings.is_empty() => "no JIT was seen, so nothing was checked".to_owned(),
-            (added, removed, _) => format!("{findings}{caveat} ({added} registered, {removed} unregistered)"),
+        if self.seen().is_nothing() && self.findings.is_empty() {
+            return "no JIT was seen, so nothing was checked".to_owned();
         }
+        format!("{findings}{caveat} ({} registered, {} unregistered)", self.registered, self.unregistered)
     }
 
     pub(super) fn all_notes(&self) -> Vec<String> {
         let suppressions = notes::suppressions(self.suppressed, &self.suppressions);
-        notes::unchecked(&self.unchecked).chain(suppressions).chain(self.notes.clone()).collect()
+        notes::unchecked(&self.unchecked)
+            .chain(self.seen().note())
+            .chain(suppressions)
+            .chain(self.notes.clone())
+            .collect()
     }
 }
 
@@ -132,6 +136,14 @@ impl NamedEvent {
             "register-over" => ("registers", "  <- over it"),
             "register-elsewhere" => ("registers", "  <- in another descriptor"),
             "unregister" => ("unregisters it", ""),
+            "register-frames" if self.code.is_some() => ("registers the unwind table of", ""),
+            "register-frames" => ("registers the unwind table", ""),
+            "deregister-frames" => ("deregisters it", ""),
+            "unwind" => ("unwinds", "  <- with that table still registered"),
+            "crash" => ("crashes", ""),
+            "open-map" => ("opens the map", ""),
+            "truncate-map" => ("truncates it", ""),
+            "write-map" => ("writes to it", "  <- from another process"),
             "noticed" if self.code.is_some() => ("calls the hook, which has not been told of", ""),
             "noticed" => ("calls the hook", "  <- first seen here"),
             "held-at-write" => ("writes first_entry, and is held there", ""),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::detector::trace::{
-    Address, Event, Image, ListEvent, ListId, ListenerKey, Location, Names, Notice, Observation, Site,
+    Address, Event, FramesEvent, FramesObservation, Image, ListEvent, ListId, ListenerKey, Location, Names, Notice,
+    Observation, Site,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -61,6 +62,8 @@ pub struct TimelineBuilder {
     timeline: Timeline,
     limit: usize,
     test_on: TestFinder,
+    /// Unwind tables are drawn for a JIT that tells debuggers nothing. Otherwise they would show each module twice.
+    shows_tables: bool,
     listed: HashMap<(ListId, Address), (usize, Arc<Image>)>,
     /// The latest owner of each key, who may have gone since.
     keys: HashMap<(ListId, ListenerKey), usize>,
@@ -74,11 +77,27 @@ impl TimelineBuilder {
     /// It keeps the first `limit` entries.
     pub fn new(limit: usize, test_on: TestFinder) -> Self {
         let (timeline, listed, keys, code, latest_band, tests_by_stack) = Default::default();
-        Self { timeline, limit, test_on, listed, keys, code, latest_band, tests_by_stack }
+        Self { timeline, limit, test_on, shows_tables: true, listed, keys, code, latest_band, tests_by_stack }
     }
 
     pub fn observe(&mut self, event: &Event, names: &mut dyn Names) {
-        let Event::List(ListEvent { list, what: Observation::Hook { site, notice, .. } }) = event else { return };
+        match event {
+            Event::List(ListEvent { list, what: Observation::Hook { site, notice, .. } }) => {
+                if std::mem::replace(&mut self.shows_tables, false) {
+                    *self = Self { shows_tables: false, ..Self::new(self.limit, self.test_on) };
+                }
+                self.notice(list, site, notice, names);
+            }
+            Event::Frames(FramesEvent { unwinder, what }) if self.shows_tables => {
+                if let Some((site, notice)) = as_notice(what) {
+                    self.notice(&ListId(unwinder.0), site, &notice, names);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn notice(&mut self, list: &ListId, site: &Site, notice: &Notice, names: &mut dyn Names) {
         self.timeline.end = self.timeline.end.max(site.time);
         match notice {
             Notice::Register { .. } if self.timeline.entries.len() == self.limit => self.timeline.left_out += 1,
@@ -132,5 +151,20 @@ impl TimelineBuilder {
 
     pub fn finish(self) -> Timeline {
         self.timeline
+    }
+}
+
+/// A call of an unwinder, as the call of the hook that is drawn in the same way.
+fn as_notice(what: &FramesObservation) -> Option<(&Site, Notice)> {
+    match what {
+        FramesObservation::Registered { site, table } => {
+            let functions = vec![format!("the unwind table at {}", table.start)];
+            let image = Image { code: table.code.clone(), functions, ..Image::default() };
+            Some((site, Notice::Register { entry: table.start, image: Some(Arc::new(image)), key: None, origin: None }))
+        }
+        FramesObservation::Withdrawn { site, start, .. } => {
+            Some((site, Notice::Unregister { entry: *start, damage: None }))
+        }
+        _ => None,
     }
 }

@@ -167,7 +167,7 @@ impl Campaign<'_> {
                 progress.tests.iter().map(|it| (it.name.to_string(), it.end == Some(End::Passed))).collect(),
             );
 
-            self.report.registered += watched.report.registered;
+            self.report.add_counts(watched.report.registered, watched.report.unwind, watched.report.perf);
             self.report.unchecked.merge(&watched.report.unchecked);
             self.report.add_suppressions(watched.report.suppressed, watched.report.suppressions.clone());
             let warnings = watched.report.findings.iter().filter(|it| it.severity == Severity::Warning);

@@ -64,7 +64,8 @@ pub fn replay(
                 Err(Error::Interrupted) => break,
                 outcome => outcome?,
             };
-            report.registered += outcome.watched.report.registered;
+            let run = &outcome.watched.report;
+            report.add_counts(run.registered, run.unwind, run.perf);
             report.unchecked.merge(&outcome.watched.report.unchecked);
             report.add_suppressions(outcome.watched.report.suppressed, outcome.watched.report.suppressions.clone());
             let mut symptoms = outcome.symptoms();

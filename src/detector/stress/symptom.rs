@@ -27,7 +27,11 @@ pub(super) struct Symptom {
 impl Symptom {
     /// A finding's cause is the code that registered the entry, whichever test then runs into it and in whatever way.
     fn of_finding(finding: &Finding, started: usize) -> Self {
-        let what = if finding.rule.shows_a_leak() { "entry left".to_owned() } else { finding.rule.to_string() };
+        let what = match finding.rule {
+            rule if rule.shows_a_leak() => "entry left".to_owned(),
+            rule if rule.shows_a_leaked_table() => "unwind table left".to_owned(),
+            rule => rule.to_string(),
+        };
         Self {
             kind: Kind::Finding,
             cause: finding.origin.as_ref().map_or(what.clone(), |origin| format!("{what} by {origin}")),

@@ -47,6 +47,11 @@ impl Binary {
         self.section(".text").map(|(addresses, _)| addresses).unwrap_or_default()
     }
 
+    /// The addresses of its own unwind table.
+    pub fn unwind_table(&self) -> Range<u64> {
+        self.section(".eh_frame").map(|(addresses, _)| addresses).unwrap_or_default()
+    }
+
     /// The word through which it calls `name`, if the dynamic linker decides where that is.
     pub fn import_slot(&self, name: &str) -> Option<u64> {
         self.relocation(name, &[ADDRESS_RELOCATIONS, CALL_RELOCATIONS].concat())

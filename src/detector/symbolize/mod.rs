@@ -13,4 +13,4 @@ mod unwind;
 pub use self::binary::{Binaries, Binary, Symbol};
 pub use self::debug_file::Debugger;
 pub use self::names::{Symbolizer, demangle};
-pub use self::unwind::{ResumePoint, Unwinder};
+pub use self::unwind::{MAX_FRAMES, ResumePoint, Unwinder};

@@ -12,7 +12,7 @@ use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Frame, Stack};
 
 /// ORC puts some 40 frames of its own between the hook and its caller.
-const MAX_FRAMES: usize = 128;
+pub const MAX_FRAMES: usize = 128;
 
 /// Stacks are shared between events until this many different ones have been seen.
 const REMEMBERED_STACKS: usize = 4096;

@@ -6,6 +6,7 @@ mod cached;
 mod live;
 mod maps;
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -37,6 +38,13 @@ pub trait Memory {
     fn byte(&self, at: Address) -> Option<u8> {
         let mut byte = [0];
         self.read(at, &mut byte).then_some(byte[0])
+    }
+
+    /// The bytes up to a NUL, or none if there are more than a path can have.
+    fn c_string(&self, at: Address) -> Vec<u8> {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        self.read_some(at, &mut bytes);
+        CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_bytes().into()
     }
 
     fn pointer(&self, at: Address) -> Option<Address> {

@@ -152,9 +152,9 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
     let (mut names, mut frames, mut skipped) = (Recorded::default(), Vec::new(), BTreeSet::new());
     let mut stacks = HashMap::<u64, Arc<[Frame]>>::new();
     let mut upgrade = Upgrade::default();
-    let mut hand_on = |event, names: &mut Recorded| match version {
-        1 => upgrade.events(event).for_each(|event| each(event, names)),
-        _ => each(event, names),
+    let mut hand_on = |event, names: &mut Recorded| match event {
+        Event::List(event) if version == 1 => upgrade.events(event).for_each(|event| each(event, names)),
+        event => each(event, names),
     };
     let mut number = 1_u64;
     let run = loop {

@@ -4,7 +4,9 @@
 
 mod address;
 pub mod file;
+mod frames;
 mod list;
+mod perf;
 mod run;
 mod site;
 mod unchecked;
@@ -13,10 +15,12 @@ mod upgrade;
 use serde::{Deserialize, Serialize};
 
 pub use self::address::Address;
+pub use self::frames::{FramesEvent, FramesObservation, Loss, Table, TableFlaw, Unit, UnwinderId, UnwinderKind};
 pub use self::list::{
     Audit, Damage, Ending, Flaw, Format, Image, ImageDefect, ListEvent, ListId, ListenerKey, Moment, Notice,
     Observation, Part, Point, Release, Unlisted,
 };
+pub use self::perf::{PerfEvent, PerfLine, PerfObservation};
 pub use self::run::{Exit, RaceCoverage, Run, Watchpoints};
 pub use self::site::{Frame, Location, Module, Names, Site, Stack};
 pub use self::unchecked::Unchecked;
@@ -26,15 +30,22 @@ pub use self::unchecked::Unchecked;
 pub enum Event {
     #[serde(rename = "event")]
     List(ListEvent),
+    #[serde(rename = "unwind")]
+    Frames(FramesEvent),
+    #[serde(rename = "perf")]
+    Perf(PerfEvent),
 }
 
 impl Event {
     /// The name of each variant's record.
-    const RECORDS: &[&str] = &["event"];
+    const RECORDS: &[&str] = &["event", "unwind", "perf"];
 
     pub fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
-        match self {
-            Self::List(event) => event.what.sites(),
-        }
+        let (several, one) = match self {
+            Self::List(event) => (Some(event.what.sites()), None),
+            Self::Frames(event) => (None, event.what.site()),
+            Self::Perf(event) => (None, event.what.site()),
+        };
+        several.into_iter().flatten().chain(one)
     }
 }

@@ -11,7 +11,7 @@ pub(super) struct Upgrade {
 }
 
 impl Upgrade {
-    pub fn events(&mut self, Event::List(ListEvent { list, what }): Event) -> impl Iterator<Item = Event> + use<> {
+    pub fn events(&mut self, ListEvent { list, what }: ListEvent) -> impl Iterator<Item = Event> + use<> {
         let was_unloading = self.unloading.remove(&list);
         let observations = match what {
             Observation::Audit(audit @ Audit { moment: Moment::End { running, interrupted }, .. }) => {

@@ -1,9 +1,9 @@
 //! Software breakpoints, and getting a thread past one without taking it out.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::detector::arch::{BREAKPOINT, Displaced, Registers};
+use crate::detector::arch::{Access, BREAKPOINT, Displaced, PAGE, Registers};
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
 
@@ -28,7 +28,7 @@ struct Breakpoint {
 }
 
 #[derive(Clone, Default)]
-pub struct Breakpoints(HashMap<Address, Breakpoint>);
+pub struct Breakpoints(BTreeMap<Address, Breakpoint>);
 
 /// A thread has run into one of our breakpoints.
 pub enum Hit {
@@ -61,7 +61,10 @@ impl Breakpoints {
     pub fn any_is_lost(&self, target: &dyn Target, which: impl Fn(Address, Role) -> bool) -> bool {
         let mut planted =
             self.0.iter().filter(|&(&at, it)| !it.is_lifted && it.role.is_some_and(|role| which(at, role)));
-        planted.any(|(&at, breakpoint)| target.holds(at, breakpoint.displaced.overwritten()))
+        let mut page = None;
+        planted.any(|(&at, breakpoint)| {
+            page.replace(at.0 / PAGE) != Some(at.0 / PAGE) && target.holds(at, breakpoint.displaced.overwritten())
+        })
     }
 
     /// Drops the breakpoints in memory that has been unmapped.
@@ -92,7 +95,12 @@ impl Breakpoints {
     /// if the thread must step instead.
     pub fn emulate(&self, target: &dyn Target, registers: &mut Registers) -> bool {
         let Some(Breakpoint { role: Some(_), displaced, .. }) = self.0.get(&registers.pc()) else { return true };
-        displaced.emulate(registers, |at| self.0.contains_key(&at), |at, bytes| target.write(at, bytes))
+        let memory = Access { read: &|at, bytes| target.read(at, bytes), write: &|at, bytes| target.write(at, bytes) };
+        displaced.emulate(registers, |at| self.0.contains_key(&at), &memory)
+    }
+
+    pub fn needs_no_step(&self, at: Address) -> bool {
+        self.0.get(&at).is_some_and(|breakpoint| breakpoint.displaced.needs_no_step())
     }
 
     /// Takes a breakpoint out so that a thread can step over it, or puts it back. Says whether that worked.

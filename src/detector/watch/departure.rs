@@ -4,9 +4,11 @@ use std::ffi::c_int;
 
 use crate::detector::arch::Registers;
 
-/// The signals that a thread brings on itself.
-const CRASHES: [c_int; 7] =
-    [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS, libc::SIGTRAP];
+/// Whether it is one of the signals that a thread brings on itself.
+pub fn is_crash(signal: c_int) -> bool {
+    [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS, libc::SIGTRAP]
+        .contains(&signal)
+}
 
 /// A thread that has ended, or is about to, perhaps with work left to do.
 #[derive(Clone, Copy)]
@@ -34,7 +36,7 @@ impl Departure {
         registers: Option<Registers>,
         last_signal: Option<c_int>,
     ) -> Option<Self> {
-        let has_crashed = last_signal.is_some_and(|signal| CRASHES.contains(&signal));
+        let has_crashed = last_signal.is_some_and(is_crash);
         (manner == Manner::Killed || last_signal.is_some()).then_some(Self { thread, manner, registers, has_crashed })
     }
 }

@@ -3,7 +3,7 @@
 //! Reading `/proc/PID/maps` at each `dlopen` would cost as much as the program has mappings.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -41,9 +41,7 @@ impl Library {
 
     /// The path by which the dynamic linker has opened it. It is empty for the executable.
     pub fn path(&self, memory: &dyn Memory) -> PathBuf {
-        let mut bytes = [0; libc::PATH_MAX as usize];
-        memory.read_some(self.name, &mut bytes);
-        OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_bytes()).into()
+        OsStr::from_bytes(&memory.c_string(self.name)).into()
     }
 }
 

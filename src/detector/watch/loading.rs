@@ -119,10 +119,7 @@ impl Program {
         }
 
         self.execs.extend(symbols.execve.map(|execve| module.at(execve)));
-        if self.protocols.iter().any(|protocol| protocol.wants_last_look()) {
-            // Without this breakpoint, a protocol says that it has had no last look.
-            self.execs.drain(..).for_each(|execve| _ = self.space.plant(execve, Role::Exec));
-        }
+        self.watch_execs();
     }
 }
 

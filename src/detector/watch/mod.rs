@@ -35,8 +35,8 @@ use std::io;
 use std::time::Duration;
 
 pub use self::call::Call;
-pub use self::departure::{Departure, LastLook};
-pub use self::frees::Freed;
+pub use self::departure::{Departure, LastLook, is_crash};
+pub use self::frees::{Freed, Opening, WATCHED_PATHS};
 pub use self::module::LoadedModule;
 pub use self::outlook::{Lookout, Outlook};
 pub use self::protocol::{Closing, Context, Fork, NewProtocols, Protocol, Stopped};

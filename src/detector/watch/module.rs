@@ -13,7 +13,7 @@ pub struct LoadedModule {
     pub bias: u64,
     pub span: Range<Address>,
     /// It is the C library, and no more than that.
-    pub(super) is_c_library: bool,
+    pub is_c_library: bool,
 }
 
 impl LoadedModule {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use super::departure::Departure;
 use super::space::Space;
 use crate::detector::arch::{self, Destination, Flow};
 use crate::detector::trace::Address;
@@ -29,8 +30,14 @@ impl Lookout {
         Self { goals, known: HashMap::new() }
     }
 
+    /// The outlook of a thread that was cut short, or `None` if it had given up all its work.
+    pub fn of(&mut self, departure: &Departure, space: &mut Space) -> Option<Outlook> {
+        let Some(points) = space.unfinished(departure) else { return Some(Outlook::Unknown) };
+        points.into_iter().map(|point| self.ahead_of(point.address(), space)).max()
+    }
+
     /// The outlook from `start` until its function returns. The C library is taken to lead nowhere.
-    pub fn ahead_of(&mut self, start: Address, space: &Space) -> Outlook {
+    fn ahead_of(&mut self, start: Address, space: &Space) -> Outlook {
         *self.known.entry(start).or_insert_with(|| {
             let (seen, waiting) = (HashSet::new(), VecDeque::from([start]));
             Search { goals: &self.goals, space, seen, waiting, outlook: Outlook::Never }.run()

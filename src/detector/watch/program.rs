@@ -20,7 +20,7 @@ pub struct Program {
     pub(super) execs: Vec<Address>,
     /// The threads that have been cut short.
     departures: Vec<Departure>,
-    /// The thread that has last called `execve`, and what it would leave undone.
+    /// The thread that is inside `execve`, and what it would leave undone.
     exec_caller: Option<(u32, Option<Departure>)>,
     is_ending: bool,
     by_signal: bool,
@@ -92,10 +92,12 @@ impl Program {
 
     /// Gives the program up if the protocols may have missed an event, which they would blame on the program.
     ///
-    /// Call it before they judge anything. A thread has just shown that the breakpoint at `hit` is still there.
-    pub fn check_traps(&mut self, hit: Option<Address>, session: &mut Session<'_>) {
+    /// Call it before they judge anything. If a thread has just `hit` a protocol's breakpoint, only that protocol's
+    /// others matter.
+    pub fn check_traps(&mut self, hit: Option<(usize, Address)>, session: &mut Session<'_>) {
         let Space { breakpoints, target, .. } = &self.space;
-        let matters = |at, role| matches!(role, Role::Protocol(_)) && Some(at) != hit;
+        let matters =
+            |at, role| matches!(role, Role::Protocol(owner) if hit.is_none_or(|hit| hit.0 == owner && hit.1 != at));
         if !self.protocols.is_empty() && breakpoints.any_is_lost(&**target, matters) {
             let why = "they dropped or rewrote the pages of code that held jitsan's breakpoints";
             session.run.unchecked.add("the rest of what some processes did", 1, why);
@@ -105,10 +107,26 @@ impl Program {
         self.is_in_reach(session);
     }
 
+    /// Plants the breakpoint in `execve` once some protocol wants it. Without it, that one has no last look.
+    pub fn watch_execs(&mut self) {
+        if !self.execs.is_empty() && self.protocols.iter().any(|protocol| protocol.wants_last_look()) {
+            self.execs.drain(..).for_each(|execve| _ = self.space.plant(execve, Role::Exec));
+        }
+    }
+
     /// Thread number `thread` is entering `execve`, which may yet fail.
     pub fn exec_called(&mut self, thread: u32, departure: Option<Departure>, session: &mut Session<'_>) {
         self.exec_caller = Some((thread, departure));
         self.last_look(session);
+    }
+
+    pub fn is_calling_exec(&self, thread: u32) -> bool {
+        self.exec_caller.is_some_and(|(caller, _)| caller == thread)
+    }
+
+    pub fn exec_failed(&mut self) {
+        self.exec_caller = None;
+        self.protocols.iter_mut().for_each(|protocol| protocol.goes_on());
     }
 
     /// `stop` is there if the thread is at its exit stop, where the memory can still be read.

@@ -5,9 +5,11 @@ use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 
+use nix::unistd::Pid;
+
 use super::breakpoints::Role;
 use super::departure::LastLook;
-use super::frees::Freed;
+use super::frees::{Freed, Opening};
 use super::module::LoadedModule;
 use super::races::Races;
 use super::session::Session;
@@ -17,7 +19,7 @@ use crate::detector::arch::Registers;
 use crate::detector::trace::{Address, Site};
 
 /// Makes the protocols of a new address space.
-pub type NewProtocols = fn() -> Vec<Box<dyn Protocol>>;
+pub type NewProtocols = fn(process: Pid) -> Vec<Box<dyn Protocol>>;
 
 /// One way in which JITs register their code, as it stands in one address space.
 ///
@@ -49,6 +51,9 @@ pub trait Protocol {
     /// A thread is giving back addresses that some protocol has asked [`Space::frees`] to watch.
     fn freed(&mut self, _freed: &Freed, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
+    /// A thread is opening a path that starts with [`WATCHED_PATHS`](super::WATCHED_PATHS).
+    fn opening(&mut self, _opening: &Opening, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
+
     /// A thread is about to end, or to be let go.
     fn parting(&mut self, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
@@ -65,6 +70,9 @@ pub trait Protocol {
 
     /// The process is ending, or is trying to `exec`, and memory can still be read. A later look replaces this one.
     fn last_look(&mut self, _look: &LastLook<'_>, _context: &mut Context<'_, '_>) {}
+
+    /// The `exec` has failed, so that look was not the last.
+    fn goes_on(&mut self) {}
 
     /// The address space is out of sight from now on.
     fn close(self: Box<Self>, closing: Closing, session: &mut Session<'_>);
@@ -97,6 +105,16 @@ impl Context<'_, '_> {
     /// Plants a breakpoint for this protocol in a loaded file's code.
     pub fn plant(&mut self, at: Address) -> io::Result<()> {
         self.space.plant(at, Role::Protocol(self.index))
+    }
+
+    /// The same where threads share no lock, so that none may ever pass while the breakpoint is lifted for another.
+    pub fn plant_for_all_threads(&mut self, at: Address) -> io::Result<()> {
+        self.plant(at)?;
+        if self.space.breakpoints.needs_no_step(at) || self.space.target.is_gone() {
+            return Ok(());
+        }
+        self.retire(at);
+        Err(io::Error::other("a function in it begins with an instruction that jitsan cannot emulate"))
     }
 
     /// Takes out this protocol's breakpoint at `address`.

@@ -15,7 +15,7 @@ use super::frees::Frees;
 use super::module::LoadedModule;
 use super::thread::ThreadId;
 use crate::detector::arch::{Registers, SYSTEM_CALL};
-use crate::detector::symbolize::{Binary, ResumePoint, Unwinder};
+use crate::detector::symbolize::{Binary, MAX_FRAMES, ResumePoint, Unwinder};
 use crate::detector::target::{Memory, Target};
 use crate::detector::trace::{Address, Frame, Site};
 
@@ -115,7 +115,7 @@ impl Space {
     }
 
     /// The frames that a thread would have gone on with, had it not been cut short. `None` if there is no telling.
-    pub fn unfinished(&mut self, departure: &Departure) -> Option<Vec<ResumePoint>> {
+    pub(super) fn unfinished(&mut self, departure: &Departure) -> Option<Vec<ResumePoint>> {
         let mut registers = departure.registers?;
         let mut before = registers;
         before.rewind_to_breakpoint();
@@ -126,6 +126,14 @@ impl Space {
         }
         let (unwinder, memory) = self.unwinder();
         let mut points = unwinder.walk(&registers, memory);
+        // Where a function has no unwind table, the walk may have skipped its callers or stopped short.
+        let has_table = |point: &ResumePoint| {
+            let module = self.module_at(point.inside());
+            module.is_some_and(|it| it.binary.function_around(point.inside().0.wrapping_sub(it.bias)).is_some())
+        };
+        if points.len() == MAX_FRAMES || !points.iter().all(has_table) {
+            return None;
+        }
         if departure.manner == Manner::Willing {
             // It has given up its own work, but not that which a signal's handler has interrupted.
             let interrupted = points.iter().skip(1).position(|point| matches!(point, ResumePoint::Interrupted(_)));
@@ -135,13 +143,9 @@ impl Space {
         Some(points).filter(|points| points.is_empty() || !departure.has_crashed)
     }
 
-    pub fn frame(&mut self, address: Address) -> Frame {
-        self.unwinder().0.frame(address.0)
-    }
-
     /// The frame of the call that returns to `address`.
     pub fn frame_of_call(&mut self, returns_to: Address) -> Frame {
-        self.frame(Address(returns_to.0.wrapping_sub(1)))
+        self.unwinder().0.frame(returns_to.0.wrapping_sub(1))
     }
 
     pub(super) fn site(&mut self, thread: ThreadId, registers: &Registers) -> Site {

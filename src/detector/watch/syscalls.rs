@@ -24,6 +24,11 @@ pub fn endless_wait(registers: &Registers) -> Option<Address> {
     is_endless.then_some(Address(word))
 }
 
+/// Whether a thread has stopped as it returns from `execve`. The kernel's result is `ENOSYS` on the way in.
+pub fn has_left_exec(registers: Registers) -> bool {
+    registers.system_call() == Some(libc::SYS_execve) && registers.result().cast_signed() != -i64::from(libc::ENOSYS)
+}
+
 /// The `CLONE_*` flags of the call with which a thread has just made a child.
 pub fn clone_flags(tid: Pid, registers: &Registers) -> c_int {
     let [first, ..] = registers.system_call_arguments();

@@ -183,7 +183,7 @@ impl<'a> Tracer<'a> {
             Stop::SystemCall => {
                 thread.restart.system_call(tid);
                 if let Some(mut trap) = self.trap(tid) {
-                    trap.advance_errand();
+                    trap.system_call();
                 }
                 if self.leaving {
                     // This stop has taken the place of the one in which an interrupted call can be restarted.
@@ -247,7 +247,8 @@ impl<'a> Tracer<'a> {
     }
 
     fn proceed(&mut self, tid: Pid, signal: c_int) {
-        let follows_calls = self.threads.get(&tid).is_some_and(|thread| thread.restart.follows_calls());
+        let follows_calls = self.threads.get(&tid).is_some_and(|thread| thread.restart.follows_calls())
+            || self.trap(tid).is_some_and(|trap| trap.program.is_calling_exec(trap.thread.id.number));
         if self.trap(tid).is_some_and(|mut trap| trap.has_errand()) {
             return sys::resume(tid, Resume::ToSystemCall, signal);
         }
@@ -313,7 +314,7 @@ impl<'a> Tracer<'a> {
         self.leave_program(leader, false);
         self.leave_program(caller, false);
         let number = self.threads.remove(&caller).map_or(0, |thread| thread.id.number);
-        let program = (!self.leaving).then(|| Program::new(leader, (self.protocols)(), &mut self.session));
+        let program = (!self.leaving).then(|| Program::new(leader, (self.protocols)(leader), &mut self.session));
         if self.programs_made == 0 {
             self.session.observer.started();
         }

@@ -13,6 +13,7 @@ use super::protocol::Stopped;
 use super::races::Races;
 use super::session::Session;
 use super::sys::SignalInfo;
+use super::syscalls;
 use super::thread::Thread;
 use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS};
 use crate::detector::target;
@@ -86,16 +87,22 @@ impl Trap<'_, '_> {
             // A child of vfork leaves its parent's memory as it was.
             Role::Exec => {}
             Role::Protocol(index) => {
-                self.program.check_traps(Some(registers.pc()), self.session);
+                self.program.check_traps(Some((index, registers.pc())), self.session);
                 let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
                 self.program.tell(index, self.session, |protocol, context| protocol.breakpoint(&mut stop, context));
+                self.program.watch_execs();
                 self.arm();
             }
         }
     }
 
-    /// It returns false if the breakpoint is not in a free filter.
+    /// It returns false if the breakpoint is not in a filter.
     fn filter(&mut self, registers: Registers) -> bool {
+        if let Some((opening, registers)) = self.program.space.frees.opening(registers) {
+            let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
+            self.program.tell_all(self.session, |protocol, context| protocol.opening(&opening, &stop, context));
+            return true;
+        }
         match self.program.space.frees.trap(registers, &mut self.thread.resizing) {
             Some(Trapped::Freed(freed, registers)) => {
                 self.program.check_traps(None, self.session);
@@ -142,8 +149,13 @@ impl Trap<'_, '_> {
     }
 
     /// The thread has stopped at a system call.
-    pub fn advance_errand(&mut self) {
+    pub fn system_call(&mut self) {
         let tid = self.thread.id.tid;
+        if self.program.is_calling_exec(self.thread.id.number)
+            && target::registers(tid).is_some_and(syscalls::has_left_exec)
+        {
+            self.program.exec_failed();
+        }
         match self.thread.errand.take().map(|errand| errand.advance(tid)) {
             Some(Progress::Underway(errand)) => self.thread.errand = Some(errand),
             Some(Progress::Done(result)) => self.program.space.frees.mapped(tid, result),

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use jitsan::detector::report::Interface;
 use jitsan::detector::report::stress::{Shard, StressReport};
 use jitsan::detector::stress::{self, Error, HARNESSES, Harness, Plan, Runner};
 use procfs::process::Process;
@@ -34,8 +35,8 @@ Examples:
   jitsan stress --rounds 100 --json stress.json -- ./backend_tests --gtest_filter='Jit*'
   jitsan stress --duration 10m --seed 7 --shard 2/4 --junit stress.xml -- pytest tests
 
-Exit status: 66 if a failing order was found, 0 if none was, 125 if no test ran or the rounds
-could not go on, and 130 if it was interrupted before finding one.")]
+Exit status: 66 if a failing order was found, 0 if none was, 67 under --require, 125 if no test
+ran or the rounds could not go on, and 130 if it was interrupted before finding one.")]
 pub struct Arguments {
     /// How many orders to try, in all shards together [default: 20].
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -64,6 +65,10 @@ pub struct Arguments {
     /// How many runs may go into shrinking one failure.
     #[arg(long, value_name = "RUNS", default_value_t = 400)]
     shrink_budget: u32,
+
+    /// Exit with 67 unless each of these was seen in some round.
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    require: Vec<Interface>,
 
     #[command(flatten)]
     running: Running,
@@ -161,7 +166,8 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let display = Display::new(Some(&plan));
     let report = stress::stress(&plan, &runner, &|update| display.show(update))?;
     drop(display);
-    outputs.write_stress(&report)
+    let status = outputs.write_stress(&report)?;
+    Ok(if status == 0 && exit::lacks_any(&report.seen(), arguments.require) { exit::NO_JIT } else { status })
 }
 
 fn recorded_suppressions(saved: &StressReport) -> io::Result<NamedTempFile> {

@@ -73,7 +73,7 @@ struct Wait {
 pub struct ForkLocks {
     /// The living threads, by their numbers.
     registrars: HashMap<u32, Registrar>,
-    pub paths: HookPaths,
+    paths: HookPaths,
     /// The latest is last.
     ancestry: Vec<Rc<Fork>>,
     children: Vec<Weak<Fork>>,

@@ -2,51 +2,28 @@
 //!
 //! A thread that is halfway has a call of the hook ahead of it, or has made that call and has the links ahead of it.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
-use super::hook_paths::{self, HookPaths};
 use crate::detector::trace::{Address, Ending};
 use crate::detector::watch::{Departure, LastLook, Lookout, Outlook, Space};
 
-/// The threads that have written a descriptor or called a hook, by their numbers.
+/// The threads whose last call of a hook came before the links were changed, by their numbers.
 #[derive(Default)]
-pub struct Users {
-    /// Whether each one's last call of the hook came before the links were changed.
-    owes_links: HashMap<u32, bool>,
-}
+pub struct Debtors(HashSet<u32>);
 
-impl Users {
-    pub fn stored(&mut self, thread: u32) {
-        self.owes_links.entry(thread).or_default();
-    }
-
-    pub fn called_hook(&mut self, thread: u32, precedes_links: bool) {
-        self.owes_links.insert(thread, precedes_links);
-    }
-
-    pub fn forget(&mut self, thread: u32) {
-        self.owes_links.remove(&thread);
+impl Debtors {
+    pub fn set(&mut self, thread: u32, owes_links: bool) {
+        _ = if owes_links { self.0.insert(thread) } else { self.0.remove(&thread) };
     }
 
     /// `hooks` are the hooks, and the words through which they are called.
-    pub fn halfway(&self, look: &LastLook<'_>, hooks: Vec<Address>, paths: &HookPaths, space: &mut Space) -> Vec<u32> {
-        let (mut lookout, familiar) = (Lookout::new(hooks), paths.functions(space));
-        let mut may_be_halfway = |departure: &&Departure| {
-            let Some(points) = space.unfinished(departure) else { return true };
-            let owes_links = self.owes_links.get(&departure.thread);
-            points.into_iter().any(|point| match lookout.ahead_of(point.address(), space) {
-                Outlook::Reaches => true,
-                // A call through a register could go anywhere. It counts in a thread that is known to use the list,
-                // or in a function from which another has.
-                Outlook::Unknown if owes_links.is_none() => {
-                    let frame = space.frame(point.inside());
-                    hook_paths::function_of(&frame, space).is_some_and(|function| familiar.contains(&function))
-                }
-                Outlook::Unknown => true,
-                Outlook::Never => owes_links == Some(&true),
-            })
+    pub fn halfway(&self, look: &LastLook<'_>, hooks: Vec<Address>, space: &mut Space) -> Vec<u32> {
+        let mut lookout = Lookout::new(hooks);
+        let may_be_halfway = |departure: &&Departure| {
+            let outlook = lookout.of(departure, space);
+            outlook > Some(Outlook::Never) || (outlook.is_some() && self.0.contains(&departure.thread))
         };
-        let cut_short = look.departures.iter().filter(&mut may_be_halfway).map(|departure| departure.thread);
+        let cut_short = look.departures.iter().filter(may_be_halfway).map(|departure| departure.thread);
         cut_short.chain(look.has_running_threads.then_some(Ending::ANY_THREAD)).collect()
     }
 }

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use super::GdbInterface;
-use super::credit::Occasion;
 use super::ledger::{CodeWatch, IMAGE_LIMIT};
 use super::notice::{Reading, is_fresh_announcement, read_notice};
 use super::structures::{JitDescriptor, NO_ACTION, REGISTER, UNREGISTER};
 use super::symbols::GdbSymbols;
+use crate::detector::protocol::credit::Occasion;
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Moment, Notice, Observation, Part};
 use crate::detector::watch::{Context, Stopped, TrapKind};
@@ -80,7 +80,7 @@ impl GdbInterface {
             return None;
         }
         session.run.unchecked.add(CHANGED.0, has_changed.into(), CHANGED.1);
-        self.users.called_hook(stop.thread.number, precedes_links);
+        self.debtors.set(stop.thread.number, precedes_links);
         list.follow(&notice, context);
         if key.is_some() {
             list.end_holds_for_a_load(stop);

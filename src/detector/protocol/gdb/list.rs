@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::authors::Authors;
-use super::credit::{Credit, Occasion, SHORT_LIST};
 use super::ledger::Ledger;
 use super::parts::WatchedParts;
 use super::structures::JitDescriptor;
+use crate::detector::protocol::credit::{Credit, Occasion, SHORT_LIST};
 use crate::detector::target::Memory;
 use crate::detector::trace::{
     Address, Audit, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,

@@ -5,9 +5,9 @@ use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::credit::Occasion;
 use super::list::WatchedList;
 use super::structures::JitDescriptor;
+use crate::detector::protocol::credit::Occasion;
 use crate::detector::trace::{Address, Ending, ListId, Moment};
 use crate::detector::watch::{Closing, Context, Fork, Freed, Session, Space, Stopped};
 
@@ -55,7 +55,7 @@ impl WatchedLists {
     pub fn before_unloading(&mut self, Context { space, session, .. }: &mut Context<'_, '_>) {
         for (&at, list) in &mut self.0 {
             let may_go = space.module_at(at).is_some_and(|module| !module.is_executable);
-            let is_due = may_go && list.audit_is_due(Occasion::Unloading, false);
+            let is_due = may_go && list.audit_is_due(Occasion::LastChance, false);
             let audited = is_due.then(|| list.audit(&*space.target, Moment::Unloading, session)).flatten();
             list.ending = audited.map(|_| Ending::default());
         }

@@ -1,7 +1,6 @@
 //! The GDB JIT interface: a list of images behind a descriptor, and a hook that is called after each change to it.
 
 mod authors;
-mod credit;
 mod files;
 mod fork_locks;
 mod frees;
@@ -25,7 +24,7 @@ use std::rc::Rc;
 
 use self::files::LoadedFiles;
 use self::fork_locks::{ForkLocks, Hang};
-use self::halfway::Users;
+use self::halfway::Debtors;
 use self::list::WatchedList;
 use self::lists::WatchedLists;
 use self::structures::JitDescriptor;
@@ -34,7 +33,8 @@ pub use self::symbols::{DESCRIPTOR, HOOK};
 use super::listener::{Listeners, MethodCall};
 use crate::detector::trace::{Address, ListenerKey, Observation};
 use crate::detector::watch::{
-    Closing, Context, Fork, Freed, LastLook, LoadedModule, Protocol, Session, Space, Stopped, TrapKind,
+    Closing, Context, Fork, Freed, LastLook, LoadedModule, Lookout, Outlook, Protocol, Session, Space, Stopped,
+    TrapKind,
 };
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ pub(super) struct GdbInterface {
     fork_locks: ForkLocks,
     /// The descriptor that each of LLVM's listeners was last seen to use.
     listeners_lists: HashMap<Address, Address>,
-    users: Users,
+    debtors: Debtors,
     /// The latest look at the lists came before an unloading, and so says nothing of how the process ends.
     is_unloading: bool,
 }
@@ -136,7 +136,6 @@ impl Protocol for GdbInterface {
         let Some(list) = self.lists.open(descriptor, context) else { return };
         list.note_user(stop.thread.number);
         list.authors.stored(stop.thread.number, descriptor, &list.ledger, &*context.space.target);
-        self.users.stored(stop.thread.number);
         list.contend(TrapKind::Watchpoint, stop.site(context.space), stop, context.session);
     }
 
@@ -185,7 +184,7 @@ impl Protocol for GdbInterface {
         self.listeners.thread_left(thread);
         self.fork_locks.thread_left(thread);
         if !is_cut_short {
-            self.users.forget(thread);
+            self.debtors.set(thread, false);
         }
     }
 
@@ -196,13 +195,19 @@ impl Protocol for GdbInterface {
     fn last_look(&mut self, look: &LastLook<'_>, context: &mut Context<'_, '_>) {
         self.open_all(context);
         self.is_unloading = false;
-        let halfway =
-            |space: &mut Space| self.users.halfway(look, self.files.ways_to_hooks(), &self.fork_locks.paths, space);
+        let halfway = |space: &mut Space| self.debtors.halfway(look, self.files.ways_to_hooks(), space);
         self.lists.last_look(look.by_signal, halfway, context);
         // A thread that spins on a lock shows nothing but that it was on its way to the hook.
-        if look.by_signal && self.fork_locks.may_have_a_held_lock() && !halfway(context.space).is_empty() {
-            note_unexplained_hang(context.session);
+        if look.by_signal && self.fork_locks.may_have_a_held_lock() {
+            let mut lookout = Lookout::new(self.files.ways_to_hooks());
+            if look.departures.iter().any(|departure| lookout.of(departure, context.space) == Some(Outlook::Reaches)) {
+                note_unexplained_hang(context.session);
+            }
         }
+    }
+
+    fn goes_on(&mut self) {
+        self.lists.go_on();
     }
 
     fn close(mut self: Box<Self>, closing: Closing, session: &mut Session<'_>) {

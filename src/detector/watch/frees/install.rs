@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 
+use super::opens::FilteredOpen;
 use super::symbols::{FreeFunction, FreeFunctions, Size};
 use super::{Effect, FilteredFunction, Frees};
 use crate::detector::arch::{Detour, Extent, Filter, JUMP_REACH, PAGE, TABLE_SLOTS};
@@ -35,7 +36,9 @@ pub(super) struct Waiting {
 impl Waiting {
     fn fits_in(&self, room: &Range<Address>) -> bool {
         let is_near = room.start.0.abs_diff(self.module.span.start.0) < JUMP_REACH;
-        is_near && room.start.offset(Filter::SIZE * self.functions.all.len() as u64) <= room.end
+        is_near
+            && room.start.offset(Filter::SIZE * (self.functions.all.len() + self.functions.opens.len()) as u64)
+                <= room.end
     }
 }
 
@@ -76,9 +79,13 @@ impl Frees {
                 return Some(map(file - BELOW_FILE.min(file / 2), CODE_ROOM));
             };
             let Waiting { module, functions, .. } = self.waiting.remove(index);
+            for function in &functions.opens {
+                // Without this filter, a perf map is found at the end, and is said to have been opened unseen.
+                let place = self.take_room(room);
+                self.opens.extend(FilteredOpen::install(place, function, &module, target));
+            }
             for function in &functions.all {
-                let filter = Filter(self.rooms[room].start);
-                self.rooms[room].start = filter.0.offset(Filter::SIZE);
+                let filter = Filter(self.take_room(room));
                 let gap = match self.patch(filter, function, &functions, &module, target) {
                     None => "could not be given a filter",
                     Some(()) if function.size == Size::Nobody => "tells no block's size, so a key inside one is missed",
@@ -91,6 +98,11 @@ impl Frees {
             }
         }
         None
+    }
+
+    fn take_room(&mut self, room: usize) -> Address {
+        let start = &mut self.rooms[room].start;
+        std::mem::replace(start, start.offset(Filter::SIZE))
     }
 
     /// Takes the result of the call that `install` has asked `thread` for, or `None` if that failed.

@@ -4,6 +4,7 @@
 //! which looks the block up in a table that we keep, and traps only on a hit.
 
 mod install;
+mod opens;
 mod symbols;
 mod table;
 
@@ -11,6 +12,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use self::install::Waiting;
+use self::opens::FilteredOpen;
+pub use self::opens::{Opening, WATCHED_PATHS};
 use self::symbols::Effect;
 pub use self::symbols::FreeFunctions;
 use self::table::{ADDRESS_LIMIT, Table};
@@ -57,6 +60,7 @@ pub struct Frees {
     /// What is left of each mapping for filters.
     rooms: Vec<Range<Address>>,
     filtered: Vec<FilteredFunction>,
+    opens: Vec<FilteredOpen>,
     /// Why some frees are missed, each with an address in the file that is the cause.
     gaps: Vec<(Address, String)>,
     table_at: Option<Address>,
@@ -78,6 +82,7 @@ impl Frees {
 
     pub(super) fn unloaded(&mut self, span: &Range<Address>) {
         self.filtered.retain(|function| !span.contains(&function.address));
+        self.opens.retain(|function| !span.contains(&function.address));
         self.gaps.retain(|(cause, _)| !span.contains(cause));
     }
 
@@ -110,7 +115,8 @@ impl Frees {
             return;
         }
         self.waiting.clear();
-        for (at, bytes) in self.filtered.iter().flat_map(|function| function.filter.disarming()) {
+        let opens = self.opens.iter().map(|function| function.filter.disarming());
+        for (at, bytes) in self.filtered.iter().flat_map(|function| function.filter.disarming()).chain(opens) {
             target.write(at, bytes);
         }
     }
@@ -142,9 +148,12 @@ impl Frees {
         Some(freed.filter(|it| !it.addresses.is_empty()).map_or(Trapped::Nothing, |it| Trapped::Freed(it, entering)))
     }
 
-    /// Lets a thread go on that has faulted as a filter asked for the size of a wild block, so that the program fails
-    /// in `free` as it does alone. It returns false for any other fault.
+    /// Lets a thread go on that has faulted as a filter looked at a wild block or path, so that the function fails as
+    /// it does alone. It returns false for any other fault.
     pub(super) fn recover(&self, registers: &mut Registers, target: &dyn Target) -> bool {
+        if self.opens.iter().any(|function| function.filter.give_up(registers)) {
+            return true;
+        }
         let Some(returns_to) = target.pointer(registers.return_slot()) else { return false };
         self.filtered.iter().any(|function| function.filter.give_up_measuring(registers, returns_to))
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::opens::OpenFunction;
 use crate::detector::arch::{self, Destination};
 use crate::detector::symbolize::Binary;
 
@@ -74,6 +75,7 @@ pub struct FreeFunction {
 #[derive(Default)]
 pub struct FreeFunctions {
     pub all: Vec<FreeFunction>,
+    pub opens: Vec<OpenFunction>,
     pub is_owned: Option<u64>,
     /// The words through which the file calls `free` and the `operator delete`s, wherever those are defined.
     imports: Vec<u64>,
@@ -83,7 +85,7 @@ pub struct FreeFunctions {
 
 impl FreeFunctions {
     pub fn of(binary: &Binary) -> Self {
-        let mut found = Self::default();
+        let mut found = Self { opens: OpenFunction::all_in(binary), ..Self::default() };
         for (prefix, size_of) in ALLOCATORS {
             if ["free", "malloc"].iter().all(|name| binary.function(&format!("{prefix}{name}")).is_some()) {
                 let is_known =

@@ -1,0 +1,251 @@
+//! The rules for the tables of one unwinder.
+
+mod fault;
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use self::fault::FramesFault;
+use super::code_map::CodeMap;
+use super::entries::TrackedEntry;
+use super::fault::Fault;
+use super::findings::{Evidence, Findings, Occurrence};
+use crate::detector::trace::{
+    Address, FramesObservation, Image, Loss, Module, Site, Table, TableFlaw, Unit, UnwinderKind,
+};
+
+/// So many withdrawals are remembered, to show the first of two.
+const REMEMBERED_WITHDRAWALS: usize = 256;
+
+/// Finds the debuggers' entry, if one is listed, for some of this code.
+pub(super) type Twins<'a> = dyn Fn(&[Range<Address>]) -> Option<Arc<TrackedEntry>> + 'a;
+
+#[derive(Clone)]
+struct TrackedTable {
+    table: Arc<Table>,
+    site: Site,
+    count: u32,
+    /// What debuggers were told of its code, which gives it a name.
+    image: Option<Arc<Image>>,
+    /// Where it or its code was freed.
+    freed: Option<Site>,
+}
+
+impl TrackedTable {
+    fn name(&self) -> String {
+        match self.image.as_ref().filter(|image| image.function_count > 0) {
+            Some(image) => format!("the unwind table of {}", image.name()),
+            None => format!("the unwind table at {}", self.table.start),
+        }
+    }
+
+    fn evidence(&self, role: &'static str) -> Evidence {
+        Evidence { image: self.image.clone(), ..Evidence::new(role, &self.site) }
+    }
+
+    fn blame(&self, fault: FramesFault, then: impl IntoIterator<Item = Evidence>) -> Occurrence {
+        let freed = self.freed.iter().map(|site| Evidence::new("freed", site));
+        let evidence = [self.evidence("register-frames")].into_iter().chain(freed).chain(then).collect();
+        Occurrence { fault: Fault::Frames(fault), origin: self.site.stack.get(1).cloned(), evidence }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Tables {
+    by_start: BTreeMap<Address, TrackedTable>,
+    code: CodeMap,
+}
+
+impl Tables {
+    fn remove(&mut self, start: Address) -> Option<TrackedTable> {
+        self.by_start.remove(&start).inspect(|tracked| self.code.remove(start, &tracked.table.code))
+    }
+}
+
+/// A table that has been lost, until it is known whether that matters.
+struct StaleTable {
+    tracked: TrackedTable,
+    loss: Loss,
+    twin: Option<u64>,
+}
+
+pub(super) struct FramesRules {
+    pub process: u32,
+    owner: Arc<Module>,
+    kind: UnwinderKind,
+    /// A forked child shares these with its parent until one of them changes them.
+    tables: Rc<Tables>,
+    stale: BTreeMap<Address, StaleTable>,
+    /// The stale tables that a thread has unwound beside, which a crash may yet follow.
+    met: Vec<(StaleTable, Evidence)>,
+    withdrawn: VecDeque<(Address, Site)>,
+    /// The tables that a fork may or may not have copied.
+    doubtful: HashSet<Address>,
+}
+
+impl FramesRules {
+    pub fn new(process: u32, owner: Arc<Module>, kind: UnwinderKind) -> Self {
+        let (tables, stale, met, withdrawn, doubtful) = Default::default();
+        Self { process, owner, kind, tables, stale, met, withdrawn, doubtful }
+    }
+
+    pub fn fork(&self, process: u32, doubtful: &[Address]) -> Self {
+        let mut tables = Rc::clone(&self.tables);
+        doubtful.iter().for_each(|&start| _ = Rc::make_mut(&mut tables).remove(start));
+        let doubtful = self.doubtful.iter().chain(doubtful).copied().collect();
+        Self { tables, doubtful, ..Self::new(process, Arc::clone(&self.owner), self.kind) }
+    }
+
+    /// Debuggers have been told of `image`.
+    pub fn name_after(&mut self, image: &Arc<Image>) {
+        if let Some((start, _)) = self.tables.code.overlap(&image.code) {
+            let tracked = Rc::make_mut(&mut self.tables).by_start.get_mut(&start);
+            tracked.into_iter().for_each(|tracked| _ = tracked.image.get_or_insert_with(|| Arc::clone(image)));
+        }
+    }
+
+    pub fn observe(&mut self, what: &FramesObservation, twins: &Twins<'_>, findings: &mut Findings) {
+        let mut found = Vec::new();
+        match what {
+            FramesObservation::Registered { site, table } => self.register(site, table, twins, &mut found),
+            &FramesObservation::Withdrawn { ref site, start, is_empty } => {
+                if self.doubtful.remove(&start) {
+                    let why = "another thread had just registered or deregistered them when the fork copied them";
+                    findings.unchecked.add("unwind tables that a forked child has deregistered", 1, why);
+                } else {
+                    found.extend(self.withdraw(site, start, is_empty));
+                }
+            }
+            &FramesObservation::Lost { ref site, start, loss } => found.extend(self.lose(site, start, loss, twins)),
+            FramesObservation::Unwinding { site } => {
+                found.extend(self.take_met(None));
+                let stale = std::mem::take(&mut self.stale).into_values();
+                self.met.extend(stale.map(|stale| (stale, Evidence::new("unwind", site))));
+            }
+            &FramesObservation::Closed { by_signal, ref crash } => {
+                let crash = crash.as_ref().map(|site| Evidence::new("crash", site));
+                found.extend(self.take_met(crash.as_ref()));
+                found.extend(self.take_stale(by_signal, crash.as_ref()));
+            }
+            FramesObservation::Opened { .. } | FramesObservation::Forked { .. } => {}
+        }
+        found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
+    }
+
+    fn verdict(&self, stale: StaleTable, matters: bool, then: Vec<Evidence>) -> Occurrence {
+        let StaleTable { tracked, loss, twin } = stale;
+        let withdrawn = then.iter().any(|then| then.role == "deregister-frames");
+        tracked
+            .blame(FramesFault::Stale { name: tracked.name(), loss, kind: self.kind, matters, withdrawn, twin }, then)
+    }
+
+    fn take_stale(&mut self, matters: bool, then: Option<&Evidence>) -> Vec<Occurrence> {
+        let stale = std::mem::take(&mut self.stale).into_values();
+        stale.map(|stale| self.verdict(stale, matters, then.into_iter().cloned().collect())).collect()
+    }
+
+    fn take_met(&mut self, crash: Option<&Evidence>) -> Vec<Occurrence> {
+        let met = std::mem::take(&mut self.met).into_iter();
+        // A crash in the unwinder has the throw on its stack, and says more.
+        let last = |unwind: Evidence| {
+            crash.filter(|it| it.site.thread == unwind.site.thread && is_within(it, &unwind)).cloned().unwrap_or(unwind)
+        };
+        met.map(|(stale, unwind)| self.verdict(stale, true, vec![last(unwind)])).collect()
+    }
+
+    fn lose(&mut self, site: &Option<Site>, start: Address, loss: Loss, twins: &Twins<'_>) -> Option<Occurrence> {
+        let tracked = Rc::make_mut(&mut self.tables).by_start.get_mut(&start)?;
+        tracked.freed.clone_from(site);
+        if loss == Loss::Terminator {
+            return Some(tracked.blame(FramesFault::Unterminated { name: tracked.name(), kind: self.kind }, None));
+        }
+        let twin = twins(&tracked.table.code).map(|entry| entry.site.stack.id);
+        self.stale.insert(start, StaleTable { tracked: tracked.clone(), loss, twin });
+        None
+    }
+
+    fn register(&mut self, site: &Site, table: &Arc<Table>, twins: &Twins<'_>, found: &mut Vec<Occurrence>) {
+        let twin = twins(&table.code);
+        let mut new = TrackedTable { table: Arc::clone(table), site: site.clone(), count: 1, image: None, freed: None };
+        let overlap = self.tables.code.overlap(&table.code);
+        // An entry that the older table's code has left behind is not this one's.
+        new.image = twin.as_ref().filter(|_| overlap.is_none()).map(|entry| Arc::clone(&entry.image));
+        found.extend(self.take_stale(true, Some(&new.evidence("register-next"))));
+        self.doubtful.remove(&table.start);
+
+        let misreading = self.misreading(&new);
+        if let Some((old, at)) = overlap.filter(|_| misreading.is_none()) {
+            let (old, twin) = (&self.tables.by_start[&old], twin.map(|entry| entry.site.stack.id));
+            let twin = twin.filter(|_| old.freed.is_some());
+            let fault = FramesFault::Overlap { at, old: old.name(), new: new.name(), kind: self.kind, twin };
+            found.push(old.blame(fault, [new.evidence("register-over")]));
+        }
+        found.extend(misreading);
+
+        let tables = Rc::make_mut(&mut self.tables);
+        new.count += tables.remove(table.start).map_or(0, |old| old.count);
+        tables.code.insert(table.start, &table.code);
+        tables.by_start.insert(table.start, new);
+    }
+
+    /// How the unwinder takes `new` for something that it is not, if it does.
+    fn misreading(&self, new: &TrackedTable) -> Option<Occurrence> {
+        let (table, name, kind) = (&new.table, new.name(), self.kind);
+        let is_shared = |inner: &TrackedTable, outer: &TrackedTable| {
+            let fault = match inner.table.starts_with_cie {
+                true => FramesFault::Unterminated { name: outer.name(), kind },
+                false => FramesFault::EachFde { name: inner.name(), kind },
+            };
+            let (first, second) = if inner.site.time < outer.site.time { (inner, outer) } else { (outer, inner) };
+            first.blame(fault, [second.evidence("register-again")])
+        };
+        let fault = match &table.flaw {
+            _ if table.unit == Unit::Fde && table.starts_with_cie => FramesFault::WholeTable { name },
+            Some(TableFlaw::Unterminated) => FramesFault::Unterminated { name, kind },
+            Some(TableFlaw::Malformed { offset, why }) => {
+                FramesFault::Malformed { name, offset: *offset, why: why.clone(), kind }
+            }
+            Some(TableFlaw::Inside { other }) => return Some(is_shared(new, self.tables.by_start.get(other)?)),
+            None => {
+                // The records of an older table count only if they still cover the same code.
+                let later = self.tables.by_start.range(table.start..).find(|&(&start, _)| start != table.start);
+                let (_, inner) = later.filter(|(start, _)| start.0 - table.start.0 < table.size)?;
+                let is_same =
+                    inner.freed.is_none() && inner.table.code.last().is_some_and(|code| table.code.contains(code));
+                return is_same.then(|| is_shared(inner, new));
+            }
+        };
+        Some(new.blame(fault, None))
+    }
+
+    fn withdraw(&mut self, site: &Site, start: Address, is_empty: bool) -> Option<Occurrence> {
+        let (then, tables) = (Evidence::new("deregister-frames", site), Rc::make_mut(&mut self.tables));
+        match tables.by_start.get_mut(&start) {
+            Some(tracked) if tracked.count > 1 => tracked.count -= 1,
+            Some(_) => drop(tables.remove(start)),
+            // libgcc does nothing with an empty table.
+            None if is_empty => return None,
+            None => {
+                let first = self.withdrawn.iter().find(|&&(withdrawn, _)| withdrawn == start);
+                let fault = FramesFault::UnknownWithdrawal { start, is_repeated: first.is_some(), kind: self.kind };
+                let evidence =
+                    first.map(|(_, site)| Evidence::new("deregister-frames", site)).into_iter().chain([then]);
+                let origin = site.stack.get(1).cloned();
+                return Some(Occurrence { fault: Fault::Frames(fault), origin, evidence: evidence.collect() });
+            }
+        }
+        self.withdrawn.truncate(REMEMBERED_WITHDRAWALS - 1);
+        self.withdrawn.push_front((start, site.clone()));
+        let stale = self.stale.remove(&start)?;
+        // libgcc reads a table's first word to deregister it. It crashes if that is gone, and keeps the table if it is 0.
+        let matters = self.kind != UnwinderKind::Libunwind && (stale.loss == Loss::TableUnmapped || is_empty);
+        Some(self.verdict(stale, matters, vec![then]))
+    }
+}
+
+/// Whether `inner` happened inside the call that `outer` is the entry of.
+fn is_within(inner: &Evidence, outer: &Evidence) -> bool {
+    outer.site.stack.get(1).is_some_and(|caller| inner.site.stack.contains(caller))
+}

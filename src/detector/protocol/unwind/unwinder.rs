@@ -1,0 +1,235 @@
+//! One copy of an unwinder in one address space, and the tables that it holds.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::symbols::UnwinderSymbols;
+use super::table::{self, Footprint, Reading, TABLE_LIMIT};
+use crate::detector::protocol::credit::{Credit, Occasion};
+use crate::detector::target::{Cached, Memory};
+use crate::detector::trace::{
+    Address, Event, FramesEvent, FramesObservation, Loss, Release, Site, Table, TableFlaw, Unit, UnwinderId,
+};
+use crate::detector::watch::{Context, Fork, Freed, LoadedModule, Session, Space};
+
+/// So many calls can come between the copying of a process's memory and our hearing of the fork.
+const RECENT_CALLS: usize = 64;
+
+#[derive(Clone)]
+struct Registered {
+    size: u64,
+    /// How often it has been registered, less how often it has been withdrawn.
+    count: u32,
+    /// `None` once there is no point in reading it again.
+    footprint: Option<Footprint>,
+    /// The addresses whose frees are watched. The first is the table's.
+    watched: Vec<Address>,
+}
+
+#[derive(Clone, Default)]
+struct Tables {
+    by_start: BTreeMap<Address, Registered>,
+    /// `(watched address, table)`.
+    by_watched: BTreeSet<(Address, Address)>,
+    cost: u64,
+}
+
+#[derive(Clone)]
+pub struct WatchedUnwinder {
+    pub module: Rc<LoadedModule>,
+    pub symbols: Rc<UnwinderSymbols>,
+    /// It gets one with its first event.
+    id: Option<UnwinderId>,
+    /// A forked child shares these with its parent until one of them changes them.
+    tables: Rc<Tables>,
+    /// The latest calls, each as its thread and its table.
+    recent: VecDeque<(u32, Address)>,
+    credit: Credit,
+    /// Some table has been lost since a thread was last seen to unwind.
+    pub has_new_loss: bool,
+    /// This very process has registered or withdrawn a table.
+    pub is_used: bool,
+}
+
+impl WatchedUnwinder {
+    pub fn new(module: &Rc<LoadedModule>, symbols: Rc<UnwinderSymbols>) -> Self {
+        let (id, tables, recent, has_new_loss, is_used) = Default::default();
+        Self { module: Rc::clone(module), symbols, id, tables, recent, credit: Credit::new(), has_new_loss, is_used }
+    }
+
+    pub fn has_tables(&self) -> bool {
+        !self.tables.by_start.is_empty()
+    }
+
+    pub fn fork(&self, fork: &Fork<'_>, child: &mut Context<'_, '_>) -> Self {
+        let mut copy = Self { id: None, recent: VecDeque::new(), is_used: false, ..self.clone() };
+        let Some(parent) = self.id else { return copy };
+        let forker = fork.forker.as_ref().map(|forker| forker.thread.number);
+        let others = self.recent.iter().filter(|&&(thread, _)| fork.has_other_threads && Some(thread) != forker);
+        let doubtful: Vec<_> = others.map(|&(_, start)| start).collect();
+        doubtful.iter().for_each(|&start| copy.forget(start, child.space));
+        let (unwinder, process) = (UnwinderId(child.session.new_id()), child.space.process.as_raw().cast_unsigned());
+        copy.id = Some(unwinder);
+        copy.emit(FramesObservation::Forked { process, parent, doubtful }, child);
+        copy
+    }
+
+    pub fn emit(&mut self, what: FramesObservation, Context { space, session, .. }: &mut Context<'_, '_>) {
+        let unwinder = *self.id.get_or_insert_with(|| {
+            let (unwinder, process) = (UnwinderId(session.new_id()), space.process.as_raw().cast_unsigned());
+            let (owner, kind) = (Arc::clone(&self.module.binary.module), self.symbols.kind);
+            session.emit(Event::Frames(FramesEvent {
+                unwinder,
+                what: FramesObservation::Opened { process, owner, kind },
+            }));
+            unwinder
+        });
+        session.emit(Event::Frames(FramesEvent { unwinder, what }));
+    }
+
+    pub fn close(self, by_signal: bool, crash: Option<Site>, session: &mut Session<'_>) {
+        if let Some(unwinder) = self.id {
+            session.emit(Event::Frames(FramesEvent { unwinder, what: FramesObservation::Closed { by_signal, crash } }));
+        }
+    }
+
+    fn note_call(&mut self, site: &Site, start: Address) {
+        self.is_used = true;
+        self.recent.truncate(RECENT_CALLS - 1);
+        self.recent.push_front((site.thread, start));
+    }
+
+    /// `unit` is `None` for an array of tables, which is not read.
+    pub fn register(&mut self, site: Site, start: Address, unit: Option<Unit>, context: &mut Context<'_, '_>) {
+        let cost = self.tables.cost;
+        let Reading { table, footprint, is_partial } = self.read(start, unit, &*context.space.target);
+        // What has happened to the others comes first, since this registration is what makes it matter.
+        let growth = footprint.as_ref().map_or(0, Footprint::cost);
+        if self.credit.allows(cost, Occasion::Registration { growth }, false) {
+            self.audit(context);
+        } else {
+            let why = "there were too many to read each time, so a change may be found late, or missed if it is undone";
+            context.session.run.unchecked.add("the other unwind tables at some registrations", 1, why);
+        }
+        if context.space.target.is_gone() {
+            return;
+        }
+        let why = format!("each is an array of tables, is over {} MiB, or uses a rare encoding", TABLE_LIMIT >> 20);
+        context.session.run.unchecked.add("parts of some unwind tables", is_partial.into(), &why);
+
+        self.note_call(&site, start);
+        let count = 1 + self.tables.by_start.get(&start).map_or(0, |old| old.count);
+        self.forget(start, context.space);
+        let code = [table.code.first(), table.code.last().filter(|_| table.code.len() > 1)].into_iter().flatten();
+        let code = code.map(|code| code.start).filter(|&at| context.space.target.byte(at).is_some());
+        let mut watched = Vec::from_iter([start].into_iter().chain(code).filter(|_| footprint.is_some()));
+        if let Some(why) = context.space.frees.gap().filter(|_| !watched.is_empty()) {
+            context.session.run.unchecked.add("frees of unwind tables and their code", 1, why);
+        }
+        watched.retain(|&at| {
+            let watching = context.space.frees.watch(at, &*context.space.target);
+            watching
+                .map_err(|why| context.session.run.unchecked.add("frees of unwind tables and their code", 1, &why))
+                .is_ok()
+        });
+        let tables = Rc::make_mut(&mut self.tables);
+        tables.by_watched.extend(watched.iter().map(|&at| (at, start)));
+        tables.cost += growth;
+        tables.by_start.insert(start, Registered { size: table.size, count, footprint, watched });
+        self.emit(FramesObservation::Registered { site, table: Arc::new(table) }, context);
+    }
+
+    fn read(&self, start: Address, unit: Option<Unit>, memory: &dyn Memory) -> Reading {
+        let unread = |table| Reading { table, footprint: None, is_partial: unit.is_none() };
+        let Some(unit) = unit.filter(|_| start != Address::NULL) else {
+            return unread(Table { start, ..Table::default() });
+        };
+        // One call for each FDE of a table would have us read the rest of it each time.
+        let mut below = self.tables.by_start.range(..start).rev().take_while(|_| unit == Unit::Section).take(1);
+        match below.find(|&(&other, it)| it.size > start.0 - other.0) {
+            Some((&other, it)) if it.footprint.as_ref().is_none_or(|footprint| footprint.loss(memory).is_none()) => {
+                let (size, flaw) = (it.size - (start.0 - other.0), Some(TableFlaw::Inside { other }));
+                let starts_with_cie = table::word(memory, start.offset(4)) == Some(0);
+                unread(Table { start, size, starts_with_cie, flaw, ..Table::default() })
+            }
+            _ => table::read(memory, start, unit),
+        }
+    }
+
+    pub fn withdraw(&mut self, site: Site, start: Address, context: &mut Context<'_, '_>) {
+        let memory = &*context.space.target;
+        let loss = self.tables.by_start.get(&start).and_then(|it| it.footprint.as_ref()?.loss(memory));
+        let is_empty = start == Address::NULL || table::word(memory, start) == Some(0);
+        if memory.is_gone() {
+            return;
+        }
+        loss.into_iter().for_each(|loss| self.lose(start, loss, None, context));
+        self.note_call(&site, start);
+        match Rc::make_mut(&mut self.tables).by_start.get_mut(&start) {
+            Some(table) if table.count > 1 => table.count -= 1,
+            _ => self.forget(start, context.space),
+        }
+        self.emit(FramesObservation::Withdrawn { site, start, is_empty }, context);
+    }
+
+    fn stop_watching(&mut self, start: Address, space: &mut Space) {
+        let tables = Rc::make_mut(&mut self.tables);
+        let Some(table) = tables.by_start.get_mut(&start) else { return };
+        tables.cost -= table.footprint.take().map_or(0, |footprint| footprint.cost());
+        for address in table.watched.drain(..) {
+            tables.by_watched.remove(&(address, start));
+            space.frees.unwatch(address, &*space.target);
+        }
+    }
+
+    fn forget(&mut self, start: Address, space: &mut Space) {
+        self.stop_watching(start, space);
+        Rc::make_mut(&mut self.tables).by_start.remove(&start);
+    }
+
+    pub fn forget_all(&mut self, space: &mut Space) {
+        Vec::from_iter(self.tables.by_start.keys().copied()).into_iter().for_each(|start| self.forget(start, space));
+    }
+
+    fn lose(&mut self, start: Address, loss: Loss, site: Option<Site>, context: &mut Context<'_, '_>) {
+        self.stop_watching(start, context.space);
+        self.has_new_loss = true;
+        self.emit(FramesObservation::Lost { site, start, loss }, context);
+    }
+
+    /// Reports the tables that `freed` takes something from. `site` is asked only if there are any.
+    pub fn freed(&mut self, freed: &Freed, site: impl Fn(&mut Space) -> Site, context: &mut Context<'_, '_>) {
+        let at =
+            |&address: &Address| self.tables.by_watched.range((address, Address::NULL)..=(address, Address(u64::MAX)));
+        let owners: BTreeSet<_> = freed.addresses.iter().flat_map(at).map(|&(_, start)| start).collect();
+        let site = (!owners.is_empty()).then(|| site(context.space));
+        for start in owners {
+            let loss = match (freed.addresses.binary_search(&start).is_ok(), freed.how) {
+                (true, Release::Heap) => Loss::TableFreed,
+                (true, Release::Unmap) => Loss::TableUnmapped,
+                (false, Release::Heap) => Loss::CodeFreed,
+                (false, Release::Unmap) => Loss::CodeUnmapped,
+            };
+            self.lose(start, loss, site.clone(), context);
+        }
+    }
+
+    /// Audits the tables if that can be afforded.
+    pub fn audit_if_due(&mut self, context: &mut Context<'_, '_>) {
+        if self.credit.allows(self.tables.cost, Occasion::LastChance, false) {
+            self.audit(context);
+        }
+    }
+
+    /// Reads every table again. A thread that withdraws one stops first, so none is caught in between.
+    pub fn audit(&mut self, context: &mut Context<'_, '_>) {
+        let memory = Cached::new(&*context.space.target);
+        let tables = self.tables.by_start.iter();
+        let losses: Vec<_> =
+            tables.filter_map(|(&start, it)| Some((start, it.footprint.as_ref()?.loss(&memory)?))).collect();
+        if !memory.is_gone() {
+            losses.into_iter().for_each(|(start, loss)| self.lose(start, loss, None, context));
+        }
+    }
+}
