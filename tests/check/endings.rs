@@ -36,6 +36,14 @@ fn a_change_that_is_cut_short_is_unchecked() {
 }
 
 #[test]
+fn a_stack_that_cannot_be_unwound_shows_nothing() {
+    let run =
+        check(&build_c("cut_short.c", &["-fno-asynchronous-unwind-tables"]), &["during_a_strangers_first_change"]);
+    assert_no_finding(&run);
+    run.blind_spot("out of step");
+}
+
+#[test]
 fn a_child_may_be_forked_in_the_middle_of_the_first_registration() {
     for options in [&[][..], &["--no-watchpoints"]].into_iter().cycle().take(2 * runs()) {
         let run = cut_short(options, &["fork_during_the_first_registration"]);
@@ -81,5 +89,5 @@ fn a_freed_entry_is_an_error_if_the_process_then_crashes() {
 
 #[test]
 fn an_exec_that_gives_no_last_look_is_unchecked() {
-    cut_short(&[], &["leaves_beside_an_idle_user", "raw_exec"]).blind_spot("the last state");
+    cut_short(&[], &["entry_freed", "raw_exec"]).blind_spot("the last state");
 }

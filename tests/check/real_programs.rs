@@ -1,12 +1,15 @@
-//! Other people's JITs run as they do alone, with no error, and with the counts that gdb sees at the hook.
+//! Other people's JITs run as they do alone, with no error, and with the counts that gdb sees.
 
 use std::fs;
 use std::process::Command;
 
 use crate::support::*;
 
-fn counts_under_gdb(program: &Command) -> (u64, u64) {
-    let script = "break __jit_debug_register_code
+/// The calls of the hook, and those of libgcc's two functions, as registrations and withdrawals.
+fn counts_under_gdb(program: &Command) -> [(u64, u64); 2] {
+    let script = "dprintf __register_frame,\"\\nframes=1\\n\"
+        dprintf __deregister_frame,\"\\nframes=2\\n\"
+        break __jit_debug_register_code
         commands
         silent
         printf \"\\naction=%d\\n\", ((int *)&__jit_debug_descriptor)[1]
@@ -15,8 +18,8 @@ fn counts_under_gdb(program: &Command) -> (u64, u64) {
         run";
     let printed = gdb(script, program);
     assert!(printed.contains("exited normally"), "{printed}");
-    let count = |action: &str| printed.lines().filter(|line| *line == action).count() as u64;
-    (count("action=1"), count("action=2"))
+    let count = |wanted: String| printed.lines().filter(|line| *line == wanted).count() as u64;
+    ["action", "frames"].map(|kind| (count(format!("{kind}=1")), count(format!("{kind}=2"))))
 }
 
 #[track_caller]
@@ -25,7 +28,7 @@ fn compare(program: &mut Command) -> Checked {
     assert_eq!(run.status, 0, "{}", run.stderr);
     assert_eq!(run.stdout, stdout(program));
     assert!(!run.stdout.is_empty());
-    assert_eq!(run.counts(), counts_under_gdb(program));
+    assert_eq!([run.counts(), run.unwind_counts()], counts_under_gdb(program));
     run
 }
 
@@ -119,12 +122,18 @@ fn monos_code_is_found_in_its_dwarf() {
 }
 
 #[test]
-fn jits_that_show_debuggers_nothing_are_not_called_clean() {
+fn a_jit_that_registers_nothing_is_not_called_clean() {
+    let mut node = command("node", &["-e", "let s = 0; for (let i = 0; i < 1e6; i++) s += i; console.log(s)"]);
+    let run = compare(&mut node);
+    assert!(run.counts() == (0, 0) && run.stderr.contains("no JIT was seen"), "{}", run.stderr);
+}
+
+#[test]
+fn symengine_halide_and_luajit_are_seen_by_their_unwind_tables_alone() {
     let luajit = command("luajit", &["-e", "local s = 0 for i = 1, 1e6 do s = s + i end print(s)"]);
-    let node = command("node", &["-e", "let s = 0; for (let i = 0; i < 1e6; i++) s += i; console.log(s)"]);
-    for mut program in [luajit, node, python("halide_ramp.py")] {
+    for mut program in [python("symengine_lambdify.py"), python("halide_ramp.py"), luajit] {
         let run = compare(&mut program);
-        assert_eq!(run.counts(), (0, 0));
-        assert!(run.stderr.contains("no JIT was seen"), "{}", run.stderr);
+        assert!(run.counts() == (0, 0) && run.unwind_counts().0 > 0 && run.findings().is_empty(), "{}", run.stderr);
+        assert!(run.stderr.contains("debuggers were told of no code") && !run.stderr.contains("no JIT was seen"));
     }
 }

@@ -10,6 +10,7 @@ mod cache;
 mod debugging;
 mod errors;
 mod modules;
+mod profiling;
 mod run;
 mod runtime;
 

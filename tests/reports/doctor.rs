@@ -156,3 +156,19 @@ fn a_file_that_is_no_program_is_refused() {
     }
     assert!(doctor(&["absent"]).1.contains("cannot read absent") && doctor(&["/"]).1.contains("not a file"));
 }
+
+#[test]
+fn it_names_the_unwinder_that_tables_will_go_to() {
+    let libunwind = ["-Wl,--no-as-needed", "/usr/lib/llvm-19/lib/libunwind.so.1"];
+    for (flags, says, effect) in [
+        (&["-shared-libgcc"][..], "with libgcc_s.so.1, a libgcc up to 12", "this libgcc"),
+        (&["-static"], "with frames, a libgcc up to 12", "this libgcc"),
+        (&libunwind, "with libunwind.so.1, LLVM's libunwind", "libunwind prints"),
+    ] {
+        let program = build_c("frames.c", flags);
+        let said = doctor(&[&program]).1;
+        assert!(said.contains(&format!("frames can register unwind tables {says}")), "{said}");
+        assert!(check(&program, &["wrong_unit"]).stderr.contains(effect));
+    }
+    assert!(doctor(&[&build_c("perf_map.c", &[])]).1.contains("perf_map can write a perf map"));
+}

@@ -219,3 +219,18 @@ fn a_failing_test_does_not_hide_a_suite_that_cannot_be_set_up() {
     orders.sort();
     assert_eq!(orders, [vec![VICTIM], vec![POLLUTER, "Types/1.AreSmall"]], "{}", run.stderr);
 }
+
+#[test]
+fn a_table_that_one_test_leaves_and_another_meets_names_both() {
+    let tests = |filter| command(build("g++", "gtest_frames.cpp", &["-lgtest", "-pthread"]), &[filter]);
+    let run = stress("--rounds 8", &tests("--gtest_filter=*"));
+    assert_eq!(order(run.only_failure()), ["Backend.Forgets", "Parser.Throws"], "{}", run.stderr);
+    assert!(
+        run.stderr.contains("test Backend.Forgets left this table; test Parser.Throws ran into it"),
+        "{}",
+        run.stderr
+    );
+    let status =
+        |required: &str| stress(&format!("--rounds 1 --require {required}"), &tests("--gtest_filter=Backend.*")).status;
+    assert_eq!([status("unwind"), status("unwind,perf")], [0, 67]);
+}

@@ -24,7 +24,7 @@ static void end(void) {
   if (strcmp(ending, "exec") == 0)
     dlclose(dlopen("libm.so.6", RTLD_NOW)), execlp("true", "true", (char *)0);
   if (strcmp(ending, "raw_exec") == 0)
-    syscall(SYS_execve, "/bin/true", (char *[]){"true", 0}, environ);
+    execl("/absent", "absent", (char *)0), syscall(SYS_execve, "/bin/true", (char *[]){"true", 0}, environ);
   if (strcmp(ending, "hang") == 0)
     puts("hanging"), fflush(stdout), pause();
   exit(0);
@@ -53,13 +53,14 @@ static void *link_batches(void *unused) {
 
 static void during_batches(void) { start(link_batches); }
 
-/* No watchpoint sees this thread, and it has never called the hook. */
+/* No watchpoint sees this thread, it has never called the hook, and it will do so through a pointer. */
 static void *remove_the_second(void *unused) {
   struct entry *second = LIST.first->next;
   unlink_entry(second);
   for (is_ready = 1; goes_on;)
     pause();
-  announce(UNREGISTER, second);
+  void (*volatile tell)(uint32_t, struct entry *) = announce;
+  tell(UNREGISTER, second);
   return unused;
 }
 

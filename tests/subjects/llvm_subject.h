@@ -106,10 +106,16 @@ struct LoadedCode {
   SectionMemoryManager Memory;
   RuntimeDyld Loader{Memory, Memory};
   std::unique_ptr<RuntimeDyld::LoadedObjectInfo> Info;
+  bool DeregistersFrames = true;
 
   explicit LoadedCode(const std::string &Name)
       : Buffer(compile(makeModule(Name))), Object(cantFail(object::ObjectFile::createObjectFile(*Buffer))),
         Info(Loader.loadObject(*Object)) {
     Loader.finalizeWithMemoryManagerLocking();
+  }
+
+  ~LoadedCode() {
+    if (DeregistersFrames)
+      Memory.deregisterEHFrames();
   }
 };

@@ -105,7 +105,9 @@ pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
     let mut hasher = DefaultHasher::new();
     (compiler, flags).hash(&mut hasher);
     let text = fs::read_to_string(subject(source)).unwrap();
-    let headers = ["toy_jit.h", "toy_listener.h", "llvm_subject.h"].into_iter().filter(|header| text.contains(header));
+    let headers = ["toy_jit.h", "toy_frames.h", "toy_listener.h", "llvm_subject.h"]
+        .into_iter()
+        .filter(|header| text.contains(header));
     (&text, Vec::from_iter(headers.map(|header| fs::read(subject(header)).unwrap()))).hash(&mut hasher);
 
     let folder = format!("{SCRATCH}/subjects/{:016x}", hasher.finish());
@@ -243,6 +245,10 @@ impl Checked {
         let spot = found.unwrap_or_else(|| panic!("nothing about {words} in {}", self.stderr));
         assert!(self.stderr.contains(&format!("not checked: {}", spot["what"].as_str().unwrap())), "{}", self.stderr);
         spot
+    }
+
+    pub fn unwind_counts(&self) -> (u64, u64) {
+        (self.json["unwind"]["registered"].as_u64().unwrap(), self.json["unwind"]["unregistered"].as_u64().unwrap())
     }
 
     pub fn counts(&self) -> (u64, u64) {

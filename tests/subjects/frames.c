@@ -1,0 +1,183 @@
+/* Usage: frames SCENARIO [fixed]. Each scenario misuses an unwind table, unless it is fixed. */
+
+#include "toy_jit.h"
+
+#include "toy_frames.h"
+
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unwind.h>
+
+void __register_frame_info(void *, void *), *__deregister_frame_info(void *);
+
+static int fixed, depth;
+
+/* One function, and what this process's unwinder must be given for it. */
+struct module {
+  char *code, *table, *handle;
+};
+
+static struct module prepare(char *code, char *table) {
+  emit(code, table, 1);
+  return (struct module){code, table, has_libunwind() ? table + CIE_SIZE : table};
+}
+
+static struct module load_at(char *code) {
+  const struct module module = prepare(code, calloc(1, CIE_SIZE + FDE_SIZE + 4));
+  __register_frame(module.handle);
+  return module;
+}
+
+static struct module load(void) { return load_at(map_code()); }
+
+static void unload(struct module module) {
+  __deregister_frame(module.handle);
+  free(module.table);
+  munmap(module.code, PAGE);
+}
+
+static _Unwind_Reason_Code count_frame(struct _Unwind_Context *context, void *unused) {
+  (void)context, (void)unused;
+  return ++depth < 50 ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
+static void unwind(void) { _Unwind_Backtrace(count_frame, 0); }
+
+static void table_freed(void) {
+  const struct module module = load();
+  if (fixed)
+    __deregister_frame(module.handle);
+  free(module.table);
+  unload(load());
+}
+
+static void table_freed_at_exit(void) {
+  const struct module module = load();
+  if (!fixed)
+    free(module.table);
+}
+
+static void table_overwritten(void) {
+  const struct module module = load();
+  if (fixed)
+    __deregister_frame(module.handle);
+  emit(map_code(), module.table, 1);
+  unwind();
+}
+
+static void code_unmapped(void) {
+  const struct module module = load();
+  if (fixed)
+    __deregister_frame(module.handle);
+  munmap(module.code, PAGE);
+  unwind();
+}
+
+static void code_unmapped_just_before(void) {
+  const struct module module = load();
+  if (!fixed)
+    munmap(module.code, PAGE);
+  __deregister_frame(module.handle);
+}
+
+static void address_reused(void) {
+  const struct module old = load();
+  if (fixed)
+    __deregister_frame(old.handle);
+  ((jit_function *)load_at(old.code).code)(unwind);
+}
+
+static void no_terminator(void) {
+  char *table = map_pages(PAGE);
+  memset(table, fixed ? 0 : 0x55, PAGE);
+  __register_frame(prepare(map_code(), table).handle);
+}
+
+static void terminator_lent_by_the_next_table(void) {
+  char *arena = map_pages(PAGE);
+  for (int i = 0; i < 2; ++i)
+    __register_frame(prepare(map_code(), arena + i * (CIE_SIZE + FDE_SIZE + 8 * fixed)).handle);
+}
+
+static void malformed(void) {
+  const struct module module = prepare(map_code(), map_pages(PAGE));
+  module.table[CIE_SIZE + 25] = fixed ? module.table[CIE_SIZE + 25] : 0x3f;
+  __register_frame(module.handle);
+}
+
+static void never_registered(void) {
+  const struct module module = load();
+  __deregister_frame(fixed ? module.handle : prepare(map_code(), map_pages(PAGE)).handle);
+}
+
+static void deregistered_twice(void) {
+  const struct module module = load();
+  for (int i = fixed; i < 2; ++i)
+    __deregister_frame(module.handle);
+}
+
+static void wrong_unit(void) {
+  enum { COUNT = 40 };
+  char *code = map_code(), *table = map_pages(PAGE);
+  emit(code, table, COUNT);
+  const int each = has_libunwind() == fixed;
+  for (int i = 0; i < (each ? COUNT : 1); ++i)
+    __register_frame(each ? table + CIE_SIZE + i * FDE_SIZE : table);
+  ((jit_function *)code)(unwind);
+  REQUIRE(!fixed || depth > 4);
+}
+
+/* The rest are correct. */
+
+static void own_object(void) {
+  static void *object[16];
+  const struct module module = prepare(map_code(), map_pages(PAGE));
+  __register_frame_info(module.table, object);
+  REQUIRE(__deregister_frame_info(module.table) == object);
+}
+
+static void from_its_first_fde(void) {
+  const struct module module = prepare(map_code(), map_pages(PAGE));
+  __register_frame(module.table + CIE_SIZE);
+  ((jit_function *)module.code)(unwind);
+  REQUIRE(depth > 4);
+}
+
+static void *churn(void *unused) {
+  for (int i = 0; i < 200; ++i)
+    unload(load());
+  return unused;
+}
+
+static void threads_and_forks(void) {
+  const struct module kept = load();
+  pthread_t threads[4];
+  for (int i = 0; i < 4; ++i)
+    pthread_create(&threads[i], 0, churn, 0);
+  for (int i = 0; i < 10; ++i)
+    fork() == 0 ? _exit(0) : (void)wait(0);
+  for (int i = 0; i < 4; ++i)
+    pthread_join(threads[i], 0);
+  fork() == 0 ? unload(kept), _exit(0) : (void)wait(0);
+  unload(kept);
+}
+
+int main(int argc, char **argv) {
+  fixed = argc > 2;
+  return choose(argv[1], (struct scenario[]){SCENARIO(table_freed),
+                                             SCENARIO(table_freed_at_exit),
+                                             SCENARIO(table_overwritten),
+                                             SCENARIO(code_unmapped),
+                                             SCENARIO(code_unmapped_just_before),
+                                             SCENARIO(address_reused),
+                                             SCENARIO(no_terminator),
+                                             SCENARIO(terminator_lent_by_the_next_table),
+                                             SCENARIO(malformed),
+                                             SCENARIO(never_registered),
+                                             SCENARIO(deregistered_twice),
+                                             SCENARIO(wrong_unit),
+                                             SCENARIO(own_object),
+                                             SCENARIO(from_its_first_fde),
+                                             SCENARIO(threads_and_forks),
+                                             {0}});
+}

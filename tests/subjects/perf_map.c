@@ -1,0 +1,102 @@
+/* Usage: perf_map SCENARIO [fixed]. Each scenario misuses its perf map, unless it is fixed, and prints the map's path.
+ */
+
+#include "toy_jit.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+static int fixed;
+static char path[64], **arguments;
+
+static const char *own_path(void) {
+  snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
+  puts(path);
+  fflush(stdout);
+  return path;
+}
+
+static FILE *open_map(const char *mode) { return fopen(own_path(), mode); }
+
+static void name(FILE *map, unsigned address, const char *function) {
+  fprintf(map, "%x 20 %s\n", address, function);
+  fflush(map);
+}
+
+static void address_reused(void) {
+  FILE *map = open_map("w");
+  name(map, 0x1000, "old_code");
+  name(map, 0x1000, "old_code");
+  name(map, fixed ? 0x1020 : 0x101f, "new_code");
+  unlink(path);
+}
+
+static void opened_again(void) {
+  for (unsigned i = 1; i <= 2; ++i) {
+    FILE *map = open_map(fixed ? "a" : "w");
+    name(map, 0x1000 * i, i == 1 ? "first" : "second");
+    fclose(map);
+  }
+}
+
+/* Fixed, it writes the whole map again. */
+static void truncated(void) {
+  FILE *map = open_map("a");
+  name(map, 0x1000, "first");
+  REQUIRE(ftruncate(fileno(map), 0) == 0);
+  name(map, 0x2000, "second");
+  if (fixed)
+    name(map, 0x1000, "first");
+}
+
+static void inherited(void) {
+  FILE *map = open_map("w");
+  if (fork() == 0)
+    name(fixed ? open_map("w") : map, 0x1000, "child_code"), _exit(0);
+  wait(0);
+  name(map, 0x1000, "parent_code");
+}
+
+static void path_inherited(void) {
+  fclose(open_map("w"));
+  if (fork() == 0)
+    name(fopen(fixed ? own_path() : path, "a"), 0x1000, "child_code"), _exit(0);
+  wait(0);
+}
+
+/* The rest are correct. */
+
+/* What is there before an `exec` stands for what an earlier process with this id has left. */
+static void leftover(void) {
+  if (!fixed) {
+    name(open_map("w"), 0x1000, "earlier");
+    execl(arguments[0], arguments[0], "leftover", "again", (char *)0);
+  }
+  name(open_map("a"), 0x1000, "later");
+}
+
+static void opened_directly(void) {
+  name(fdopen((int)syscall(SYS_openat, AT_FDCWD, own_path(), O_WRONLY | O_CREAT | O_APPEND, 0600), "a"), 0x1000, "f");
+}
+
+static void wild_path(void) {
+  const char *volatile wild = (const char *)8;
+  REQUIRE(open(wild, O_RDONLY) < 0 && errno == EFAULT);
+  name(open_map("w"), 0x1000, "f");
+}
+
+int main(int argc, char **argv) {
+  fixed = argc > 2;
+  arguments = argv;
+  return choose(argv[1], (struct scenario[]){SCENARIO(address_reused),
+                                             SCENARIO(opened_again),
+                                             SCENARIO(truncated),
+                                             SCENARIO(inherited),
+                                             SCENARIO(path_inherited),
+                                             SCENARIO(leftover),
+                                             SCENARIO(opened_directly),
+                                             SCENARIO(wild_path),
+                                             {0}});
+}
