@@ -112,6 +112,8 @@ fn a_tracker_that_is_removed_while_its_code_is_being_emitted() {
         let run = check(program, &[]);
         assert!(run.status == 66 && run.finding("key-freed")["cause"] == "missing-free", "{}", run.stderr);
         assert!(run.findings()[0]["known"].as_str().unwrap().contains("compile threads"), "{}", run.stderr);
+        let roots = run.findings().iter().filter(|finding| finding["follows"].is_null()).count();
+        assert!(run.has("stale-frames") && roots == 1, "{}", run.stderr);
         check(program, &["fixed"]).assert_clean();
     });
 }

@@ -222,7 +222,7 @@ fn a_failing_test_does_not_hide_a_suite_that_cannot_be_set_up() {
 
 #[test]
 fn a_table_that_one_test_leaves_and_another_meets_names_both() {
-    let tests = |filter| command(build("g++", "gtest_frames.cpp", &["-lgtest", "-pthread"]), &[filter]);
+    let tests = |filter| command(build("g++", "gtest_frames.cpp", &["-lgtest_main", "-lgtest", "-pthread"]), &[filter]);
     let run = stress("--rounds 8", &tests("--gtest_filter=*"));
     assert_eq!(order(run.only_failure()), ["Backend.Forgets", "Parser.Throws"], "{}", run.stderr);
     assert!(

@@ -112,3 +112,39 @@ fn slot(r: &mut user_regs_struct, register: Register) -> &mut u64 {
     let all = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
     all.into_iter().nth(register.number()).expect("there are sixteen general registers")
 }
+
+#[cfg(test)]
+#[expect(unsafe_code, reason = "the CPU itself is the reference")]
+mod tests {
+    use super::*;
+
+    /// Runs an instruction on `rax` and `rcx`, and compares `rax` and the flags with those of its emulation.
+    macro_rules! compare {
+        ($text:literal, $code:expr, $first:expr, $second:expr) => {{
+            let (mut rax, flags): (u64, u64);
+            rax = $first;
+            // SAFETY: the instruction touches only these registers, and all zeros is a valid set of registers.
+            let mut registers = unsafe {
+                std::arch::asm!($text, "pushfq", "pop {}", out(reg) flags, inout("rax") rax, in("rcx") $second);
+                Registers(user_regs_struct { rax: $first, rcx: $second, ..std::mem::zeroed() })
+            };
+            let memory = Access { read: &|_, _| false, write: &|_, _| false };
+            Emulated::new(Address::NULL, &$code).unwrap().run(&mut registers, &memory).unwrap();
+            let expected = (rax, flags & (CARRY | PARITY | ZERO | SIGN | OVERFLOW), $code.len() as u64);
+            assert_eq!((registers.0.rax, registers.0.eflags, registers.0.rip), expected, $text);
+        }};
+    }
+
+    #[test]
+    fn arithmetic_agrees_with_the_cpu() {
+        let values = [0, 1, 8, 0x7fff_ffff, 0x8000_0000, 0xffff_ffff, 1 << 32, 1 << 63, u64::MAX];
+        for (first, second) in values.into_iter().flat_map(|first| values.map(|second| (first, second))) {
+            compare!("sub rax, 8", [0x48, 0x83, 0xe8, 8], first, second);
+            compare!("sub eax, ecx", [0x29, 0xc8], first, second);
+            compare!("cmp rax, -1", [0x48, 0x83, 0xf8, 0xff], first, second);
+            compare!("cmp eax, ecx", [0x39, 0xc8], first, second);
+            compare!("test rax, rcx", [0x48, 0x85, 0xc8], first, second);
+            compare!("xor eax, ecx", [0x31, 0xc8], first, second);
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Each rule, on the shortest list of events that breaks it, and on the nearest list that does not.
 
 mod events;
+mod frames;
 
 use self::events::*;
 use super::{Checker, Suppressions, Verdict};

@@ -1,0 +1,86 @@
+//! The rules for unwind tables and perf maps, where they turn on the order of events.
+
+use std::sync::Arc;
+
+use super::events::{A, B, freed, module, register, site};
+use super::{Nameless, opened, summary};
+use crate::detector::check::{Checker, Suppressions};
+use crate::detector::trace::{
+    Address, Event, FramesEvent, FramesObservation, ListEvent, ListId, Loss, Observation, Part, PerfEvent, PerfLine,
+    PerfObservation, Site, Stack, Table, UnwinderId, UnwinderKind,
+};
+
+fn findings<const N: usize>(events: [Event; N]) -> String {
+    let (mut checker, kind) = (Checker::default(), UnwinderKind::OldLibgcc);
+    let start = [list(opened(1, 1)), frames(FramesObservation::Opened { process: 1, owner: module(2), kind })];
+    start.into_iter().chain(events).for_each(|event| checker.observe(event));
+    summary(&checker.finish(Suppressions::default(), &mut Nameless))
+}
+
+fn list(what: impl Into<Observation>) -> Event {
+    Event::List(ListEvent { list: ListId(1), what: what.into() })
+}
+
+fn frames(what: FramesObservation) -> Event {
+    Event::Frames(FramesEvent { unwinder: UnwinderId(1), what })
+}
+
+/// A table at `start` for the code of the entry `like`.
+fn table(start: Address, like: Address) -> Event {
+    let table = Table { start, size: 8, starts_with_cie: true, code: register(like).image.code, ..Table::default() };
+    frames(FramesObservation::Registered {
+        site: Site { stack: Stack::new([].into()), ..site(1) },
+        table: Arc::new(table),
+    })
+}
+
+fn lost(start: Address) -> Event {
+    frames(FramesObservation::Lost { site: Some(site(1)), start, loss: Loss::TableFreed })
+}
+
+fn withdrawn(start: Address) -> Event {
+    frames(FramesObservation::Withdrawn { site: site(1), start, is_empty: false })
+}
+
+#[test]
+fn stale_frames_is_an_error_only_if_something_could_have_unwound() {
+    assert_eq!(findings([table(A, A), lost(A)]), "warning stale-frames");
+    assert_eq!(findings([table(A, A), lost(A), withdrawn(A), table(B, B)]), "warning stale-frames");
+    assert_eq!(findings([table(A, A), lost(A), table(B, B)]), "error stale-frames");
+    for then in
+        [FramesObservation::Unwinding { site: site(2) }, FramesObservation::Closed { by_signal: true, crash: None }]
+    {
+        assert_eq!(findings([table(A, A), lost(A), frames(then)]), "error stale-frames");
+    }
+}
+
+#[test]
+fn frames_overlap_and_bad_frames() {
+    assert_eq!(findings([table(A, A), withdrawn(A), table(B, A)]), "");
+    assert_eq!(findings([table(A, A), table(B, A)]), "error frames-overlap");
+    assert_eq!(findings([table(A, A), lost(A), table(B, A)]), "error stale-frames -> error frames-overlap");
+    assert_eq!(findings([table(A, A), withdrawn(A), withdrawn(A)]), "error bad-frames");
+}
+
+#[test]
+fn an_entry_and_a_table_have_one_cause_only_if_they_are_for_the_same_code() {
+    let with_table_for = |like| findings([list(register(A).keyed()), table(A, like), lost(A), list(freed(Part::Key))]);
+    assert_eq!(with_table_for(A), "warning key-freed (missing-free) -> warning stale-frames");
+    assert_eq!(with_table_for(B), "warning key-freed (missing-free); warning stale-frames");
+}
+
+#[test]
+fn perf_overlap_and_perf_map_lost() {
+    let perf = |what| Event::Perf(PerfEvent { map: 1, what });
+    let line = |start, name: &str| {
+        perf(PerfObservation::Lines(vec![PerfLine { start: Address(start), size: 8, name: name.into() }]))
+    };
+    let (replaced, foreign) =
+        (|| perf(PerfObservation::Replaced { site: None }), || perf(PerfObservation::Foreign { site: site(2) }));
+    assert_eq!(findings([line(0, "f"), line(8, "g"), line(0, "f")]), "");
+    assert_eq!(findings([line(0, "f"), line(7, "g")]), "warning perf-overlap");
+    assert_eq!(findings([line(0, "f"), replaced(), line(0, "f")]), "");
+    assert_eq!(findings([line(0, "f"), replaced(), line(0, "g")]), "warning perf-map-lost");
+    assert_eq!(findings([foreign()]), "");
+    assert_eq!(findings([line(0, "f"), foreign()]), "warning perf-map-lost");
+}
