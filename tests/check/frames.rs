@@ -115,7 +115,10 @@ fn a_crash_in_a_later_throw_leads_to_the_memory_manager() {
     assert_eq!(roles(finding), ["register-frames", "freed", "crash"], "{}", run.stderr);
     assert!(finding["events"][1].to_string().contains("~SectionMemoryManager") && run.json["exit_signal"] == 11);
     assert!(has_frame(&finding["events"][2], "main", "frames_outlive_memory.cpp"), "{}", run.stderr);
-    assert!(run.stderr.contains("the unwind table of query") && run.stderr.contains("call deregisterEHFrames()"));
+    assert!(
+        run.stderr.contains("the unwind table of query was still registered when it was unmapped")
+            && run.stderr.contains("call deregisterEHFrames()")
+    );
     assert_sound(&command(&program, &["fixed"]));
 }
 

@@ -130,3 +130,10 @@ pub enum Loss {
     CodeFreed,
     CodeUnmapped,
 }
+
+impl Loss {
+    /// The table itself is intact, and may yet be lost too.
+    pub fn is_of_code(self) -> bool {
+        matches!(self, Self::CodeFreed | Self::CodeUnmapped)
+    }
+}

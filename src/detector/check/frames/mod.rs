@@ -31,6 +31,7 @@ struct TrackedTable {
     image: Option<Arc<Image>>,
     /// Where it or its code was freed.
     freed: Option<Site>,
+    is_lost: bool,
 }
 
 impl TrackedTable {
@@ -157,7 +158,11 @@ impl FramesRules {
 
     fn lose(&mut self, site: &Option<Site>, start: Address, loss: Loss, twins: &Twins<'_>) -> Option<Occurrence> {
         let tracked = Rc::make_mut(&mut self.tables).by_start.get_mut(&start)?;
-        tracked.freed.clone_from(site);
+        // The loss of the table takes the place of that of its code, unless that has been reported.
+        if std::mem::replace(&mut tracked.is_lost, true) && !self.stale.contains_key(&start) {
+            return None;
+        }
+        tracked.freed = site.clone().or(tracked.freed.take());
         if loss == Loss::Terminator {
             return Some(tracked.blame(FramesFault::Unterminated { name: tracked.name(), kind: self.kind }, None));
         }
@@ -168,7 +173,14 @@ impl FramesRules {
 
     fn register(&mut self, site: &Site, table: &Arc<Table>, twins: &Twins<'_>, found: &mut Vec<Occurrence>) {
         let twin = twins(&table.code);
-        let mut new = TrackedTable { table: Arc::clone(table), site: site.clone(), count: 1, image: None, freed: None };
+        let mut new = TrackedTable {
+            table: Arc::clone(table),
+            site: site.clone(),
+            count: 1,
+            image: None,
+            freed: None,
+            is_lost: false,
+        };
         let overlap = self.tables.code.overlap(&table.code);
         // An entry that the older table's code has left behind is not this one's.
         new.image = twin.as_ref().filter(|_| overlap.is_none()).map(|entry| Arc::clone(&entry.image));

@@ -23,7 +23,7 @@ struct Registered {
     count: u32,
     /// `None` once there is no point in reading it again.
     footprint: Option<Footprint>,
-    /// The addresses whose frees are watched. The first is the table's.
+    /// The addresses whose frees are watched.
     watched: Vec<Address>,
 }
 
@@ -173,18 +173,19 @@ impl WatchedUnwinder {
         self.emit(FramesObservation::Withdrawn { site, start, is_empty }, context);
     }
 
-    fn stop_watching(&mut self, start: Address, space: &mut Space) {
+    /// With `keeps_table`, only its code is no longer watched.
+    fn stop_watching(&mut self, start: Address, keeps_table: bool, space: &mut Space) {
         let tables = Rc::make_mut(&mut self.tables);
         let Some(table) = tables.by_start.get_mut(&start) else { return };
-        tables.cost -= table.footprint.take().map_or(0, |footprint| footprint.cost());
-        for address in table.watched.drain(..) {
+        tables.cost -= table.footprint.take_if(|_| !keeps_table).map_or(0, |footprint| footprint.cost());
+        for address in table.watched.extract_if(.., |&mut address| !keeps_table || address != start) {
             tables.by_watched.remove(&(address, start));
             space.frees.unwatch(address, &*space.target);
         }
     }
 
     fn forget(&mut self, start: Address, space: &mut Space) {
-        self.stop_watching(start, space);
+        self.stop_watching(start, false, space);
         Rc::make_mut(&mut self.tables).by_start.remove(&start);
     }
 
@@ -193,7 +194,7 @@ impl WatchedUnwinder {
     }
 
     fn lose(&mut self, start: Address, loss: Loss, site: Option<Site>, context: &mut Context<'_, '_>) {
-        self.stop_watching(start, context.space);
+        self.stop_watching(start, loss.is_of_code(), context.space);
         self.has_new_loss = true;
         self.emit(FramesObservation::Lost { site, start, loss }, context);
     }
