@@ -118,6 +118,12 @@ def pairs(divisor: int) -> list[Pair]:
         ),
         Pair("check-scaling", timed(many), timed(few), at_most=12, rounds=3),
         Pair("check-scaling-memory", peak_memory(many), peak_memory(few), at_most=10, unit="B", rounds=1),
+        Pair(
+            "check-throws",
+            printed(f"{check} ./throws {million // 5}"),
+            printed(f"./throws {million // 5}"),
+            at_most=1.1,
+        ),
         tenfold("libraries", 2000),
         tenfold("mappings", 40_000),
         tenfold("forks", 20_000),
