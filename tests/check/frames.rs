@@ -67,6 +67,7 @@ faults! {
     table_overwritten => "error[stale-frames]" "when it was changed" &UNWINDERS,
     code_unmapped => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
     code_unmapped_just_before => "warning[stale-frames]" "its code was unmapped" &UNWINDERS,
+    middle_function_unmapped => "error[stale-frames]" "its code was unmapped" LIBGCCS,
     address_reused => "error[frames-overlap]" "still does" &UNWINDERS,
     no_terminator => "error[bad-frames]" "does not end with a zero word" LIBGCCS,
     terminator_lent_by_the_next_table => "error[bad-frames]" "does not end with a zero word" LIBGCCS,
@@ -91,6 +92,7 @@ fn each_registration_counts_once_and_a_programs_own_table_never() {
         assert_eq!(assert_sound(&frames(unwinder, &["threads_and_forks"])).unwind_counts(), (801, 802), "{unwinder:?}");
         assert_eq!(assert_sound(&frames(unwinder, &["from_its_first_fde"])).unwind_counts(), (1, 0), "{unwinder:?}");
     }
+    LIBGCCS.iter().for_each(|&it| assert_eq!(assert_sound(&frames(it, &["empty_at_first"])).unwind_counts(), (2, 1)));
     LIBGCCS.iter().for_each(|&it| assert_eq!(assert_sound(&frames(it, &["own_object"])).unwind_counts(), (1, 1)));
 }
 

@@ -80,6 +80,18 @@ static void code_unmapped_just_before(void) {
   __deregister_frame(module.handle);
 }
 
+static void middle_function_unmapped(void) {
+  char *table = map_pages(PAGE), *code = map_pages(3 * PAGE);
+  emit(code, table, 3);
+  for (size_t i = 0; i < 3; ++i)
+    *(char **)(table + CIE_SIZE + i * FDE_SIZE + 8) = code + i * PAGE;
+  __register_frame(table);
+  if (fixed)
+    __deregister_frame(table);
+  munmap(code + PAGE, PAGE);
+  unwind();
+}
+
 static void address_reused(void) {
   const struct module old = load();
   if (fixed)
@@ -130,7 +142,7 @@ static void wrong_unit(void) {
 /* The rest are correct. */
 
 static void own_object(void) {
-  static void *object[16];
+  static long object[16];
   const struct module module = prepare(map_code(), map_pages(PAGE));
   __register_frame_info(module.table, object);
   REQUIRE(__deregister_frame_info(module.table) == object);
@@ -141,6 +153,16 @@ static void from_its_first_fde(void) {
   __register_frame(module.table + CIE_SIZE);
   ((jit_function *)module.code)(unwind);
   REQUIRE(depth > 4);
+}
+
+static void empty_at_first(void) {
+  char *table = map_pages(PAGE);
+  __register_frame(table);
+  const struct module module = prepare(map_code(), table);
+  for (volatile int i = 0; i < 2; ++i)
+    (i == 0 ? __register_frame : __deregister_frame)(module.handle);
+  munmap(table, PAGE);
+  unwind();
 }
 
 static void *churn(void *unused) {
@@ -176,6 +198,8 @@ int main(int argc, char **argv) {
                                              SCENARIO(never_registered),
                                              SCENARIO(deregistered_twice),
                                              SCENARIO(wrong_unit),
+                                             SCENARIO(middle_function_unmapped),
+                                             SCENARIO(empty_at_first),
                                              SCENARIO(own_object),
                                              SCENARIO(from_its_first_fde),
                                              SCENARIO(threads_and_forks),

@@ -99,6 +99,8 @@ pub struct Table {
     pub size: u64,
     pub unit: Unit,
     pub starts_with_cie: bool,
+    /// It starts with a terminator, so the unwinder keeps nothing of it.
+    pub is_empty: bool,
     pub code: Vec<Range<Address>>,
     pub flaw: Option<TableFlaw>,
 }

@@ -93,7 +93,8 @@ impl FramesFault {
                         "code that lands there is unwound by the old code's rules"
                     }
                     (_, OldLibgcc) => {
-                        "this libgcc may read the lost memory at any later exception, anywhere in the process, and crash"
+                        "this libgcc may read the lost memory at any later exception, anywhere in the process, and \
+                         crash"
                     }
                     _ => "the unwinder reads the lost memory when it meets code at the old addresses, and may crash",
                 };
@@ -128,10 +129,12 @@ impl FramesFault {
                 format!("{name} starts at an FDE of another table, but libgcc takes a whole table in one call"),
                 match kind {
                     OldLibgcc => {
-                        "this libgcc reads on to the terminator from each, so its work grows with the square of their number; libgcc 13 and later abort or stop unwinding early"
+                        "this libgcc reads on to the terminator from each, so its work grows with the square of their \
+                         number; libgcc 13 and later abort or stop unwinding early"
                     }
                     _ => {
-                        "this libgcc reads on to the terminator from each, and with their ranges overlapping it aborts or stops unwinding early"
+                        "this libgcc reads on to the terminator from each, and with their ranges overlapping it \
+                         aborts or stops unwinding early"
                     }
                 },
                 FIX_UNIT,
@@ -148,7 +151,8 @@ impl FramesFault {
                 ),
                 match kind {
                     Libunwind => {
-                        "LLVM's libunwind ignores the call, so any table that was meant stays registered; libgcc would abort"
+                        "LLVM's libunwind ignores the call, so any table that was meant stays registered; libgcc \
+                         would abort"
                     }
                     _ => "libgcc finds no such table, and aborts",
                 },

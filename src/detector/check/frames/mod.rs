@@ -110,6 +110,7 @@ impl FramesRules {
     pub fn observe(&mut self, what: &FramesObservation, twins: &Twins<'_>, findings: &mut Findings) {
         let mut found = Vec::new();
         match what {
+            FramesObservation::Registered { table, .. } if table.is_empty => {}
             FramesObservation::Registered { site, table } => self.register(site, table, twins, &mut found),
             &FramesObservation::Withdrawn { ref site, start, is_empty } => {
                 if self.doubtful.remove(&start) {
@@ -251,7 +252,8 @@ impl FramesRules {
         self.withdrawn.truncate(REMEMBERED_WITHDRAWALS - 1);
         self.withdrawn.push_front((start, site.clone()));
         let stale = self.stale.remove(&start)?;
-        // libgcc reads a table's first word to deregister it. It crashes if that is gone, and keeps the table if it is 0.
+        // libgcc reads a table's first word to deregister it. It crashes if that is gone, and keeps the table if that
+        // is zero.
         let matters = self.kind != UnwinderKind::Libunwind && (stale.loss == Loss::TableUnmapped || is_empty);
         Some(self.verdict(stale, matters, vec![then]))
     }

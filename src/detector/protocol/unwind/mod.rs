@@ -21,11 +21,17 @@ use crate::detector::watch::{
 /// After each registration, withdrawal or loss, this many throws stop for a look at the tables. Later ones run free.
 const WATCHED_THROWS: u32 = 8;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Request {
+    table: Address,
+    withdraws: bool,
+}
+
 #[derive(Default)]
 pub(super) struct UnwindTables {
     unwinders: Vec<WatchedUnwinder>,
-    /// Each thread's latest call, with its table and its place among the unwinder's functions.
-    calls: HashMap<u32, (Call, Address, usize)>,
+    /// Each thread's latest call, with its function's place among the unwinder's.
+    calls: HashMap<u32, (Call, Request, usize)>,
     /// The functions that unwind have breakpoints while this is above 0.
     throws_left: u32,
     /// Where a thread has last got a signal that it had brought on itself.
@@ -56,11 +62,11 @@ impl UnwindTables {
     }
 
     /// Whether the unwinder itself has made this call, on behalf of one that has been seen.
-    fn is_passed_on(&mut self, table: Address, rank: usize, stop: &Stopped<'_>, space: &Space) -> bool {
+    fn is_passed_on(&mut self, request: Request, rank: usize, stop: &Stopped<'_>, space: &Space) -> bool {
         let call = Call::entered(&*space.target, stop.registers);
-        let outer = call.and_then(|call| self.calls.insert(stop.thread.number, (call, table, rank)));
-        outer.is_some_and(|(call, its_table, its_rank)| {
-            its_table == table && its_rank < rank && call.is_active(&*space.target, stop.registers)
+        let outer = call.and_then(|call| self.calls.insert(stop.thread.number, (call, request, rank)));
+        outer.is_some_and(|(call, its_request, its_rank)| {
+            its_request == request && its_rank < rank && call.is_active(&*space.target, stop.registers)
         })
     }
 }
@@ -96,8 +102,9 @@ impl Protocol for UnwindTables {
             Some((index, rank, symbols.entries[rank].1))
         });
         let Some((index, rank, entry)) = place else { return };
+        let request = Request { table, withdraws: entry == Entry::Withdraws };
         if entry != Entry::Unwinds
-            && (self.is_passed_on(table, rank, stop, context.space) || is_a_files_own(table, context.space))
+            && (self.is_passed_on(request, rank, stop, context.space) || is_a_files_own(table, context.space))
         {
             return;
         }

@@ -93,7 +93,8 @@ pub fn read(memory: &dyn Memory, start: Address, unit: Unit) -> Reading {
             terminator = Some(at);
             break;
         }
-        if table.size > TABLE_LIMIT || reader.allowance == 0 {
+        let is_64_bit = unit == Unit::Fde && word(&reader.memory, at) == Some(u32::MAX);
+        if table.size > TABLE_LIMIT || reader.allowance == 0 || is_64_bit {
             is_partial = true;
             break;
         }
@@ -119,6 +120,7 @@ pub fn read(memory: &dyn Memory, start: Address, unit: Unit) -> Reading {
             break;
         }
     }
+    table.is_empty = terminator == Some(start);
     table.code.sort_unstable_by_key(|code| code.start);
 
     let own = start..start.offset(table.size);

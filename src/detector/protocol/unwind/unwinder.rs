@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::symbols::UnwinderSymbols;
 use super::table::{self, Footprint, Reading, TABLE_LIMIT};
+use crate::detector::arch::PAGE;
 use crate::detector::protocol::credit::{Credit, Occasion};
 use crate::detector::target::{Cached, Memory};
 use crate::detector::trace::{
@@ -119,10 +120,13 @@ impl WatchedUnwinder {
         context.session.run.unchecked.add("parts of some unwind tables", is_partial.into(), &why);
 
         self.note_call(&site, start);
+        if table.is_empty {
+            return self.emit(FramesObservation::Registered { site, table: Arc::new(table) }, context);
+        }
         let count = 1 + self.tables.by_start.get(&start).map_or(0, |old| old.count);
         self.forget(start, context.space);
-        let code = [table.code.first(), table.code.last().filter(|_| table.code.len() > 1)].into_iter().flatten();
-        let code = code.map(|code| code.start).filter(|&at| context.space.target.byte(at).is_some());
+        let pages = table.code.chunk_by(|one, next| one.start.0 / PAGE == next.start.0 / PAGE);
+        let code = pages.map(|functions| functions[0].start).filter(|&at| context.space.target.byte(at).is_some());
         let mut watched = Vec::from_iter([start].into_iter().chain(code).filter(|_| footprint.is_some()));
         if let Some(why) = context.space.frees.gap().filter(|_| !watched.is_empty()) {
             context.session.run.unchecked.add("frees of unwind tables and their code", 1, why);
