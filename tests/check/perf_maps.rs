@@ -19,6 +19,9 @@ fn each_fault_is_a_warning_and_its_twin_is_clean() {
         ("opened_again", "perf-map-lost", "lost 1 of its lines, such as that of first", &["open-map", "truncate-map"]),
         ("truncated", "perf-map-lost", "lost 1 of its lines, such as that of first", &["open-map", "truncate-map"]),
         ("inherited", "perf-map-lost", "which is another process's", &["open-map", "write-map"]),
+        ("overwritten", "perf-map-lost", "lost 1 of its lines, such as that of first", &["open-map", "truncate-map"]),
+        ("truncated_by_a_child", "perf-map-lost", "which is another process's", &["open-map", "write-map"]),
+        ("inherited_across_exec", "perf-map-lost", "which is another process's", &["open-map", "write-map"]),
         ("path_inherited", "perf-map-lost", "which is another process's", &["open-map", "write-map"]),
     ] {
         let (faulty, _) = run(&[], &[scenario]);

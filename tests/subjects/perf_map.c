@@ -66,6 +66,34 @@ static void path_inherited(void) {
   wait(0);
 }
 
+static void overwritten(void) {
+  for (unsigned i = 1; i <= 2; ++i) {
+    FILE *map = open_map(i == 1 || fixed ? "a" : "r+");
+    name(map, 0x1000 * i, i == 1 ? "first" : "other");
+    fclose(map);
+  }
+}
+
+static void truncated_by_a_child(void) {
+  FILE *map = open_map("a");
+  name(map, 0x1000, "parent_code");
+  if (fork() == 0)
+    _exit(fixed ? 0 : ftruncate(fileno(map), 0));
+  wait(0);
+}
+
+static void inherited_across_exec(void) {
+  FILE *map = open_map(fixed ? "we" : "w");
+  char descriptor[16];
+  snprintf(descriptor, sizeof descriptor, "%d", fileno(map));
+  name(map, 0x1000, "parent_code");
+  if (fork() == 0)
+    execl(arguments[0], arguments[0], "after_exec", descriptor, (char *)0);
+  wait(0);
+}
+
+static void inherited_across_exec_in_the_child(void) { dprintf(atoi(arguments[2]), "2000 20 child_code\n"); }
+
 /* The rest are correct. */
 
 /* What is there before an `exec` stands for what an earlier process with this id has left. */
@@ -95,6 +123,10 @@ int main(int argc, char **argv) {
                                              SCENARIO(truncated),
                                              SCENARIO(inherited),
                                              SCENARIO(path_inherited),
+                                             SCENARIO(overwritten),
+                                             SCENARIO(truncated_by_a_child),
+                                             SCENARIO(inherited_across_exec),
+                                             {"after_exec", inherited_across_exec_in_the_child},
                                              SCENARIO(leftover),
                                              SCENARIO(opened_directly),
                                              SCENARIO(wild_path),

@@ -141,8 +141,10 @@ static void handled_signal_still_wakes(void) {
 static void stopped_twice_in_one_call(void) {
   cycle();
   const pid_t child = fork();
-  for (setpgid(child, 0); child == 0;)
-    epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, -1);
+  setpgid(child, 0);
+  if (child == 0)
+    for (;;)
+      epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, -1);
   for (int i = 0, status = 0; i < 2; ++i) {
     usleep(50000);
     kill(child, SIGTSTP);

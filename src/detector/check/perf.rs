@@ -39,7 +39,8 @@ impl PerfFault {
             Self::Overlap { map, at, old, new } => say(
                 format!("perf-{map}.map calls the code at {at} both {old} and {new}"),
                 "a map cannot say that code has gone, so perf gives the samples of both to one of them",
-                "do not use a code address again while the map is on, or write a jitdump file, which has timestamps",
+                "give each address one name: leave aliases out, and do not use a code address again while the map is \
+                 on. A jitdump file has timestamps, and allows reuse",
             ),
             Self::Truncated { map, lines, example } => say(
                 format!("perf-{map}.map was truncated, and lost {lines} of its lines, such as that of {example}"),
@@ -48,7 +49,8 @@ impl PerfFault {
             ),
             Self::Foreign { map, writer } => say(
                 format!("process {writer} wrote to perf-{map}.map, which is another process's"),
-                "perf looks for the writer's code in a map of its own, and may give the owner's code the writer's names",
+                "perf looks for the writer's code in a map of its own, and may give the owner's code the writer's \
+                 names",
                 "after a fork, drop the inherited file and its buffer, and open /tmp/perf-PID.map with the child's id",
             ),
         }

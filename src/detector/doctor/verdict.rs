@@ -86,7 +86,8 @@ fn judge_registry(file: &ProgramFile, executable: &ProgramFile, gdb_version: Opt
     let start = format!("{} has jitsan's registry, which loads a pair of its own at run time", file.name);
     if gdb_version == Some(15) && executable.descriptor.definitions.iter().any(|symbol| symbol.global) {
         let text = format!(
-            "{start}. gdb 15 reads only the descriptor in {}, where the registry repeats its notices while gdb is there",
+            "{start}. gdb 15 reads only the descriptor in {}, where the registry repeats its notices while gdb is \
+             there",
             executable.name
         );
         return Note

@@ -28,6 +28,9 @@ pub struct Run {
     pub left_running: usize,
     /// Some process had LeakSanitizer turned on, and it cannot work under ptrace.
     pub leak_sanitizer: bool,
+    /// Some process has opened its perf map, which others may since have inherited.
+    #[serde(skip)]
+    pub has_perf_map: bool,
     pub races: RaceCoverage,
     #[serde(default)]
     pub unchecked: Unchecked,

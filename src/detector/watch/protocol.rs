@@ -51,7 +51,7 @@ pub trait Protocol {
     /// A thread is giving back addresses that some protocol has asked [`Space::frees`] to watch.
     fn freed(&mut self, _freed: &Freed, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// A thread is opening a path that starts with [`WATCHED_PATHS`](super::WATCHED_PATHS).
+    /// A thread is opening or removing a path that starts with [`WATCHED_PATHS`](super::WATCHED_PATHS).
     fn opening(&mut self, _opening: &Opening, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
     /// A thread is about to end, or to be let go.

@@ -23,22 +23,18 @@ const WATCHED_WRITES: u32 = 1000;
 /// An event holds no more lines than this.
 const LINES_PER_EVENT: usize = 10_000;
 
+/// What a function does to the file descriptor that is its first argument.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Function {
-    /// Its first argument is a file descriptor.
     Writes,
     Truncates,
-    /// Its first argument is a path.
-    EmptiesPath,
 }
 
-const FUNCTIONS: [(&str, Function); 6] = [
+const FUNCTIONS: [(&str, Function); 4] = [
     ("write", Function::Writes),
     ("writev", Function::Writes),
     ("pwrite", Function::Writes),
     ("ftruncate", Function::Truncates),
-    ("truncate", Function::EmptiesPath),
-    ("unlink", Function::EmptiesPath),
 ];
 
 pub(super) struct PerfMaps {
@@ -66,8 +62,9 @@ impl PerfMaps {
         session.emit(Event::Perf(PerfEvent { map: self.own.map, what }));
     }
 
-    fn catch_up(&mut self, session: &mut Session<'_>) {
-        let Some(Changes { is_replaced, lines, is_over_limit }) = self.own.read() else { return };
+    /// It returns false if there is no map to read.
+    fn catch_up(&mut self, session: &mut Session<'_>) -> bool {
+        let Some(Changes { is_replaced, lines, is_over_limit }) = self.own.read() else { return false };
         if is_replaced && self.has_events {
             let site = self.suspect.take();
             self.emit(PerfObservation::Replaced { site }, session);
@@ -75,11 +72,18 @@ impl PerfMaps {
         lines.chunks(LINES_PER_EVENT).for_each(|lines| self.emit(PerfObservation::Lines(lines.into()), session));
         let why = format!("only the first {} MiB are read", MAP_LIMIT >> 20);
         session.run.unchecked.add("the end of a perf map", is_over_limit.into(), &why);
+        true
+    }
+
+    /// Reads the map before a call that may cost it its lines.
+    fn before_loss(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
+        self.catch_up(context.session);
+        self.suspect = Some(stop.site(context.space));
     }
 
     /// Has breakpoints in the functions that could matter now, and in no others.
     fn place_breakpoints(&mut self, context: &mut Context<'_, '_>) {
-        let is_wanted = |function| if function == Function::Writes { !self.foreign.is_empty() } else { self.is_opened };
+        let is_wanted = |function| !self.foreign.is_empty() || (function == Function::Truncates && self.is_opened);
         self.planted.extract_if(.., |&mut (_, function)| !is_wanted(function)).for_each(|(at, _)| context.retire(at));
         let Some(module) = &self.c_library else { return };
         for (name, function) in FUNCTIONS.into_iter().filter(|&(_, function)| is_wanted(function)) {
@@ -105,23 +109,24 @@ impl PerfMaps {
         }
         self.writes_left = self.writes_left.saturating_sub(1);
         if self.writes_left == 0 {
-            let held =
-                std::mem::take(&mut self.foreign).into_iter().filter(|&map| is_open(map, stop.thread.tid)).count();
+            let is_held = !std::mem::take(&mut self.foreign).is_disjoint(&open_maps(stop.thread.tid));
             let why = format!("each had another's map open, and only its first {WATCHED_WRITES} writes were watched");
-            context.session.run.unchecked.add("later writes of some processes to perf maps", held.min(1) as u64, &why);
+            context.session.run.unchecked.add("later writes of some processes to perf maps", is_held.into(), &why);
         }
         self.place_breakpoints(context);
     }
 }
 
-fn is_open_as(map: u32, thread: Pid, descriptor: impl std::fmt::Display) -> bool {
+fn is_open_as(map: u32, thread: Pid, descriptor: c_int) -> bool {
     let [open, map] = [format!("/proc/{thread}/fd/{descriptor}").into(), map_file::path(map)].map(fs::metadata);
     open.ok().zip(map.ok()).is_some_and(|(open, map)| map_file::identity(&open) == map_file::identity(&map))
 }
 
-fn is_open(map: u32, thread: Pid) -> bool {
-    let mut descriptors = fs::read_dir(format!("/proc/{thread}/fd")).into_iter().flatten().flatten();
-    descriptors.any(|descriptor| is_open_as(map, thread, descriptor.file_name().display()))
+/// The maps that a thread has open.
+fn open_maps(thread: Pid) -> BTreeSet<u32> {
+    let descriptors = fs::read_dir(format!("/proc/{thread}/fd")).into_iter().flatten().flatten();
+    let paths = descriptors.flat_map(|descriptor| fs::read_link(descriptor.path()));
+    paths.filter_map(|path| map_file::id_in(path.as_os_str().as_encoded_bytes())).collect()
 }
 
 /// Whether the thread has our `/tmp`, and the process id that we know it by.
@@ -135,12 +140,17 @@ fn shares_our_names(thread: Pid) -> bool {
 }
 
 impl Protocol for PerfMaps {
-    fn loaded(&mut self, module: &Rc<LoadedModule>, _: &mut Context<'_, '_>) -> io::Result<()> {
+    fn loaded(&mut self, module: &Rc<LoadedModule>, context: &mut Context<'_, '_>) -> io::Result<()> {
+        if module.is_executable && context.session.run.has_perf_map {
+            self.foreign = open_maps(context.space.process);
+            self.is_opened = self.foreign.remove(&self.own.map);
+        }
         // A static executable is its own C library.
         if module.is_c_library && self.c_library.as_ref().is_none_or(|known| known.is_executable)
             || module.is_executable
         {
             self.c_library = Some(Rc::clone(module));
+            self.place_breakpoints(context);
         }
         Ok(())
     }
@@ -151,8 +161,12 @@ impl Protocol for PerfMaps {
     }
 
     fn opening(&mut self, &Opening { path, flags }: &Opening, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
-        let map = map_file::id_in(&context.space.target.c_string(path));
-        let Some(map) = map.filter(|_| flags & libc::O_ACCMODE != libc::O_RDONLY) else { return };
+        let Some(map) = map_file::id_in(&context.space.target.c_string(path)) else { return };
+        let flags = match flags {
+            Some(flags) if flags & libc::O_ACCMODE != libc::O_RDONLY => flags,
+            None if map == self.own.map => return self.before_loss(stop, context),
+            _ => return,
+        };
         let truncates = flags & libc::O_TRUNC != 0;
         if !self.is_opened && !shares_our_names(stop.thread.tid) {
             let why = "their processes have a /tmp or process ids of their own";
@@ -166,9 +180,10 @@ impl Protocol for PerfMaps {
             return self.place_breakpoints(context);
         }
         if !std::mem::replace(&mut self.is_opened, true) {
+            context.session.run.has_perf_map = true;
             self.emit(PerfObservation::Opened { site: stop.site(context.space) }, context.session);
             self.place_breakpoints(context);
-        } else if flags & libc::O_APPEND == 0 && is_open(map, stop.thread.tid) {
+        } else if flags & libc::O_APPEND == 0 && open_maps(stop.thread.tid).contains(&map) {
             let why = "it was opened again without O_APPEND, so the two writers may have overwritten each other";
             context.session.run.unchecked.add("lines of a perf map", 1, why);
         }
@@ -176,27 +191,24 @@ impl Protocol for PerfMaps {
             self.catch_up(context.session);
             self.own.start_again();
             self.emit(PerfObservation::Replaced { site: Some(stop.site(context.space)) }, context.session);
+        } else if flags & libc::O_APPEND == 0 {
+            self.before_loss(stop, context);
         }
     }
 
     fn breakpoint(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
-        let [first, ..] = stop.registers.arguments();
-        let is_at_risk = match self.planted.iter().find(|&&(at, _)| at == stop.registers.pc()) {
-            Some((_, Function::Writes)) => return self.writing(first as c_int, stop, context),
-            Some((_, Function::Truncates)) => is_open_as(self.own.map, stop.thread.tid, first as c_int),
-            Some(_) => map_file::id_in(&context.space.target.c_string(Address(first))) == Some(self.own.map),
-            None => false,
-        };
-        if is_at_risk {
-            self.catch_up(context.session);
-            self.suspect = Some(stop.site(context.space));
+        let descriptor = stop.registers.arguments()[0] as c_int;
+        let truncates = self.planted.contains(&(stop.registers.pc(), Function::Truncates));
+        if truncates && is_open_as(self.own.map, stop.thread.tid, descriptor) {
+            self.before_loss(stop, context);
+        } else if !self.foreign.is_empty() {
+            self.writing(descriptor, stop, context);
         }
     }
 
     fn fork(&mut self, _: &Fork<'_>, child: &mut Context<'_, '_>) -> Box<dyn Protocol> {
         let process = child.space.process;
-        let inherited = self.foreign.iter().copied().chain(self.is_opened.then_some(self.own.map));
-        let foreign = inherited.filter(|&map| is_open(map, process)).collect();
+        let foreign = if self.is_opened || !self.foreign.is_empty() { open_maps(process) } else { BTreeSet::new() };
         let mut copy =
             Self { foreign, c_library: self.c_library.clone(), planted: self.planted.clone(), ..Self::new(process) };
         copy.place_breakpoints(child);
@@ -204,7 +216,8 @@ impl Protocol for PerfMaps {
     }
 
     fn close(mut self: Box<Self>, _: Closing, session: &mut Session<'_>) {
-        self.catch_up(session);
+        let is_unread = !self.catch_up(session) && self.is_opened && self.suspect.is_none();
+        session.run.unchecked.add("the lines of a perf map", is_unread.into(), "it was gone before it could be read");
         if self.has_events {
             let why = "it was not opened through the C library by its usual path";
             session.run.unchecked.add("whether a perf map was truncated or shared", u64::from(!self.is_opened), why);

@@ -1,4 +1,4 @@
-//! Sees the program open perf maps, without stopping it at every `open`. These filters share the others' memory.
+//! Sees the program open or remove perf maps, without stopping it for other paths.
 
 use std::ffi::c_int;
 use std::ops::Range;
@@ -12,20 +12,37 @@ use crate::detector::watch::module::LoadedModule;
 
 pub const WATCHED_PATHS: &str = "/tmp/perf-";
 
+/// How a function opens its path.
+#[derive(Clone, Copy)]
+enum Mode {
+    /// The next argument says.
+    Given,
+    Creates,
+    /// It does not, and removes, replaces or shortens the file.
+    None,
+}
+
 /// The C library's functions, and whether the path is each one's second argument. `fopen` calls the first.
-const FUNCTIONS: [(&str, bool); 3] = [("open", false), ("openat", true), ("creat", false)];
+const FUNCTIONS: [(&str, bool, Mode); 7] = [
+    ("open", false, Mode::Given),
+    ("openat", true, Mode::Given),
+    ("creat", false, Mode::Creates),
+    ("truncate", false, Mode::None),
+    ("unlink", false, Mode::None),
+    ("unlinkat", true, Mode::None),
+    ("rename", true, Mode::None),
+];
 
 #[derive(Clone)]
 pub struct OpenFunction {
     code: Range<u64>,
     is_second: bool,
-    /// `creat` takes no flags.
-    creates: bool,
+    mode: Mode,
 }
 
 impl OpenFunction {
     pub(super) fn all_in(binary: &Binary) -> Vec<Self> {
-        let find = |(name, is_second)| Some(Self { code: binary.function(name)?, is_second, creates: name == "creat" });
+        let find = |(name, is_second, mode)| Some(Self { code: binary.function(name)?, is_second, mode });
         let is_c_library = binary.function("__libc_start_main").is_some();
         FUNCTIONS.into_iter().filter(|_| is_c_library).filter_map(find).collect()
     }
@@ -35,12 +52,13 @@ impl OpenFunction {
 pub(super) struct FilteredOpen {
     pub filter: PathFilter,
     pub address: Address,
-    creates: bool,
+    mode: Mode,
 }
 
 pub struct Opening {
     pub path: Address,
-    pub flags: c_int,
+    /// `None` if the file is being removed, replaced or shortened.
+    pub flags: Option<c_int>,
 }
 
 impl FilteredOpen {
@@ -56,7 +74,7 @@ impl FilteredOpen {
         (target.holds(span.start, module.binary.code(&function.code))
             && target.write(entry, &[filter.code(), detour.moved].concat())
             && target.write(detour.at, &detour.jump))
-        .then_some(Self { filter, address: span.start, creates: function.creates })
+        .then_some(Self { filter, address: span.start, mode: function.mode })
     }
 }
 
@@ -66,8 +84,11 @@ impl Frees {
         self.opens.iter().find_map(|open| {
             let entering = open.filter.stop(registers, open.address)?;
             let arguments = &entering.arguments()[usize::from(open.filter.is_second)..];
-            let flags =
-                if open.creates { libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC } else { arguments[1] as c_int };
+            let flags = match open.mode {
+                Mode::Given => Some(arguments[1] as c_int),
+                Mode::Creates => Some(libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC),
+                Mode::None => None,
+            };
             Some((Opening { path: Address(arguments[0]), flags }, entering))
         })
     }
