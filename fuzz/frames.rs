@@ -30,7 +30,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // The first FDE of a compiler's table is at 24.
     for (offset, unit) in [(0, Unit::Section), (24, Unit::Section), (24, Unit::Fde)] {
         let reading = table::read(&pages, Address(START + offset), unit);
-        assert!(reading.table.code.iter().all(|code| code.start < code.end) && reading.table.size <= pages.0.len() as u64);
+        assert!(
+            reading.table.code.iter().all(|code| code.start < code.end) && reading.table.size <= pages.0.len() as u64
+        );
         let loss = reading.footprint.and_then(|footprint| footprint.loss(&pages));
         assert_eq!(loss, None, "an unchanged table would be called stale");
     }
