@@ -3,8 +3,10 @@
 //! The serialised form of these types is the trace file, which every later release must read.
 
 mod address;
+mod audit;
 pub mod file;
 mod frames;
+mod image;
 mod list;
 mod perf;
 mod run;
@@ -15,11 +17,10 @@ mod upgrade;
 use serde::{Deserialize, Serialize};
 
 pub use self::address::Address;
+pub use self::audit::{Audit, Damage, Ending, Flaw, Moment, Unlisted};
 pub use self::frames::{FramesEvent, FramesObservation, Loss, Table, TableFlaw, Unit, UnwinderId, UnwinderKind};
-pub use self::list::{
-    Audit, Damage, Ending, Flaw, Format, Image, ImageDefect, ListEvent, ListId, ListenerKey, Moment, Notice,
-    Observation, Part, Point, Release, Unlisted,
-};
+pub use self::image::{Format, Image, ImageDefect};
+pub use self::list::{ListEvent, ListId, ListenerKey, Notice, Observation, Part, Point, Release};
 pub use self::perf::{PerfEvent, PerfLine, PerfObservation};
 pub use self::run::{Exit, RaceCoverage, Run, Watchpoints};
 pub use self::site::{Frame, Location, Module, Names, Site, Stack};

@@ -146,9 +146,7 @@ impl Protocol for PerfMaps {
             self.is_opened = self.foreign.remove(&self.own.map);
         }
         // A static executable is its own C library.
-        if module.is_c_library && self.c_library.as_ref().is_none_or(|known| known.is_executable)
-            || module.is_executable
-        {
+        if (module.is_c_library || module.is_executable) && self.c_library.as_ref().is_none_or(|it| it.is_executable) {
             self.c_library = Some(Rc::clone(module));
             self.place_breakpoints(context);
         }

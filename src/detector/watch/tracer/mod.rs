@@ -1,4 +1,6 @@
-//! The one loop that waits, and the births and deaths of threads and processes.
+//! The one loop that waits, and that lets each stopped thread go on.
+
+mod lives;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::c_int;
@@ -7,10 +9,8 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::departure::{Departure, ExitStop, Manner};
-use super::errand::Errand;
 use super::program::Program;
-use super::protocol::{Closing, NewProtocols, Stopped};
+use super::protocol::{Closing, NewProtocols};
 use super::races::Races;
 use super::relay::Relay;
 use super::session::Session;
@@ -18,9 +18,9 @@ use super::stops::Stops;
 use super::sys::{self, Resume, SignalInfo, Signals, Stop};
 use super::thread::{ProgramId, Thread, ThreadId};
 use super::traps::{Disposition, Trap};
-use super::{Error, Options, restart, syscalls};
+use super::{Error, Options, restart};
 use crate::detector::target;
-use crate::detector::trace::{Exit, Run, Watchpoints};
+use crate::detector::trace::{Run, Watchpoints};
 
 /// However busy the program keeps us, timers and our own signals get a turn after this many stops.
 const STOPS_PER_TURN: usize = 64;
@@ -265,113 +265,6 @@ impl<'a> Tracer<'a> {
             (thread.stepping, how) = (true, Resume::Step);
         }
         sys::resume(tid, how, signal);
-    }
-
-    fn add_program(&mut self, program: Program) -> ProgramId {
-        self.programs_made += 1;
-        self.programs.insert(ProgramId(self.programs_made), program);
-        ProgramId(self.programs_made)
-    }
-
-    fn on_spawn(&mut self, tid: Pid) {
-        let Ok(child) = ptrace::getevent(tid).map(|child| Pid::from_raw(child as i32)) else { return };
-        let &Thread { id: thread @ ThreadId { process, number, .. }, program, .. } = &self.threads[&tid];
-        let registers = target::registers(tid);
-        let flags = registers.map_or(0, |registers| syscalls::clone_flags(tid, &registers));
-        let program = match program.and_then(|id| self.programs.get_mut(&id)) {
-            Some(shared) if flags & libc::CLONE_VM != 0 => {
-                shared.space.threads += 1;
-                program
-            }
-            Some(parent) => {
-                let forker = registers.as_ref().map(|registers| Stopped { thread, registers, races: None });
-                let copy = parent.fork(forker, child, &mut self.session);
-                Some(self.add_program(copy))
-            }
-            None => None,
-        };
-        let process = if flags & libc::CLONE_THREAD != 0 { process } else { child };
-        self.threads_made += 1;
-        self.threads.insert(child, Thread::new(ThreadId { tid: child, process, number: self.threads_made }, program));
-        self.session.observer.birth(number, self.threads_made);
-        if self.killing {
-            sys::kill(process, libc::SIGKILL);
-        }
-        self.arm(tid);
-        self.resume(tid, 0);
-        self.stops.expect(child);
-        match self.unclaimed.remove(&child) {
-            Some(stop) => self.on_stop(child, stop),
-            // It was killed, and reaped by us, before we knew whose it was.
-            None if nix::sys::signal::kill(child, None).is_err() => self.on_gone(child, Exit::Signal(libc::SIGKILL)),
-            None => {}
-        }
-    }
-
-    /// The thread that called `exec` has taken over the leader's id, and all the others are dead.
-    fn on_exec(&mut self, leader: Pid) {
-        let caller = ptrace::getevent(leader).map_or(leader, |caller| Pid::from_raw(caller as i32));
-        self.leave_program(leader, false);
-        self.leave_program(caller, false);
-        let number = self.threads.remove(&caller).map_or(0, |thread| thread.id.number);
-        let program = (!self.leaving).then(|| Program::new(leader, (self.protocols)(leader), &mut self.session));
-        if self.programs_made == 0 {
-            self.session.observer.started();
-        }
-        let errand =
-            program.as_ref().is_some_and(|it| it.space.frees.is_waiting_for(leader)).then_some(Errand::AfterExec);
-        let program = program.map(|program| self.add_program(program));
-        let thread = Thread::new(ThreadId { tid: leader, process: leader, number }, program);
-        self.threads.insert(leader, Thread { errand, ..thread });
-        self.resume(leader, 0);
-    }
-
-    /// Takes a thread out of its address space. `stopped` says that it is at its exit stop, with its memory intact.
-    fn leave_program(&mut self, tid: Pid, stopped: bool) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let Some(id) = thread.program.take() else { return };
-        let Some(program) = self.programs.get_mut(&id) else { return };
-        let ThreadId { process, number, .. } = thread.id;
-        let registers = stopped.then(|| target::registers(tid)).flatten();
-        let call = registers.and_then(|registers| registers.system_call());
-        // Neither a thread that exits by itself nor a child of vfork takes the others with it.
-        let ends_all = call != Some(libc::SYS_exit) && (process == program.space.process || program.space.threads == 1);
-        let manner = if call == Some(libc::SYS_exit_group) { Manner::Willing } else { Manner::Killed };
-        let departure = Departure::new(number, manner, registers, thread.last_signal).filter(|_| ends_all);
-        let status = (stopped && !self.leaving).then(|| ptrace::getevent(tid).ok()).flatten();
-        let stop =
-            status.map(|status| ExitStop { ends_all, by_signal: ends_all && libc::WIFSIGNALED(status as c_int) });
-        program.thread_left(number, departure, stop, &mut self.session);
-        if program.space.threads == 0 {
-            program.close(if self.leaving { Closing::Abandoned } else { Closing::Ended }, &mut self.session);
-            self.programs.remove(&id);
-        }
-    }
-
-    fn on_gone(&mut self, tid: Pid, exit: Exit) {
-        self.leave_program(tid, false);
-        self.threads.remove(&tid);
-        if tid != self.root || std::mem::replace(&mut self.root_is_gone, true) {
-            return;
-        }
-        self.session.run.exit = exit;
-        if self.options.runs_tests {
-            self.kill_all();
-        } else if !self.options.wait_for_children && !self.killing {
-            self.start_leaving();
-        }
-    }
-
-    /// Stops the threads that outlive the program, so that `resume` can take our traps out and detach.
-    fn start_leaving(&mut self) {
-        self.leaving = true;
-        self.session.run.left_running = self.processes().len();
-        for tid in self.races.release(None, &mut self.session.run.races) {
-            self.resume(tid, 0);
-        }
-        for (&tid, _) in self.threads.iter().filter(|(_, thread)| !thread.exiting) {
-            let _ = ptrace::interrupt(tid);
-        }
     }
 }
 
