@@ -8,6 +8,6 @@ pub mod report;
 pub mod run;
 pub mod stress;
 pub mod symbolize;
-mod target;
+pub mod target;
 pub mod trace;
 pub mod watch;
