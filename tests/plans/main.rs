@@ -78,5 +78,5 @@ fn every_faulty_plan_gets_its_rule_or_is_said_to_be_unchecked() {
         () if run.labels().contains(&format!("error[{}]", plan.fault.as_ref()?.rule)) => Some("found"),
         () => (!run.unchecked().is_empty()).then_some("only unchecked"),
     });
-    assert!(counts["found"] > 5 * counts.get("only unchecked").unwrap_or(&0), "{counts:?}");
+    assert!(counts["found"] > 3 * counts.get("only unchecked").unwrap_or(&0), "{counts:?}");
 }

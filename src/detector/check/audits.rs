@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::entries::Entries;
 use super::fault::Fault;
 use super::findings::{Evidence, Occurrence};
-use super::progress::Progress;
+use super::progress::{Progress, Sighting};
 use crate::detector::trace::{Address, Audit, Damage, Ending, Flaw, Image, Moment, Part, Site, Unchecked};
 
 /// A thread that has told the hook of a change, and then gone on to register this many batches, will never make it.
@@ -22,8 +22,8 @@ const WITNESS_LIMIT: usize = 64;
 
 #[derive(Default)]
 struct Suspect {
-    /// The number of the first audit at the hook that found it.
-    since: Option<u64>,
+    /// The first audit at the hook that found it, other than that of its own notice, and the thread that was there.
+    since: Option<Sighting>,
     /// The call of the hook at which it was first seen.
     seen_at: Option<Site>,
     /// The threads at whose calls it has been seen.
@@ -171,13 +171,13 @@ impl Suspects {
         let unlisted =
             audit.unlisted.iter().map(|it| (it.entry, Step::Unlisted { was_ever_listed: it.was_ever_listed }));
 
-        // Any other audit holds no lock, and may see half a batch.
-        let is_at_hook = matches!(audit.moment, Moment::Hook { .. });
-        self.progress.audits += u64::from(is_at_hook);
+        let sighting = self.progress.audited(&audit.moment);
         let mut earlier = std::mem::take(&mut self.steps);
         for (entry, step) in unannounced.chain(lingering).chain(unlisted) {
             let mut suspect = earlier.remove(&entry).map(|(_, suspect)| suspect).unwrap_or_default();
-            suspect.since = suspect.since.or(is_at_hook.then_some(self.progress.audits));
+            // From the next call on, such an entry is either at fault or part of some new change, like any other.
+            let is_own_notice = step.hook_came_first() && suspect.seen_at.is_none();
+            suspect.since = suspect.since.or(sighting.filter(|_| !is_own_notice));
             if let Moment::Hook { site, registering: true, .. } = &audit.moment {
                 let by_announcer = step.hook_came_first() && suspect.first_witness() == Some(site.thread);
                 suspect.strikes += u32::from(by_announcer && self.progress.is_fresh);
@@ -212,11 +212,12 @@ impl Suspects {
             }
         }
         for (entry, (step, mut suspect)) in sorted(self.steps) {
-            let is_over = match ending {
-                Some(_) if step.hook_came_first() => is_quiet && self.is_current,
-                Some(ending) => self.progress.is_over(entry, suspect.since, suspect.first_witness(), ending),
-                None => false,
-            };
+            // Nothing but an audit shows that the links have caught up with the hook.
+            let ending = ending.filter(|_| self.is_current || !step.hook_came_first());
+            let is_over = ending.is_some_and(|ending| match suspect.since {
+                None if step.hook_came_first() => is_quiet,
+                since => self.progress.is_over(entry, since, ending),
+            });
             if is_over {
                 convict(entry, step, &mut suspect, entries, &mut found);
             }

@@ -4,15 +4,22 @@
 
 use std::collections::HashMap;
 
-use crate::detector::trace::{Address, Ending};
+use crate::detector::trace::{Address, Ending, Moment};
 
 /// Threads beyond this many are not told apart.
 const THREAD_LIMIT: usize = 1024;
 
+/// An audit at the hook, and the thread that held the lock for it.
+#[derive(Clone, Copy)]
+pub(super) struct Sighting {
+    audit: u64,
+    witness: u32,
+}
+
 #[derive(Default)]
 pub(super) struct Progress {
     /// How many audits at the hook have seen the whole list.
-    pub audits: u64,
+    audits: u64,
     /// The latest audit after which a whole change has been made and announced, by any thread and by each.
     latest: u64,
     latest_by: HashMap<u32, u64>,
@@ -23,11 +30,18 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    /// Counts an audit if it was at the hook. Any other holds no lock, and may see half a batch.
+    pub fn audited(&mut self, moment: &Moment) -> Option<Sighting> {
+        let Moment::Hook { site, .. } = moment else { return None };
+        self.audits += 1;
+        Some(Sighting { audit: self.audits, witness: site.thread })
+    }
+
     /// `since` is the audit that first saw the change, if any did.
-    pub fn announced(&mut self, thread: u32, since: Option<u64>) {
+    pub fn announced(&mut self, thread: u32, since: Option<Sighting>) {
         self.is_fresh = since.is_none();
         match since {
-            Some(since) => self.defers |= self.latest >= since,
+            Some(since) => self.defers |= self.latest >= since.audit,
             None => {
                 self.latest = self.audits;
                 if self.latest_by.len() < THREAD_LIMIT || self.latest_by.contains_key(&thread) {
@@ -37,15 +51,14 @@ impl Progress {
         }
     }
 
-    /// Whether nobody was still going to announce `entry`. Audit number `since` first found it out of step, and
-    /// `witness` is the first thread to have had the lock since.
-    pub fn is_over(&self, entry: Address, since: Option<u64>, witness: Option<u32>, ending: &Ending) -> bool {
-        let is_later = |audit: Option<&u64>| audit.zip(since).is_some_and(|(&audit, since)| audit >= since);
+    /// Whether nobody was still going to announce `entry`, which has been out of step `since` then.
+    pub fn is_over(&self, entry: Address, since: Option<Sighting>, ending: &Ending) -> bool {
+        let is_later = |audit: Option<&u64>| audit.zip(since).is_some_and(|(&audit, since)| audit >= since.audit);
         match ending.authors.iter().find(|&&(changed, _)| changed == entry) {
             _ if ending.halfway.is_empty() => true,
             _ if self.defers => false,
             Some((_, author)) => !ending.may_have_cut(*author) || is_later(self.latest_by.get(author)),
-            None => is_later(Some(&self.latest)) || witness.is_some_and(|witness| !ending.may_have_cut(witness)),
+            None => is_later(Some(&self.latest)) || since.is_some_and(|since| !ending.may_have_cut(since.witness)),
         }
     }
 }

@@ -148,6 +148,10 @@ fn list_corrupt_by_a_walk_without_end_or_an_entry_that_was_never_linked() {
     let unlinked = |moment| audit(moment, |it| it.unlisted.push(Unlisted { entry: A, was_ever_listed: false }));
     assert_eq!(findings![register(A), unlinked(alone()), audit(Moment::Last, |_| {}), ended(&[])], "");
     assert_eq!(findings![register(A), unlinked(Moment::Last), ended(&[])], "error list-corrupt");
+    let (own, last) = (|| unlinked(beside_others(1)), || unlinked(Moment::Last));
+    assert_eq!(findings![register(A), own(), last(), ended(&[2])], "unchecked");
+    assert_eq!(findings![register(A), own(), register(B), own(), last(), ended(&[1])], "unchecked");
+    assert_eq!(findings![register(A), own(), register(B), own(), last(), ended(&[2])], "error list-corrupt");
 }
 
 #[test]
