@@ -23,6 +23,8 @@ impl Upgrade {
                 self.unloading.insert(list);
                 vec![what]
             }
+            // It also records the audit of a fork's child that is in step.
+            Observation::Audit(audit) if matches!(audit.moment, Moment::Birth) && audit.is_clean() => Vec::new(),
             Observation::Closed if was_unloading => vec![Observation::Ended(Ending::default()), what],
             _ => vec![what],
         };
