@@ -81,9 +81,11 @@ fn the_swap_cures_every_faulty_program() {
 #[test]
 fn a_tracker_may_be_removed_while_its_code_is_being_emitted() {
     let program = swapped("remove_during_emit", 22);
-    // The listener alone is never told, so it keeps a dead entry until other code is loaded there.
+    // The listener alone is never told, so it keeps a dead entry until other code is loaded there. Nor can it do
+    // anything for the unwind tables.
     let unwrapped = check(&program, &[]);
-    unwrapped.assert_clean();
+    unwrapped.root_cause("stale-frames");
+    assert!(unwrapped.labels().iter().all(|label| label.contains("frames")), "{}", unwrapped.stderr);
     assert_ne!(unwrapped.stdout, "0 left\n");
     for arguments in [
         &["wrapped", "unwind"][..],
@@ -158,7 +160,7 @@ fn preloading_reaches_stock_mlir_runner() {
     run.assert_clean();
     assert_eq!((run.stdout.as_str(), run.counts()), ("9\n", (3, 3)));
     let printed = gdb("break _mlir_main\nrun\ninfo sharedlibrary", &program);
-    assert!(printed.contains("in _mlir_main ()") && printed.contains("/fd/"), "{printed}");
+    assert!(printed.contains("in _mlir_main ()") && printed.contains("/jitsan-"), "{printed}");
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn erlang_reuses_the_addresses_of_purged_code_under_listed_entries() {
              lists:foreach(Load, lists:seq(1, {times})),
              halt()."
         );
-        check("erl", &["-noshell", "-eval", &script])
+        check_with(&["--wait-for-children"], &command("erl", &["-noshell", "-eval", &script]))
     };
     // OTP 25 also leaves a new entry's `prev_entry` unset, which is a `list-corrupt` if the heap holds no zero there.
     let (often, once) = (load(20), load(1));
