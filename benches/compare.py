@@ -18,18 +18,18 @@ Sample = tuple[float, str]
 Measure = Callable[[], Sample]
 
 
-def run(command: str) -> str:
+def run(command: str, has_jit: bool = True) -> str:
     done = subprocess.run(command.split(), capture_output=True, text=True, check=False)
-    if done.returncode != 0 or "no JIT was seen" in done.stderr:
+    if done.returncode != 0 or (has_jit and "no JIT was seen" in done.stderr):
         sys.exit(f"{command} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 
-def printed(command: str) -> Measure:
+def printed(command: str, has_jit: bool = True) -> Measure:
     """The command's own figure."""
 
     def measure() -> Sample:
-        figure, *result = run(command).split()
+        figure, *result = run(command, has_jit).split()
         return float(figure), " ".join(result)
 
     return measure
@@ -120,7 +120,7 @@ def pairs(divisor: int) -> list[Pair]:
         Pair("check-scaling-memory", peak_memory(many), peak_memory(few), at_most=10, unit="B", rounds=1),
         Pair(
             "check-throws",
-            printed(f"{check} ./throws {million // 5}"),
+            printed(f"{check} ./throws {million // 5}", has_jit=False),
             printed(f"./throws {million // 5}"),
             at_most=1.1,
         ),

@@ -76,6 +76,7 @@ static void threads(void) {
 int main(int argc, char **argv) {
   REQUIRE(argc == 3);
   count = atoi(argv[2]);
+  cycle();
   start = now();
   const int status = choose(
       argv[1], (struct scenario[]){SCENARIO(libraries), SCENARIO(mappings), SCENARIO(forks), SCENARIO(threads), {0}});
