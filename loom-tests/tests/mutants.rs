@@ -50,10 +50,12 @@ fn run(edits: &[(&str, &str, &str)], model: &str) -> (bool, String) {
     let copy = scratch.join("mutant");
     let _ = fs::remove_dir_all(&copy);
     fs::create_dir_all(&copy).unwrap();
-    let parts =
-        ["Cargo.toml", "Cargo.lock", "benches", "build", "capi", "docs", "src", "examples", "tests", "loom-tests"];
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    assert!(Command::new("cp").current_dir(root).arg("-r").args(parts).arg(&copy).status().unwrap().success());
+    let parts = ["Cargo.toml", "Cargo.lock", "capi", "src", "loom-tests"];
+    assert!(Command::new("cp").current_dir(&root).arg("-r").args(parts).arg(&copy).status().unwrap().success());
+    for unchanged in ["benches", "build", "docs", "examples", "tests"] {
+        std::os::unix::fs::symlink(root.join(unchanged), copy.join(unchanged)).unwrap();
+    }
 
     for (file, old, new) in edits {
         let path = copy.join("src/registry").join(file);
@@ -64,6 +66,8 @@ fn run(edits: &[(&str, &str, &str)], model: &str) -> (bool, String) {
     let output = Command::new(env!("CARGO"))
         .args(["test", "--package", "jitsan-loom-tests", "--test", "models", "--", "--exact", "--nocapture", model])
         .env("CARGO_TARGET_DIR", scratch.join("nested"))
+        // The models take far less time to run than to optimise.
+        .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
         .current_dir(copy)
         .output()
         .unwrap();
