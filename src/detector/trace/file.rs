@@ -18,6 +18,9 @@ pub const MAGIC: &[u8] = br#"{"jitsan_trace":"#;
 /// The longest lines are audits. This is enough for one that has found five million entries missing.
 const LINE_LIMIT: u64 = 256 << 20;
 
+/// After this many processes, each one's command is written again.
+const REMEMBERED_COMMANDS: usize = 1024;
+
 #[derive(Serialize, Deserialize)]
 struct Header {
     jitsan_trace: u32,
@@ -39,8 +42,19 @@ struct Version {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Record {
-    Frame { frame: Frame, locations: Vec<Location> },
-    Stack { id: u64, frames: Vec<usize> },
+    Frame {
+        frame: Frame,
+        locations: Vec<Location>,
+    },
+    Stack {
+        id: u64,
+        frames: Vec<usize>,
+    },
+    /// It holds for the sites of this process from here on.
+    Command {
+        process: u32,
+        words: Arc<[String]>,
+    },
     End(Run),
 }
 
@@ -48,12 +62,14 @@ pub struct Writer<W> {
     out: W,
     frames: HashMap<Frame, usize>,
     stacks: HashSet<u64>,
+    commands: HashMap<u32, Arc<[String]>>,
     lines: Vec<u8>,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W, command: Vec<String>) -> io::Result<Self> {
-        let mut writer = Self { out, frames: HashMap::new(), stacks: HashSet::new(), lines: Vec::new() };
+        let (frames, stacks, commands, lines) = Default::default();
+        let mut writer = Self { out, frames, stacks, commands, lines };
         let records = Event::RECORDS.iter().map(|&kind| kind.to_owned()).collect();
         writer.add(&Header { jitsan_trace: VERSION, command, records })?;
         writer.flush().map(|()| writer)
@@ -71,6 +87,12 @@ impl<W: Write> Writer<W> {
 
     pub fn event(&mut self, mut event: Event, names: &mut dyn Names) -> io::Result<()> {
         for site in event.sites() {
+            if self.commands.len() == REMEMBERED_COMMANDS {
+                self.commands.clear();
+            }
+            if self.commands.insert(site.process, Arc::clone(&site.command)).as_ref() != Some(&site.command) {
+                self.add(&Record::Command { process: site.process, words: Arc::clone(&site.command) })?;
+            }
             if self.stacks.insert(site.stack.id) {
                 let frames = site.stack.iter().map(|frame| self.frame(frame, names)).collect::<io::Result<_>>()?;
                 self.add(&Record::Stack { id: site.stack.id, frames })?;
@@ -116,6 +138,7 @@ impl Names for Recorded {
 }
 
 /// What can be wrong with a trace, other than being cut short by a kill.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Damage {
     /// It goes on past a line that cannot be read.
     BadLine,
@@ -151,6 +174,7 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
 
     let (mut names, mut frames, mut skipped) = (Recorded::default(), Vec::new(), BTreeSet::new());
     let mut stacks = HashMap::<u64, Arc<[Frame]>>::new();
+    let mut commands = HashMap::new();
     let mut upgrade = Upgrade::default();
     let mut hand_on = |event, names: &mut Recorded| match event {
         Event::List(event) if version == 1 => upgrade.events(event).for_each(|event| each(event, names)),
@@ -172,6 +196,10 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
                 let found: Option<_> = numbers.into_iter().map(|number| frames.get(number).cloned()).collect();
                 found.map(|found| drop(stacks.insert(id, found)))
             }
+            Ok(Record::Command { process, words }) => {
+                commands.insert(process, words);
+                Some(())
+            }
             Ok(Record::End(run)) => {
                 while next_line(&mut line)? > 0 && line.trim_ascii().is_empty() {}
                 if line.is_empty() {
@@ -184,7 +212,7 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
                 break Err(format!("the trace has more after its end at line {number}"));
             }
             Err(_) => match serde_json::from_slice::<Event>(&line) {
-                Ok(mut event) => fill_stacks(&mut event, &stacks).map(|()| hand_on(event, &mut names)),
+                Ok(mut event) => fill_sites(&mut event, &stacks, &commands).map(|()| hand_on(event, &mut names)),
                 Err(_) => kind_of(&line).filter(|kind| foreign.contains(kind)).map(|kind| skipped.extend([kind])),
             },
         };
@@ -205,9 +233,14 @@ fn too_long(number: u64) -> String {
 }
 
 /// It fails if the event names a stack that has had no record.
-fn fill_stacks(event: &mut Event, stacks: &HashMap<u64, Arc<[Frame]>>) -> Option<()> {
+fn fill_sites(
+    event: &mut Event,
+    stacks: &HashMap<u64, Arc<[Frame]>>,
+    commands: &HashMap<u32, Arc<[String]>>,
+) -> Option<()> {
     for site in event.sites() {
         site.stack.frames = Arc::clone(stacks.get(&site.stack.id)?);
+        site.command = commands.get(&site.process).cloned().unwrap_or_default();
     }
     Some(())
 }

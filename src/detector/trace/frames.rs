@@ -33,6 +33,8 @@ pub enum FramesObservation {
         parent: UnwinderId,
         doubtful: Vec<Address>,
     },
+    /// The unwinder may hold tables from before jitsan came, and has no list of them that can be read.
+    Found,
     Registered {
         site: Site,
         table: Arc<Table>,
@@ -65,7 +67,7 @@ impl FramesObservation {
         match self {
             Self::Registered { site, .. } | Self::Withdrawn { site, .. } | Self::Unwinding { site } => Some(site),
             Self::Lost { site, .. } | Self::Closed { crash: site, .. } => site.as_mut(),
-            Self::Opened { .. } | Self::Forked { .. } => None,
+            Self::Opened { .. } | Self::Forked { .. } | Self::Found => None,
         }
     }
 }

@@ -22,6 +22,10 @@ pub struct Image {
 }
 
 impl Image {
+    pub fn has_code_at(&self, at: Address) -> bool {
+        self.code.iter().any(|code| code.contains(&at))
+    }
+
     /// What to call its code.
     pub fn name(&self) -> String {
         match (self.functions.first(), self.function_count) {

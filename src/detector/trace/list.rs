@@ -8,6 +8,7 @@ use super::address::Address;
 use super::audit::{Audit, Damage, Ending, Moment};
 use super::image::Image;
 use super::site::{Frame, Module, Site};
+use super::survey::{FoundEntry, Survey};
 
 /// One descriptor in one address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -34,6 +35,10 @@ pub enum Observation {
     Opened { process: u32, owner: Arc<Module> },
     /// Takes the place of `Opened` for the copy of `parent` in the child of a fork.
     Forked { process: u32, parent: ListId },
+    /// The list was in use before jitsan came.
+    Found(Survey),
+    /// A change that may have been under way at that time has turned out to add or to remove these.
+    Settled { site: Site, joined: Vec<FoundEntry>, left: Vec<Address> },
     /// The hook was called.
     Hook { site: Site, version: u32, notice: Notice },
     /// The call that follows was to a hook that debuggers do not pair with this descriptor.
@@ -69,6 +74,8 @@ impl Observation {
     pub fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
         let sites = match self {
             Self::Hook { site, .. }
+            | Self::Found(Survey { site, .. })
+            | Self::Settled { site, .. }
             | Self::WrongHook { site, .. }
             | Self::Unread { site, .. }
             | Self::Shadowed { site }

@@ -11,6 +11,8 @@ mod list;
 mod perf;
 mod run;
 mod site;
+mod survey;
+mod threads;
 mod unchecked;
 mod upgrade;
 
@@ -22,8 +24,10 @@ pub use self::frames::{FramesEvent, FramesObservation, Loss, Table, TableFlaw, U
 pub use self::image::{Format, Image, ImageDefect};
 pub use self::list::{ListEvent, ListId, ListenerKey, Notice, Observation, Part, Point, Release};
 pub use self::perf::{PerfEvent, PerfLine, PerfObservation};
-pub use self::run::{Exit, RaceCoverage, Run, Watchpoints};
-pub use self::site::{Frame, Location, Module, Names, Site, Stack};
+pub use self::run::{Exit, Manner, RaceCoverage, Run, Watchpoints};
+pub use self::site::{Frame, Location, MAX_FRAMES, Module, Names, Site, Stack};
+pub use self::survey::{FoundEntry, Function, Survey};
+pub use self::threads::{OutsideFrame, Placement, ThreadEvent};
 pub use self::unchecked::Unchecked;
 
 /// Something that a protocol saw. Each protocol's events are a kind of record of their own in a trace file.
@@ -35,17 +39,20 @@ pub enum Event {
     Frames(FramesEvent),
     #[serde(rename = "perf")]
     Perf(PerfEvent),
+    #[serde(rename = "thread")]
+    Thread(ThreadEvent),
 }
 
 impl Event {
     /// The name of each variant's record.
-    const RECORDS: &[&str] = &["event", "unwind", "perf"];
+    const RECORDS: &[&str] = &["event", "unwind", "perf", "thread"];
 
     pub fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
         let (several, one) = match self {
             Self::List(event) => (Some(event.what.sites()), None),
             Self::Frames(event) => (None, event.what.site()),
             Self::Perf(event) => (None, event.what.site()),
+            Self::Thread(event) => (None, Some(&mut event.site)),
         };
         several.into_iter().flatten().chain(one)
     }

@@ -10,7 +10,10 @@ use super::unchecked::Unchecked;
 /// Facts about a whole run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
-    pub exit: Exit,
+    #[serde(default)]
+    pub manner: Manner,
+    /// `None` if the program has not been seen to end.
+    pub exit: Option<Exit>,
     pub timed_out: bool,
     /// The names of all the files that were loaded.
     pub loaded: BTreeSet<String>,
@@ -26,6 +29,9 @@ pub struct Run {
     pub stripped: BTreeSet<String>,
     /// How many processes outlived the program and were let go.
     pub left_running: usize,
+    /// Why a core file could be read only in part.
+    #[serde(skip)]
+    pub incomplete: Option<String>,
     /// Some process had LeakSanitizer turned on, and it cannot work under ptrace.
     pub leak_sanitizer: bool,
     /// Some process has opened its perf map, which others may since have inherited.
@@ -43,10 +49,15 @@ pub enum Exit {
     Signal(i32),
 }
 
-impl Default for Exit {
-    fn default() -> Self {
-        Self::Code(0)
-    }
+/// How jitsan came to the program.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Manner {
+    #[default]
+    Started,
+    Attached,
+    /// It has had one look, and changed nothing.
+    Inspected,
 }
 
 /// How far races were exercised.

@@ -7,6 +7,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
+/// No stack has more frames. ORC puts some 40 of its own between the hook and its caller.
+pub const MAX_FRAMES: usize = 128;
+
 /// An executable or a library.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Module {
@@ -48,7 +51,7 @@ pub struct Frame {
 }
 
 /// Frames, innermost first. It is serialised as its id alone, and a trace file has the frames once.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Stack {
     /// A hash of the frames.
@@ -82,13 +85,25 @@ pub struct Site {
     /// Nanoseconds since the run's first event.
     pub time: u64,
     pub stack: Stack,
-    /// Known only under `stress`.
+    /// As its harness spells it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test: Option<Arc<str>>,
+    /// The process's program and arguments. A trace file has them once, and not in each site.
+    #[serde(skip)]
+    pub command: Arc<[String]>,
+}
+
+impl Site {
+    /// This stands for whichever thread did something before jitsan came. Such a site has no stack.
+    pub const UNSEEN_THREAD: u32 = 0;
+
+    pub fn is_unseen(&self) -> bool {
+        self.thread == Self::UNSEEN_THREAD
+    }
 }
 
 /// A frame as people read it. Inlining gives one machine frame several.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
     pub function: Option<String>,
     pub file: Option<String>,

@@ -1,0 +1,34 @@
+//! Where a thread was when time ran out, or when its process was inspected.
+
+use serde::{Deserialize, Serialize};
+
+use super::site::{Location, Site};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ThreadEvent {
+    /// The kernel's id for it.
+    pub tid: u32,
+    pub site: Site,
+    /// What is known of the frames that are in no loaded file, each with its place in the stack.
+    pub outside: Vec<(usize, OutsideFrame)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutsideFrame {
+    pub locations: Vec<Location>,
+    /// `None` if it is no JIT code, but the kernel's or that of a file that could not be read.
+    pub placement: Option<Placement>,
+    /// What the entries that claim its address call it, the newest first.
+    pub claims: Vec<String>,
+}
+
+/// How a PC stands to the entries that debuggers are told of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Placement {
+    Listed,
+    /// It lies in an entry whose code is gone.
+    Stale,
+    Several,
+    Unlisted,
+}
