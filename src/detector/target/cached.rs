@@ -1,6 +1,7 @@
 //! Makes many small reads cheap, where they fall close together as a heap's blocks do.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use super::Memory;
 use crate::detector::arch::PAGE;
@@ -42,6 +43,10 @@ impl Memory for Cached<'_> {
         let Some(bytes) = page.bytes.get(offset..offset + buffer.len()) else { return 0 };
         buffer.copy_from_slice(bytes);
         buffer.len()
+    }
+
+    fn lacks(&self, range: &Range<Address>) -> bool {
+        self.live.lacks(range)
     }
 
     fn is_gone(&self) -> bool {

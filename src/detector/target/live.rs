@@ -116,6 +116,21 @@ impl Target for LiveProcess {
         process(thread).ok()?.exe().ok()
     }
 
+    fn vdso(&self, thread: Pid) -> Option<Address> {
+        process(thread).ok()?.auxv().ok()?.get(&libc::AT_SYSINFO_EHDR).copied().map(Address)
+    }
+
+    fn command(&self, thread: Pid) -> Vec<String> {
+        let words = fs::read(format!("/proc/{thread}/cmdline")).unwrap_or_default();
+        // A title is padded to the length of what it replaces.
+        let words = String::from_utf8_lossy(&words);
+        words.trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    fn thread_name(&self, thread: Pid) -> Option<Vec<u8>> {
+        fs::read(format!("/proc/{thread}/comm")).ok()?.strip_suffix(b"\n").map(Vec::from)
+    }
+
     fn variable(&self, thread: Pid, name: &str) -> Option<String> {
         Some(process(thread).ok()?.environ().ok()?.get(OsStr::new(name))?.to_string_lossy().into_owned())
     }
@@ -141,7 +156,7 @@ impl Target for LiveProcess {
 }
 
 /// Opening a device, such as a graphics card's, may have effects.
-fn open_regular(path: &Path) -> io::Result<File> {
+pub(super) fn open_regular(path: &Path) -> io::Result<File> {
     if path.is_file() { File::open(path) } else { Err(io::ErrorKind::NotFound.into()) }
 }
 

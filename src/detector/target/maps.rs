@@ -8,6 +8,7 @@ use std::path::PathBuf;
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub start: u64,
+    pub end: u64,
     pub offset: u64,
     pub(super) inode: u64,
     pub path: PathBuf,
@@ -28,8 +29,9 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let (offset, _device, inode) = (number(fields.next()?, 16)?, fields.next()?, number(fields.next()?, 10)?);
     let path = Some(fields.next()?.trim_ascii_start()).filter(|path| path.starts_with(b"/"))?;
     let (path, deleted) = without_deletion_mark(path);
-    let start = number(range.split(|&byte| byte == b'-').next()?, 16)?;
-    Some(Mapping { start, offset, inode, path, is_code, deleted })
+    let mut ends = range.split(|&byte| byte == b'-');
+    let (start, end) = (number(ends.next()?, 16)?, number(ends.next()?, 16)?);
+    Some(Mapping { start, end, offset, inode, path, is_code, deleted })
 }
 
 /// A path as the kernel shows it, and whether its file has been deleted.

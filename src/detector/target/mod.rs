@@ -3,17 +3,22 @@
 //! All reading goes through these traits, so that it does not depend on the program being alive.
 
 mod cached;
+mod core_file;
+mod core_notes;
+mod identity;
 mod live;
 mod maps;
 
 use std::ffi::CStr;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
 pub use self::cached::Cached;
+pub use self::core_file::CoreFile;
 pub use self::live::{LiveProcess, path_of, program_name, registers, set_registers};
 pub use self::maps::Mapping;
 use crate::detector::arch::Registers;
@@ -26,13 +31,28 @@ pub trait Memory {
     /// Whether a read has failed because the process is out of reach. Such a failure says nothing of the program.
     fn is_gone(&self) -> bool;
 
+    /// Whether the process had memory in `range` that the record of it lacks. Failing to read that says nothing.
+    fn lacks(&self, _range: &Range<Address>) -> bool {
+        false
+    }
+
+    /// Whether the process has nothing at this address.
+    fn is_unmapped(&self, at: Address) -> bool {
+        self.byte(at).is_none() && !self.lacks(&(at..at.offset(1)))
+    }
+
     fn read(&self, at: Address, buffer: &mut [u8]) -> bool {
         self.read_some(at, buffer) == buffer.len()
     }
 
     fn holds(&self, at: Address, expected: &[u8]) -> bool {
-        let mut found = vec![0; expected.len()];
-        self.read(at, &mut found) && found == expected
+        self.bytes(at, expected.len() as u64).is_some_and(|found| found == expected)
+    }
+
+    /// The caller must have bounded `length`.
+    fn bytes(&self, at: Address, length: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.read(at, &mut bytes).then_some(bytes)
     }
 
     fn byte(&self, at: Address) -> Option<u8> {
@@ -75,6 +95,15 @@ pub trait Target: Memory {
     fn open_named(&self, thread: Pid, path: &Path) -> io::Result<File>;
 
     fn executable(&self, thread: Pid) -> Option<PathBuf>;
+
+    /// Where the kernel has mapped its own library.
+    fn vdso(&self, thread: Pid) -> Option<Address>;
+
+    /// The program and its arguments, or the title that the program has written over them.
+    fn command(&self, thread: Pid) -> Vec<String>;
+
+    /// What the kernel calls the thread.
+    fn thread_name(&self, thread: Pid) -> Option<Vec<u8>>;
 
     /// The value that the program's environment had for `name` when it started.
     fn variable(&self, thread: Pid, name: &str) -> Option<String>;
