@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use addr2line::gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
-use object::read::elf::Sym;
+use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
 use super::Binary;
@@ -45,6 +45,22 @@ impl Binary {
     /// The addresses of the bulk of its code.
     pub fn text(&self) -> Range<u64> {
         self.section(".text").map(|(addresses, _)| addresses).unwrap_or_default()
+    }
+
+    /// The bulk of its constants, strings among them.
+    pub fn constants(&self) -> &[u8] {
+        self.section(".rodata").map_or(&[], |(_, bytes)| &self.bytes()[bytes])
+    }
+
+    /// The addresses of the variables that start as zero.
+    pub fn zeroed_data(&self) -> Range<u64> {
+        let section = self.main.sections().section_by_name(LE, b".bss");
+        section.map_or(0..0, |(_, it)| it.sh_addr(LE)..it.sh_addr(LE).saturating_add(it.sh_size(LE)))
+    }
+
+    /// Whether it is an executable that is linked dynamically.
+    pub fn is_program(&self) -> bool {
+        self.section(".interp").is_some()
     }
 
     /// The addresses of its own unwind table.

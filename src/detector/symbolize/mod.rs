@@ -12,5 +12,5 @@ mod unwind;
 
 pub use self::binary::{Binaries, Binary, Symbol};
 pub use self::debug_file::Debugger;
-pub use self::names::{Symbolizer, demangle};
-pub use self::unwind::{MAX_FRAMES, ResumePoint, Unwinder};
+pub use self::names::{Symbolizer, demangle, locations};
+pub use self::unwind::{JitTable, ResumePoint, Unwinder};

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use addr2line::Loader;
+use addr2line::gimli::Reader;
+use addr2line::{FrameIter, Loader};
 
 use super::Binaries;
 use crate::detector::trace::{Frame, Location, Names};
@@ -41,17 +42,8 @@ impl Symbolizer {
         };
 
         let dwarf = self.dwarf.entry(binary.module.id).or_insert_with(|| binary.dwarf());
-        let mut locations = Vec::new();
-        if let Some(mut frames) = dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(frame.address).ok()) {
-            while let Ok(Some(found)) = frames.next() {
-                locations.push(Location {
-                    function: found.function.and_then(|name| name.demangle().ok().map(Cow::into_owned)),
-                    file: found.location.as_ref().and_then(|at| at.file).map(str::to_owned),
-                    line: found.location.and_then(|at| at.line),
-                    ..bare.clone()
-                });
-            }
-        }
+        let frames = dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(frame.address).ok());
+        let mut locations = frames.map(|frames| locations(frames, &bare)).unwrap_or_default();
         let mut outermost = locations.pop().unwrap_or(bare);
         // Only a symbol that covers the address will do: in a stripped library, the nearest is some other function's.
         // A mangled one says more than DWARF does of a function with internal linkage, such as a lambda.
@@ -61,6 +53,17 @@ impl Symbolizer {
         locations.push(outermost);
         locations
     }
+}
+
+/// What DWARF says of one address, innermost first. `bare` is what is known without it.
+pub fn locations(mut frames: FrameIter<'_, impl Reader>, bare: &Location) -> Vec<Location> {
+    let named = std::iter::from_fn(|| frames.next().ok()?).map(|found| Location {
+        function: found.function.and_then(|name| name.demangle().ok().map(Cow::into_owned)),
+        file: found.location.as_ref().and_then(|at| at.file).map(str::to_owned),
+        line: found.location.and_then(|at| at.line),
+        ..bare.clone()
+    });
+    named.collect()
 }
 
 /// A C++ or Rust symbol as it was written in the source. Any other comes back as it is.

@@ -9,10 +9,7 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
 use super::Binary;
 use crate::detector::arch::{self, Registers, SIGNAL_RETURN, UnwindCache, UnwindTables};
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, Frame, Stack};
-
-/// ORC puts some 40 frames of its own between the hook and its caller.
-pub const MAX_FRAMES: usize = 128;
+use crate::detector::trace::{Address, Frame, MAX_FRAMES, Stack};
 
 /// Stacks are shared between events until this many different ones have been seen.
 const REMEMBERED_STACKS: usize = 4096;
@@ -21,14 +18,33 @@ const REMEMBERED_STACKS: usize = 4096;
 const CHUNK: usize = 4096;
 
 #[derive(Clone, Default)]
-struct SectionData(Option<Arc<Binary>>, Range<usize>);
+enum SectionData {
+    #[default]
+    Absent,
+    InFile(Arc<Binary>, Range<usize>),
+    Copied(Arc<[u8]>),
+}
 
 impl Deref for SectionData {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.0.as_ref().map_or(&[], |binary| &binary.bytes()[self.1.clone()])
+        match self {
+            Self::Absent => &[],
+            Self::InFile(binary, place) => &binary.bytes()[place.clone()],
+            Self::Copied(bytes) => bytes,
+        }
     }
+}
+
+/// The `.eh_frame` of code that is in no file.
+pub struct JitTable {
+    pub bytes: Arc<[u8]>,
+    /// The addresses that its pointers are relative to: its own, and that of `.text`.
+    pub address: u64,
+    pub text: u64,
+    /// The lowest address that it covers.
+    pub base: u64,
 }
 
 /// A frame, by the address of the instruction that it goes on with.
@@ -66,7 +82,10 @@ pub struct Unwinder {
 impl Unwinder {
     pub fn add(&mut self, binary: &Arc<Binary>, bias: u64) {
         let section = |name: &str| {
-            binary.section(name).map(|(addresses, bytes)| (addresses, SectionData(Some(binary.clone()), bytes))).unzip()
+            binary
+                .section(name)
+                .map(|(addresses, bytes)| (addresses, SectionData::InFile(binary.clone(), bytes)))
+                .unzip()
         };
         let (eh_frame_svma, eh_frame) = section(".eh_frame");
         let (eh_frame_hdr_svma, eh_frame_hdr) = section(".eh_frame_hdr");
@@ -84,6 +103,23 @@ impl Unwinder {
         self.tables.add_module(framehop::Module::new(String::new(), span.clone(), span.start, sections));
         self.modules.insert(span.start, (span.end, bias, Arc::clone(binary)));
         self.forget_addresses();
+    }
+
+    /// Has the frames at `at` unwound by `table`. Those in code without a table are unwound by their frame pointers.
+    pub fn add_jit_table(&mut self, at: Address, table: &JitTable) {
+        let sections = ExplicitModuleSectionInfo {
+            base_svma: table.base,
+            text_svma: Some(table.text..table.text),
+            eh_frame_svma: Some(table.address..table.address),
+            eh_frame: Some(SectionData::Copied(Arc::clone(&table.bytes))),
+            ..Default::default()
+        };
+        self.tables.add_module(framehop::Module::new(
+            String::new(),
+            at.0..at.0.saturating_add(1),
+            table.base,
+            sections,
+        ));
     }
 
     pub fn remove(&mut self, binary: &Binary, bias: u64) {

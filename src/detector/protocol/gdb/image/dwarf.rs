@@ -34,7 +34,7 @@ pub fn read(bytes: &[u8], sections: &SectionTable<'_, Header>, image: &mut Image
     set_code(image, coalesce(code));
 }
 
-fn for_each_function(
+pub fn for_each_function(
     dwarf: &Dwarf<EndianSlice<'_, LittleEndian>>,
     mut each: impl FnMut(&[u8], Range<u64>),
 ) -> gimli::Result<()> {

@@ -7,7 +7,7 @@ use object::{LittleEndian as LE, SectionIndex, StringTable, elf};
 
 use super::{add_function, coalesce, dwarf, set_code};
 use crate::detector::trace::{Address, Image};
-use crate::elf::{Header, code_range};
+use crate::elf::{Header, Section, code_range};
 
 /// ELF for 32-bit or big-endian machines is for some other reader. An image may be cut even inside its magic number.
 pub fn is_native(bytes: &[u8]) -> bool {
@@ -37,20 +37,14 @@ pub fn read(
     }
 
     // A section may span a whole arena that other images use too, so its functions are trusted before it.
-    let symbols = SectionTable::<Header>::new(headers, StringTable::default()).symbols(LE, bytes, elf::SHT_SYMTAB)?;
     let (mut code, mut described) = (Vec::new(), vec![false; headers.len()]);
-    for (index, symbol) in symbols.enumerate().filter(|(_, s)| s.st_type() == elf::STT_FUNC && !s.is_undefined(LE)) {
-        add_function(image, symbols.symbol_name(LE, symbol).unwrap_or(b"?"));
-        let Ok(Some(SectionIndex(home))) = symbols.symbol_section(LE, symbol, index) else { continue };
-        let Some(section) = headers.get(home).and_then(code_range) else { continue };
-        let value = symbol.st_value(LE);
-        let start = if section.contains(&value) { value } else { section.start.saturating_add(value) };
-        let end = start.saturating_add(symbol.st_size(LE));
-        if start < end && end <= section.end {
+    for_each_function(bytes, |name, place| {
+        add_function(image, name);
+        if let Some((home, range)) = place {
             described[home] = true;
-            code.push(start..end);
+            code.push(range);
         }
-    }
+    })?;
     code.extend(headers.iter().zip(described).filter(|(_, described)| !described).filter_map(|(s, _)| code_range(s)));
 
     let code = coalesce(code);
@@ -64,4 +58,27 @@ pub fn read(
         dwarf::read(bytes, &sections, image, is_mapped);
     }
     Ok(())
+}
+
+/// Gives each function's name, and its section's index and its addresses if it has been loaded.
+pub fn for_each_function(bytes: &[u8], mut each: impl FnMut(&[u8], Option<(usize, Range<u64>)>)) -> object::Result<()> {
+    let headers = Header::parse(bytes)?.section_headers(LE, bytes)?;
+    let symbols = SectionTable::<Header>::new(headers, StringTable::default()).symbols(LE, bytes, elf::SHT_SYMTAB)?;
+    for (index, symbol) in symbols.enumerate().filter(|(_, s)| s.st_type() == elf::STT_FUNC && !s.is_undefined(LE)) {
+        let place = || {
+            let SectionIndex(home) = symbols.symbol_section(LE, symbol, index).ok()??;
+            let (section, value) = (code_range(headers.get(home)?)?, symbol.st_value(LE));
+            let start = if section.contains(&value) { value } else { section.start.saturating_add(value) };
+            let end = start.saturating_add(symbol.st_size(LE));
+            (start < end && end <= section.end).then_some((home, start..end))
+        };
+        each(symbols.symbol_name(LE, symbol).unwrap_or(b"?"), place());
+    }
+    Ok(())
+}
+
+/// Whether this was a header before an allocator put its own links at the start.
+pub fn was_native(bytes: &[u8]) -> bool {
+    let sizes = |header: &Header| (header.e_ehsize.get(LE).into(), header.e_shentsize(LE).into());
+    object::from_bytes(bytes).is_ok_and(|(header, _)| sizes(header) == (size_of::<Header>(), size_of::<Section>()))
 }

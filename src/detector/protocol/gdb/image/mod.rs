@@ -1,11 +1,13 @@
 //! Reads what an image says of itself. The bytes come from the program and may be anything.
 
 mod beam;
+mod debug_object;
 mod dwarf;
 mod elf;
 
 use std::ops::Range;
 
+pub use self::debug_object::DebugObject;
 use crate::detector::symbolize::demangle;
 use crate::detector::trace::{Address, Format, Image, ImageDefect};
 
@@ -41,6 +43,11 @@ pub fn inspect(
     let live = coalesce(live).into();
     image.fingerprint = fingerprint(bytes, &live);
     (image, live)
+}
+
+/// Whether the start of an image that is not ELF shows that it was, until it was freed.
+pub fn was_freed(start: &[u8]) -> bool {
+    !start.starts_with(&object::elf::ELFMAG) && elf::was_native(start)
 }
 
 pub fn fingerprint(bytes: &mut [u8], live: &LiveParts) -> u64 {
