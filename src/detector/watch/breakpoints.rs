@@ -14,6 +14,8 @@ pub enum Role {
     Loader { r_debug: Option<Address> },
     /// The C library's `execve`.
     Exec,
+    /// A test harness says there which test is next.
+    Harness,
     /// It belongs to the protocol at this index in the list.
     Protocol(usize),
 }
@@ -53,7 +55,10 @@ impl Breakpoints {
     pub fn retire(&mut self, target: &dyn Target, which: impl Fn(Address, Role) -> bool) {
         for (&at, breakpoint) in &mut self.0 {
             // One that cannot be taken out must still be known, so that threads can be got past it.
-            breakpoint.role.take_if(|role| which(at, *role) && target.write(at, breakpoint.displaced.overwritten()));
+            // Other memory may have taken the place of a file that the program has unmapped by itself.
+            let is_gone = || target.byte(at).is_some_and(|byte| [byte] != BREAKPOINT);
+            let take_out = || is_gone() || target.write(at, breakpoint.displaced.overwritten());
+            breakpoint.role.take_if(|role| which(at, *role) && take_out());
         }
     }
 

@@ -5,15 +5,14 @@
 use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{fs, ptr};
 
 use nix::sys::ptrace::{self, Options};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{ForkResult, Pid, fork};
 
-use super::Error;
-use super::sys::Signals;
+use super::sys::{self, Signals};
+use super::{Error, refusal};
 
 /// What SIGPIPE was set to when we were started. Rust's runtime replaces that before `main`.
 static INHERITED_SIGPIPE: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
@@ -76,37 +75,10 @@ pub fn launch(command: &[OsString], signals: &Signals) -> Result<Child, Error> {
     };
 
     // EXITKILL: if we die, the program would otherwise run into breakpoints with nobody there.
-    let options = Options::PTRACE_O_EXITKILL
-        | Options::PTRACE_O_TRACECLONE
-        | Options::PTRACE_O_TRACEFORK
-        | Options::PTRACE_O_TRACEVFORK
-        | Options::PTRACE_O_TRACEEXEC
-        | Options::PTRACE_O_TRACEEXIT
-        | Options::PTRACE_O_TRACESYSGOOD;
-    ptrace::seize(pid, options).map_err(|cause| Error::Refused { cause: cause.into(), remedy: remedy() })?;
+    ptrace::seize(pid, sys::FOLLOWING | Options::PTRACE_O_EXITKILL).map_err(refusal::of_own_child)?;
     go.write_all(&[0]).map_err(Error::while_trying_to("start the program"))?;
 
-    // It is quicker to keep a file open for each process. The program has its own limit by now.
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
+    // The program has its own limit by now.
+    sys::allow_many_files();
     Ok(Child { pid, errors })
-}
-
-fn remedy() -> String {
-    let tracer = procfs::process::Process::myself().and_then(|me| me.status()).map_or(0, |status| status.tracerpid);
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    match scope.trim() {
-        _ if tracer != 0 => format!(
-            "Process {tracer} is already tracing jitsan and its children, and a process can have one tracer only. \
-             Run jitsan outside that debugger, strace or jitsan."
-        ),
-        "2" => "kernel.yama.ptrace_scope is 2. Allow tracing one's own children with: \
-                sudo sysctl kernel.yama.ptrace_scope=1"
-            .to_owned(),
-        "3" => "kernel.yama.ptrace_scope is 3. Set it to 1 in /etc/sysctl.d and reboot.".to_owned(),
-        _ => "A seccomp filter or a security module forbids it. In a container, start it with \
-              --cap-add=SYS_PTRACE --security-opt seccomp=unconfined."
-            .to_owned(),
-    }
 }

@@ -62,6 +62,11 @@ fn namespaces(memory: &dyn Memory, r_debug: Address) -> Option<Vec<Namespace>> {
     Some(found)
 }
 
+/// Whether the dynamic linker is adding or removing libraries, so that some may be only partly mapped.
+pub fn is_at_work(memory: &dyn Memory, r_debug: Address) -> bool {
+    namespaces(memory, r_debug).is_some_and(|all| all.iter().any(|it| [RT_ADD, RT_DELETE].contains(&it.state)))
+}
+
 /// Why the dynamic linker has called its hook.
 pub enum LoaderEvent {
     Adding,

@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 
 use super::breakpoints::Role;
 use super::frees::FreeFunctions;
+use super::harness::HarnessSymbols;
 use super::loader::{Library, LoaderEvent};
 use super::module::LoadedModule;
 use super::program::Program;
@@ -17,7 +18,7 @@ use super::runtime::{self, RuntimeSymbols};
 use super::session::Session;
 use crate::detector::symbolize::Binary;
 use crate::detector::target::{self, Mapping};
-use crate::detector::trace::Address;
+use crate::detector::trace::{Address, Manner};
 
 /// A file is taken for the one that is loaded if it starts with the same bytes. They hold its layout and its build id.
 const COMPARED_BYTES: usize = 1024;
@@ -34,6 +35,9 @@ impl Program {
             Some(LoaderEvent::Done { added, removed }) => {
                 let removed = removed.into_iter().filter_map(|dynamic| self.space.module_at(dynamic).cloned());
                 removed.collect::<Vec<_>>().iter().for_each(|module| self.unload(module, session));
+                if std::mem::take(&mut self.has_unlisted_modules) {
+                    self.rescan(tid, session);
+                }
                 let unopened = added.iter().filter(|library| self.load_named(tid, library, session).is_none()).count();
                 if unopened > 0 {
                     self.load_mapped(tid, &self.space.target.mappings(tid).unwrap_or_default(), session);
@@ -110,9 +114,23 @@ impl Program {
             symbols.has_leak_sanitizer && runtime::leak_checks_are_on(&*self.space.target, tid);
 
         self.space.add_module(&module);
-        self.space.frees.loaded(tid, &module, session.symbols(&module.binary, FreeFunctions::of), &*self.space.target);
-        let loader = Role::Loader { r_debug: symbols.r_debug.map(|r_debug| module.at(r_debug)) };
+        if session.run.manner == Manner::Started {
+            let functions = session.symbols(&module.binary, FreeFunctions::of);
+            self.space.frees.loaded(tid, &module, functions, &*self.space.target);
+        } else if symbols.is_c_library {
+            self.space.frees.do_without(&module);
+        }
+        let r_debug = symbols.r_debug.map(|r_debug| module.at(r_debug));
+        self.r_debug = r_debug.or(self.r_debug);
+        let loader = Role::Loader { r_debug };
         let mut results = Vec::from_iter(symbols.loader_hook.map(|hook| self.space.plant(module.at(hook), loader)));
+        // `stress` hears from the harness itself.
+        if !session.runs_tests
+            && let Some(at) = self.space.harnesses.loaded(&module, &session.symbols(&module.binary, HarnessSymbols::of))
+        {
+            // Without this breakpoint, events only lack their tests.
+            let _ = self.space.plant(at, Role::Harness);
+        }
         self.tell_all(session, |protocol, context| results.push(protocol.loaded(&module, context)));
         if let Some(why) = results.into_iter().find_map(Result::err) {
             note_unsearched(&module.binary.module.path, &why, session);

@@ -4,11 +4,16 @@
 //! ran into by itself, and never stops the others. It follows the dynamic linker, filters frees, and holds threads
 //! to prove races, for all protocols alike.
 
+mod arrival;
 mod breakpoints;
 mod call;
+mod clock;
 mod departure;
 mod errand;
+mod error;
 mod frees;
+mod freeze;
+mod harness;
 mod holds;
 mod launch;
 mod loader;
@@ -18,6 +23,7 @@ mod outlook;
 mod program;
 mod protocol;
 mod races;
+mod refusal;
 mod relay;
 mod restart;
 mod runtime;
@@ -27,30 +33,34 @@ mod stops;
 mod sys;
 mod syscalls;
 mod thread;
+mod thread_id;
 mod tracer;
 mod traps;
 
 use std::ffi::OsString;
-use std::io;
+use std::path::Path;
 use std::time::Duration;
+
+use nix::unistd::Pid;
 
 pub use self::call::Call;
 pub use self::departure::{Departure, LastLook, is_crash};
+pub use self::error::Error;
 pub use self::frees::{Freed, Opening, WATCHED_PATHS};
 pub use self::module::LoadedModule;
 pub use self::outlook::{Lookout, Outlook};
-pub use self::protocol::{Closing, Context, Fork, NewProtocols, Protocol, Stopped};
+pub use self::protocol::{Arrival, Closing, Context, Fork, NewProtocols, Protocol, Stopped};
 pub use self::races::{Contender, TrapKind};
 pub use self::session::{Observer, Session};
 pub use self::space::Space;
 pub use self::syscalls::endless_wait;
 use crate::detector::symbolize::Binaries;
-use crate::detector::trace::Run;
+use crate::detector::trace::{Manner, Run};
 
 /// How to watch.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Kill the program after this long.
+    /// Kill the program after this long, or detach from it if it was attached to.
     pub timeout: Option<Duration>,
     /// How long threads may be held in all, on top of a tenth of the run. Zero turns race hunting off.
     pub race_budget: Duration,
@@ -60,22 +70,6 @@ pub struct Options {
     /// The program is one run of tests. SIGTERM then ends it as the timeout does, whatever outlives it is killed, and
     /// entries that have lost their code are looked for.
     pub runs_tests: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot run {}: {cause}", program.display())]
-    Exec { program: OsString, cause: io::Error },
-    #[error("ptrace was refused: {cause}\n{remedy}")]
-    Refused { cause: io::Error, remedy: String },
-    #[error("cannot {doing}: {cause}")]
-    System { doing: &'static str, cause: io::Error },
-}
-
-impl Error {
-    fn while_trying_to<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
-        move |cause| Self::System { doing, cause: cause.into() }
-    }
 }
 
 /// Runs `command` to its end. The files that its stacks refer to are left open in `binaries`.
@@ -90,10 +84,56 @@ pub fn watch(
 ) -> Result<Run, Error> {
     let signals = sys::Signals::take_over(relay::signals()).map_err(Error::while_trying_to("block signals"))?;
     let child = launch::launch(command, &signals)?;
-    let session = Session::new(binaries, observer, options.runs_tests);
-    let run = tracer::Tracer::new(child.pid, options, protocols, session).run(&signals)?;
+    let mut session = Session::new(binaries, observer, Manner::Started);
+    session.runs_tests = options.runs_tests;
+    let run = tracer::Tracer::of_child(child.pid, options, protocols, session).run(&signals)?;
     match child.exec_error() {
         Some(cause) => Err(Error::Exec { program: command[0].clone(), cause }),
         None => Ok(run),
     }
+}
+
+/// The signals at which [`attach`] detaches.
+pub const FAREWELLS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+
+/// As [`watch`], for a process that is already running. That process goes on afterwards.
+pub fn attach(
+    process: Pid,
+    options: &Options,
+    protocols: NewProtocols,
+    binaries: &mut Binaries,
+    observer: &mut dyn Observer,
+) -> Result<Run, Error> {
+    let signals = sys::Signals::take_over(FAREWELLS.into_iter()).map_err(Error::while_trying_to("block signals"))?;
+    sys::allow_many_files();
+    let mut session = Session::new(binaries, observer, Manner::Attached);
+    let visit = arrival::at_process(process, false, protocols, &mut session)?;
+    tracer::Tracer::of_visit(visit, options, protocols, session).run(&signals)
+}
+
+/// What [`inspect`] reads.
+#[derive(Clone, Copy)]
+pub enum Snapshot<'a> {
+    Process(Pid),
+    Core(&'a Path),
+}
+
+/// Has the protocols read a process once. A living one is stopped meanwhile, and nothing in it is changed.
+pub fn inspect(
+    snapshot: Snapshot<'_>,
+    protocols: NewProtocols,
+    binaries: &mut Binaries,
+    observer: &mut dyn Observer,
+) -> Result<Run, Error> {
+    let mut session = Session::new(binaries, observer, Manner::Inspected);
+    match snapshot {
+        Snapshot::Core(path) => arrival::at_core(path, protocols, &mut session)?,
+        Snapshot::Process(process) => {
+            let arrival::Visit { frozen, mut program, .. } =
+                arrival::at_process(process, true, protocols, &mut session)?;
+            drop(frozen);
+            program.close(Closing::Abandoned, &mut session);
+        }
+    }
+    Ok(session.run)
 }

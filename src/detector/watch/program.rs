@@ -4,6 +4,7 @@ use nix::unistd::Pid;
 
 use super::breakpoints::Role;
 use super::departure::{Departure, ExitStop, LastLook};
+use super::harness::Lineage;
 use super::loader::LinkMaps;
 use super::protocol::{Closing, Context, Fork, Protocol, Stopped};
 use super::session::Session;
@@ -16,6 +17,9 @@ pub struct Program {
     /// There are none once we have lost sight of the program.
     pub(super) protocols: Vec<Box<dyn Protocol>>,
     pub(super) link_maps: LinkMaps,
+    pub(super) r_debug: Option<Address>,
+    /// Some modules were loaded before jitsan came, so `link_maps` would not notice them go.
+    pub(super) has_unlisted_modules: bool,
     /// The places of `execve` that have no breakpoint yet.
     pub(super) execs: Vec<Address>,
     /// The threads that have been cut short.
@@ -27,29 +31,46 @@ pub struct Program {
 }
 
 impl Program {
-    /// The program of a process that has just called `exec`.
-    pub fn new(process: Pid, protocols: Vec<Box<dyn Protocol>>, session: &mut Session<'_>) -> Self {
-        let mut program = Self::with(Space::new(process, Box::new(LiveProcess::new(process))), protocols);
+    /// `thread` is any of the space's living threads.
+    pub fn new(space: Space, thread: Pid, protocols: Vec<Box<dyn Protocol>>, session: &mut Session<'_>) -> Self {
+        let mut program = Self::with(space, protocols);
         if program.is_in_reach(session) {
-            program.rescan(process, session);
+            program.rescan(thread, session);
         }
         program
     }
 
     fn with(space: Space, protocols: Vec<Box<dyn Protocol>>) -> Self {
-        let (link_maps, execs, departures, exec_caller) = Default::default();
-        Self { space, protocols, link_maps, execs, departures, exec_caller, is_ending: false, by_signal: false }
+        Self {
+            space,
+            protocols,
+            link_maps: LinkMaps::default(),
+            r_debug: None,
+            has_unlisted_modules: false,
+            execs: Vec::new(),
+            departures: Vec::new(),
+            exec_caller: None,
+            is_ending: false,
+            by_signal: false,
+        }
     }
 
     /// The copy that `forker` has just made for `child`. It has our breakpoints whether or not we can look into it.
-    pub fn fork(&mut self, forker: Option<Stopped<'_>>, child: Pid, session: &mut Session<'_>) -> Self {
+    pub fn fork(
+        &mut self,
+        forker: Option<Stopped<'_>>,
+        child: Pid,
+        lineage: Lineage,
+        session: &mut Session<'_>,
+    ) -> Self {
         self.check_traps(None, session);
-        let mut space = self.space.fork(child, Box::new(LiveProcess::new(child)));
+        let mut space = self.space.fork(child, Box::new(LiveProcess::new(child)), lineage);
         let fork = Fork { forker, has_other_threads: self.space.threads > 1 };
         let protocols = self.protocols.iter_mut().enumerate();
         let protocols = protocols.map(|(index, it)| it.fork(&fork, &mut Context { space: &mut space, session, index }));
         let (protocols, link_maps, execs) = (protocols.collect(), self.link_maps.fork(), self.execs.clone());
-        let mut copy = Self { link_maps, execs, ..Self::with(space, protocols) };
+        let has_unlisted_modules = self.has_unlisted_modules;
+        let mut copy = Self { link_maps, has_unlisted_modules, execs, ..Self::with(space, protocols) };
         copy.is_in_reach(session);
         copy
     }
@@ -139,6 +160,7 @@ impl Program {
     ) {
         self.protocols.iter_mut().for_each(|protocol| protocol.thread_left(thread, departure.is_some()));
         self.space.threads -= 1;
+        self.space.harnesses.thread_left(thread);
         self.departures.extend(departure);
         self.exec_caller.take_if(|&mut (caller, _)| caller == thread);
         let Some(ExitStop { ends_all, by_signal }) = stop else { return };
@@ -152,7 +174,7 @@ impl Program {
         }
     }
 
-    fn last_look(&mut self, session: &mut Session<'_>) {
+    pub fn last_look(&mut self, session: &mut Session<'_>) {
         self.check_traps(None, session);
         let Space { breakpoints, frees, target, threads, .. } = &self.space;
         let has_lost_loader = breakpoints.any_is_lost(&**target, |_, role| matches!(role, Role::Loader { .. }));

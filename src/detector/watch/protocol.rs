@@ -8,13 +8,13 @@ use std::rc::Rc;
 use nix::unistd::Pid;
 
 use super::breakpoints::Role;
-use super::departure::LastLook;
+use super::departure::{Departure, LastLook};
 use super::frees::{Freed, Opening};
 use super::module::LoadedModule;
 use super::races::Races;
 use super::session::Session;
 use super::space::Space;
-use super::thread::ThreadId;
+use super::thread_id::ThreadId;
 use crate::detector::arch::Registers;
 use crate::detector::trace::{Address, Site};
 
@@ -27,6 +27,9 @@ pub type NewProtocols = fn(process: Pid) -> Vec<Box<dyn Protocol>>;
 pub trait Protocol {
     /// A file has been mapped, and none of its code has run. An error says why the file cannot be watched.
     fn loaded(&mut self, module: &Rc<LoadedModule>, context: &mut Context<'_, '_>) -> io::Result<()>;
+
+    /// jitsan has come to a process that it did not start. Its files have been loaded, and its threads are stopped.
+    fn arrived(&mut self, _arrival: &Arrival<'_>, _context: &mut Context<'_, '_>) {}
 
     /// The dynamic linker is about to unload some file, and does not say which.
     fn before_unloading(&mut self, _context: &mut Context<'_, '_>) {}
@@ -78,6 +81,12 @@ pub trait Protocol {
     fn close(self: Box<Self>, closing: Closing, session: &mut Session<'_>);
 }
 
+pub struct Arrival<'a> {
+    pub threads: &'a [Stopped<'a>],
+    /// The same threads, for a [`Lookout`](super::Lookout).
+    pub departures: &'a [Departure],
+}
+
 pub struct Fork<'a> {
     /// `None` if that thread has been killed since.
     pub forker: Option<Stopped<'a>>,
@@ -87,7 +96,7 @@ pub struct Fork<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Closing {
-    /// The address space is gone.
+    /// The address space is gone, or jitsan has had its last look and detached.
     Ended,
     /// It lives on, and the report says why it is not watched.
     Abandoned,
@@ -110,7 +119,7 @@ impl Context<'_, '_> {
     /// The same where threads share no lock, so that none may ever pass while the breakpoint is lifted for another.
     pub fn plant_for_all_threads(&mut self, at: Address) -> io::Result<()> {
         self.plant(at)?;
-        if self.space.breakpoints.needs_no_step(at) || self.space.target.is_gone() {
+        if self.space.is_read_only || self.space.breakpoints.needs_no_step(at) || self.space.target.is_gone() {
             return Ok(());
         }
         self.retire(at);

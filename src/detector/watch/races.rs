@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::holds::Holds;
-use super::thread::ThreadId;
+use super::thread_id::ThreadId;
 use crate::detector::trace::{RaceCoverage, Site};
 
 /// What has stopped a thread.

@@ -7,9 +7,10 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 
+use super::clock;
 use crate::detector::symbolize::{Binaries, Binary};
 use crate::detector::target;
-use crate::detector::trace::{Event, Run};
+use crate::detector::trace::{Event, Manner, Run};
 
 /// Hears of things as they happen, while the thread that did them is still stopped.
 pub trait Observer {
@@ -17,6 +18,12 @@ pub trait Observer {
 
     /// The program has been found and started.
     fn started(&mut self) {}
+
+    /// jitsan has come to a process that it did not start. No event has come yet.
+    fn arrived(&mut self, _command: &[String]) {}
+
+    /// The process that jitsan has attached to runs again, and is being watched.
+    fn attached(&mut self, _process: Pid) {}
 
     /// One thread has made another, in its own process or in a new one.
     fn birth(&mut self, _parent: u32, _child: u32) {}
@@ -29,16 +36,19 @@ pub struct Session<'a> {
     pub(super) observer: &'a mut dyn Observer,
     ids: u64,
     pub runs_tests: bool,
+    /// jitsan is detaching from processes that go on.
+    pub is_leaving: bool,
     pub run: Run,
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(binaries: &'a mut Binaries, observer: &'a mut dyn Observer, runs_tests: bool) -> Self {
-        Self { binaries, symbols: HashMap::new(), observer, ids: 0, runs_tests, run: Run::default() }
+    pub(super) fn new(binaries: &'a mut Binaries, observer: &'a mut dyn Observer, manner: Manner) -> Self {
+        let run = Run { manner, ..Run::default() };
+        Self { binaries, symbols: HashMap::new(), observer, ids: 0, runs_tests: false, is_leaving: false, run }
     }
 
     pub fn emit(&mut self, event: Event) {
-        self.observer.event(event, self.binaries);
+        clock::stand_still_during(|| self.observer.event(event, self.binaries));
     }
 
     /// A number that no protocol has had before in this run.

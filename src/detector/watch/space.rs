@@ -1,34 +1,38 @@
 //! What the protocols of one address space share: its memory, its modules, its traps and its stacks.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::LazyLock;
-use std::time::Instant;
+use std::sync::Arc;
 
 use nix::unistd::Pid;
 
 use super::breakpoints::{Breakpoints, Role};
+use super::clock;
 use super::departure::{Departure, Manner};
 use super::frees::Frees;
+use super::harness::{Harnesses, Lineage};
 use super::module::LoadedModule;
-use super::thread::ThreadId;
+use super::thread_id::ThreadId;
 use crate::detector::arch::{Registers, SYSTEM_CALL};
-use crate::detector::symbolize::{Binary, MAX_FRAMES, ResumePoint, Unwinder};
+use crate::detector::symbolize::{Binary, ResumePoint, Unwinder};
 use crate::detector::target::{Memory, Target};
-use crate::detector::trace::{Address, Frame, Site};
-
-/// When the first event happened.
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+use crate::detector::trace::{Address, Frame, MAX_FRAMES, Site, Stack};
 
 pub struct Space {
     pub process: Pid,
     pub target: Box<dyn Target>,
     /// How many threads run in it.
     pub threads: usize,
+    /// Breakpoints are asked for as usual, and none is planted.
+    pub(super) is_read_only: bool,
     pub(super) breakpoints: Breakpoints,
     pub frees: Frees,
+    pub(super) harnesses: Harnesses,
+    /// It is read at the first event.
+    command: OnceCell<Arc<[String]>>,
     /// By where they start.
     modules: BTreeMap<Address, Rc<LoadedModule>>,
     /// It is made when the first stack is wanted.
@@ -36,17 +40,33 @@ pub struct Space {
 }
 
 impl Space {
-    pub(super) fn new(process: Pid, target: Box<dyn Target>) -> Self {
-        let (breakpoints, frees, modules) = Default::default();
-        Self { process, target, threads: 1, breakpoints, frees, modules, unwinder: None }
+    /// `thread` is any of its living threads, and `lineage` is that of whatever has started the program.
+    pub(super) fn new(
+        process: Pid,
+        thread: Pid,
+        target: Box<dyn Target>,
+        lineage: &Lineage,
+        is_read_only: bool,
+    ) -> Self {
+        let harnesses = Harnesses::new(lineage.after_exec(thread, &*target));
+        Self { is_read_only, ..Self::with(process, target, harnesses) }
+    }
+
+    fn with(process: Pid, target: Box<dyn Target>, harnesses: Harnesses) -> Self {
+        let (is_read_only, breakpoints, frees, command, modules, unwinder) = Default::default();
+        Self { process, target, threads: 1, is_read_only, breakpoints, frees, harnesses, command, modules, unwinder }
     }
 
     /// The copy in a forked child.
-    pub(super) fn fork(&self, child: Pid, target: Box<dyn Target>) -> Self {
+    pub(super) fn fork(&self, child: Pid, target: Box<dyn Target>, lineage: Lineage) -> Self {
         let mut breakpoints = self.breakpoints.clone();
         breakpoints.synchronise(&*target);
         let (frees, modules) = (self.frees.fork(&*target), self.modules.clone());
-        Self { breakpoints, frees, modules, ..Self::new(child, target) }
+        Self { breakpoints, frees, modules, ..Self::with(child, target, self.harnesses.fork(lineage)) }
+    }
+
+    pub(super) fn harness_called(&mut self, registers: &Registers) {
+        self.harnesses.breakpoint(registers, &*self.target);
     }
 
     pub fn module_at(&self, address: Address) -> Option<&Rc<LoadedModule>> {
@@ -81,6 +101,9 @@ impl Space {
     }
 
     pub(super) fn plant(&mut self, at: Address, role: Role) -> io::Result<()> {
+        if self.is_read_only {
+            return Ok(());
+        }
         let module = self.module_at(at).cloned();
         let code = module.as_ref().and_then(|module| module.binary.bytes_at(at.0.wrapping_sub(module.bias)));
         // In a process that has been killed, there is nothing to miss.
@@ -105,13 +128,18 @@ impl Space {
         self.frees.disarm(&*self.target);
     }
 
+    /// One that knows the files that are loaded now.
+    pub fn new_unwinder(&self) -> Unwinder {
+        let mut unwinder = Unwinder::default();
+        self.modules.values().for_each(|module| unwinder.add(&module.binary, module.bias));
+        unwinder
+    }
+
     fn unwinder(&mut self) -> (&mut Unwinder, &dyn Memory) {
-        let unwinder = self.unwinder.get_or_insert_with(|| {
-            let mut unwinder = Unwinder::default();
-            self.modules.values().for_each(|module| unwinder.add(&module.binary, module.bias));
-            unwinder
-        });
-        (unwinder, &*self.target)
+        if self.unwinder.is_none() {
+            self.unwinder = Some(self.new_unwinder());
+        }
+        (self.unwinder.get_or_insert_default(), &*self.target)
     }
 
     /// The frames that a thread would have gone on with, had it not been cut short. `None` if there is no telling.
@@ -151,7 +179,14 @@ impl Space {
     pub(super) fn site(&mut self, thread: ThreadId, registers: &Registers) -> Site {
         let (unwinder, memory) = self.unwinder();
         let stack = unwinder.unwind(registers, memory);
-        let (process, time) = (thread.process.as_raw().cast_unsigned(), START.elapsed().as_nanos() as u64);
-        Site { process, thread: thread.number, time, stack, test: None }
+        let test = self.harnesses.running(thread, registers, &*self.target);
+        Site { thread: thread.number, time: clock::now(), stack, test, ..self.unseen_site(thread) }
+    }
+
+    /// The site of whatever `thread`'s process did before jitsan came.
+    pub fn unseen_site(&self, thread: ThreadId) -> Site {
+        let command = Arc::clone(self.command.get_or_init(|| self.target.command(thread.tid).into()));
+        let process = thread.process.as_raw().cast_unsigned();
+        Site { process, thread: Site::UNSEEN_THREAD, time: 0, stack: Stack::default(), test: None, command }
     }
 }

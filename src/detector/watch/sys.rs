@@ -7,10 +7,26 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 use std::{io, ptr};
 
-use nix::sys::ptrace;
+use nix::sys::ptrace::{self, Options};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 
 use crate::detector::trace::Exit;
+
+/// The options with which every thread is traced.
+pub const FOLLOWING: Options = Options::PTRACE_O_TRACECLONE
+    .union(Options::PTRACE_O_TRACEFORK)
+    .union(Options::PTRACE_O_TRACEVFORK)
+    .union(Options::PTRACE_O_TRACEEXEC)
+    .union(Options::PTRACE_O_TRACEEXIT)
+    .union(Options::PTRACE_O_TRACESYSGOOD);
+
+/// It is quicker to keep a file open for each process.
+pub fn allow_many_files() {
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+}
 
 /// Why `waitpid` returned a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,11 +2,11 @@
 
 use std::ffi::c_int;
 
-use nix::unistd::Pid;
-
 use super::errand::Errand;
 use super::frees::Resizing;
+use super::harness::Lineage;
 use super::restart::Restart;
+use super::thread_id::ThreadId;
 use crate::detector::arch::DebugRegisters;
 use crate::detector::trace::Address;
 
@@ -14,19 +14,12 @@ use crate::detector::trace::Address;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProgramId(pub u64);
 
-/// Says which thread is meant, to the kernel and to people.
-#[derive(Clone, Copy)]
-pub struct ThreadId {
-    pub tid: Pid,
-    pub process: Pid,
-    /// Threads are numbered from 1 in the order of their birth, across all processes.
-    pub number: u32,
-}
-
 pub struct Thread {
     pub id: ThreadId,
     /// `None` before the first `exec`, after one that comes as we leave, and once the thread is exiting.
     pub program: Option<ProgramId>,
+    /// What its process was started in.
+    pub lineage: Lineage,
     pub exiting: bool,
     pub watchpoints: DebugRegisters,
     /// The last of the program's own signals that it has had.
@@ -42,10 +35,11 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(id: ThreadId, program: Option<ProgramId>) -> Self {
+    pub fn new(id: ThreadId, program: Option<ProgramId>, lineage: Lineage) -> Self {
         Self {
             id,
             program,
+            lineage,
             exiting: false,
             watchpoints: DebugRegisters::default(),
             last_signal: None,

@@ -86,6 +86,7 @@ impl Trap<'_, '_> {
             }
             // A child of vfork leaves its parent's memory as it was.
             Role::Exec => {}
+            Role::Harness => self.program.space.harness_called(registers),
             Role::Protocol(index) => {
                 self.program.check_traps(Some((index, registers.pc())), self.session);
                 let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };

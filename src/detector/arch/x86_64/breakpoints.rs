@@ -80,7 +80,12 @@ impl Registers {
     /// A thread that was sent to another function's `ret` cannot be unwound from there.
     pub fn finish_return(&mut self, code: u8, top: Address) {
         if code == RET {
-            (self.0.rip, self.0.rsp) = (top.0, self.0.rsp.wrapping_add(8));
+            self.return_to(top);
         }
+    }
+
+    /// Leaves the function that the thread has just entered, whose return address is `top`.
+    pub fn return_to(&mut self, top: Address) {
+        (self.0.rip, self.0.rsp) = (top.0, self.0.rsp.wrapping_add(8));
     }
 }

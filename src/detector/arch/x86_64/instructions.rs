@@ -47,6 +47,17 @@ pub fn destinations(code: &[u8], start: u64) -> impl Iterator<Item = Destination
     decode(code, start).filter_map(|instruction| destination(&instruction))
 }
 
+/// The addresses that `code`, which is at `start`, may name as data.
+pub fn data_addresses(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
+    decode(code, start).filter(|it| it.flow_control() == FlowControl::Next).filter_map(|instruction| match instruction
+        .code()
+    {
+        _ if instruction.is_ip_rel_memory_operand() => Some(instruction.ip_rel_memory_address()),
+        Code::Mov_r32_imm32 => Some(instruction.immediate32().into()),
+        _ => None,
+    })
+}
+
 /// What one instruction does to the flow of control.
 pub enum Flow {
     /// It goes on to the next.

@@ -21,9 +21,11 @@ pub use self::emulation::Access;
 pub use self::entry::{LLVM_NAMES, Main, Strings, start_main};
 pub use self::filter::{Extent, Filter, FilterStop, TABLE_SLOTS, home_slot};
 pub use self::instructions::{
-    Destination, Detour, Flow, JUMP_REACH, destinations, flows, forwards_to, is_leaf, second_arguments,
+    Destination, Detour, Flow, JUMP_REACH, data_addresses, destinations, flows, forwards_to, is_leaf, second_arguments,
 };
-pub use self::linkage::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to};
+pub use self::linkage::{
+    ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to, relocate,
+};
 pub use self::path_filter::PathFilter;
 pub use self::registers::{Registers, SIGNAL_RETURN, SYSTEM_CALL, interrupted};
 pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS};

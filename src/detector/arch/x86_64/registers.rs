@@ -41,12 +41,29 @@ impl From<Registers> for user_regs_struct {
 }
 
 impl Registers {
+    /// Reads them as a core file has them.
+    pub fn from_words(mut words: impl Iterator<Item = u64>) -> Option<Self> {
+        macro_rules! in_order {
+            ($($name:ident)*) => { user_regs_struct { $($name: words.next()?),* } };
+        }
+        Some(Self(in_order!(
+            r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss fs_base gs_base ds
+            es fs gs
+        )))
+    }
+
     pub fn pc(&self) -> Address {
         Address(self.0.rip)
     }
 
     pub fn sp(&self) -> Address {
         Address(self.0.rsp)
+    }
+
+    /// The addresses of the words in the first `size` bytes of its thread-local variables, the executable's first.
+    pub fn thread_variables(&self, size: u64) -> impl Iterator<Item = Address> + use<> {
+        let end = Address(self.0.fs_base);
+        (1..=size / 8).map(move |index| end.offset((8 * index).wrapping_neg()))
     }
 
     /// The integer arguments of the function that the thread has just entered.

@@ -40,6 +40,16 @@ impl DebugRegisters {
         Ok(())
     }
 
+    /// Leaves nothing for a later tracer to read back, not even what the thread has inherited.
+    pub fn wipe(&mut self, tid: Pid) {
+        self.0.clear();
+        // It fails only if the thread has been killed, or can have no watchpoints.
+        let _ = [CONTROL].into_iter().chain(0..WATCHPOINT_SLOTS).try_for_each(|index| {
+            let is_set = ptrace::read_user(tid, register(index))? != 0;
+            if is_set { ptrace::write_user(tid, register(index), 0) } else { Ok(()) }
+        });
+    }
+
     /// The word whose store has just stopped the thread.
     pub fn fired(&self, tid: Pid) -> Option<Address> {
         if let [only] = self.0[..] {

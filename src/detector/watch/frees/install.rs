@@ -61,6 +61,12 @@ impl Frees {
         }
     }
 
+    /// A filter could not be taken out again without a trace, since a thread may be inside it at any time.
+    pub fn do_without(&mut self, c_library: &LoadedModule) {
+        let why = "jitsan does not patch the allocator of a process that it attaches to";
+        self.gaps.push((c_library.span.start, why.to_owned()));
+    }
+
     pub fn is_waiting_for(&self, thread: Pid) -> bool {
         self.waiting.iter().any(|waiting| waiting.thread == thread)
     }

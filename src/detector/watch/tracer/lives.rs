@@ -6,17 +6,19 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::Tracer;
-use crate::detector::target;
+use crate::detector::target::{self, LiveProcess};
 use crate::detector::trace::Exit;
 use crate::detector::watch::departure::{Departure, ExitStop, Manner};
 use crate::detector::watch::errand::Errand;
 use crate::detector::watch::program::Program;
-use crate::detector::watch::protocol::{Closing, Stopped};
-use crate::detector::watch::thread::{ProgramId, Thread, ThreadId};
+use crate::detector::watch::protocol::Stopped;
+use crate::detector::watch::space::Space;
+use crate::detector::watch::thread::{ProgramId, Thread};
+use crate::detector::watch::thread_id::ThreadId;
 use crate::detector::watch::{sys, syscalls};
 
 impl Tracer<'_> {
-    fn add_program(&mut self, program: Program) -> ProgramId {
+    pub(super) fn add_program(&mut self, program: Program) -> ProgramId {
         self.programs_made += 1;
         self.programs.insert(ProgramId(self.programs_made), program);
         ProgramId(self.programs_made)
@@ -24,24 +26,35 @@ impl Tracer<'_> {
 
     pub(super) fn on_spawn(&mut self, tid: Pid) {
         let Ok(child) = ptrace::getevent(tid).map(|child| Pid::from_raw(child as i32)) else { return };
-        let &Thread { id: thread @ ThreadId { process, number, .. }, program, .. } = &self.threads[&tid];
-        let registers = target::registers(tid);
+        let &Thread { id: thread @ ThreadId { process, number, .. }, program, ref lineage, .. } = &self.threads[&tid];
+        let (registers, mut lineage) = (target::registers(tid), lineage.clone());
         let flags = registers.map_or(0, |registers| syscalls::clone_flags(tid, &registers));
-        let program = match program.and_then(|id| self.programs.get_mut(&id)) {
+        let process = if flags & libc::CLONE_THREAD != 0 { process } else { child };
+        self.threads_made += 1;
+        let id = ThreadId { tid: child, process, number: self.threads_made };
+
+        let mut parent = program.and_then(|id| self.programs.get_mut(&id));
+        if let (Some(Program { space, .. }), Some(registers)) = (&mut parent, &registers) {
+            space.target.stopped(tid);
+            if process == child {
+                lineage = space.harnesses.hand_down(thread, registers, &*space.target);
+            } else {
+                space.harnesses.thread_born(thread, registers, id, &*space.target);
+            }
+        }
+        let program = match parent {
             Some(shared) if flags & libc::CLONE_VM != 0 => {
                 shared.space.threads += 1;
                 program
             }
             Some(parent) => {
                 let forker = registers.as_ref().map(|registers| Stopped { thread, registers, races: None });
-                let copy = parent.fork(forker, child, &mut self.session);
+                let copy = parent.fork(forker, child, lineage.clone(), &mut self.session);
                 Some(self.add_program(copy))
             }
             None => None,
         };
-        let process = if flags & libc::CLONE_THREAD != 0 { process } else { child };
-        self.threads_made += 1;
-        self.threads.insert(child, Thread::new(ThreadId { tid: child, process, number: self.threads_made }, program));
+        self.threads.insert(child, Thread::new(id, program, lineage));
         self.session.observer.birth(number, self.threads_made);
         if self.killing {
             sys::kill(process, libc::SIGKILL);
@@ -62,21 +75,26 @@ impl Tracer<'_> {
         let caller = ptrace::getevent(leader).map_or(leader, |caller| Pid::from_raw(caller as i32));
         self.leave_program(leader, false);
         self.leave_program(caller, false);
-        let number = self.threads.remove(&caller).map_or(0, |thread| thread.id.number);
-        let program = (!self.leaving).then(|| Program::new(leader, (self.protocols)(leader), &mut self.session));
+        let (number, lineage) = self.threads.remove(&caller).map(|it| (it.id.number, it.lineage)).unwrap_or_default();
+        let start = || {
+            let space = Space::new(leader, leader, Box::new(LiveProcess::new(leader)), &lineage, false);
+            Program::new(space, leader, (self.protocols)(leader), &mut self.session)
+        };
+        let program = (!self.leaving).then(start);
         if self.programs_made == 0 {
             self.session.observer.started();
         }
         let errand =
             program.as_ref().is_some_and(|it| it.space.frees.is_waiting_for(leader)).then_some(Errand::AfterExec);
         let program = program.map(|program| self.add_program(program));
-        let thread = Thread::new(ThreadId { tid: leader, process: leader, number }, program);
+        let thread = Thread::new(ThreadId { tid: leader, process: leader, number }, program, lineage);
         self.threads.insert(leader, Thread { errand, ..thread });
         self.resume(leader, 0);
     }
 
     /// Takes a thread out of its address space. `stopped` says that it is at its exit stop, with its memory intact.
     pub(super) fn leave_program(&mut self, tid: Pid, stopped: bool) {
+        let closing = self.closing();
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let Some(id) = thread.program.take() else { return };
         let Some(program) = self.programs.get_mut(&id) else { return };
@@ -92,34 +110,25 @@ impl Tracer<'_> {
             status.map(|status| ExitStop { ends_all, by_signal: ends_all && libc::WIFSIGNALED(status as c_int) });
         program.thread_left(number, departure, stop, &mut self.session);
         if program.space.threads == 0 {
-            program.close(if self.leaving { Closing::Abandoned } else { Closing::Ended }, &mut self.session);
+            program.close(closing, &mut self.session);
             self.programs.remove(&id);
         }
     }
 
     pub(super) fn on_gone(&mut self, tid: Pid, exit: Exit) {
         self.leave_program(tid, false);
-        self.threads.remove(&tid);
-        if tid != self.root || std::mem::replace(&mut self.root_is_gone, true) {
+        let process = self.threads.remove(&tid).map(|thread| thread.id.process);
+        // The first thread is the last to be reported, unless it had ended before we came.
+        let is_last = || tid == self.root || self.threads.values().all(|thread| thread.id.process != self.root);
+        if self.leaving || process != Some(self.root) || !is_last() || std::mem::replace(&mut self.root_is_gone, true) {
             return;
         }
-        self.session.run.exit = exit;
+        self.session.run.exit = Some(exit);
         if self.options.runs_tests {
             self.kill_all();
         } else if !self.options.wait_for_children && !self.killing {
+            self.session.run.left_running = self.processes().len();
             self.start_leaving();
-        }
-    }
-
-    /// Stops the threads that outlive the program, so that `resume` can take our traps out and detach.
-    fn start_leaving(&mut self) {
-        self.leaving = true;
-        self.session.run.left_running = self.processes().len();
-        for tid in self.races.release(None, &mut self.session.run.races) {
-            self.resume(tid, 0);
-        }
-        for (&tid, _) in self.threads.iter().filter(|(_, thread)| !thread.exiting) {
-            let _ = ptrace::interrupt(tid);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The one loop that waits, and that lets each stopped thread go on.
 
+mod leaving;
 mod lives;
 
 use std::collections::{BTreeSet, HashMap};
@@ -9,6 +10,8 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use super::arrival::Visit;
+use super::harness::Lineage;
 use super::program::Program;
 use super::protocol::{Closing, NewProtocols};
 use super::races::Races;
@@ -16,11 +19,12 @@ use super::relay::Relay;
 use super::session::Session;
 use super::stops::Stops;
 use super::sys::{self, Resume, SignalInfo, Signals, Stop};
-use super::thread::{ProgramId, Thread, ThreadId};
+use super::thread::{ProgramId, Thread};
+use super::thread_id::ThreadId;
 use super::traps::{Disposition, Trap};
 use super::{Error, Options, restart};
 use crate::detector::target;
-use crate::detector::trace::{Run, Watchpoints};
+use crate::detector::trace::{Manner, Run, Watchpoints};
 
 /// However busy the program keeps us, timers and our own signals get a turn after this many stops.
 const STOPS_PER_TURN: usize = 64;
@@ -32,9 +36,9 @@ pub struct Tracer<'a> {
     root: Pid,
     root_is_suspended: bool,
     root_is_gone: bool,
-    /// The program has ended, and we are detaching from whatever it left running.
+    /// We are detaching: from what the program has left running, or from one that we have attached to.
     leaving: bool,
-    kill_at: Option<Instant>,
+    time_is_up_at: Option<Instant>,
     /// Every process has been sent SIGKILL, and so must any that is born now.
     killing: bool,
     threads: HashMap<Pid, Thread>,
@@ -49,7 +53,28 @@ pub struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(root: Pid, options: &'a Options, protocols: NewProtocols, mut session: Session<'a>) -> Self {
+    /// `root` is a child that has yet to call `exec`.
+    pub fn of_child(root: Pid, options: &'a Options, protocols: NewProtocols, session: Session<'a>) -> Self {
+        let mut tracer = Self::new(root, options, protocols, session);
+        tracer
+            .threads
+            .insert(root, Thread::new(ThreadId { tid: root, process: root, number: 1 }, None, Lineage::ours()));
+        tracer
+    }
+
+    /// Lets the threads of a process that has been attached to go on.
+    pub fn of_visit(visit: Visit, options: &'a Options, protocols: NewProtocols, session: Session<'a>) -> Self {
+        let Visit { frozen, threads, program } = visit;
+        let mut tracer = Self::new(program.space.process, options, protocols, session);
+        let program = Some(tracer.add_program(program));
+        tracer.threads_made = threads.len() as u32;
+        tracer.threads.extend(threads.into_iter().map(|id| (id.tid, Thread::new(id, program, Lineage::ours()))));
+        frozen.keep().into_iter().for_each(|(tid, stop)| tracer.on_stop(tid, stop));
+        tracer.session.observer.attached(tracer.root);
+        tracer
+    }
+
+    fn new(root: Pid, options: &'a Options, protocols: NewProtocols, mut session: Session<'a>) -> Self {
         session.run.races.wanted = !options.race_budget.is_zero();
         if !options.watchpoints {
             session.run.races.watchpoints = Watchpoints::TurnedOff;
@@ -62,9 +87,9 @@ impl<'a> Tracer<'a> {
             root_is_suspended: false,
             root_is_gone: false,
             leaving: false,
-            kill_at: options.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            time_is_up_at: options.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             killing: false,
-            threads: HashMap::from([(root, Thread::new(ThreadId { tid: root, process: root, number: 1 }, None))]),
+            threads: HashMap::new(),
             unclaimed: HashMap::new(),
             programs: HashMap::new(),
             threads_made: 1,
@@ -92,15 +117,16 @@ impl<'a> Tracer<'a> {
             if self.root_is_suspended && idle {
                 self.relay.join_suspension(signals);
             }
-            let deadlines = [self.races.deadline(), self.relay.deadline(), self.stops.deadline(), self.kill_at];
+            let deadlines = [self.races.deadline(), self.relay.deadline(), self.stops.deadline(), self.time_is_up_at];
             let deadline = deadlines.into_iter().flatten().min();
             let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if let Some(signal) = signals.wait(if idle && !self.is_done() { timeout } else { Some(Duration::ZERO) }) {
                 self.on_own_signal(signal);
             }
         }
+        let closing = if self.session.is_leaving { Closing::Ended } else { Closing::Abandoned };
         for program in self.programs.values_mut() {
-            program.close(Closing::Abandoned, &mut self.session);
+            program.close(closing, &mut self.session);
         }
         Ok(self.session.run)
     }
@@ -110,16 +136,20 @@ impl<'a> Tracer<'a> {
             return self.stops.expect(Pid::from_raw(signal.sender));
         }
         let from_inside = self.threads.values().any(|thread| thread.id.process.as_raw() == signal.sender);
-        if self.options.runs_tests && signal.number == libc::SIGTERM && !from_inside {
-            self.kill_at = Some(Instant::now());
+        if self.is_attached() || (self.options.runs_tests && signal.number == libc::SIGTERM && !from_inside) {
+            self.time_is_up_at = Some(Instant::now());
         } else {
             self.relay.we_received(signal, from_inside);
         }
     }
 
+    fn is_attached(&self) -> bool {
+        self.session.run.manner == Manner::Attached
+    }
+
     fn is_done(&self) -> bool {
         // A leader that has exited reports nothing more while the threads that we let go of are alive.
-        self.root_is_gone && self.threads.values().all(|thread| thread.exiting)
+        (self.root_is_gone || self.leaving) && self.threads.values().all(|thread| thread.exiting)
     }
 
     fn processes(&self) -> Vec<Pid> {
@@ -136,9 +166,9 @@ impl<'a> Tracer<'a> {
             let processes = if self.root_is_gone { self.processes() } else { vec![self.root] };
             self.relay.forward(now, &processes);
         }
-        if self.kill_at.take_if(|&mut due| due <= now).is_some() {
-            self.session.run.timed_out = true;
-            self.kill_all();
+        if self.time_is_up_at.take_if(|&mut due| due <= now).is_some() {
+            self.session.run.timed_out = !self.is_attached();
+            if self.is_attached() { self.start_leaving() } else { self.kill_all() }
         }
     }
 
@@ -234,14 +264,8 @@ impl<'a> Tracer<'a> {
 
     /// Lets a stopped thread go on, or go for good if we are leaving.
     fn resume(&mut self, tid: Pid, signal: c_int) {
-        if self.leaving {
-            self.trap(tid).into_iter().for_each(|trap| trap.program.space.disarm());
-            if self.threads.get(&tid).is_none_or(|thread| thread.errand.is_none()) && !has_trap_pending(tid) {
-                self.arm(tid);
-                self.trap(tid).into_iter().for_each(Trap::part);
-                self.threads.remove(&tid);
-                return sys::resume(tid, Resume::Detach, signal);
-            }
+        if self.leaving && self.let_go(tid, signal) {
+            return;
         }
         self.proceed(tid, signal);
     }
@@ -266,10 +290,4 @@ impl<'a> Tracer<'a> {
         }
         sys::resume(tid, how, signal);
     }
-}
-
-/// Whether a thread was stopped between running into a trap and taking the signal for it, which would kill it.
-fn has_trap_pending(tid: Pid) -> bool {
-    let status = procfs::process::Process::new(tid.as_raw()).and_then(|thread| thread.status());
-    status.is_ok_and(|status| status.sigpnd & !status.sigblk & 1 << (libc::SIGTRAP - 1) != 0)
 }

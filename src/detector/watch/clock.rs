@@ -1,0 +1,20 @@
+//! The time of events. It stands still while the program waits for an observer, which would show as gaps in a timeline.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+thread_local! {
+    /// When the first event happened, plus all the time that has not counted since.
+    static START: Cell<Instant> = Cell::new(Instant::now());
+}
+
+/// Nanoseconds since the first event.
+pub fn now() -> u64 {
+    START.get().elapsed().as_nanos() as u64
+}
+
+pub fn stand_still_during(work: impl FnOnce()) {
+    let (start, before) = (START.get(), Instant::now());
+    work();
+    START.set(start + before.elapsed());
+}

@@ -1,0 +1,106 @@
+//! Stops every thread of a process that is already running, and changes nothing in it.
+
+use std::collections::BTreeMap;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::Pid;
+use procfs::process::Process;
+
+use super::sys::{self, Resume, Stop};
+use super::{Error, refusal, restart};
+
+/// A thread stops at once, unless it is waiting for a device or for the child of a vfork.
+const PATIENCE: Duration = Duration::from_secs(20);
+const POLLING: Duration = Duration::from_micros(200);
+
+/// The stopped threads, with why each has stopped. They are let go when this is dropped.
+pub struct Frozen(BTreeMap<Pid, Stop>);
+
+fn has_ended(thread: Pid) -> bool {
+    Process::new(thread.as_raw()).and_then(|it| it.stat()).ok().is_none_or(|it| matches!(it.state, 'Z' | 'X'))
+}
+
+/// The threads that have not ended. The first of them may have, while the others live on.
+pub fn living_threads(process: Pid) -> Vec<Pid> {
+    let tasks = Process::new(process.as_raw()).and_then(|it| it.tasks()).into_iter().flatten().flatten();
+    tasks.map(|task| Pid::from_raw(task.tid)).filter(|&tid| tid != process || !has_ended(tid)).collect()
+}
+
+impl Frozen {
+    pub fn new(process: Pid) -> Result<Self, Error> {
+        let (mut frozen, deadline) = (Self(BTreeMap::new()), Instant::now() + PATIENCE);
+        let too_late = |thread| Error::Unstoppable { thread, seconds: PATIENCE.as_secs() };
+        // Threads that still run may make more, and a listing may miss those. The kernel's count does not.
+        while !frozen.has_all_of(process)? {
+            let mut waiting = Vec::new();
+            let mut new = living_threads(process).into_iter().filter(|tid| !frozen.0.contains_key(tid));
+            let seized = new.try_for_each(|tid| match ptrace::seize(tid, Options::empty()) {
+                Err(cause) if cause != Errno::ESRCH && !has_ended(tid) => Err(refusal::of_attaching(tid, cause)),
+                seized => {
+                    waiting.extend(seized.and_then(|()| ptrace::interrupt(tid)).map(|()| tid));
+                    Ok(())
+                }
+            });
+            loop {
+                waiting.retain(|&tid| !frozen.take_stop(tid));
+                match waiting.first() {
+                    _ if Instant::now() > deadline => return Err(too_late(*waiting.first().unwrap_or(&process))),
+                    Some(_) => sleep(POLLING),
+                    None => break,
+                }
+            }
+            seized?;
+        }
+        Ok(frozen)
+    }
+
+    fn has_all_of(&mut self, process: Pid) -> Result<bool, Error> {
+        // A stopped thread can still be killed.
+        self.0.retain(|&tid, _| matches!(sys::poll(Some(tid)), Ok(None)));
+        let status =
+            Process::new(process.as_raw()).and_then(|it| it.status()).map_err(|_| Error::NoProcess(process))?;
+        match status.threads.saturating_sub(has_ended(process).into()) {
+            0 => Err(Error::NoProcess(process)),
+            living => Ok(living == self.0.len() as u64),
+        }
+    }
+
+    /// It returns false if the thread has neither stopped nor ended.
+    fn take_stop(&mut self, tid: Pid) -> bool {
+        match sys::poll(Some(tid)) {
+            // The end of a first thread is not reported while the others live.
+            Ok(None) => return has_ended(tid),
+            Ok(Some((_, Stop::Gone(_)))) | Err(_) => {}
+            Ok(Some((_, stop))) => {
+                restart::hide_interruption(tid);
+                self.0.insert(tid, stop);
+            }
+        }
+        true
+    }
+
+    /// The first thread comes first, if it lives.
+    pub fn threads(&self, process: Pid) -> Vec<Pid> {
+        let mut threads = Vec::from_iter(self.0.keys().copied());
+        threads.sort_by_key(|&tid| tid != process);
+        threads
+    }
+
+    /// Keeps the threads traced. Each stop is the caller's to deal with.
+    pub fn keep(mut self) -> BTreeMap<Pid, Stop> {
+        // This fails only for a thread that has been killed, which waiting for it will show.
+        self.0.keys().for_each(|&tid| _ = ptrace::setoptions(tid, sys::FOLLOWING));
+        std::mem::take(&mut self.0)
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        for (&tid, &stop) in &self.0 {
+            sys::resume(tid, Resume::Detach, if let Stop::Signal(signal) = stop { signal } else { 0 });
+        }
+    }
+}
