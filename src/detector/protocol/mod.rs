@@ -18,3 +18,8 @@ pub fn all(process: Pid) -> Vec<Box<dyn Protocol>> {
         Box::new(perf::PerfMaps::new(process)),
     ]
 }
+
+/// The protocols whose state can be read without having been followed.
+pub fn inspectable(_: Pid) -> Vec<Box<dyn Protocol>> {
+    vec![Box::<gdb::GdbInterface>::default()]
+}

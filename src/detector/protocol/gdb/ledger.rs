@@ -44,6 +44,8 @@ struct AnnouncedEntry {
     /// The number of the last audit that found it in the list.
     listed_at: u64,
     was_ever_listed: bool,
+    /// It was found in the list, and its registration was not seen.
+    is_adopted: bool,
 }
 
 impl AnnouncedEntry {
@@ -112,7 +114,7 @@ impl Ledger {
         self.known.contains_key(&entry)
     }
 
-    fn inspect(&self, memory: &dyn Memory, entry: &JitCodeEntry) -> (Image, LiveParts) {
+    pub fn inspect(&self, memory: &dyn Memory, entry: &JitCodeEntry) -> (Image, LiveParts) {
         let mut bytes = Vec::new();
         let bare = Image { address: entry.image, size: entry.size, ..Image::default() };
         if !read_image(memory, entry, &mut bytes) {
@@ -145,6 +147,7 @@ impl Ledger {
             serial: self.registrations,
             listed_at: 0,
             was_ever_listed: false,
+            is_adopted: false,
         };
         self.registrations += 1;
         self.cost += known.cost();
@@ -152,6 +155,17 @@ impl Ledger {
         self.withdrawn.remove(&at);
         self.described.remove(&at);
         image
+    }
+
+    /// As `add`, for an entry that was listed before jitsan came.
+    pub fn adopt(&mut self, memory: &dyn Memory, at: Address, entry: &JitCodeEntry, watch: CodeWatch) -> Image {
+        let image = self.add(memory, at, entry, watch);
+        self.known.entry(at).and_modify(|known| (known.was_ever_listed, known.is_adopted) = (true, true));
+        image
+    }
+
+    pub fn is_adopted(&self, entry: Address) -> bool {
+        self.known.get(&entry).is_some_and(|known| known.is_adopted)
     }
 
     /// Keeps audits from reporting again what has been seen to happen to the entry at `at`.

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::authors::Authors;
 use super::ledger::Ledger;
 use super::parts::WatchedParts;
+use super::settling::Settling;
 use super::structures::JitDescriptor;
 use crate::detector::protocol::credit::{Credit, Occasion, SHORT_LIST};
 use crate::detector::target::Memory;
 use crate::detector::trace::{
-    Address, Audit, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,
+    Address, Audit, Damage, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,
 };
 use crate::detector::watch::{Closing, Contender, Context, Fork, Session, Stopped, TrapKind};
 
@@ -35,6 +36,8 @@ pub struct WatchedList {
     pub last: JitDescriptor,
     /// The hook has been called in this very process.
     pub used: bool,
+    /// jitsan has attached to this very process.
+    pub was_surveyed: bool,
     /// The numbers of the threads that have used it.
     pub users: Vec<u32>,
     /// The traps at which a hold has already proved a race.
@@ -46,6 +49,7 @@ pub struct WatchedList {
     last_fork: Option<(u32, u64)>,
     /// Some other thread has used the list since.
     has_moved_since_fork: bool,
+    pub settling: Option<Settling>,
     credit: Credit,
     /// How many entries the last audit walked that the ledger does not know, and so does not price.
     strangers: u64,
@@ -65,12 +69,14 @@ impl WatchedList {
             key_holds: None,
             last: JitDescriptor { version: 1, ..JitDescriptor::default() },
             used: false,
+            was_surveyed: false,
             users: Vec::new(),
             proved: Vec::new(),
             authors: Authors::default(),
             ending: None,
             last_fork: None,
             has_moved_since_fork: false,
+            settling: None,
             credit: Credit::new(),
             strangers: 0,
         }
@@ -83,8 +89,20 @@ impl WatchedList {
         if self.opened {
             emit(session, id, Observation::Forked { process, parent: self.id });
         }
-        let (users, authors, ending, last_fork, key_holds, used) = Default::default();
-        let mut copy = Self { id, process, last, used, users, authors, ending, last_fork, key_holds, ..self.clone() };
+        let (users, authors, ending, last_fork, key_holds, used, was_surveyed) = Default::default();
+        let mut copy = Self {
+            id,
+            process,
+            last,
+            used,
+            was_surveyed,
+            users,
+            authors,
+            ending,
+            last_fork,
+            key_holds,
+            ..self.clone()
+        };
 
         // The copy may have cut through a change. Other threads may also have run on since it was made, and we have
         // followed them in the ledger. That can only be so of what has happened since this thread last forked.
@@ -141,7 +159,7 @@ impl WatchedList {
 
     /// Counts an event, and says whether to audit now.
     pub fn audit_is_due(&mut self, occasion: Occasion, looks_wrong: bool) -> bool {
-        self.credit.allows(self.cost(), occasion, looks_wrong)
+        self.credit.allows(self.cost(), occasion, looks_wrong || self.settling.is_some())
     }
 
     fn walk(&mut self, memory: &dyn Memory, since: u64, moment: Moment) -> Audit {
@@ -152,7 +170,17 @@ impl WatchedList {
 
     /// Says whether the list is in step with what was announced, unless it could not be read.
     pub fn audit(&mut self, memory: &dyn Memory, moment: Moment, session: &mut Session<'_>) -> Option<bool> {
-        let audit = Some(self.walk(memory, 0, moment)).filter(|_| !memory.is_gone())?;
+        let mut audit = Some(self.walk(memory, 0, moment)).filter(|_| !memory.is_gone())?;
+        let excuse = |settling: &mut Settling| settling.excuse(&mut audit, Rc::make_mut(&mut self.ledger), memory);
+        if let Some(settled) = self.settling.as_mut().and_then(excuse) {
+            self.emit(session, settled);
+        }
+        self.settling.take_if(|settling| settling.is_over);
+        if session.is_leaving {
+            let count = audit.damaged.extract_if(.., |&mut (_, damage)| damage == Damage::CodeUnmapped).count();
+            let why = "their owners may have been about to withdraw them when jitsan detached";
+            session.run.unchecked.add("entries whose code had been unmapped", count as u64, why);
+        }
         let is_clean = audit.is_clean();
         if self.opened || !is_clean {
             self.emit(session, Observation::Audit(audit));

@@ -80,7 +80,7 @@ impl WatchedLists {
         for (&at, list) in &mut self.0 {
             let has_moved = JitDescriptor::read(&*space.target, at).is_some_and(|now| now.first != list.last.first);
             // Most forked children only `exec`, and must not each pay for a long list that they have not used.
-            let is_due = list.used || has_moved || list.is_short();
+            let is_due = list.used || list.was_surveyed || has_moved || list.is_short();
             let audited = is_due.then(|| list.audit(&*space.target, Moment::Last, session)).flatten();
             list.ending = audited.map(|is_clean| {
                 let halfway = if is_clean { Vec::new() } else { threads.get_or_insert_with(|| halfway(space)).clone() };

@@ -1,6 +1,8 @@
 //! The GDB JIT interface: a list of images behind a descriptor, and a hook that is called after each change to it.
 
+mod arrival;
 mod authors;
+mod chain;
 mod files;
 mod fork_locks;
 mod frees;
@@ -13,6 +15,8 @@ mod list;
 mod lists;
 mod notice;
 mod parts;
+mod settling;
+mod stacks;
 mod structures;
 mod symbols;
 
@@ -27,14 +31,15 @@ use self::fork_locks::{ForkLocks, Hang};
 use self::halfway::Debtors;
 use self::list::WatchedList;
 use self::lists::WatchedLists;
+use self::stacks::JitStacks;
 use self::structures::JitDescriptor;
 use self::symbols::GdbSymbols;
 pub use self::symbols::{DESCRIPTOR, HOOK};
 use super::listener::{Listeners, MethodCall};
-use crate::detector::trace::{Address, ListenerKey, Observation};
+use crate::detector::trace::{Address, Event, ListenerKey, Observation};
 use crate::detector::watch::{
-    Closing, Context, Fork, Freed, LastLook, LoadedModule, Lookout, Outlook, Protocol, Session, Space, Stopped,
-    TrapKind,
+    Arrival, Closing, Context, Fork, Freed, LastLook, LoadedModule, Lookout, Outlook, Protocol, Session, Space,
+    Stopped, TrapKind,
 };
 
 #[derive(Default)]
@@ -48,6 +53,8 @@ pub(super) struct GdbInterface {
     debtors: Debtors,
     /// The latest look at the lists came before an unloading, and so says nothing of how the process ends.
     is_unloading: bool,
+    /// It is made when the first thread's stack is wanted.
+    stacks: Option<JitStacks>,
 }
 
 impl GdbInterface {
@@ -95,6 +102,10 @@ impl Protocol for GdbInterface {
             self.files.add(module, symbols);
         }
         planted
+    }
+
+    fn arrived(&mut self, arrival: &Arrival<'_>, context: &mut Context<'_, '_>) {
+        self.arrive(arrival, context);
     }
 
     fn before_unloading(&mut self, context: &mut Context<'_, '_>) {
@@ -155,6 +166,10 @@ impl Protocol for GdbInterface {
     }
 
     fn parting(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
+        if context.session.run.timed_out && !context.session.runs_tests {
+            let thread = self.stack_of(stop, context);
+            context.session.emit(Event::Thread(thread));
+        }
         match self.fork_locks.parting(stop, context.space) {
             Some(Hang::Deadlock(descriptor, observation)) => {
                 if let Some(list) = self.lists.open(descriptor, context) {

@@ -37,6 +37,8 @@ impl JitDescriptor {
 }
 
 impl JitCodeEntry {
+    pub const SIZE: u64 = 32;
+
     pub fn read(memory: &dyn Memory, at: Address) -> Option<Self> {
         let [next, prev, image, size] = words(memory, at)?;
         Some(Self { next: Address(next), prev: Address(prev), image: Address(image), size })

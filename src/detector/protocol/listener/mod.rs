@@ -3,12 +3,14 @@
 //! A stripped LLVM has no symbols for its listener. So we wait to see what its factory returns, and find the listener's
 //! destructor and two methods in the vtable of that.
 
+mod existing;
 mod symbols;
 
 use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 
+use self::existing::ExistingListener;
 use self::symbols::Factories;
 pub use self::symbols::is_hidden_in;
 use crate::detector::target::Memory;
@@ -68,6 +70,17 @@ impl Listeners {
         factories.0.iter().try_for_each(|&factory| self.plant(module.at(factory), Place::Factory, context))
     }
 
+    /// Watches the listeners that were made before jitsan came, and returns them.
+    pub fn find_existing(&mut self, context: &mut Context<'_, '_>) -> Vec<ExistingListener> {
+        let factories = self.breakpoints.iter().filter(|&(_, &place)| place == Place::Factory);
+        let found = Vec::from_iter(factories.filter_map(|(&factory, _)| {
+            let module = context.space.module_at(factory)?;
+            existing::find(module, factory.0.wrapping_sub(module.bias), &*context.space.target)
+        }));
+        found.iter().for_each(|listener| self.created(listener.address, None, context));
+        found
+    }
+
     pub fn unloaded(&mut self, span: &Range<Address>) {
         self.breakpoints.retain(|at, _| !span.contains(at));
         self.statics.retain(|at, _| !span.contains(at));
@@ -104,7 +117,7 @@ impl Listeners {
             }
             Place::FactoryReturn => {
                 let call = calls.factory.take_if(|call| has_returned(call))?;
-                self.created(Address(stop.registers.result()), call, context);
+                self.created(Address(stop.registers.result()), Some(call), context);
             }
             Place::Destructor if self.statics.contains_key(&listener) => {
                 calls.destructor = Some((call?, listener, stop.site(context.space)));
@@ -126,7 +139,7 @@ impl Listeners {
     }
 
     /// Moves the breakpoints from the factories, whose `call` has returned `listener`, to that listener's methods.
-    fn created(&mut self, listener: Address, call: Call, context: &mut Context<'_, '_>) {
+    fn created(&mut self, listener: Address, call: Option<Call>, context: &mut Context<'_, '_>) {
         let Some(vtable) = context.space.target.pointer(listener) else { return };
         self.watch_methods(vtable, &METHODS, context);
         if context.space.module_at(listener).is_some() {
@@ -136,7 +149,7 @@ impl Listeners {
         let span = context.space.module_at(vtable).map(|module| module.span.clone()).unwrap_or_default();
         let has_served = |at: &Address, place: &mut Place| match place {
             Place::Factory => span.contains(at),
-            Place::FactoryReturn => *at == call.returns_to,
+            Place::FactoryReturn => call.is_some_and(|call| *at == call.returns_to),
             _ => false,
         };
         self.breakpoints.extract_if(has_served).for_each(|(at, _)| context.retire(at));

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::Read;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -21,10 +21,6 @@ pub fn path(map: u32) -> PathBuf {
 /// The id in a map's path.
 pub fn id_in(path: &[u8]) -> Option<u32> {
     str::from_utf8(path).ok()?.strip_prefix(WATCHED_PATHS)?.strip_suffix(".map")?.parse().ok()
-}
-
-pub fn identity(meta: &Metadata) -> (u64, u64) {
-    (meta.dev(), meta.ino())
 }
 
 /// Anyone may have put a link or a pipe there.

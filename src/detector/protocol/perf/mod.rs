@@ -9,6 +9,8 @@ use std::ffi::c_int;
 use std::fs;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::rc::Rc;
 
 use nix::unistd::Pid;
@@ -118,8 +120,12 @@ impl PerfMaps {
 }
 
 fn is_open_as(map: u32, thread: Pid, descriptor: c_int) -> bool {
-    let [open, map] = [format!("/proc/{thread}/fd/{descriptor}").into(), map_file::path(map)].map(fs::metadata);
-    open.ok().zip(map.ok()).is_some_and(|(open, map)| map_file::identity(&open) == map_file::identity(&map))
+    is_one_file(format!("/proc/{thread}/fd/{descriptor}"), map_file::path(map))
+}
+
+fn is_one_file(one: impl AsRef<Path>, other: impl AsRef<Path>) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
+    identity(one.as_ref()).is_some_and(|one| Some(one) == identity(other.as_ref()))
 }
 
 /// The maps that a thread has open.
@@ -131,12 +137,8 @@ fn open_maps(thread: Pid) -> BTreeSet<u32> {
 
 /// Whether the thread has our `/tmp`, and the process id that we know it by.
 fn shares_our_names(thread: Pid) -> bool {
-    ["root/tmp", "ns/pid"].into_iter().all(|part| {
-        let identity = |process: &dyn std::fmt::Display| {
-            fs::metadata(format!("/proc/{process}/{part}")).ok().map(|it| map_file::identity(&it))
-        };
-        identity(&thread) == identity(&"self")
-    })
+    let is_shared = |part| is_one_file(format!("/proc/{thread}/{part}"), format!("/proc/self/{part}"));
+    ["root/tmp", "ns/pid"].into_iter().all(is_shared)
 }
 
 impl Protocol for PerfMaps {
@@ -217,7 +219,7 @@ impl Protocol for PerfMaps {
         let is_unread = !self.catch_up(session) && self.is_opened && self.suspect.is_none();
         session.run.unchecked.add("the lines of a perf map", is_unread.into(), "it was gone before it could be read");
         if self.has_events {
-            let why = "it was not opened through the C library by its usual path";
+            let why = "it was not seen to be opened through the C library by its usual path";
             session.run.unchecked.add("whether a perf map was truncated or shared", u64::from(!self.is_opened), why);
             self.emit(PerfObservation::Closed, session);
         }

@@ -15,7 +15,7 @@ pub use self::symbols::{REGISTER_FRAME, kind_of};
 use self::unwinder::WatchedUnwinder;
 use crate::detector::trace::{Address, FramesObservation, Site};
 use crate::detector::watch::{
-    Call, Closing, Context, Fork, Freed, LastLook, LoadedModule, Protocol, Session, Space, Stopped, is_crash,
+    Arrival, Call, Closing, Context, Fork, Freed, LastLook, LoadedModule, Protocol, Session, Space, Stopped, is_crash,
 };
 
 /// After each registration, withdrawal or loss, this many throws stop for a look at the tables. Later ones run free.
@@ -86,6 +86,10 @@ impl Protocol for UnwindTables {
             Err(_) => functions.for_each(|&(function, _)| context.retire(module.at(function))),
         }
         planted
+    }
+
+    fn arrived(&mut self, _: &Arrival<'_>, context: &mut Context<'_, '_>) {
+        self.unwinders.iter_mut().for_each(|unwinder| unwinder.emit(FramesObservation::Found, context));
     }
 
     fn unloaded(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>) {

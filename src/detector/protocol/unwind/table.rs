@@ -54,8 +54,7 @@ pub fn word(memory: &dyn Memory, at: Address) -> Option<u32> {
 }
 
 fn bytes(memory: &dyn Memory, range: &Range<Address>) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; (range.end.0 - range.start.0) as usize];
-    memory.read(range.start, &mut bytes).then_some(bytes)
+    memory.bytes(range.start, range.end.0 - range.start.0)
 }
 
 pub struct Reading {
