@@ -1,10 +1,17 @@
 //! Findings that a team has chosen to live with.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::findings::Evidence;
+use super::evidence::Evidence;
+use super::pattern::Pattern;
 use super::rule::Rule;
-use crate::detector::trace::{Location, Names};
+use super::tally::Tally;
+use crate::detector::trace::{Location, Module, Names};
+
+/// What joins the patterns of a line that has several.
+const AND: &str = " && ";
 
 /// One line of the file, and how many occurrences it has matched.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,7 +22,15 @@ pub struct Suppression {
 }
 
 #[derive(Clone, Default)]
-pub struct Suppressions(Vec<(Option<Rule>, Pattern, Suppression)>);
+pub struct Suppressions(Vec<Line>);
+
+#[derive(Clone)]
+struct Line {
+    /// `None` stands for every rule.
+    rule: Option<Rule>,
+    patterns: Vec<Pattern>,
+    counted: Suppression,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {why}: {text:?}")]
@@ -30,32 +45,69 @@ impl Suppressions {
         let text = text.replace("\r\n", "\n");
         let lines = text.split(['\n', '\r']).map(without_comment).zip(1..);
         let parse = |(text, line): (&str, usize)| {
-            let (rule, pattern) = parse_line(text).map_err(|why| BadLine { line, why, text: text.to_owned() })?;
-            Ok((rule, pattern, Suppression { line, text: text.to_owned(), matched: 0 }))
+            let (rule, patterns) = parse_line(text).map_err(|why| BadLine { line, why, text: text.to_owned() })?;
+            Ok(Line { rule, patterns, counted: Suppression { line, text: text.to_owned(), matched: 0 } })
         };
         lines.filter(|(text, _)| !text.is_empty()).map(parse).collect::<Result<_, _>>().map(Self)
     }
 
-    /// Counts these occurrences for every line that matches a frame of theirs, and says whether any does.
-    pub(super) fn apply(&mut self, rule: Rule, evidence: &[Evidence], count: u64, names: &mut dyn Names) -> bool {
-        // Whoever registered or unwound next has no part in the fault. That stack counts only if there is no other.
-        let is_bystander = |&(index, it): &(usize, &Evidence)| {
-            index > 0 && matches!(it.role, "noticed" | "register-next" | "unwind" | "crash")
+    /// The line that asks for all of these whole names.
+    pub fn line_for<'a>(rule: Rule, names: impl IntoIterator<Item = &'a str>) -> String {
+        format!("{rule}:{}", Vec::from_iter(names.into_iter().map(Pattern::text_for)).join(AND))
+    }
+
+    /// Those of `lines` that do not match just what an earlier one does.
+    pub fn distinct<'a>(lines: impl IntoIterator<Item = &'a String>) -> Vec<&'a String> {
+        let meaning = |line: &'a str| match (parse_line(line), line.split_once(':')) {
+            (Ok((Some(rule), all)), Some((_, patterns))) if rule.may_follow_a_leak() && all.len() > 1 => patterns,
+            _ => line,
         };
-        let (parties, mut any) = (evidence.iter().enumerate().filter(|it| !is_bystander(it)), false);
-        for (_, pattern, counted) in self.0.iter_mut().filter(|(wanted, ..)| wanted.is_none_or(|it| it == rule)) {
-            let mut frames = parties.clone().flat_map(|(_, evidence)| evidence.site.stack.iter());
-            if pattern.is_everything() || frames.any(|frame| names.frame(frame).iter().any(|at| pattern.fits(at))) {
-                counted.matched += count;
-                any = true;
-            }
-        }
-        any
+        let mut seen = HashSet::new();
+        lines.into_iter().filter(|line| seen.insert(meaning(line))).collect()
+    }
+
+    /// Counts a tally's occurrences for every line that matches them, and says whether any does.
+    pub(super) fn apply(&mut self, tally: &Tally, names: &mut dyn Names) -> bool {
+        let matching = self.0.iter_mut().filter(|line| line.matches(tally, names));
+        matching.map(|line| line.counted.matched += tally.count).count() > 0
     }
 
     pub(super) fn into_counts(self) -> Vec<Suppression> {
-        self.0.into_iter().map(|(.., counted)| counted).collect()
+        self.0.into_iter().map(|line| line.counted).collect()
     }
+}
+
+impl Line {
+    fn covers(&self, rule: Rule) -> bool {
+        // Several patterns name one place, whose leak shows by one rule or another as the order of the tests changes.
+        let is_same_leak = |own: Rule| {
+            own.may_follow_a_leak() && rule.may_follow_a_leak() && (rule == Rule::TestLeak || self.patterns.len() > 1)
+        };
+        self.rule.is_none_or(|own| own == rule || is_same_leak(own))
+    }
+
+    fn matches(&self, tally: &Tally, names: &mut dyn Names) -> bool {
+        let (culprit, others) = tally.first.evidence.split_first().unzip();
+        // Whoever registered or unwound next has no part in the fault.
+        let is_party = |it: &&Evidence| !matches!(it.role, "noticed" | "register-next" | "unwind" | "crash");
+        let others = others.filter(|_| self.patterns.len() == 1).unwrap_or_default().iter().filter(is_party);
+        let mut fits = |pattern: &Pattern| {
+            let mut frames = culprit.into_iter().chain(others.clone()).flat_map(|event| event.site.stack.iter());
+            pattern.is_everything()
+                || is_named(pattern, culprit, &tally.place.owner)
+                || frames.any(|frame| names.frame(frame).iter().any(|at| pattern.fits(at)))
+        };
+        self.covers(tally.first.fault.rule()) && self.patterns.iter().all(&mut fits)
+    }
+}
+
+/// Whether the pattern matches the test at fault. For want of a stack, the JIT code and the owner's file count too.
+fn is_named(pattern: &Pattern, culprit: Option<&Evidence>, owner: &Module) -> bool {
+    let owner = || Location { module: Some(owner.path.display().to_string()), ..Location::default() };
+    let mut functions = culprit.iter().flat_map(|event| &event.image).flat_map(|image| &image.functions);
+    culprit.and_then(|event| event.site.test.as_ref()).is_some_and(|test| pattern.matches(test))
+        || culprit.is_none_or(|event| event.site.stack.is_empty())
+            && (pattern.fits(&owner()) || functions.any(|name| pattern.matches(name)))
 }
 
 /// A `#` inside a word is part of it, as in `{lambda()#1}`.
@@ -64,8 +116,8 @@ fn without_comment(line: &str) -> &str {
     line[..line.match_indices('#').find(starts_word).map_or(line.len(), |(at, _)| at)].trim()
 }
 
-fn parse_line(text: &str) -> Result<(Option<Rule>, Pattern), String> {
-    let (rule, pattern) = text.split_once(':').ok_or("expected RULE:PATTERN")?;
+fn parse_line(text: &str) -> Result<(Option<Rule>, Vec<Pattern>), String> {
+    let (rule, patterns) = text.split_once(':').ok_or("expected RULE:PATTERN")?;
     let rule = match rule.trim() {
         "*" => None,
         name => Some(*Rule::ALL.iter().find(|rule| rule.to_string().eq_ignore_ascii_case(name)).ok_or_else(|| {
@@ -73,40 +125,8 @@ fn parse_line(text: &str) -> Result<(Option<Rule>, Pattern), String> {
             format!("the rule must be * or one of {}", rules.join(", "))
         })?),
     };
-    Ok((rule, Pattern::new(pattern.trim()).ok_or("the pattern is empty; * matches everything")?))
-}
-
-/// As in the sanitizers: any part of a name, with `*` for any text, and `^` and `$` for the name's ends.
-#[derive(Clone)]
-struct Pattern {
-    /// What lies between the stars, of which there is one at each end that is not anchored.
-    parts: Vec<String>,
-}
-
-impl Pattern {
-    fn new(text: &str) -> Option<Self> {
-        let (start, text) = text.strip_prefix('^').map_or(("*", text), |rest| ("", rest));
-        let (text, end) = text.strip_suffix('$').map_or((text, "*"), |rest| (rest, ""));
-        let parts = format!("{start}{text}{end}").split('*').map(str::to_owned).collect();
-        (!text.is_empty()).then_some(Self { parts })
-    }
-
-    fn is_everything(&self) -> bool {
-        self.parts.iter().all(String::is_empty)
-    }
-
-    fn matches(&self, name: &str) -> bool {
-        let [first, middle @ .., last] = &self.parts[..] else { return self.parts == [name] };
-        let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-        between.and_then(|rest| middle.iter().try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
-    }
-
-    /// A function counts with its parameters and without, and a path whole and by its last part.
-    fn fits(&self, at: &Location) -> bool {
-        let functions = at.function.iter().flat_map(|name| [Some(name.as_str()), name.split('(').next()]);
-        let paths = at.module.iter().chain(&at.file).flat_map(|path| [Some(path.as_str()), path.rsplit('/').next()]);
-        functions.chain(paths).flatten().any(|name| self.matches(name))
-    }
+    let patterns: Option<_> = patterns.split(AND).map(|pattern| Pattern::new(pattern.trim())).collect();
+    Ok((rule, patterns.ok_or("the pattern is empty; * matches everything")?))
 }
 
 #[cfg(test)]
@@ -114,10 +134,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn patterns_work_as_the_sanitizers_do() {
-        let matches = |pattern: &str| Pattern::new(pattern).unwrap().matches("llvm::orc::link");
-        assert!(["orc", "^llvm", "link$", "^llvm::orc::link$", "ll*orc*k", "*", "^l*k$"].into_iter().all(matches));
-        assert!(!["^orc", "orc$", "^llvm$", "orc*llvm", "Orc", "^llvm::orc*orc::link$"].into_iter().any(matches));
+    fn a_written_line_matches_any_name_that_it_is_written_for() {
+        for name in ["f(T &&, U && u)", "test[a #1]", "two\nlines\u{a0}#", "^ends$", "a && b", &"é".repeat(300)] {
+            let written = Suppressions::parse(&Suppressions::line_for(Rule::StaleEntry, [name, name])).unwrap();
+            let [Line { patterns, .. }] = &written.0[..] else { panic!("{name}") };
+            assert!(patterns.len() == 2 && patterns.iter().all(|it| it.matches(name) && !it.matches("x")), "{name}");
+        }
     }
 
     #[test]
