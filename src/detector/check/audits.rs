@@ -9,8 +9,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use super::entries::Entries;
+use super::evidence::{Evidence, Occurrence};
 use super::fault::Fault;
-use super::findings::{Evidence, Occurrence};
 use super::progress::{Progress, Sighting};
 use crate::detector::trace::{Address, Audit, Damage, Ending, Flaw, Image, Moment, Part, Site, Unchecked};
 

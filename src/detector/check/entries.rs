@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::code_map::CodeMap;
+use super::evidence::{Evidence, Occurrence};
 use super::fault::Fault;
-use super::findings::{Evidence, Occurrence};
 use crate::detector::trace::{Address, Damage, Format, Frame, Image, ListenerKey, Part, Site};
 
 /// One registration.
@@ -26,6 +26,11 @@ impl TrackedEntry {
 
     pub fn evidence(&self, role: &'static str) -> Evidence {
         let key = self.key.map(|key| key.key);
+        let role = match role {
+            _ if !self.site.is_unseen() => role,
+            "register" => "listed",
+            _ => "listed-over",
+        };
         Evidence { role, site: self.site.clone(), key, image: Some(Arc::clone(&self.image)) }
     }
 

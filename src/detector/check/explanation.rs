@@ -2,31 +2,11 @@
 
 use super::fault::Fault;
 use super::rule::Cause;
+use super::wording::{Circumstances, Explanation, say};
 use crate::detector::trace::{Address, Damage, Flaw};
 
 /// How many functions a message names.
 const NAMED: usize = 8;
-
-/// What has been seen of the program besides the fault, so that the fix does not advise what it does or lacks.
-#[derive(Clone, Copy)]
-pub struct Circumstances {
-    /// It has LLVM's `JITLoaderGDB`.
-    pub has_jit_loader: bool,
-    /// The entry at fault was loaded by one of LLVM's engines, through a listener that is registered with it.
-    pub listener_is_attached: bool,
-    /// The unwind table at fault was registered by RuntimeDyld's memory manager.
-    pub is_runtime_dylds: bool,
-}
-
-/// A fault in words.
-#[derive(Clone, Debug)]
-pub struct Explanation {
-    pub message: String,
-    /// What led to it, where that is known.
-    pub reason: Option<&'static str>,
-    pub effect: String,
-    pub fix: String,
-}
 
 const FIX_LISTENER: &str = "pass the listener to registerJITEventListener, which reports frees as well, or call \
                             notifyFreeingObject(key) before the code is freed";
@@ -51,10 +31,6 @@ const FIX_ATTACHED: &str = "the engine has the listener, and this free still did
                             remove a tracker while its code is being emitted";
 const EFFECT_WALK: &str = "a debugger that attaches misses code, hangs or reads garbage, and the JIT may crash when \
                            it next unlinks an entry";
-
-pub(super) fn say(message: String, effect: &str, fix: &str) -> Explanation {
-    Explanation { message, reason: None, effect: effect.to_owned(), fix: fix.to_owned() }
-}
 
 impl Fault {
     pub fn explain(&self, seen: Circumstances) -> Explanation {

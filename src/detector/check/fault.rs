@@ -2,8 +2,8 @@
 
 use std::mem::{Discriminant, discriminant};
 
-use super::frames::FramesFault;
-use super::perf::PerfFault;
+use super::frames_fault::FramesFault;
+use super::perf_fault::PerfFault;
 use super::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Address, Damage, Flaw};
 

@@ -7,8 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::entries::TrackedEntry;
+use super::evidence::{Evidence, Occurrence};
 use super::fault::Fault;
-use super::findings::{Evidence, Occurrence};
 use super::rule::Cause;
 use crate::detector::trace::{Address, ListenerKey, Site};
 

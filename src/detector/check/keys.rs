@@ -8,8 +8,8 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::entries::TrackedEntry;
+use super::evidence::{Evidence, Occurrence};
 use super::fault::Fault;
-use super::findings::{Evidence, Occurrence};
 use super::freed_keys::{FreedKey, FreedKeys};
 use super::rule::Cause;
 use crate::detector::trace::{ListenerKey, Site};
@@ -32,6 +32,15 @@ struct Dispute {
 }
 
 impl Dispute {
+    fn reuse(&self, key: ListenerKey, cause: Cause) -> Occurrence {
+        let new = self.second.image.as_ref().map_or_else(|| "the new code".to_owned(), |image| image.name());
+        let fault = Fault::KeyReused { key: key.key, cause, old: self.first.name(), new };
+        let mut evidence = vec![self.first.evidence("load"), self.second.clone()];
+        let late = self.free.iter().filter(|_| cause == Cause::LateFree);
+        evidence.extend(late.map(|site| Evidence::of_key("late-free", site, key)));
+        Occurrence { fault, origin: self.first.origin.clone(), evidence }
+    }
+
     fn verdict(self, key: ListenerKey) -> Vec<(Occurrence, u64)> {
         // If the second owner's code is still loaded at the end, one free is rightly outstanding. Then the free that
         // did come is the first owner's if it came from that one's thread and not from the second's.
@@ -39,14 +48,8 @@ impl Dispute {
         let missing =
             (self.owed - u64::from(self.owed > 0 && self.free.as_ref().is_some_and(by_first))).min(self.reuses);
         let counts = [(Cause::MissingFree, missing), (Cause::LateFree, self.reuses - missing)];
-        let reuses = counts.into_iter().filter(|&(_, count)| count > 0).map(|(cause, count)| {
-            let new = self.second.image.as_ref().map_or_else(|| "the new code".to_owned(), |image| image.name());
-            let fault = Fault::KeyReused { key: key.key, cause, old: self.first.name(), new };
-            let mut evidence = vec![self.first.evidence("load"), self.second.clone()];
-            let late = self.free.iter().filter(|_| cause == Cause::LateFree);
-            evidence.extend(late.map(|site| Evidence::of_key("late-free", site, key)));
-            (Occurrence { fault, origin: self.first.origin.clone(), evidence }, count)
-        });
+        let reuses = counts.into_iter().filter(|&(_, count)| count > 0);
+        let reuses = reuses.map(|(cause, count)| (self.reuse(key, cause), count));
         let notice = self.free.as_ref().filter(|_| missing == 0);
         reuses.chain(self.freed.iter().map(|freed| (freed.verdict(key, notice), self.frees))).collect()
     }
@@ -71,6 +74,12 @@ impl Keys {
     pub fn load(&mut self, key: ListenerKey, entry: &Arc<TrackedEntry>) {
         self.attempt(key, entry.evidence("load-again"), 1);
         self.live.insert(key, (Arc::clone(entry), None));
+    }
+
+    /// The reuse of `key`, if the latest load has begun a dispute. Whether the free is late or missing is yet to show.
+    pub fn new_reuse(&self, key: ListenerKey) -> Option<impl FnOnce() -> Occurrence> {
+        let dispute = self.disputes.get(&key).filter(|dispute| dispute.reuses == 1)?;
+        Some(move || dispute.reuse(key, Cause::MissingFree))
     }
 
     /// The program died in the listener, so this load will never be owed a free.

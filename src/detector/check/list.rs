@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use super::audits::Suspects;
 use super::entries::{Entries, TrackedEntry};
+use super::evidence::{Evidence, Occurrence};
 use super::fault::Fault;
-use super::findings::{Evidence, Findings, Occurrence};
+use super::findings::Findings;
 use super::keys::Keys;
+use super::latecomer::Latecomer;
 use super::opaque::OpaqueEntries;
+use super::surveys;
 use crate::detector::trace::{
     Address, Audit, Damage, Ending, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release, Site,
 };
@@ -32,13 +35,27 @@ pub(super) struct ListRules {
     is_torn: bool,
     /// Calls of the hook since then.
     unjudged: u64,
+    /// It is there if the list was in use before jitsan came.
+    latecomer: Option<Latecomer>,
 }
 
 impl ListRules {
     pub fn new(process: u32, owner: Arc<Module>) -> Self {
-        let (first_use, entries, keys, suspects, opaque, latest, codeless, ending, is_torn, unjudged) =
-            Default::default();
-        Self { process, owner, first_use, entries, keys, suspects, opaque, latest, codeless, ending, is_torn, unjudged }
+        Self {
+            process,
+            owner,
+            first_use: None,
+            entries: Rc::default(),
+            keys: Rc::default(),
+            suspects: Suspects::default(),
+            opaque: OpaqueEntries::default(),
+            latest: None,
+            codeless: Vec::new(),
+            ending: None,
+            is_torn: false,
+            unjudged: 0,
+            latecomer: None,
+        }
     }
 
     pub fn fork(&self, process: u32) -> Self {
@@ -48,7 +65,15 @@ impl ListRules {
             Rc::make_mut(&mut keys).settle();
         }
         let (first_use, entries) = (self.first_use.clone(), Rc::clone(&self.entries));
-        Self { first_use, entries, keys, is_torn: self.is_torn, ..Self::new(process, Arc::clone(&self.owner)) }
+        let latecomer = self.latecomer.as_ref().map(|_| Latecomer::default());
+        Self {
+            first_use,
+            entries,
+            keys,
+            latecomer,
+            is_torn: self.is_torn,
+            ..Self::new(process, Arc::clone(&self.owner))
+        }
     }
 
     pub fn observe(&mut self, what: &Observation, findings: &mut Findings) {
@@ -58,6 +83,18 @@ impl ListRules {
             Observation::Hook { .. } if self.is_torn => self.unjudged += 1,
             Observation::Audit(_) | Observation::Freed { .. } | Observation::AbortedLoad { .. } if self.is_torn => {}
             Observation::Hook { site, version, notice } => self.hook(site, *version, notice, &mut found),
+            Observation::Found(survey) => {
+                found = surveys::judge(survey, Rc::make_mut(&mut self.entries), &mut findings.unchecked);
+                survey.entries.iter().for_each(|it| self.opaque.registered(it.entry, &it.image, false));
+                self.first_use = (!survey.entries.is_empty()).then(|| survey.site.clone());
+                self.latecomer = Some(Latecomer::default());
+            }
+            Observation::Settled { site, joined, left } => {
+                let entries = Rc::make_mut(&mut self.entries);
+                left.iter().for_each(|&entry| _ = entries.remove(entry));
+                joined.iter().for_each(|it| entries.insert(&surveys::tracked(it, site)));
+                self.latecomer.get_or_insert_default().excused += (joined.len() + left.len()) as u64;
+            }
             Observation::WrongHook { site, hook } => {
                 let fault = Fault::HookMismatch { hook: hook.name(), descriptor: self.owner.name() };
                 found.push(Occurrence { origin: None, ..at_hook(fault, site) });
@@ -101,6 +138,9 @@ impl ListRules {
             Observation::Met { held, arrived } => found.push(race(held, arrived)),
             Observation::Opened { .. } | Observation::Forked { .. } | Observation::Closed => {}
         }
+        if let &Observation::Hook { notice: Notice::Register { key: Some(key), .. }, .. } = what {
+            self.keys.new_reuse(key).into_iter().for_each(|reuse| findings.foresee(&self.owner, reuse));
+        }
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
     }
 
@@ -140,7 +180,11 @@ impl ListRules {
         let entries = Rc::make_mut(&mut self.entries);
         let (judged, had_left) =
             (self.suspects.is_judged(entry.address), self.suspects.announced(entry.address, entry.site.thread));
-        if let Some(old) = entries.remove(entry.address).filter(|_| !judged) {
+        let old = entries.remove(entry.address).filter(|_| !judged);
+        if let Some(latecomer) = self.latecomer.as_mut().filter(|_| old.as_ref().is_some_and(|it| it.site.is_unseen()))
+        {
+            latecomer.excused += 1;
+        } else if let Some(old) = old {
             // With another image, this is a new entry in the memory of one that was dropped without a word.
             let again = !had_left && old.has_same_image(&entry) && old.image.address == image.address;
             let name = old.name();
@@ -158,10 +202,16 @@ impl ListRules {
     fn unregister(&mut self, at: Address, damage: Option<Damage>, site: &Site, found: &mut Vec<Occurrence>) {
         self.suspects.announced(at, site.thread);
         self.opaque.unregistered(at);
+        let is_first = self.latecomer.as_mut().is_some_and(|latecomer| latecomer.withdrawn(at));
         let Some(entry) = self.entries.get(at) else {
-            return found.push(at_hook(Fault::UnknownUnregister { entry: at }, site));
+            match self.latecomer.as_mut().filter(|_| is_first) {
+                Some(latecomer) => latecomer.excused += 1,
+                None => found.push(at_hook(Fault::UnknownUnregister { entry: at }, site)),
+            }
+            return;
         };
-        let noticed = Rc::make_mut(&mut self.keys).withdraw(entry);
+        // The key of an entry from before jitsan came is unknown, and so is its free notice.
+        let noticed = Rc::make_mut(&mut self.keys).withdraw(entry) || entry.site.is_unseen();
         let damage = match self.entries.has_lost(at, Part::Entry).then_some(Damage::EntryFreed).or(damage) {
             // lldb finds what to unload by reading the entry now, so this one matters at once.
             Some(damage @ (Damage::EntryChanged | Damage::EntryFreed)) => Some((damage, true)),
@@ -194,6 +244,7 @@ impl ListRules {
         let why = "the list was in the middle of a change, or already damaged, when the fork copied it";
         findings.unchecked.add("calls of the hook in forked children", self.unjudged, why);
         self.opaque.report(&mut findings.unchecked);
+        self.latecomer.iter().for_each(|latecomer| latecomer.report(&mut findings.unchecked));
         if self.keys.is_unsettled() {
             for (occurrence, count) in Rc::make_mut(&mut self.keys).settle() {
                 findings.add_many(&self.owner, occurrence, count);

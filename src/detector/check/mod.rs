@@ -5,38 +5,51 @@
 mod audits;
 mod code_map;
 mod entries;
+mod evidence;
 mod explanation;
 mod fault;
+mod finding;
 mod findings;
 mod frames;
+mod frames_fault;
 mod freed_keys;
 mod keys;
+mod latecomer;
 mod list;
+mod live;
 mod opaque;
+mod pattern;
 mod perf;
+mod perf_fault;
 mod progress;
 mod rule;
 mod suppressions;
+mod surveys;
+mod tally;
 #[cfg(test)]
 mod tests;
+mod wording;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::explanation::{Circumstances, Explanation};
+pub use self::evidence::Evidence;
+use self::evidence::Occurrence;
 pub use self::fault::Fault;
-pub use self::findings::{Evidence, Finding};
-use self::findings::{Findings, Occurrence};
+pub use self::finding::{Culprit, Finding, LISTED_PROCESSES};
+use self::findings::Findings;
 use self::frames::FramesRules;
 use self::list::ListRules;
+use self::live::Live;
 use self::perf::PerfRules;
 pub use self::rule::{Cause, Rule, Severity};
 pub use self::suppressions::{Suppression, Suppressions};
+pub use self::wording::{Circumstances, Explanation};
 use crate::detector::trace::{
     Event, FramesEvent, FramesObservation, ListEvent, ListId, Names, Notice, Observation, PerfEvent, PerfObservation,
-    Site, Unchecked, UnwinderId,
+    Site, ThreadEvent, Unchecked, UnwinderId,
 };
 
 /// What a run's events add up to.
@@ -45,6 +58,8 @@ pub struct Verdict {
     /// Calls of the hook, in all processes.
     pub registered: u64,
     pub unregistered: u64,
+    /// The entries that were listed before jitsan came.
+    pub found: u64,
     /// Anything at all has happened to a debugger's list.
     pub saw_gdb: bool,
     pub unwind: UnwindCounts,
@@ -55,6 +70,7 @@ pub struct Verdict {
     /// How many occurrences were left out of `findings`, and what each suppression matched.
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
+    pub threads: Vec<ThreadEvent>,
 }
 
 /// Calls of `__register_frame`, `__deregister_frame` and their relatives, each counted once.
@@ -82,17 +98,37 @@ pub struct Checker {
     unwinders: BTreeMap<UnwinderId, FramesRules>,
     maps: BTreeMap<u32, PerfRules>,
     findings: Findings,
+    live: Option<Live>,
     registered: u64,
     unregistered: u64,
+    found: u64,
     unwind: UnwindCounts,
     perf: PerfCounts,
+    threads: Vec<ThreadEvent>,
 }
 
 impl Checker {
+    /// Has it give each test that leaves an entry behind a `test-leak`. That is for tests that share a process.
+    pub fn name_leaking_tests(&mut self) {
+        self.findings.leaked = Some(HashSet::new());
+    }
+
+    /// Has it keep [`news`](Self::news).
+    pub fn go_live(&mut self, suppressions: Suppressions) {
+        (self.live, self.findings.news) = (Some(Live::new(suppressions)), Some(Vec::new()));
+    }
+
+    /// The findings that have been made since the last call. Their causes and counts are not settled yet.
+    pub fn news(&mut self, names: &mut dyn Names) -> Vec<Finding> {
+        let Some((live, news)) = self.live.as_mut().zip(self.findings.news.as_mut()) else { return Vec::new() };
+        news.drain(..).filter_map(|(owner, occurrence)| live.pick(&owner, occurrence, names)).collect()
+    }
+
     pub fn observe(&mut self, event: Event) {
         match event {
             Event::List(event) => self.observe_list(event),
             Event::Frames(event) => self.observe_frames(event),
+            Event::Thread(thread) => self.threads.push(thread),
             Event::Perf(PerfEvent { map, what }) => {
                 self.perf.lines += if let PerfObservation::Lines(lines) = &what { lines.len() as u64 } else { 0 };
                 self.maps.entry(map).or_default().observe(map, &what, &mut self.findings);
@@ -136,6 +172,10 @@ impl Checker {
                 self.check_split(id, site);
             }
             Observation::Hook { notice: Notice::Unregister { .. }, .. } => self.unregistered += 1,
+            Observation::Found(survey) if !survey.entries.is_empty() => {
+                self.found += survey.entries.len() as u64;
+                self.check_split(id, &survey.site);
+            }
             _ => {}
         }
         match what {
@@ -161,19 +201,21 @@ impl Checker {
     }
 
     pub fn finish(self, mut suppressions: Suppressions, names: &mut dyn Names) -> Verdict {
-        let Self { lists, unwinders, maps, mut findings, registered, unregistered, unwind, perf } = self;
+        let Self {
+            lists, unwinders, maps, mut findings, registered, unregistered, found, unwind, perf, threads, ..
+        } = self;
         // A trace that was cut short leaves these open.
         lists.into_values().for_each(|list| list.close(&mut findings));
         let closed = FramesObservation::Closed { by_signal: false, crash: None };
         unwinders.into_values().for_each(|mut unwinder| unwinder.observe(&closed, &|_| None, &mut findings));
         maps.into_iter().for_each(|(map, mut rules)| rules.observe(map, &PerfObservation::Closed, &mut findings));
-        let saw_gdb = registered + unregistered > 0 || findings.has_any_of_a_list();
+        let saw_gdb = registered + unregistered + found > 0 || findings.has_any_of_a_list();
         let unchecked = std::mem::take(&mut findings.unchecked);
-        let (findings, suppressed) =
-            findings.finish(&mut |rule, evidence, count| suppressions.apply(rule, evidence, count, names));
+        let (findings, suppressed) = findings.finish(&mut |tally| suppressions.apply(tally, names));
         Verdict {
             registered,
             unregistered,
+            found,
             saw_gdb,
             unwind,
             perf,
@@ -181,6 +223,7 @@ impl Checker {
             unchecked,
             suppressed,
             suppressions: suppressions.into_counts(),
+            threads,
         }
     }
 }

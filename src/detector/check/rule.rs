@@ -67,6 +67,15 @@ named! {
 }
 
 impl Rule {
+    pub fn is_race(self) -> bool {
+        matches!(self, Self::ListRace | Self::NotifyRace)
+    }
+
+    /// Whether it is any of the things that code which is left registered can lead to, depending on what comes next.
+    pub(super) fn may_follow_a_leak(self) -> bool {
+        self.shows_a_leak() || self.shows_a_leaked_table() || matches!(self, Self::DuplicateImage | Self::TestLeak)
+    }
+
     /// Whether it is one of the ways in which an entry that was left behind comes to light.
     pub fn shows_a_leak(self) -> bool {
         matches!(self, Self::KeyReused | Self::KeyFreed | Self::StaleEntry | Self::CodeOverlap)

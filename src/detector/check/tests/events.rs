@@ -24,7 +24,7 @@ fn frame(address: u64) -> Frame {
 /// A call of the hook on `thread`, from one helper function that `caller` has called.
 fn site_from(thread: u32, caller: u64) -> Site {
     let stack = Stack::new([1, 2, caller].map(frame).into());
-    Site { process: 1, thread, time: 0, stack, test: None }
+    Site { process: 1, thread, time: 0, stack, test: None, command: Arc::default() }
 }
 
 pub fn site(thread: u32) -> Site {

@@ -21,6 +21,7 @@ impl Names for Nameless {
 /// Each event comes with the number of its list.
 fn verdict(events: impl IntoIterator<Item = (u64, Observation)>) -> Verdict {
     let mut checker = Checker::default();
+    checker.name_leaking_tests();
     events.into_iter().for_each(|(list, what)| checker.observe(Event::List(ListEvent { list: ListId(list), what })));
     checker.finish(Suppressions::default(), &mut Nameless)
 }

@@ -1,17 +1,16 @@
 //! The rules for the tables of one unwinder.
 
-mod fault;
-
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::fault::FramesFault;
 use super::code_map::CodeMap;
 use super::entries::TrackedEntry;
+use super::evidence::{Evidence, Occurrence};
 use super::fault::Fault;
-use super::findings::{Evidence, Findings, Occurrence};
+use super::findings::Findings;
+use super::frames_fault::FramesFault;
 use crate::detector::trace::{
     Address, FramesObservation, Image, Loss, Module, Site, Table, TableFlaw, Unit, UnwinderKind,
 };
@@ -84,19 +83,22 @@ pub(super) struct FramesRules {
     withdrawn: VecDeque<(Address, Site)>,
     /// The tables that a fork may or may not have copied.
     doubtful: HashSet<Address>,
+    /// It may hold tables from before jitsan came.
+    has_unseen_tables: bool,
 }
 
 impl FramesRules {
     pub fn new(process: u32, owner: Arc<Module>, kind: UnwinderKind) -> Self {
         let (tables, stale, met, withdrawn, doubtful) = Default::default();
-        Self { process, owner, kind, tables, stale, met, withdrawn, doubtful }
+        Self { process, owner, kind, tables, stale, met, withdrawn, doubtful, has_unseen_tables: false }
     }
 
     pub fn fork(&self, process: u32, doubtful: &[Address]) -> Self {
         let mut tables = Rc::clone(&self.tables);
         doubtful.iter().for_each(|&start| _ = Rc::make_mut(&mut tables).remove(start));
         let doubtful = self.doubtful.iter().chain(doubtful).copied().collect();
-        Self { tables, doubtful, ..Self::new(process, Arc::clone(&self.owner), self.kind) }
+        let has_unseen_tables = self.has_unseen_tables;
+        Self { tables, doubtful, has_unseen_tables, ..Self::new(process, Arc::clone(&self.owner), self.kind) }
     }
 
     /// Debuggers have been told of `image`.
@@ -116,6 +118,10 @@ impl FramesRules {
                 if self.doubtful.remove(&start) {
                     let why = "another thread had just registered or deregistered them when the fork copied them";
                     findings.unchecked.add("unwind tables that a forked child has deregistered", 1, why);
+                } else if self.may_be_unseen(start) {
+                    self.remember_withdrawal(start, site);
+                    let why = "they may have been registered before jitsan attached";
+                    findings.unchecked.add("unwind tables that were deregistered", 1, why);
                 } else {
                     found.extend(self.withdraw(site, start, is_empty));
                 }
@@ -131,6 +137,7 @@ impl FramesRules {
                 found.extend(self.take_met(crash.as_ref()));
                 found.extend(self.take_stale(by_signal, crash.as_ref()));
             }
+            FramesObservation::Found => self.has_unseen_tables = true,
             FramesObservation::Opened { .. } | FramesObservation::Forked { .. } => {}
         }
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
@@ -233,6 +240,17 @@ impl FramesRules {
         Some(new.blame(fault, None))
     }
 
+    fn may_be_unseen(&self, start: Address) -> bool {
+        self.has_unseen_tables
+            && !self.tables.by_start.contains_key(&start)
+            && self.withdrawn.iter().all(|&(withdrawn, _)| withdrawn != start)
+    }
+
+    fn remember_withdrawal(&mut self, start: Address, site: &Site) {
+        self.withdrawn.truncate(REMEMBERED_WITHDRAWALS - 1);
+        self.withdrawn.push_front((start, site.clone()));
+    }
+
     fn withdraw(&mut self, site: &Site, start: Address, is_empty: bool) -> Option<Occurrence> {
         let (then, tables) = (Evidence::new("deregister-frames", site), Rc::make_mut(&mut self.tables));
         match tables.by_start.get_mut(&start) {
@@ -249,8 +267,7 @@ impl FramesRules {
                 return Some(Occurrence { fault: Fault::Frames(fault), origin, evidence: evidence.collect() });
             }
         }
-        self.withdrawn.truncate(REMEMBERED_WITHDRAWALS - 1);
-        self.withdrawn.push_front((start, site.clone()));
+        self.remember_withdrawal(start, site);
         let stale = self.stale.remove(&start)?;
         // libgcc reads a table's first word to deregister it. It crashes if that is gone, and keeps the table if that
         // is zero.

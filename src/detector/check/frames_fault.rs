@@ -1,7 +1,7 @@
 //! The faults of unwind tables, and the words that explain them.
 
-use crate::detector::check::explanation::{Circumstances, Explanation, say};
-use crate::detector::check::rule::Rule;
+use super::rule::Rule;
+use super::wording::{Circumstances, Explanation, say};
 use crate::detector::trace::{Address, Loss, UnwinderKind};
 
 /// `name`, `old` and `new` say what a table is called. `twin` is the stack that has registered a debugger's entry for
