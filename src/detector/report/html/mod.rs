@@ -1,93 +1,79 @@
 //! One self-contained page. All that comes from the program travels as JSON, and the script shows it only as text.
 
+mod evidence;
+mod json;
+mod legend;
+mod section;
+
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::finding::Finding;
+use self::section::Section;
 use super::run::Report;
-use super::stack;
 use super::stress::StressReport;
 use super::timeline::Timeline;
-use super::words::Inert;
 
-/// A browser needs some ten seconds for a page of this many entries.
+/// A page has some 200 bytes for each entry, and a browser must hold them all.
 pub const ENTRY_LIMIT: usize = 500_000;
 
-fn finding(finding: &Finding) -> Value {
-    let events = finding.events.iter().map(|event| {
-        let (brief, full) = (stack::lines(finding, event), stack::all_lines(&event.stack));
-        json!({ "title": event.title(), "thread": event.thread, "time": event.time_ns, "brief": brief, "full": full })
-    });
-    let Finding { rule, severity, count, message, reason, effect, fix, known, follows, .. } = finding;
-    let advice = [
-        ("cause", reason.as_ref()),
-        ("effect", Some(effect)),
-        ("fix", Some(fix)),
-        ("known fault in LLVM", known.as_ref()),
-    ];
-    json!({
-        "rule": rule, "severity": severity, "count": count, "message": message, "follows": follows.is_some(),
-        "advice": advice.into_iter().filter_map(|(label, text)| Some((label, text?))).collect::<Vec<_>>(),
-        "events": events.collect::<Vec<_>>(),
-    })
+/// The script's modules, each after those that it imports.
+const MODULES: [&str; 13] = [
+    include_str!("data.js"),
+    include_str!("dom.js"),
+    include_str!("words.js"),
+    include_str!("layout.js"),
+    include_str!("viewport.js"),
+    include_str!("search.js"),
+    include_str!("paint.js"),
+    include_str!("labels.js"),
+    include_str!("details.js"),
+    include_str!("timeline.js"),
+    include_str!("controls.js"),
+    include_str!("findings.js"),
+    include_str!("page.js"),
+];
+
+/// Joins the modules into one, since a page that is one file has nothing to import from. So an import must fit on one
+/// line, and no two modules may declare the same name.
+fn script() -> String {
+    let lines = MODULES.iter().flat_map(|module| module.split_inclusive('\n'));
+    lines.filter(|line| !line.starts_with("import ")).collect()
 }
 
-fn section(heading: &str, details: Value, output: &str, findings: &[Finding], timeline: Option<&Timeline>) -> Value {
-    let findings: Vec<_> = findings.iter().map(finding).collect();
-    let output: Vec<_> = output.lines().collect();
-    json!({ "heading": heading, "details": details, "output": output, "findings": findings, "timeline": timeline })
+#[derive(Serialize)]
+struct Page<'a> {
+    command: String,
+    summary: String,
+    notes: Vec<String>,
+    sections: Vec<Section<'a>>,
 }
 
-/// Spells out control characters and those that turn text around.
-fn make_inert(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = Inert(text).to_string(),
-        Value::Array(values) => values.iter_mut().for_each(make_inert),
-        Value::Object(fields) => fields.values_mut().for_each(make_inert),
-        _ => {}
+impl Page<'_> {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (style, data) = (include_str!("page.css"), json::to_string(self)?);
+        write!(out, include_str!("page.html"), style = style, data = data, script = script())
     }
 }
 
-fn write_page(
-    command: &[String],
-    summary: String,
-    notes: Vec<String>,
-    sections: Vec<Value>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let mut data = json!({ "command": command.join(" "), "summary": summary, "notes": notes });
-    data["sections"] = sections.into();
-    make_inert(&mut data);
-    write!(
-        out,
-        include_str!("page.html"),
-        style = include_str!("page.css"),
-        // Without a `<`, nothing can end the element or begin a comment.
-        data = data.to_string().replace('<', "\\u003c"),
-        script = [include_str!("timeline.js"), include_str!("page.js")].concat(),
-    )
+/// A command as it would be typed into a shell.
+fn quoted(command: &[String]) -> io::Result<String> {
+    shlex::Quoter::new().allow_nul(true).join(command.iter().map(String::as_str)).map_err(io::Error::other)
 }
 
 impl Report {
     pub fn write_html(&self, command: &[String], timeline: &Timeline, out: &mut dyn Write) -> io::Result<()> {
         let notes = self.incomplete.iter().cloned().chain(self.all_notes()).collect();
-        write_page(
-            command,
-            self.summary(),
-            notes,
-            vec![section("", json!([]), "", &self.findings, Some(timeline))],
-            out,
-        )
+        let sections = vec![Section::of_run(&self.findings, timeline, self.suppressed > 0)];
+        Page { command: quoted(command)?, summary: self.summary(), notes, sections }.write(out)
     }
 }
 
 impl StressReport {
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
-        let failures = self
-            .all_failures()
-            .map(|it| section(&it.headline(), json!(it.details()), &it.output, &it.findings, Some(&it.timeline)));
-        let warnings = (!self.warnings.is_empty()).then(|| section("Warnings", json!([]), "", &self.warnings, None));
-        write_page(&self.command, self.summary(), self.all_notes(), failures.chain(warnings).collect(), out)
+        let failures = self.all_failures().map(|failure| Section::of_failure(failure, self.suppressed > 0));
+        let warnings = (!self.warnings.is_empty()).then(|| Section::of_warnings(&self.warnings));
+        let sections = failures.chain(warnings).collect();
+        Page { command: quoted(&self.command)?, summary: self.summary(), notes: self.all_notes(), sections }.write(out)
     }
 }
