@@ -1,12 +1,16 @@
-//! A stress report as JUnit XML: a case for each test, and one for each failure that is no single test's.
+//! Reports as JUnit XML: a case for each test that is known, and one for whatever is no single test's.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
+use super::finding::Finding;
+use super::run::Report;
 use super::stress::{StressReport, SuiteRecord, TestFailure};
-use super::words::Inert;
+use super::terminal::plain;
+use super::words::{Inert, file_name, signal_name};
+use crate::detector::check::Severity;
 
 fn inert(text: &str) -> String {
     Inert(text).to_string()
@@ -20,6 +24,49 @@ fn failed(message: String, description: String) -> TestCaseStatus {
     let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
     status.set_message(inert(&message)).set_description(inert_lines(&description));
     status
+}
+
+impl Report {
+    /// `refusal` says why the run fails though it has no finding, if an option makes it.
+    pub fn write_junit(&self, deny_warnings: bool, refusal: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
+        let program = self.command.first().map_or("several runs", |program| file_name(program));
+        let (mut by_test, mut whole) = (BTreeMap::<&str, Vec<&Finding>>::new(), Vec::new());
+        for finding in &self.findings {
+            finding.guilty_tests.iter().for_each(|test| by_test.entry(test).or_default().push(finding));
+            whole.extend(finding.guilty_tests.is_empty().then_some(finding));
+        }
+        let case = |name: &str, findings: &[&Finding], otherwise: TestCaseStatus| {
+            let text =
+                plain(|out| findings.iter().try_for_each(|it| it.write_in_full(out).and_then(|()| writeln!(out))));
+            let fails = findings.iter().find(|finding| deny_warnings || finding.severity == Severity::Error);
+            let headline = fails.map(|it| format!("{}[{}]: {}", it.severity, it.rule, it.message));
+            let mut case = TestCase::new(inert(name), headline.map_or(otherwise, |it| failed(it, text.clone())));
+            case.set_classname(inert(program));
+            case.system_out = (fails.is_none() && !text.is_empty()).then(|| inert_lines(&text).into());
+            case
+        };
+        let mut suite = TestSuite::new(inert(program));
+        suite.add_test_cases(by_test.iter().map(|(test, findings)| case(test, findings, TestCaseStatus::success())));
+        suite.add_test_case(case(program, &whole, self.status_without_findings(refusal)));
+        suite.set_system_err(inert_lines(&[vec![self.summary()], self.all_notes()].concat().join("\n")));
+        let mut report = quick_junit::Report::new("jitsan check");
+        report.add_test_suite(suite).serialize(out).map_err(io::Error::other)
+    }
+
+    fn status_without_findings(&self, refusal: Option<&str>) -> TestCaseStatus {
+        let ending = match (self.exit_signal, self.exit_code) {
+            _ if self.timed_out => Some("the time limit ran out".to_owned()),
+            (Some(signal), _) => Some(format!("the program was killed by {}", signal_name(signal))),
+            (_, code) => code.filter(|&code| code != 0).map(|code| format!("the program ended with status {code}")),
+        };
+        let (mut status, message) = match refusal.map(str::to_owned).or(ending).or(self.incomplete.clone()) {
+            Some(why) => (TestCaseStatus::non_success(NonSuccessKind::Error), why),
+            None if self.seen().is_nothing() => (TestCaseStatus::skipped(), self.summary()),
+            None => return TestCaseStatus::success(),
+        };
+        status.set_message(inert(&message));
+        status
+    }
 }
 
 impl StressReport {
@@ -48,9 +95,8 @@ impl StressReport {
         let case = |name: &str| {
             let status = match by_case.get(name) {
                 Some(failures) => {
-                    let mut text = anstream::StripStream::new(Vec::new());
-                    failures.iter().for_each(|failure| drop(failure.write_text(&mut text)));
-                    failed(failures[0].headline(), String::from_utf8_lossy(&text.into_inner()).into_owned())
+                    let text = plain(|out| failures.iter().try_for_each(|failure| failure.write_text(out)));
+                    failed(failures[0].headline(), text)
                 }
                 None if unexamined.contains(&format!("test {name}")) => failed("not shrunk".to_owned(), String::new()),
                 None if self.rounds == 0 || not_run.contains(&name.to_owned()) => TestCaseStatus::skipped(),
