@@ -9,6 +9,8 @@ use crate::detector::trace::{Location, Names};
 pub struct NamedEvent {
     pub role: String,
     pub process: u32,
+    #[serde(default)]
+    pub command: Vec<String>,
     pub thread: u32,
     pub time_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,6 +33,7 @@ impl NamedEvent {
         Self {
             role: evidence.role.to_owned(),
             process: evidence.site.process,
+            command: evidence.site.command.to_vec(),
             thread: evidence.site.thread,
             time_ns: evidence.site.time,
             test: evidence.site.test.as_deref().map(str::to_owned),

@@ -1,11 +1,13 @@
 //! A finding with its stacks named. Its serialised form is in JSON reports, which every later release must read.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::event::NamedEvent;
-use super::known;
+use super::{known, narrowing, stack};
 use crate::detector::check::{self, Cause, Rule, Severity};
-use crate::detector::trace::{Frame, Names};
+use crate::detector::trace::{Frame, Names, Site};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
@@ -26,6 +28,31 @@ pub struct Finding {
     pub origin: Option<String>,
     pub follows: Option<usize>,
     pub events: Vec<NamedEvent>,
+    /// The first few of the `process_count` processes that it has happened in.
+    #[serde(default)]
+    pub processes: Vec<FaultyProcess>,
+    #[serde(default)]
+    pub process_count: usize,
+    /// Every test that is at fault in some occurrence.
+    #[serde(default)]
+    pub guilty_tests: BTreeSet<String>,
+    /// The lines that would suppress it.
+    #[serde(default)]
+    pub suppressions: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FaultyProcess {
+    pub process: u32,
+    pub command: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
+}
+
+impl From<&Site> for FaultyProcess {
+    fn from(site: &Site) -> Self {
+        Self { process: site.process, command: site.command.to_vec(), test: site.test.as_deref().map(str::to_owned) }
+    }
 }
 
 impl Finding {
@@ -41,7 +68,7 @@ impl Finding {
         all
     }
 
-    fn new(finding: &check::Finding, has_jit_loader: bool, names: &mut dyn Names) -> Self {
+    pub fn new(finding: &check::Finding, has_jit_loader: bool, names: &mut dyn Names) -> Self {
         let events: Vec<_> = finding.evidence.iter().map(|evidence| NamedEvent::new(evidence, names)).collect();
         let &check::Finding { rule, severity, count, cause, follows, .. } = finding;
         let listener_is_attached = events.first().is_some_and(known::is_through_attached_listener);
@@ -59,8 +86,37 @@ impl Finding {
         let place = |frame: &Frame| Some(format!("{}+{:#x}", frame.module.as_ref()?.name(), frame.address));
         let origin = finding.origin.as_ref().and_then(place);
         let reason = reason.map(str::to_owned);
-        let known = known::fault_of_llvm(&finding.fault, &events).map(str::to_owned);
-        Self { rule, severity, count, message, cause, reason, effect, fix, known, origin, follows, events }
+        let suppressions = narrowing::lines(finding, names);
+        let known = known::fault_of_llvm(&finding.fault, &events, &suppressions);
+        let guilty_tests = finding.culprits.iter().filter_map(|culprit| culprit.event.as_ref()?.site.test.as_deref());
+        Self {
+            rule,
+            severity,
+            count,
+            message,
+            cause,
+            reason,
+            effect,
+            fix,
+            known,
+            origin,
+            follows,
+            events,
+            processes: finding.processes.listed.iter().map(FaultyProcess::from).collect(),
+            process_count: finding.processes.count(),
+            guilty_tests: guilty_tests.map(str::to_owned).collect(),
+            suppressions,
+        }
+    }
+
+    /// What it has in common with the same fault in another run, also after a rebuild.
+    pub(super) fn identity(&self) -> String {
+        // Which stacks meet in a race is chance. So is which caller comes first, so only the innermost function counts.
+        let culprit = self.events.first().filter(|_| !self.rule.is_race());
+        let own = culprit.iter().flat_map(|event| stack::own_frames(&event.stack)).flat_map(|at| &at.function);
+        let test = self.events.first().and_then(|event| event.test.as_ref()).filter(|_| self.rule == Rule::TestLeak);
+        let names = Vec::from_iter(own.take(1).chain(test).map(String::as_str));
+        format!("{} {:?} {}", self.rule, self.cause, names.join(" "))
     }
 
     /// The tests that made its events, each once.

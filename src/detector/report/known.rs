@@ -6,7 +6,7 @@ use crate::detector::trace::{Damage, Location};
 
 const NEVER_UNREGISTERS: &str = "LLVM's JITLink debug support never unregisters code (LLVM 19 and 22). Way out: call \
                                  jitsan::enableDebuggerSupport from jitsan.hpp in its place, keep the code loaded, or \
-                                 suppress this with `stale-entry:JITLoaderGDB`";
+                                 suppress this";
 const UNLOCKED_HOOK: &str = "LLVM's JITLoaderGDB calls the hook after it has unlocked (LLVM 19 and 22). Way out: call \
                              jitsan::enableDebuggerSupport from jitsan.hpp in place of LLVM's, link on one thread at a \
                              time, or suppress this with `notify-race:JITLoaderGDB`";
@@ -75,7 +75,16 @@ fn writer(event: &NamedEvent) -> Option<Writer> {
     }
 }
 
-pub(super) fn fault_of_llvm(fault: &Fault, events: &[NamedEvent]) -> Option<&'static str> {
+/// `suppressions` are the narrowest lines for the finding. Any wider one would hide the next leak too.
+pub(super) fn fault_of_llvm(fault: &Fault, events: &[NamedEvent], suppressions: &[String]) -> Option<String> {
+    Some(match (which(fault, events)?, suppressions) {
+        (NEVER_UNREGISTERS, [only]) => format!("{NEVER_UNREGISTERS} with `{only}`"),
+        (NEVER_UNREGISTERS, _) => format!("{NEVER_UNREGISTERS} with the lines from --write-suppressions"),
+        (other, _) => other.to_owned(),
+    })
+}
+
+fn which(fault: &Fault, events: &[NamedEvent]) -> Option<&'static str> {
     use Writer::{JitLoader, Listener};
     match (fault, events) {
         (Fault::KeyFreed { cause: Cause::MissingFree, .. }, [load, freed, ..]) => {

@@ -6,6 +6,15 @@ use super::finding::Finding;
 use super::stress::{Kind, StressReport, TestFailure};
 use crate::detector::check::{PerfCounts, Suppression, UnwindCounts};
 
+pub(super) fn add_suppressions(known: &mut Vec<Suppression>, lines: Vec<Suppression>) {
+    for new in lines {
+        match known.iter_mut().find(|old| (old.line, &old.text) == (new.line, &new.text)) {
+            Some(old) => old.matched = old.matched.saturating_add(new.matched),
+            None => known.push(new),
+        }
+    }
+}
+
 impl StressReport {
     pub fn failure_mut(&mut self, suite: &str, cause: &str) -> Option<&mut TestFailure> {
         let is_it = |failure: &TestFailure| failure.suite == suite && failure.cause == cause;
@@ -52,12 +61,12 @@ impl StressReport {
 
     pub fn add_suppressions(&mut self, suppressed: u64, lines: Vec<Suppression>) {
         self.suppressed = self.suppressed.saturating_add(suppressed);
-        for new in lines {
-            match self.suppressions.iter_mut().find(|old| (old.line, &old.text) == (new.line, &new.text)) {
-                Some(old) => old.matched = old.matched.saturating_add(new.matched),
-                None => self.suppressions.push(new),
-            }
-        }
+        add_suppressions(&mut self.suppressions, lines);
+    }
+
+    /// Keeps the lines that would silence a round's findings, of which the report holds only examples.
+    pub fn add_lines_for(&mut self, findings: &[Finding]) {
+        self.suggested.extend(findings.iter().flat_map(|finding| &finding.suppressions).cloned());
     }
 
     pub fn add_counts(&mut self, registered: u64, unwind: UnwindCounts, perf: PerfCounts) {
@@ -86,6 +95,7 @@ impl StressReport {
         self.interrupted |= other.interrupted;
         self.error = self.error.take().or(other.error);
         self.shards.extend(other.shards);
+        self.suggested.extend(other.suggested);
         for mut failure in other.failures {
             let also = std::mem::take(&mut failure.also);
             [failure].into_iter().chain(also).for_each(|failure| self.add_failure(failure));

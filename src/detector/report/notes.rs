@@ -2,7 +2,7 @@
 
 use super::words::{counted, signal_name, some_of};
 use crate::detector::check::{Suppression, Verdict};
-use crate::detector::trace::{Exit, Run, Unchecked, Watchpoints};
+use crate::detector::trace::{Exit, Manner, Run, Unchecked, Watchpoints};
 
 /// How to turn registration on, by part of the name of a loaded file. Hosts come before the LLVM that they load.
 const SWITCHES: [(&str, &str); 9] = [
@@ -21,17 +21,26 @@ const SWITCHES: [(&str, &str); 9] = [
     ),
 ];
 
+const ANY_SWITCH: &str = "Most JITs have a switch for it, named after gdb or debug info";
+
 pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     let mut notes = Vec::new();
     match run.exit {
         _ if run.timed_out => notes.push("the time limit ran out, so the program was killed".to_owned()),
-        Exit::Signal(signal) => notes.push(format!("the program was killed by {}", signal_name(signal))),
-        Exit::Code(_) => {}
+        Some(Exit::Signal(signal)) => notes.push(format!("the program was killed by {}", signal_name(signal))),
+        Some(Exit::Code(code)) if run.manner == Manner::Attached => {
+            notes.push(format!("the program ended by itself, with status {code}"));
+        }
+        _ => {}
     }
     if !verdict.saw_jit() {
         notes.push(why_no_jit(run));
     } else if !verdict.saw_gdb {
         notes.push(format!("debuggers were told of no code: {}", why_no_jit(run)));
+    } else if run.manner == Manner::Inspected {
+        notes.push(
+            "one look shows no races, keys, unwind tables or perf maps; check --pid watches for those".to_owned(),
+        );
     } else if run.races.threads > 1 {
         notes.push(races(run));
     } else if !run.races.wanted {
@@ -39,7 +48,7 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     } else {
         notes.push("races were not exercised: no list was used by more than one thread".to_owned());
     }
-    if run.leak_sanitizer {
+    if run.leak_sanitizer && run.manner == Manner::Started {
         notes.push(
             "LeakSanitizer needs ptrace for itself and fails at exit under jitsan; turn it off for this run with \
              ASAN_OPTIONS=detect_leaks=0 LSAN_OPTIONS=detect_leaks=0"
@@ -60,6 +69,13 @@ pub(super) fn blind_spots(verdict: &Verdict, run: Result<&Run, &String>) -> Unch
         }
     };
     unchecked.merge(&run.unchecked);
+    let why = "its frees cannot be seen, nor its earlier keys, unwind tables and lines of its perf map";
+    unchecked.add(
+        "some of the state of the process that jitsan attached to",
+        (run.manner == Manner::Attached).into(),
+        why,
+    );
+    run.incomplete.iter().for_each(|why| unchecked.add("the rest of the process's memory", 1, why));
     let why = format!("these could not be looked into: {}", some_of(run.unsearched.iter()));
     unchecked.add("files and processes", run.unsearched.len() as u64, &why);
     let processes =
@@ -75,18 +91,36 @@ pub(super) fn blind_spots(verdict: &Verdict, run: Result<&Run, &String>) -> Unch
     unchecked
 }
 
+/// Why the report covers only part of its subject, if it does.
+pub(super) fn incomplete(run: Result<&Run, &String>) -> Option<String> {
+    match run {
+        Err(why) => Some(format!("{why}, so this is only what had happened by then")),
+        Ok(run) if run.manner == Manner::Inspected && run.with_hook.is_empty() && !run.unsearched.is_empty() => {
+            let files = format!("the list may be in a file that could not be used: {}", some_of(run.unsearched.iter()));
+            Some(run.incomplete.clone().unwrap_or(files))
+        }
+        Ok(run) => run.incomplete.clone(),
+    }
+}
+
 fn why_no_jit(run: &Run) -> String {
     let reason = if run.with_hook.is_empty() {
         "no file that was loaded defines __jit_debug_register_code. If the program has a JIT, it was built without \
          debugger support or its symbols were stripped; keep them, or install its debug symbols"
             .to_owned()
-    } else {
+    } else if run.manner == Manner::Started {
         format!("the hook in {} was never called, so registration is probably off", some_of(run.with_hook.iter()))
+    } else {
+        let files = some_of(run.with_hook.iter());
+        format!("the list in {files} stayed empty, so nothing has been compiled, or registration is off")
     };
     let reason = if run.unsearched.is_empty() { reason } else { format!("as far as could be seen, {reason}") };
     let switch = SWITCHES.iter().find(|(part, _)| run.loaded.iter().any(|name| name.contains(part)));
-    let fallback = "Most JITs have a switch for it, named after gdb or debug info";
-    format!("{reason}. {}", switch.map_or(fallback, |(_, switch)| switch))
+    format!("{reason}. {}", switch.map_or(ANY_SWITCH, |(_, switch)| switch))
+}
+
+pub(super) fn is_about_no_jit(note: &str) -> bool {
+    SWITCHES.iter().map(|&(_, switch)| switch).chain([ANY_SWITCH]).any(|switch| note.ends_with(switch))
 }
 
 fn races(run: &Run) -> String {

@@ -7,23 +7,32 @@ use serde::{Deserialize, Serialize};
 use super::finding::Finding;
 use super::notes;
 use super::seen::Seen;
+use super::threads::ThreadStack;
 use super::words::some_of;
 use crate::detector::check::{PerfCounts, Severity, Suppression, UnwindCounts, Verdict};
-use crate::detector::trace::{Exit, Names, Run, Unchecked, Watchpoints};
+use crate::detector::trace::{Exit, Manner, Names, Run, Unchecked, Watchpoints};
 
 /// A run's verdict with its stacks named. Its serialised form is the `--json` file, which `docs/formats.md` describes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     schema: u32,
+    #[serde(default)]
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub(super) manner: Manner,
+    /// The entries that were listed before jitsan came.
+    #[serde(default)]
+    pub found: u64,
     pub registered: u64,
     pub unregistered: u64,
     #[serde(default)]
     pub unwind: UnwindCounts,
     #[serde(default)]
     pub perf: PerfCounts,
-    #[serde(skip)]
-    saw_gdb: bool,
+    #[serde(default)]
+    pub(super) saw_gdb: bool,
     pub findings: Vec<Finding>,
+    #[serde(default)]
     pub unchecked: Unchecked,
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
@@ -32,12 +41,14 @@ pub struct Report {
     pub timed_out: bool,
     /// Why the report covers only part of the run.
     pub incomplete: Option<String>,
-    races: Races,
+    pub(super) races: Races,
     pub notes: Vec<String>,
+    #[serde(default)]
+    pub threads: Vec<ThreadStack>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Races {
+pub(super) struct Races {
     threads: usize,
     stops: u64,
     holds: u64,
@@ -47,13 +58,25 @@ struct Races {
     watchpoints: bool,
 }
 
+impl Races {
+    pub fn merge(&mut self, other: &Self) {
+        self.threads = self.threads.max(other.threads);
+        self.stops = self.stops.saturating_add(other.stops);
+        self.holds = self.holds.saturating_add(other.holds);
+        self.held_ms = self.held_ms.saturating_add(other.held_ms);
+        self.sites = self.sites.saturating_add(other.sites);
+        self.sites_held = self.sites_held.saturating_add(other.sites_held);
+        self.watchpoints |= other.watchpoints;
+    }
+}
+
 impl Report {
     /// `run` is how it ended, or why that is not known.
-    pub fn new(verdict: &Verdict, run: Result<&Run, &String>, names: &mut dyn Names) -> Self {
+    pub fn new(command: Vec<String>, verdict: &Verdict, run: Result<&Run, &String>, names: &mut dyn Names) -> Self {
         let (exit_code, exit_signal) = match run.map(|run| run.exit) {
-            Ok(Exit::Code(code)) => (Some(code), None),
-            Ok(Exit::Signal(signal)) => (None, Some(signal)),
-            Err(_) => (None, None),
+            Ok(Some(Exit::Code(code))) => (Some(code), None),
+            Ok(Some(Exit::Signal(signal))) => (None, Some(signal)),
+            Ok(None) | Err(_) => (None, None),
         };
         let races = run.map(|Run { races, .. }| Races {
             threads: races.threads,
@@ -66,6 +89,9 @@ impl Report {
         });
         Self {
             schema: 1,
+            command,
+            manner: run.map(|run| run.manner).unwrap_or_default(),
+            found: verdict.found,
             registered: verdict.registered,
             unregistered: verdict.unregistered,
             unwind: verdict.unwind,
@@ -78,9 +104,10 @@ impl Report {
             exit_code,
             exit_signal,
             timed_out: run.is_ok_and(|run| run.timed_out),
-            incomplete: run.err().map(|why| format!("{why}, so this is only what had happened by then")),
+            incomplete: notes::incomplete(run),
             races: races.unwrap_or_default(),
             notes: run.map(|run| notes::notes(verdict, run)).unwrap_or_default(),
+            threads: verdict.threads.iter().map(|thread| ThreadStack::new(thread, names)).collect(),
         }
     }
 
@@ -94,7 +121,7 @@ impl Report {
     }
 
     pub fn seen(&self) -> Seen {
-        Seen { gdb: self.saw_gdb, unwind: self.unwind, perf: self.perf }
+        Seen { gdb: self.saw_gdb || self.registered > 0, unwind: self.unwind, perf: self.perf }
     }
 
     pub fn count(&self, severity: Severity) -> usize {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::event::NamedEvent;
-use super::finding::Finding;
 use super::words::{counted, file_name};
 use crate::detector::trace::Location;
 
@@ -27,14 +26,11 @@ const FOREIGN_FILES: [&str; 6] = ["libc.so", "libstdc++", "libc++", "libgcc_s", 
 const FIRST_FILE_FRAMES: usize = 8;
 const LATER_FILE_FRAMES: usize = 3;
 
-/// One line for each frame shown of an event of `finding`, and one for each run of frames left out.
-pub(super) fn lines(finding: &Finding, event: &NamedEvent) -> Vec<String> {
-    let is_outermost = |at: &Location| OUTERMOST.iter().any(|name| function(at).starts_with(name));
-    let stack = &event.stack[..event.stack.iter().position(is_outermost).unwrap_or(event.stack.len())];
-    let stack =
-        if stack.first().is_some_and(|at| function(at) == "__jit_debug_register_code") { &stack[1..] } else { stack };
+/// One line for each frame shown of one of a finding's `events`, and one for each run of frames left out.
+pub(super) fn lines(events: &[NamedEvent], event: &NamedEvent) -> Vec<String> {
+    let stack = between_hook_and_runtime(&event.stack);
     // The first event of every finding is inside the JIT.
-    let jit = finding.events.first().and_then(|event| event.stack.first()?.module.as_ref());
+    let jit = events.first().and_then(|event| event.stack.first()?.module.as_ref());
     let shown = choose(stack, jit.filter(|path| file_name(path).contains(".so")));
 
     let nameless = |index| if index == 0 && event.is_in_listener() { "(LLVM's GDB listener)" } else { "??" };
@@ -46,6 +42,17 @@ pub(super) fn lines(finding: &Finding, event: &NamedEvent) -> Vec<String> {
         folded => format!("... {}", counted(folded.len(), "frame")),
     });
     lines.collect()
+}
+
+fn between_hook_and_runtime(stack: &[Location]) -> &[Location] {
+    let is_outermost = |at: &Location| OUTERMOST.iter().any(|name| function(at).starts_with(name));
+    let stack = &stack[..stack.iter().position(is_outermost).unwrap_or(stack.len())];
+    if stack.first().is_some_and(|at| function(at) == "__jit_debug_register_code") { &stack[1..] } else { stack }
+}
+
+/// The frames that are the reader's, and not LLVM's or a runtime's.
+pub(super) fn own_frames(stack: &[Location]) -> impl Iterator<Item = &Location> {
+    between_hook_and_runtime(stack).iter().filter(|at| !is_foreign(at))
 }
 
 /// Says of each frame whether to show it. `jit` is the JIT's library, if it is not in the executable.
@@ -95,7 +102,7 @@ fn is_foreign(at: &Location) -> bool {
         || at.file.as_ref().is_some_and(|file| FOREIGN_SOURCES.iter().any(|part| file.contains(part)))
 }
 
-fn line(at: &Location, nameless: &str) -> String {
+pub(super) fn line(at: &Location, nameless: &str) -> String {
     let name = at.function.as_deref().map_or_else(|| nameless.to_owned(), shorten);
     match (&at.file, &at.module) {
         (Some(file), _) => {

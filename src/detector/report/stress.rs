@@ -1,6 +1,6 @@
 //! The report on a stress run. Its serialised form is the `--json` file, which every later release must read.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,9 @@ pub struct StressReport {
     pub perf: PerfCounts,
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
+    /// The lines that would suppress the findings of every round.
+    #[serde(default)]
+    pub suggested: BTreeSet<String>,
     pub interrupted: bool,
     /// Why the rounds could not go on.
     #[serde(default)]
@@ -169,6 +172,13 @@ impl StressReport {
     /// The failures, with those that are grouped under others.
     pub fn all_failures(&self) -> impl Iterator<Item = &TestFailure> {
         self.failures.iter().flat_map(|failure| [failure].into_iter().chain(&failure.also))
+    }
+
+    /// The findings of the failures, and the warnings that are not among them.
+    pub(super) fn all_findings(&self) -> impl Iterator<Item = &Finding> {
+        let mut seen = HashSet::new();
+        let all = self.all_failures().flat_map(|failure| &failure.findings).chain(&self.warnings);
+        all.filter(move |it| seen.insert((it.identity(), it.events.first().map(|event| &event.test))))
     }
 
     /// How many shards it has and how many there are, if some are missing.

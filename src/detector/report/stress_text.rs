@@ -5,7 +5,8 @@ use std::io::{self, Write};
 
 use super::notes;
 use super::stress::{Kind, StressReport, TestFailure};
-use super::terminal::{BOLD, DIM, style, write_findings, write_notes};
+use super::styles::{BOLD, DIM, style};
+use super::terminal::{write_findings, write_notes};
 use super::words::{Inert, counted, some_of};
 use crate::detector::check::Severity;
 

@@ -2,26 +2,14 @@
 
 use std::io::{self, Write};
 
-use anstyle::{AnsiColor, Style};
-
 use super::event::NamedEvent;
-use super::finding::Finding;
+use super::finding::{FaultyProcess, Finding};
 use super::run::Report;
-use super::words::{Inert, counted};
-use super::{notes, stack};
+use super::styles::{BOLD, DIM, style};
+use super::words::{Inert, command_line, counted, some_of};
+use super::{notes, stack, threads};
 use crate::detector::check::{Rule, Severity};
-
-pub(super) const BOLD: Style = Style::new().bold();
-pub(super) const DIM: Style = Style::new().dimmed();
-
-pub(super) fn style(severity: Severity) -> Style {
-    match severity {
-        Severity::Error => AnsiColor::Red,
-        Severity::Warning => AnsiColor::Yellow,
-    }
-    .on_default()
-    .bold()
-}
+use crate::detector::trace::{Manner, Site};
 
 /// Each root cause in full, with its consequences under it.
 pub(super) fn write_findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
@@ -40,7 +28,9 @@ pub(super) fn write_findings(findings: &[Finding], out: &mut dyn Write) -> io::R
             write!(out, "  {BOLD}{link}{BOLD:#} ")?;
             other.write_headline(out)?;
             for freed in other.events.iter().filter(|event| is_earlier && event.role == "freed") {
-                stack::lines(other, freed).iter().try_for_each(|line| writeln!(out, "      {}", Inert(line)))?;
+                stack::lines(&other.events, freed)
+                    .iter()
+                    .try_for_each(|line| writeln!(out, "      {}", Inert(line)))?;
             }
         }
     }
@@ -54,8 +44,9 @@ pub(super) fn write_notes(notes: &[String], out: &mut dyn Write) -> io::Result<(
 impl Report {
     /// Writes the report with colours. `anstream` takes them out again where they are not wanted.
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        threads::write(&self.threads, out)?;
         write_findings(&self.findings, out)?;
-        if !self.findings.is_empty() {
+        if !self.findings.is_empty() || !self.threads.is_empty() {
             writeln!(out)?;
         }
         writeln!(out, "{BOLD}jitsan:{BOLD:#} {}", self.summary())?;
@@ -74,7 +65,12 @@ impl Report {
         if self.seen().is_nothing() && self.findings.is_empty() {
             return "no JIT was seen, so nothing was checked".to_owned();
         }
-        format!("{findings}{caveat} ({} registered, {} unregistered)", self.registered, self.unregistered)
+        let calls = format!("{} registered, {} unregistered", self.registered, self.unregistered);
+        match self.manner {
+            Manner::Started if self.found == 0 => format!("{findings}{caveat} ({calls})"),
+            Manner::Inspected => format!("{findings}{caveat} ({} listed)", self.found),
+            _ => format!("{findings}{caveat} ({} listed before, {calls})", self.found),
+        }
     }
 
     pub(super) fn all_notes(&self) -> Vec<String> {
@@ -88,21 +84,28 @@ impl Report {
 }
 
 impl Finding {
-    fn write_headline(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub(super) fn write_headline(&self, out: &mut dyn Write) -> io::Result<()> {
         let style = style(self.severity);
         let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
         writeln!(out, "{style}{}[{}]{style:#}: {}{times}", self.severity, self.rule, Inert(&self.message))
     }
 
-    fn write_in_full(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// What is certain of a finding that has just been made. The advice waits for the report, when its cause is known.
+    pub fn write_as_news(&self, out: &mut dyn Write) -> io::Result<()> {
         self.write_headline(out)?;
-        if let Some((cause, reason)) = self.cause.zip(self.reason.as_ref()) {
-            writeln!(out, "  {BOLD}cause:{BOLD:#} {cause}: {}", Inert(reason))?;
-        }
+        self.write_events(out)?;
+        writeln!(out)
+    }
+
+    fn write_events(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut shown: Option<(u32, Vec<String>)> = None;
         for event in &self.events {
+            if event.thread == Site::UNSEEN_THREAD {
+                writeln!(out, "\n  {BOLD}before jitsan came{BOLD:#}, the program {}", Inert(&event.title()))?;
+                continue;
+            }
             writeln!(out, "\n  {BOLD}thread {}{BOLD:#}  {}", event.thread, Inert(&event.title()))?;
-            let lines = stack::lines(self, event);
+            let lines = stack::lines(&self.events, event);
             if shown.is_some_and(|(thread, above)| thread == event.thread && above == lines) {
                 writeln!(out, "      {DIM}(the same stack){DIM:#}")?;
             } else {
@@ -110,6 +113,36 @@ impl Finding {
             }
             shown = Some((event.thread, lines));
         }
+        Ok(())
+    }
+
+    fn write_processes(&self, out: &mut dyn Write) -> io::Result<()> {
+        for (index, FaultyProcess { process, command, test }) in self.processes.iter().enumerate() {
+            let test = test.as_ref().filter(|_| self.process_count > 1).map(|test| format!(" in test {test}"));
+            let about = format!("{}: {}", test.unwrap_or_default(), command_line(command));
+            writeln!(out, "{}  {BOLD}process {process}{BOLD:#}{}", if index == 0 { "\n" } else { "" }, Inert(&about))?;
+        }
+        let (listed, all) = (self.processes.len(), self.process_count);
+        if listed < all {
+            writeln!(out, "  and {} more: only the first {listed} of {all} processes are listed", all - listed)?;
+        }
+        let is_shown = |test: &String| {
+            let in_processes = self.processes.iter().filter(|_| all > 1).map(|process| &process.test);
+            self.events.iter().map(|event| &event.test).take(1).chain(in_processes).flatten().any(|it| it == test)
+        };
+        if !self.guilty_tests.iter().all(is_shown) {
+            writeln!(out, "  {BOLD}tests at fault:{BOLD:#} {}", Inert(&some_of(self.guilty_tests.iter())))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_in_full(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_headline(out)?;
+        if let Some((cause, reason)) = self.cause.zip(self.reason.as_ref()) {
+            writeln!(out, "  {BOLD}cause:{BOLD:#} {cause}: {}", Inert(reason))?;
+        }
+        self.write_events(out)?;
+        self.write_processes(out)?;
         writeln!(out, "\n  {BOLD}effect:{BOLD:#} {}", Inert(&self.effect))?;
         writeln!(out, "  {BOLD}fix:{BOLD:#} {}", Inert(&self.fix))?;
         self.known.iter().try_for_each(|known| writeln!(out, "  {BOLD}known fault in LLVM:{BOLD:#} {}", Inert(known)))
@@ -130,10 +163,14 @@ impl NamedEvent {
             "holder" => ("calls the hook", "  <- has the lock at the fork"),
             "fork" => ("forks", ""),
             "blocked" => ("waits for the lock in the child", "  <- for ever"),
+            "register" if self.thread == Site::UNSEEN_THREAD => ("registered", ""),
             "register" => ("registers", ""),
+            "listed" => ("registered", ""),
+            "listed-over" => ("registered", "  <- over it"),
             "register-next" => ("goes on to register", ""),
             "register-again" => ("registers", "  <- again"),
             "register-over" => ("registers", "  <- over it"),
+            "register-elsewhere" if self.thread == Site::UNSEEN_THREAD => ("registered", "  <- in another descriptor"),
             "register-elsewhere" => ("registers", "  <- in another descriptor"),
             "unregister" => ("unregisters it", ""),
             "register-frames" if self.code.is_some() => ("registers the unwind table of", ""),
@@ -157,4 +194,12 @@ impl NamedEvent {
         let test = self.test.as_ref().map(|test| format!(" in test {test}")).unwrap_or_default();
         format!("{verb}{code}{key}{test}{remark}")
     }
+}
+
+/// What `write` prints, without its colours.
+pub(super) fn plain(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
+    let mut text = anstream::StripStream::new(Vec::new());
+    // Writing to memory does not fail.
+    let _ = write(&mut text);
+    String::from_utf8_lossy(&text.into_inner()).into_owned()
 }

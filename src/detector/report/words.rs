@@ -48,3 +48,11 @@ pub(super) fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> S
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
+
+/// A command as a shell would take it, cut short if it is long.
+pub fn command_line(words: &[String]) -> String {
+    const WIDTH: usize = 200;
+    let line = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| words.join(" "));
+    let cut = line.floor_char_boundary(WIDTH);
+    if cut < line.len() { format!("{}…", &line[..cut]) } else { line }
+}

@@ -170,6 +170,7 @@ impl Campaign<'_> {
             self.report.add_counts(watched.report.registered, watched.report.unwind, watched.report.perf);
             self.report.unchecked.merge(&watched.report.unchecked);
             self.report.add_suppressions(watched.report.suppressed, watched.report.suppressions.clone());
+            self.report.add_lines_for(&watched.report.findings);
             let warnings = watched.report.findings.iter().filter(|it| it.severity == Severity::Warning);
             warnings.filter(|it| it.follows.is_none()).for_each(|it| self.report.add_warning(it.clone()));
 
