@@ -11,8 +11,10 @@ use jitsan::detector::symbolize::Binaries;
 use jitsan::detector::trace::Event;
 use jitsan::detector::{protocol, watch};
 use jitsan::{Registry, image};
+use serde_json::json;
 
 use crate::exit::{self, CliError};
+use crate::{files, output};
 
 /// Say what works on this machine, and what debuggers will see of a program's JIT code.
 #[derive(clap::Args)]
@@ -31,6 +33,10 @@ pub struct Arguments {
 
     /// Libraries that it loads with dlopen.
     libraries: Vec<PathBuf>,
+
+    /// Also write the remarks to FILE as JSON.
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
 }
 
 /// `jitsan __probe`: writes a descriptor while there is a second thread, which is when watchpoints are set.
@@ -62,6 +68,8 @@ fn write_section(out: &mut impl Write, heading: &str, remarks: &[Remark]) -> io:
 }
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
+    let named = Vec::from_iter(arguments.program.iter().chain(&arguments.libraries));
+    let [json] = output::open([&arguments.json], &files::named_by(&named))?;
     let options = watch::Options {
         timeout: Some(Duration::from_secs(30)),
         race_budget: Duration::from_millis(1),
@@ -87,5 +95,7 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     // If nobody is reading, the status still counts.
     let _ = sections.iter().try_for_each(|(heading, remarks)| write_section(&mut out, heading, remarks));
     let unwell = sections.iter().flat_map(|(_, remarks)| remarks).any(|remark| remark.level == Level::Problem);
+    let program = sections.get(1).map(|(path, remarks)| json!({ "path": path, "remarks": remarks }));
+    output::write_json(json, &json!({ "schema": 1, "ok": !unwell, "machine": sections[0].1, "program": program }))?;
     Ok(if unwell { exit::UNWELL } else { 0 })
 }

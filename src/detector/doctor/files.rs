@@ -58,6 +58,8 @@ impl SymbolLinkage {
 
 pub(super) struct ProgramFile {
     pub name: String,
+    /// As it was named, with its links not followed.
+    pub path: PathBuf,
     pub binary: Arc<Binary>,
     pub is_systems: bool,
     /// Where the dynamic linker looks for its symbols, in order: among the program's files, and then, if it came by
@@ -84,6 +86,7 @@ fn open(path: &Path, is_library: bool, binaries: &mut Binaries) -> Result<Progra
     let (hook, is_stripped) = (SymbolLinkage::of(&binary, HOOK), !binary.has_local_symbols());
     Ok(ProgramFile {
         name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        path: path.to_owned(),
         is_systems: binary.is_systems(),
         scope: Vec::new(),
         hook_is_idle: !hook.looked_up && matches!(hook.definitions[..], [only] if !binary.may_refer_to(only.address)),

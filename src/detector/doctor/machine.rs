@@ -73,8 +73,8 @@ pub fn machine(probe: Result<Run, String>, debuggers: &Debuggers) -> Vec<Remark>
 
 fn tracing(probe: Result<Run, String>) -> Vec<Remark> {
     let run = match probe {
-        Ok(run) if run.exit == Exit::Code(0) => run,
-        Ok(run) => return vec![Problem.remark(format!("ptrace: a test program ended with {:?}", run.exit))],
+        Ok(run) if run.exit == Some(Exit::Code(0)) => run,
+        Ok(run) => return vec![Problem.remark(format!("ptrace: a test program failed: {:?}", run.exit))],
         Err(why) => {
             let (what, remedy) = why.split_once('\n').map_or((&*why, None), |(what, remedy)| (what, Some(remedy)));
             return vec![Remark { fix: remedy.map(str::to_owned), ..Problem.remark(what) }];

@@ -1,21 +1,27 @@
 //! Works out, without running a program, whether debuggers will see its JIT code.
 
 mod files;
+mod late_libraries;
 mod machine;
 mod unwinders;
 mod verdict;
 
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+
 pub use self::machine::{Debuggers, machine};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Level {
+    #[serde(rename = "ok")]
     Fine,
     Note,
     Problem,
 }
 
+#[derive(Serialize)]
 pub struct Remark {
     pub level: Level,
     pub text: String,

@@ -4,8 +4,8 @@
 //! if it has both, and otherwise the first of each among the libraries.
 
 use super::Level::{Fine, Note, Problem};
-use super::Remark;
 use super::files::{ProgramFile, SymbolLinkage};
+use super::{Remark, late_libraries};
 use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
 use crate::detector::symbolize::Debugger;
 
@@ -62,6 +62,9 @@ pub(super) fn judge(files: &[ProgramFile], gdb_version: Option<u32>) -> Vec<Rema
     }
     let silent = || files.iter().filter(|file| file.is_stripped && file.hook.definitions.is_empty());
     let names = |files: Vec<&ProgramFile>| files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
+    if remarks.is_empty() {
+        remarks.extend(late_libraries::judge(files));
+    }
     if remarks.is_empty() {
         let stripped = if files[0].is_stripped { format!("; {} is stripped", files[0].name) } else { String::new() };
         let text =
