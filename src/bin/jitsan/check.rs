@@ -4,34 +4,42 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jitsan::detector::report::{Interface, TimelineBuilder, html};
+use jitsan::detector::report::{TimelineBuilder, html};
 use jitsan::detector::stress::test_on;
 use jitsan::detector::watch;
+use nix::unistd::Pid;
 
 use crate::exit::{self, CliError};
-use crate::files::{self, seconds};
-use crate::recorder::{Recorder, Recording};
-use crate::{output, streams};
+use crate::files::{self, process_id, seconds};
+use crate::recorder::{Recorder, Recording, Subject};
+use crate::reporting::{Naming, Outputs};
+use crate::requirements::Demands;
+use crate::{output, proxy, streams};
 
-/// Watch one run of a program, and report what is wrong with its JIT registration.
+/// Watch one run of a program, or a running process, and report what is wrong with its JIT registration.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   jitsan check -- ./backend_tests
   jitsan check --trace run.trace --html run.html --suppressions llvm.supp -- ./backend_tests
   jitsan check --json report.json --require-jit -- python3 -m pytest
+  jitsan check --pid 4242 --duration 10m --live
 
 Exit status: 66 with an error finding; otherwise the program's own, or 128 + its signal.
 67 under --require, 68 under --deny-unchecked, 125 if jitsan failed, 126 and 127 if the
 program could not be started.")]
 pub struct Arguments {
-    /// Also write the report to FILE as JSON.
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    /// Attach to this process instead of starting one. It goes on when jitsan detaches, at Ctrl-C or SIGTERM.
+    #[arg(long, value_parser = process_id, conflicts_with_all = ["command", "timeout"])]
+    pid: Option<Pid>,
 
-    /// Also write the report to FILE as a web page, with a timeline.
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    /// Detach after this long.
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "pid", conflicts_with = "command")]
+    duration: Option<Duration>,
+
+    /// Also print each new finding as it is made.
+    #[arg(long)]
+    live: bool,
 
     /// Save every event to FILE, for `jitsan report`.
     #[arg(long, value_name = "FILE")]
@@ -41,23 +49,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     suppressions: Option<PathBuf>,
 
-    /// Exit with 66 on warnings too.
-    #[arg(long)]
-    deny_warnings: bool,
+    #[command(flatten)]
+    demands: Demands,
 
-    /// Exit with 68 if there is no error and something could not be checked.
-    #[arg(long)]
-    deny_unchecked: bool,
-
-    /// Exit with 67 unless each of these was seen.
-    #[arg(long, value_name = "KIND", value_delimiter = ',')]
-    require: Vec<Interface>,
-
-    /// The same as --require gdb.
-    #[arg(long)]
-    require_jit: bool,
-
-    /// Kill the program after this long, and report what was found.
+    /// Kill the program after this long, and report what was found with each thread's stack.
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
 
@@ -74,40 +69,64 @@ pub struct Arguments {
     wait_for_children: bool,
 
     /// The program and its arguments.
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
+    #[arg(required_unless_present = "pid", trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    outputs: Outputs,
 }
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
+    match arguments.pid {
+        Some(_) => proxy::delegate(std::env::args_os().skip(2))
+            .map_err(|why| CliError::own(format!("cannot start the tracer: {why}"))),
+        None => watch(arguments),
+    }
+}
+
+/// `jitsan __attach`: the process that traces under `--pid`.
+pub fn attach(proxy: Pid, arguments: Arguments) -> Result<u8, CliError> {
+    proxy::depend_on(proxy).map_err(CliError::own)?;
+    watch(arguments)
+}
+
+fn watch(arguments: Arguments) -> Result<u8, CliError> {
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
-    let inputs = files::named_by(&arguments.command);
-    let outputs = [&arguments.json, &arguments.html, &arguments.trace];
-    let [json, page, trace] = output::open(outputs, arguments.suppressions.iter().chain(&inputs))?;
-    let command: Vec<String> = arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let program = arguments.pid.map_or_else(|| arguments.command[0].clone(), files::program_of);
+    let inputs =
+        files::named_by(if arguments.pid.is_some() { std::slice::from_ref(&program) } else { &arguments.command });
+    let naming = Naming::of(&program).with_process(arguments.pid);
+    let mut outputs =
+        arguments.outputs.open(&arguments.trace, &naming, arguments.suppressions.iter().chain(&inputs))?;
+    let trace_path = outputs.trace.as_ref().map(|trace| trace.path.clone()).unwrap_or_default();
+
     let mut recorder = Recorder::default();
-    recorder.timeline = page.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
-    recorder.trace_to = trace.map(|trace| (trace, command.clone()));
-    let options = watch::Options {
-        timeout: arguments.timeout,
+    recorder.timeline = arguments.outputs.wants_a_page().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
+    recorder.trace_to = outputs.trace.take();
+    if arguments.live {
+        recorder.checker.go_live(suppressions.clone());
+    }
+    let options = &watch::Options {
+        timeout: arguments.timeout.or(arguments.duration),
         race_budget: Duration::from_millis(arguments.race_budget.into()),
         watchpoints: !arguments.no_watchpoints,
         wait_for_children: arguments.wait_for_children,
         runs_tests: false,
     };
-    let Recording { report, timeline, trace } = recorder.record(&arguments.command, &options, suppressions)?;
+    let subject =
+        arguments.pid.map_or(Subject::Command(&arguments.command, options), |it| Subject::Process(it, options));
+    let Recording { report, timeline, trace, .. } = recorder.record(subject, suppressions)?;
 
     // If nobody is reading standard error, the files and the status still count.
     let _ = report.write_text(&mut streams::stderr());
-    output::write_json(json, &report).and(output::write(page, |out| report.write_html(&command, &timeline, out)))?;
-    trace.map_err(|why| output::cannot_write(&arguments.trace.unwrap_or_default(), why))?;
+    let refusal = arguments.demands.judge(&report);
+    outputs.write_run(&report, &report, &timeline, refusal.as_ref())?;
+    trace.map_err(|why| output::cannot_write(&trace_path, why))?;
 
-    let required = arguments.require.into_iter().chain(arguments.require_jit.then_some(Interface::Gdb));
-    let lacks_one = exit::lacks_any(&report.seen(), required);
-    Ok(match (report.exit_signal, report.exit_code) {
-        _ if exit::has_findings(&report, arguments.deny_warnings) => exit::FINDINGS,
-        _ if lacks_one => exit::NO_JIT,
-        _ if arguments.deny_unchecked && !report.unchecked.is_empty() => exit::UNCHECKED,
-        (Some(signal), _) => exit::SIGNAL + signal as u8,
-        (None, code) => code.unwrap_or(0) as u8,
+    Ok(match (refusal, report.exit_signal) {
+        _ if exit::has_findings(&report, arguments.outputs.deny_warnings) => exit::FINDINGS,
+        (Some(refusal), _) => refusal.status,
+        (None, Some(signal)) => exit::SIGNAL + signal as u8,
+        (None, None) => report.exit_code.unwrap_or(0) as u8,
     })
 }

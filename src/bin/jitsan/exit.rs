@@ -1,15 +1,10 @@
 //! Exit statuses. Scripts rely on them, so they never change.
 
 use std::fmt::Display;
-use std::io::Write;
-
-use clap::ValueEnum;
 
 use jitsan::detector::check::Severity;
+use jitsan::detector::report::Report;
 use jitsan::detector::report::stress::StressReport;
-use jitsan::detector::report::{Interface, Report, Seen};
-
-use crate::streams;
 
 /// `run` could not compile or link its file. lli and mlir-runner use this status too.
 pub const RUN_FAILED: u8 = 1;
@@ -33,14 +28,6 @@ pub const INTERRUPTED: u8 = SIGNAL + libc::SIGINT as u8;
 pub fn has_findings(report: &Report, deny_warnings: bool) -> bool {
     report.count(Severity::Error) > 0
         || (deny_warnings && (report.count(Severity::Warning) > 0 || report.incomplete.is_some()))
-}
-
-/// Says on standard error which of these were not seen.
-pub fn lacks_any(seen: &Seen, required: impl IntoIterator<Item = Interface>) -> bool {
-    let missing =
-        required.into_iter().filter(|&interface| !seen.has(interface)).filter_map(|it| it.to_possible_value());
-    let say = |kind: &str| drop(writeln!(streams::stderr(), "jitsan: {kind} was required, and was not seen"));
-    missing.inspect(|kind| say(kind.get_name())).count() > 0
 }
 
 /// A search that was interrupted has not shown that there is nothing to find.

@@ -1,6 +1,6 @@
-//! The files that options name as inputs.
+//! The files, processes and times that options name.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jitsan::detector::check::Suppressions;
+use nix::unistd::Pid;
 
 use crate::exit::CliError;
 
@@ -47,4 +48,13 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     duration
         .filter(|duration| !duration.is_zero())
         .ok_or("expected a number of seconds above 0, such as 30, 0.5 or 10m")
+}
+
+pub fn process_id(text: &str) -> Result<Pid, &'static str> {
+    text.trim().parse().ok().filter(|&id| id > 0).map(Pid::from_raw).ok_or("expected the id of a process, such as 4242")
+}
+
+/// The path of a running process's executable. If that cannot be read, attaching will say why.
+pub fn program_of(process: Pid) -> OsString {
+    std::fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default().into()
 }

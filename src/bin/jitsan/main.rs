@@ -4,10 +4,16 @@ mod check;
 mod doctor;
 mod exit;
 mod files;
+mod inspect;
 mod output;
+mod proxy;
 mod recorder;
 mod report;
+mod reporting;
+mod requirements;
 mod run;
+mod saved;
+mod signals;
 mod streams;
 mod stress;
 
@@ -17,6 +23,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use jitsan::detector::report::Inert;
+use nix::unistd::Pid;
 
 use self::exit::CliError;
 
@@ -26,6 +33,8 @@ use self::exit::CliError;
 #[command(after_help = "\
 Examples:
   jitsan check -- ./backend_tests     watch one run
+  jitsan check --pid 4242             watch a running server, and then detach
+  jitsan inspect --core core          list and audit the JIT code in a core
   jitsan stress -- cargo test         find the tests that fail only together
   jitsan doctor ./backend_tests       why doesn't my debugger see my JIT code?
 
@@ -38,6 +47,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Check(check::Arguments),
+    Inspect(inspect::Arguments),
     Stress(stress::Arguments),
     Replay(stress::ReplayArguments),
     Report(report::Arguments),
@@ -58,6 +68,12 @@ Examples:
 enum Internal {
     #[command(name = "__run")]
     Run(stress::RunArguments),
+    #[command(name = "__attach")]
+    Attach {
+        proxy: i32,
+        #[command(flatten)]
+        arguments: Box<check::Arguments>,
+    },
     #[command(name = "__capture")]
     Capture { words: Vec<String> },
     #[command(name = "__probe")]
@@ -69,6 +85,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Erro
         return Ok(match Internal::try_parse_from(words)? {
             Internal::Run(arguments) => stress::run_once(arguments),
             Internal::Capture { words } => jitsan::detector::stress::capture(words).map(|()| 0).map_err(CliError::own),
+            Internal::Attach { proxy, arguments } => check::attach(Pid::from_raw(proxy), *arguments),
             Internal::Probe => Ok(doctor::probe()),
         });
     }
@@ -81,6 +98,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Erro
     }
     Ok(match Arguments::try_parse_from(words)?.command {
         Command::Check(arguments) => check::run(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
         Command::Stress(arguments) => stress::run(arguments),
         Command::Replay(arguments) => stress::replay(arguments),
         Command::Report(arguments) => report::run(arguments),

@@ -7,11 +7,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use procfs::process::Process;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
 use crate::exit::CliError;
+use crate::signals;
 use crate::streams::Patient;
 
 /// The kernel follows no more links than this either.
@@ -26,7 +26,7 @@ enum Place {
 
 /// A path that has been tried, so that a wrong one does not cost a long run. Nothing there has been changed yet.
 pub struct Output {
-    path: PathBuf,
+    pub path: PathBuf,
     place: Place,
 }
 
@@ -75,8 +75,7 @@ pub fn open<'a, const N: usize>(
 
 /// Makes a write past `ulimit -f` fail, where it would kill us. Unlike ignoring the signal, this is not inherited.
 fn survive_the_size_limit() -> io::Result<()> {
-    let ignored = Process::myself().and_then(|it| it.status()).map_or(0, |status| status.sigign);
-    if ignored & 1 << (libc::SIGXFSZ - 1) == 0 {
+    if !signals::is_ignored(libc::SIGXFSZ) {
         signal_hook::flag::register(libc::SIGXFSZ, Arc::default())?;
     }
     Ok(())

@@ -2,45 +2,53 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
-use std::time::{Duration, Instant};
+use std::io::{self, Write};
 
 use jitsan::detector::check::{Checker, Suppressions};
 use jitsan::detector::protocol;
-use jitsan::detector::report::{Report, Timeline, TimelineBuilder};
+use jitsan::detector::report::{Finding, Listing, Report, Timeline, TimelineBuilder};
 use jitsan::detector::stress::Attribution;
 use jitsan::detector::symbolize::{Binaries, Symbolizer};
 use jitsan::detector::trace::{Event, file};
 use jitsan::detector::watch::{self, Observer};
+use nix::unistd::Pid;
 
 use crate::exit::{self, CliError};
 use crate::output::Output;
-use crate::streams::Patient;
+use crate::streams::{self, Patient};
+
+/// What to watch, and how.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Command(&'a [OsString], &'a watch::Options),
+    Process(Pid, &'a watch::Options),
+    Snapshot(watch::Snapshot<'a>),
+}
 
 #[derive(Default)]
 pub struct Recorder {
     pub attribution: Option<Attribution>,
-    /// Where to write the trace, and the command for its header. The last trace stays until the program has started.
-    pub trace_to: Option<(Output, Vec<String>)>,
+    /// Where to write the trace. The last trace stays until the program has started.
+    pub trace_to: Option<Output>,
     /// After a failed write it holds the reason, and the run goes on without it.
     trace: Option<io::Result<file::Writer<Patient<File>>>>,
     pub timeline: Option<TimelineBuilder>,
-    /// How long the program has waited for these. Naming frames is slow, and would show as gaps in a timeline.
-    delay: Duration,
-    checker: Checker,
+    pub listing: Option<Listing>,
+    pub checker: Checker,
     symbolizer: Symbolizer,
+    command: Vec<String>,
 }
 
 pub struct Recording {
     pub report: Report,
     pub timeline: Timeline,
+    pub listing: Listing,
     pub trace: io::Result<()>,
 }
 
 impl Observer for Recorder {
     fn event(&mut self, mut event: Event, binaries: &Binaries) {
-        let (start, names) = (Instant::now(), &mut self.symbolizer.with(binaries));
-        event.sites().for_each(|site| site.time = site.time.saturating_sub(self.delay.as_nanos() as u64));
+        let names = &mut self.symbolizer.with(binaries);
         if let Some(attribution) = &mut self.attribution {
             attribution.attribute(&mut event);
         }
@@ -52,12 +60,28 @@ impl Observer for Recorder {
         if let Some(timeline) = &mut self.timeline {
             timeline.observe(&event, names);
         }
+        if let Some(listing) = &mut self.listing {
+            listing.observe(&event);
+        }
         self.checker.observe(event);
-        self.delay += start.elapsed();
+        for finding in self.checker.news(names) {
+            // If nobody is reading standard error, the files and the status still count.
+            let _ = Finding::new(&finding, false, names).write_as_news(&mut streams::stderr());
+        }
     }
 
     fn started(&mut self) {
-        self.trace = self.trace_to.take().map(|(output, command)| file::Writer::new(output.into_stream()?, command));
+        let command = self.command.clone();
+        self.trace = self.trace_to.take().map(|output| file::Writer::new(output.into_stream()?, command));
+    }
+
+    fn arrived(&mut self, command: &[String]) {
+        self.command = command.into();
+        self.started();
+    }
+
+    fn attached(&mut self, process: Pid) {
+        let _ = writeln!(streams::stderr(), "jitsan: attached to process {process}; Ctrl-C detaches");
     }
 
     fn birth(&mut self, parent: u32, child: u32) {
@@ -68,19 +92,21 @@ impl Observer for Recorder {
 }
 
 impl Recorder {
-    pub fn record(
-        mut self,
-        command: &[OsString],
-        options: &watch::Options,
-        suppressions: Suppressions,
-    ) -> Result<Recording, CliError> {
-        let mut binaries = Binaries::default();
-        let run = watch::watch(command, options, protocol::all, &mut binaries, &mut self)?;
+    pub fn record(mut self, subject: Subject<'_>, suppressions: Suppressions) -> Result<Recording, CliError> {
+        let binaries = &mut Binaries::default();
+        let run = match subject {
+            Subject::Command(command, options) => {
+                self.command = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+                watch::watch(command, options, protocol::all, binaries, &mut self)
+            }
+            Subject::Process(process, options) => watch::attach(process, options, protocol::all, binaries, &mut self),
+            Subject::Snapshot(snapshot) => watch::inspect(snapshot, protocol::inspectable, binaries, &mut self),
+        }?;
         let trace = self.trace.map_or(Ok(()), |trace| trace?.finish(&run));
-        let names = &mut self.symbolizer.with(&binaries);
-        let verdict = self.checker.finish(suppressions, names);
+        let names = &mut self.symbolizer.with(binaries);
+        let report = Report::new(self.command, &self.checker.finish(suppressions, names), Ok(&run), names);
         let timeline = self.timeline.map(TimelineBuilder::finish).unwrap_or_default();
-        Ok(Recording { report: Report::new(&verdict, Ok(&run), names), timeline, trace })
+        Ok(Recording { report, timeline, listing: self.listing.unwrap_or_default(), trace })
     }
 }
 

@@ -11,10 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use jitsan::detector::report::Interface;
 use jitsan::detector::report::stress::{Shard, StressReport};
 use jitsan::detector::stress::{self, Error, HARNESSES, Harness, Plan, Runner};
-use procfs::process::Process;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::NamedTempFile;
 
@@ -22,7 +20,10 @@ use self::display::Display;
 pub use self::once::{RunArguments, run_once};
 use crate::exit::{self, CliError};
 use crate::files::{self, seconds};
-use crate::report::{Outputs, read_stress};
+use crate::reporting::{Naming, Outputs};
+use crate::requirements::Requirements;
+use crate::saved::read_stress;
+use crate::signals;
 
 const DEFAULT_ROUNDS: u64 = 20;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -66,15 +67,14 @@ pub struct Arguments {
     #[arg(long, value_name = "RUNS", default_value_t = 400)]
     shrink_budget: u32,
 
-    /// Exit with 67 unless each of these was seen in some round.
-    #[arg(long, value_name = "KIND", value_delimiter = ',')]
-    require: Vec<Interface>,
+    #[command(flatten)]
+    required: Requirements,
 
     #[command(flatten)]
     running: Running,
 
     /// The command that runs the tests, with any filters.
-    #[arg(required = true, trailing_var_arg = true, value_name = "TEST_COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    #[arg(required = true, trailing_var_arg = true, help_heading = None, value_name = "TEST_COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<String>,
 }
 
@@ -97,7 +97,7 @@ pub struct ReplayArguments {
     running: Running,
 
     /// A command to use in place of the recorded one.
-    #[arg(last = true, value_name = "TEST_COMMAND")]
+    #[arg(last = true, help_heading = None, value_name = "TEST_COMMAND")]
     command: Vec<String>,
 }
 
@@ -131,8 +131,7 @@ impl Running {
         files::suppressions(self.suppressions.as_ref())?;
         let suppressions = self.suppressions.as_ref().map(std::path::absolute).transpose().map_err(CliError::own)?;
         let interrupted = Arc::default();
-        let ignored = Process::myself().and_then(|it| it.status()).map_or(0, |status| status.sigign);
-        let is_under_nohup = ignored & 1 << (SIGHUP - 1) != 0;
+        let is_under_nohup = signals::is_ignored(SIGHUP);
         for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup).then_some(SIGHUP)) {
             signal_hook::flag::register(signal, Arc::clone(&interrupted)).map_err(CliError::own)?;
         }
@@ -150,7 +149,11 @@ impl From<Error> for CliError {
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let runner = arguments.running.runner(DEFAULT_TIMEOUT)?;
     let inputs = files::named_by(&arguments.command);
-    let outputs = arguments.running.outputs.create(arguments.running.suppressions.iter().chain(&inputs))?;
+    let outputs = arguments.running.outputs.open(
+        &None,
+        &Naming::of(&arguments.command[0]),
+        arguments.running.suppressions.iter().chain(&inputs),
+    )?;
     // Shards must agree. A short seed is easy to type, and fits any reader of JSON.
     let fresh = || if arguments.shard.is_some() { 0 } else { RandomState::new().hash_one(()) % 1_000_000_000 };
     let (number, of) = arguments.shard.unwrap_or((1, 1));
@@ -167,7 +170,7 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let report = stress::stress(&plan, &runner, &|update| display.show(update))?;
     drop(display);
     let status = outputs.write_stress(&report)?;
-    Ok(if status == 0 && exit::lacks_any(&report.seen(), arguments.require) { exit::NO_JIT } else { status })
+    Ok(if status == 0 && arguments.required.complain(&report.seen()).is_some() { exit::NO_JIT } else { status })
 }
 
 fn recorded_suppressions(saved: &StressReport) -> io::Result<NamedTempFile> {
@@ -185,7 +188,8 @@ pub fn replay(ReplayArguments { file, mut running, command }: ReplayArguments) -
     running.suppressions = running.suppressions.or(recorded.as_ref().map(|file| file.path().to_owned()));
     let runner = running.runner(Duration::try_from_secs_f64(saved.timeout_seconds).unwrap_or(DEFAULT_TIMEOUT))?;
     let inputs = files::named_by(if command.is_empty() { &saved.command } else { &command });
-    let outputs = running.outputs.create(running.suppressions.iter().chain([&file]).chain(&inputs))?;
+    let outputs =
+        running.outputs.open(&None, &Naming::of(&file), running.suppressions.iter().chain([&file]).chain(&inputs))?;
     let display = Display::new(None);
     let report =
         stress::replay(&saved, Some(&command[..]).filter(|it| !it.is_empty()), &runner, &|it| display.show(it))?;

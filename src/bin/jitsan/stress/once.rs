@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 
 use crate::exit::CliError;
 use crate::files;
-use crate::recorder::{Recorder, Recording};
+use crate::recorder::{Recorder, Recording, Subject};
 
 /// A stress report keeps the timeline of each failure, which after shrinking is short.
 const TIMELINE_LIMIT: usize = 2000;
@@ -34,11 +34,13 @@ pub fn run_once(arguments: RunArguments) -> Result<u8, CliError> {
     let harness = harness_named(&arguments.harness).ok_or(CliError::own("there is no such harness"))?;
     let mut recorder = Recorder::default();
     recorder.attribution = Some(Attribution::new(harness, &arguments.folder).map_err(CliError::own)?);
+    recorder.checker.name_leaking_tests();
     recorder.timeline = Some(TimelineBuilder::new(TIMELINE_LIMIT, test_on));
     let race_budget = Duration::from_millis(arguments.race_budget_ms);
     let options =
         watch::Options { timeout: None, race_budget, watchpoints: true, wait_for_children: false, runs_tests: true };
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
-    let Recording { report, timeline, .. } = recorder.record(&arguments.command, &options, suppressions)?;
+    let Recording { report, timeline, .. } =
+        recorder.record(Subject::Command(&arguments.command, &options), suppressions)?;
     Watched { report, timeline }.save(&arguments.folder).map(|()| 0).map_err(CliError::own)
 }

@@ -1,0 +1,75 @@
+//! `jitsan inspect`.
+
+use std::path::PathBuf;
+
+use jitsan::detector::report::{Inspection, Listing, TimelineBuilder, html};
+use jitsan::detector::stress::test_on;
+use jitsan::detector::watch::Snapshot;
+use nix::unistd::Pid;
+
+use crate::exit::{self, CliError};
+use crate::files::{self, process_id};
+use crate::recorder::{Recorder, Recording, Subject};
+use crate::reporting::{Naming, Outputs};
+use crate::requirements::Demands;
+use crate::streams;
+
+/// List the JIT code of a running process or a core file, and report what one look proves.
+#[derive(clap::Args)]
+#[command(after_help = "\
+A process is stopped for the look, and nothing in it is changed.
+
+Examples:
+  jitsan inspect --pid 4242
+  jitsan inspect --core core.4242 --stacks --json core.json
+
+Exit status: 66 with an error finding, 67 under --require, 68 under --deny-unchecked, 125 if the
+process or the core could not be read whole, and otherwise 0.")]
+pub struct Arguments {
+    /// The process to look at.
+    #[arg(long, value_parser = process_id, required_unless_present = "core", conflicts_with = "core")]
+    pid: Option<Pid>,
+
+    /// A core file from the kernel or from gcore. Files that have moved are looked for beside it.
+    #[arg(long, value_name = "FILE")]
+    core: Option<PathBuf>,
+
+    /// Also print every thread's stack, with its JIT frames named.
+    #[arg(long)]
+    stacks: bool,
+
+    /// Leave out the findings that a RULE:PATTERN line of FILE matches.
+    #[arg(long, value_name = "FILE")]
+    suppressions: Option<PathBuf>,
+
+    #[command(flatten)]
+    demands: Demands,
+
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8, CliError> {
+    let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
+    let file = arguments.pid.map(|pid| files::program_of(pid).into()).or(arguments.core).unwrap_or_default();
+    let naming = Naming::of(&file).with_process(arguments.pid);
+    let outputs = arguments.outputs.open(&None, &naming, arguments.suppressions.iter().chain([&file]))?;
+
+    let mut recorder = Recorder::default();
+    recorder.listing = Some(Listing::default());
+    recorder.timeline = arguments.outputs.wants_a_page().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
+    let snapshot = arguments.pid.map_or(Snapshot::Core(&file), Snapshot::Process);
+    let Recording { mut report, timeline, listing, .. } = recorder.record(Subject::Snapshot(snapshot), suppressions)?;
+    report.threads.retain(|_| arguments.stacks);
+
+    // If nobody is reading, the files and the status still count.
+    let _ = listing.write_text(&mut streams::stderr()).and_then(|()| report.write_text(&mut streams::stderr()));
+    let refusal = arguments.demands.judge(&report);
+    outputs.write_run(&report, &Inspection { report: &report, listing: &listing }, &timeline, refusal.as_ref())?;
+
+    Ok(match () {
+        () if exit::has_findings(&report, arguments.outputs.deny_warnings) => exit::FINDINGS,
+        () if report.incomplete.is_some() => exit::OWN_FAILURE,
+        () => refusal.map_or(0, |refusal| refusal.status),
+    })
+}
