@@ -1,9 +1,9 @@
-//! The two readers of images: the detector's and the registry's.
+//! The readers of images: the detector's two, and the registry's.
 
 #![no_main]
 
 use jitsan::Registry;
-use jitsan::detector::protocol::gdb::image::{fingerprint, inspect};
+use jitsan::detector::protocol::gdb::image::{DebugObject, fingerprint, inspect};
 use jitsan::detector::trace::{Address, Format};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -11,6 +11,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert!(image.code.iter().all(|code| code.start < code.end));
     assert!(image.code.windows(2).all(|pair| pair[0].end < pair[1].start));
     assert_eq!(image.fingerprint, fingerprint(&mut bytes.to_vec(), &live), "an unchanged image would be called stale");
+
+    let object = DebugObject::new(bytes);
+    for function in object.functions.iter().take(4) {
+        assert!(!object.locations(function.code.start).is_empty());
+    }
 
     let registry = Registry::detached();
     let first = registry.notify_object_loaded(1, bytes).unwrap();
