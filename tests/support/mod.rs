@@ -4,6 +4,8 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod server;
+
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -58,6 +60,15 @@ pub fn stdout(command: &mut Command) -> String {
         text(&output.stderr)
     );
     text(&output.stdout)
+}
+
+/// Writes files, each given by its path from `folder` and its contents.
+pub fn write_files(folder: impl AsRef<Path>, files: &[(&str, &str)]) {
+    for (name, contents) in files {
+        let path = folder.as_ref().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
 }
 
 /// The exit status and standard error of jitsan, run in `folder`.
@@ -140,6 +151,16 @@ pub fn build_on_llvm_with(name: &str, version: u32, extra: &[&str]) -> String {
     let flags = llvm_config(version, &["--cxxflags", "--ldflags", "--libs"]);
     let flags: Vec<&str> = ["-O1", "-g1", "-pthread"].into_iter().chain(flags.split_whitespace()).collect();
     build("g++", &format!("{name}.cpp"), &[extra, &flags].concat())
+}
+
+/// Forty GoogleTest tests on LLVM's listener, of which `Backend.Forgets` leaks.
+pub fn gtest_on_llvm() -> String {
+    build_on_llvm_with("gtest_llvm", 22, &["-lgtest_main", "-lgtest"])
+}
+
+/// clippy-driver is rustc with the lints that the rest of the code gets.
+pub fn libtest_suite() -> String {
+    build("clippy-driver", "libtest_suite.rs", &["--test", "--edition=2024", "-Dwarnings", "-g"])
 }
 
 /// Repeats a run whose result rests on the machine keeping up, such as one in which a hold must not time out.
