@@ -3,17 +3,21 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod attach;
 mod command_line;
+mod crowds;
 mod endings;
 mod forks;
 mod frames;
 mod frees;
-mod harnesses;
+mod inspect;
 mod invisible;
 mod libraries;
 mod perf_maps;
 mod protocol;
 mod races;
 mod real_programs;
+mod servers;
 mod stock_llvm;
 mod unchecked;
+mod who;

@@ -182,7 +182,7 @@ fn ten_thousand_long_names_fit() {
 
 #[test]
 fn a_test_that_forgets_to_unregister_on_real_llvm_is_named() {
-    let program = build_on_llvm_with("gtest_llvm", 22, &["-lgtest_main", "-lgtest"]);
+    let program = gtest_on_llvm();
     let run = stress("--rounds 6", &command(&program, &[]));
     let failure = run.only_failure();
     let ["Backend.Forgets", other] = order(failure)[..] else { panic!("{}", run.stderr) };

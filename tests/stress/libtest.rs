@@ -8,10 +8,8 @@ use crate::{order, stress, with};
 
 const PAIR: [&str; 2] = ["with_a_long_name::polluter", "with_a_long_name::victim_été"];
 
-/// clippy-driver is rustc with the lints that the rest of the code gets.
 fn suite(fault: &str, arguments: &[&str]) -> Command {
-    let program = build("clippy-driver", "libtest_suite.rs", &["--test", "--edition=2024", "-Dwarnings", "-g"]);
-    with(command(program, arguments), &[("FAULT", fault)])
+    with(command(libtest_suite(), arguments), &[("FAULT", fault)])
 }
 
 #[test]

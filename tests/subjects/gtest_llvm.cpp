@@ -1,4 +1,5 @@
 // Forty tests that each load code through LLVM's GDB listener. Unless FIXED is set, one forgets to unregister.
+// So does the kernel whose number is in LEAKY_KERNEL.
 
 #include "llvm_subject.h"
 
@@ -16,7 +17,10 @@ static void runCode(const std::string &Name, bool Unregisters) {
 }
 
 class Kernels : public testing::TestWithParam<int> {};
-TEST_P(Kernels, Run) { runCode("kernel_" + std::to_string(GetParam()), true); }
+TEST_P(Kernels, Run) {
+  const std::string Number = std::to_string(GetParam());
+  runCode("kernel_" + Number, !getenv("LEAKY_KERNEL") || getenv("LEAKY_KERNEL") != Number);
+}
 INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::Range(0, 38));
 
 TEST(Backend, Forgets) { runCode("forgotten", getenv("FIXED") != nullptr); }
