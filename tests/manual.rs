@@ -122,7 +122,7 @@ fn every_rule_and_option_is_in_the_manual() {
     for rule in jitsan::detector::check::Rule::ALL {
         assert!(manual.contains(&format!("## {rule}\n")) && manual.contains(&format!("[{rule}]\n")), "{rule}");
     }
-    for name in ["check", "stress", "replay", "report", "run"] {
+    for name in ["check", "inspect", "stress", "replay", "report", "run", "doctor"] {
         let help = stdout(&mut command(JITSAN, &[name, "--help"]));
         let options = help
             .split_whitespace()

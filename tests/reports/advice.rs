@@ -46,7 +46,7 @@ fn a_call_that_the_program_makes_is_not_advised() {
 fn a_test_is_shown_without_line_tables() {
     let folder = tempfile::tempdir().unwrap();
     let program = format!("{}/tests", folder.path().display());
-    let built = build_on_llvm_with("gtest_llvm", 22, &["-lgtest_main", "-lgtest"]);
+    let built = gtest_on_llvm();
     stdout(&mut command("strip", &["--strip-debug", "-o", &program, &built]));
     let run = check(&program, &["--gtest_filter=Backend.*"]);
     assert!(run.stderr.contains("Backend_Forgets_Test::TestBody()  in tests+"), "{}", run.stderr);

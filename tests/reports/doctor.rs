@@ -172,3 +172,19 @@ fn it_names_the_unwinder_that_tables_will_go_to() {
     }
     assert!(doctor(&[&build_c("perf_map.c", &[])]).1.contains("perf_map can write a perf map"));
 }
+
+#[test]
+fn python_is_told_how_to_find_the_library_that_it_opens_later() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = output(command(JITSAN, &["doctor", "--json=doctor.json", &python_tool("python")]).current_dir(&folder));
+    let report = json(folder.path().join("doctor.json"));
+    assert!(run.status.code() == Some(1) && report["ok"] == false && report["machine"][0]["level"] == "ok");
+    let mut remarks = report["program"]["remarks"].as_array().unwrap().iter();
+    let problem = remarks.find(|remark| remark["level"] == "problem").unwrap();
+    let (cause, fix) = (problem["text"].as_str().unwrap(), problem["fix"].as_str().unwrap());
+    assert!(cause.contains("opens libraries later") && text(&run.stdout).contains(fix), "{problem}");
+
+    let search = fix.split('`').nth(1).unwrap().replace("jitsan doctor", &format!("'{JITSAN}' doctor"));
+    let found = text(&output(&mut command("sh", &["-c", &search])).stdout);
+    assert!(found.contains("will see the JIT code of") && found.contains("libllvmlite.so"), "{found}");
+}

@@ -4,6 +4,7 @@
 mod support;
 
 mod advice;
+mod ci;
 mod doctor;
 mod habits;
 mod html;

@@ -76,3 +76,37 @@ fn a_bad_line_is_named_before_the_program_runs() {
     }
     assert!(!folder.path().join("ran").exists());
 }
+
+#[test]
+fn written_suppressions_silence_todays_findings_and_no_second_leak() {
+    let (folder, suite) = (tempfile::tempdir().unwrap(), gtest_on_llvm());
+    for way in [&["check"][..], &["stress", "--seed=1", "--rounds=2", "--shrink-budget=5"]] {
+        let run = |option: &str, leaky_kernel: &str| {
+            let mut jitsan = command(JITSAN, way);
+            jitsan.args(["--deny-warnings", option, "--", &suite, "--gtest_filter=Backend.*:*/7:*/8"]);
+            let run = output(jitsan.env("LEAKY_KERNEL", leaky_kernel).current_dir(&folder));
+            (run.status.code().unwrap(), text(&run.stderr))
+        };
+        assert_eq!(run("--write-suppressions=written", "none").0, 66);
+        let written = fs::read_to_string(folder.path().join("written")).unwrap();
+        let mut lines = written.lines().filter(|line| !line.starts_with('#')).peekable();
+        assert!(lines.peek().is_some() && lines.all(|line| line.contains("^Backend.Forgets$ && ")), "{written}");
+
+        write_files(&folder, &[("by-name", "*:Backend.Forgets")]);
+        for file in ["--suppressions=written", "--suppressions=by-name"] {
+            let (status, printed) = run(file, "none");
+            assert_eq!(status, 0, "{written}{printed}");
+            let (status, printed) = run(file, "7");
+            assert!(status == 66 && printed.contains("All/Kernels.Run/7"), "{written}{printed}");
+        }
+    }
+}
+
+#[test]
+fn written_suppressions_tell_the_stacks_of_one_program_apart() {
+    let (folder, faults) = (tempfile::tempdir().unwrap(), build_c("faults.c", &[]));
+    assert_eq!(jitsan(&folder, &["check", "--write-suppressions=written", &faults, "image_freed"]).0, 66);
+    let written = fs::read(folder.path().join("written")).unwrap();
+    suppressing(&written, &faults, &["image_freed"]).assert_clean();
+    suppressing(&written, &faults, &["image_unmapped"]).root_cause("stale-entry");
+}

@@ -90,14 +90,13 @@ fn a_record_of_a_later_release_is_passed_over_only_if_the_header_lists_its_kind(
 #[test]
 fn what_is_not_a_trace_or_is_too_new_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    jitsan(&folder, &["check", "--json=check.json", "true"]);
-    let check = fs::read_to_string(folder.path().join("check.json")).unwrap();
     for (contents, says) in [
         ("{\"jitsan_trace\":3,\"command\":7}\n", "version 3 trace"),
         ("{\"schema\": 2}", "version 2 report"),
         ("{\"schema\": 1, \"failures\": 3}", "damaged"),
         ("{\"jitsan_trace\":", "not a jitsan trace"),
-        (&check, "not a trace"),
+        ("{\"schema\": 1, \"findings\": 3}", "damaged"),
+        ("{\"schema\": 1}", "not a trace"),
         ("\x7fELF", "not a trace"),
         ("", "not a trace"),
     ] {
