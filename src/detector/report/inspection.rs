@@ -80,7 +80,7 @@ impl ListedEntry {
         Self {
             list: list.to_owned(),
             entry: entry.to_string(),
-            image: (&(image.address..image.address.offset(image.size))).into(),
+            image: Span::from(&image.span()),
             format: image.format,
             damage: *damage,
             functions: if names.is_empty() { image.functions.clone() } else { names },

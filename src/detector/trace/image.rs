@@ -22,6 +22,11 @@ pub struct Image {
 }
 
 impl Image {
+    /// Where its own bytes are.
+    pub fn span(&self) -> Range<Address> {
+        self.address..self.address.offset(self.size)
+    }
+
     pub fn has_code_at(&self, at: Address) -> bool {
         self.code.iter().any(|code| code.contains(&at))
     }

@@ -74,7 +74,7 @@ impl GdbInterface {
         let watch = if has_listener { CodeWatch::Always } else { CodeWatch::Never };
         let entries = Vec::from_iter(chain.entries.iter().map(|(at, entry)| adopt(ledger, memory, *at, entry, watch)));
         let unread = entries.iter().filter(|entry| entry.image.defect.is_some() && entry.damage.is_none());
-        let unread = unread.filter(|it| memory.lacks(&(it.image.address..it.image.address.offset(it.image.size))));
+        let unread = unread.filter(|it| memory.lacks(&it.image.span()));
         session.run.unchecked.add("the images of some entries", unread.count() as u64, "the core lacks their memory");
 
         let site = space.unseen_site(arrival.threads.first()?.thread);
@@ -106,7 +106,7 @@ impl GdbInterface {
             is_partial |= chain.as_ref().is_none_or(|chain| chain.is_partial);
             images.extend(chain.iter().flat_map(|chain| &chain.entries).map(|(_, it)| ledger.inspect(memory, it).0));
         }
-        is_partial |= images.iter().any(|it| memory.lacks(&(it.address..it.address.offset(it.size))));
+        is_partial |= images.iter().any(|it| memory.lacks(&it.span()));
         (images, is_partial)
     }
 }

@@ -22,9 +22,7 @@ pub fn adopt(
     let image = ledger.adopt(memory, at, entry, watch);
     let header = || memory.bytes(image.address, image.size.min(size_of::<Header>() as u64)).unwrap_or_default();
     let damage = match image.defect {
-        Some(ImageDefect::Unreadable) => {
-            (!memory.lacks(&(image.address..image.address.offset(image.size)))).then_some(Damage::ImageUnmapped)
-        }
+        Some(ImageDefect::Unreadable) => (!memory.lacks(&image.span())).then_some(Damage::ImageUnmapped),
         None if image.format == Format::Unknown && image::was_freed(&header()) => Some(Damage::ImageChanged),
         _ => image.code.first().filter(|code| memory.is_unmapped(code.start)).map(|_| Damage::CodeUnmapped),
     };
