@@ -4,8 +4,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jitsan::detector::report::{TimelineBuilder, html};
-use jitsan::detector::stress::test_on;
 use jitsan::detector::watch;
 use nix::unistd::Pid;
 
@@ -101,7 +99,7 @@ fn watch(arguments: Arguments) -> Result<u8, CliError> {
     let trace_path = outputs.trace.as_ref().map(|trace| trace.path.clone()).unwrap_or_default();
 
     let mut recorder = Recorder::default();
-    recorder.timeline = arguments.outputs.wants_a_page().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
+    recorder.timeline = arguments.outputs.timeline();
     recorder.trace_to = outputs.trace.take();
     if arguments.live {
         recorder.checker.go_live(suppressions.clone());

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use jitsan::detector::report::{Inspection, Listing, TimelineBuilder, html};
-use jitsan::detector::stress::test_on;
+use jitsan::detector::report::{Inspection, Listing};
 use jitsan::detector::watch::Snapshot;
 use nix::unistd::Pid;
 
@@ -57,7 +56,7 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
 
     let mut recorder = Recorder::default();
     recorder.listing = Some(Listing::default());
-    recorder.timeline = arguments.outputs.wants_a_page().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
+    recorder.timeline = arguments.outputs.timeline();
     let snapshot = arguments.pid.map_or(Snapshot::Core(&file), Snapshot::Process);
     let Recording { mut report, timeline, listing, .. } = recorder.record(Subject::Snapshot(snapshot), suppressions)?;
     report.threads.retain(|_| arguments.stacks);

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use jitsan::detector::check::{Checker, Suppressions};
 use jitsan::detector::report::stress::StressReport;
-use jitsan::detector::report::{Inert, Report, Timeline, TimelineBuilder, html};
-use jitsan::detector::stress::test_on;
+use jitsan::detector::report::{Inert, Report, Timeline, TimelineBuilder};
 use jitsan::detector::trace::file::{self, Damage};
 
 use crate::exit::{self, CliError};
@@ -95,8 +94,7 @@ impl Sum {
         suppressions: Suppressions,
     ) -> Result<(), CliError> {
         let (mut checker, is_alone) = (Checker::default(), arguments.files.len() == 1);
-        let mut timeline =
-            (is_alone && arguments.outputs.wants_a_page()).then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on));
+        let mut timeline = arguments.outputs.timeline().filter(|_| is_alone);
         let read = file::read(input, |event, names| {
             timeline.iter_mut().for_each(|timeline| timeline.observe(&event, names));
             checker.observe(event);

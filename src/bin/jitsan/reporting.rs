@@ -5,7 +5,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use jitsan::detector::report::stress::StressReport;
-use jitsan::detector::report::{Report, Repository, Timeline};
+use jitsan::detector::report::{Report, Repository, Timeline, TimelineBuilder, html};
+use jitsan::detector::stress::test_on;
 use nix::unistd::Pid;
 use serde::Serialize;
 
@@ -88,8 +89,9 @@ pub struct OpenOutputs {
 }
 
 impl Outputs {
-    pub fn wants_a_page(&self) -> bool {
-        self.html.is_some()
+    /// Only the page needs a timeline.
+    pub fn timeline(&self) -> Option<TimelineBuilder> {
+        self.html.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on))
     }
 
     /// Tries every path, and `trace` with them.
