@@ -13,21 +13,15 @@ fn numba_on_four_threads() {
 
 #[test]
 fn postgresql_with_its_forked_backends() {
-    let script = r#"set -e
-        PATH=/usr/lib/postgresql/15/bin:$PATH
-        initdb --no-sync --auth=trust --username=test data >/dev/null
-        pg_ctl --wait --silent --pgdata=data --log=log start --options="-c listen_addresses= -c fsync=off -k $PWD \
-            -c jit_debugging_support=on -c jit_above_cost=0 -c parallel_setup_cost=0 -c min_parallel_table_scan_size=0"
-        trap 'pg_ctl --wait --silent --pgdata=data stop' EXIT
-        ask() { psql --host="$PWD" --username=test --dbname=postgres --quiet --no-align --tuples-only "$@"; }
-        ask -c 'create table t as select generate_series(1, 50000) as n' -c 'analyze t'
+    let settings = "-c parallel_setup_cost=0 -c min_parallel_table_scan_size=0";
+    let script = "ask -c 'create table t as select generate_series(1, 50000) as n' -c 'analyze t'
         for client in 1 2 3; do ask -c 'select sum(n) from t where n % 2 = 0' -c 'select count(*) from t' & done
-        wait"#;
+        wait";
     let folder = public_folder();
     let jitsan = folder.path().join("jitsan");
     stdout(command("cp", &[JITSAN]).arg(&jitsan));
     let run =
-        check_through(unprivileged(Command::new(jitsan)), &[], command("sh", &["-c", script]).current_dir(&folder));
+        check_through(unprivileged(Command::new(jitsan)), &[], with_postgresql(settings, script).current_dir(&folder));
     run.assert_clean();
     assert_eq!(run.stdout.matches("625025000\n").count(), 3);
     assert!(run.counts().0 >= 6 && run.counts().0 == run.counts().1, "{}", run.stderr);

@@ -9,15 +9,8 @@ use crate::support::*;
 
 #[test]
 fn a_postgresql_backend_that_has_compiled_before_and_one_that_has_not() {
-    let script = r#"set -e
-        PATH=/usr/lib/postgresql/15/bin:$PATH
-        initdb --no-sync --auth=trust --username=test data >/dev/null
-        pg_ctl --wait --silent --pgdata=data --log=log start --options="-c listen_addresses= -c fsync=off -k $PWD \
-            -c jit_debugging_support=on -c jit_above_cost=0" </dev/null >/dev/null
-        trap 'pg_ctl --wait --silent --pgdata=data stop' EXIT
-        psql --host="$PWD" --username=test --dbname=postgres --quiet --no-align --tuples-only"#;
     let folder = public_folder();
-    let mut client = Server::start(unprivileged(command("sh", &["-c", script])).current_dir(&folder));
+    let mut client = Server::start(unprivileged(with_postgresql("", "ask")).current_dir(&folder));
     let mut ask = |query: &str| {
         client.say(query);
         client.answer()

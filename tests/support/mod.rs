@@ -190,6 +190,21 @@ pub fn public_folder() -> tempfile::TempDir {
     folder
 }
 
+/// A shell that runs `script` while a PostgreSQL server of its own compiles every query. There, `ask` is its client.
+pub fn with_postgresql(settings: &str, script: &str) -> Command {
+    let script = format!(
+        r#"set -e
+        PATH=/usr/lib/postgresql/15/bin:$PATH
+        initdb --no-sync --auth=trust --username=test data >/dev/null
+        pg_ctl --wait --silent --pgdata=data --log=log start --options="-c listen_addresses= -c fsync=off -k $PWD \
+            -c jit_debugging_support=on -c jit_above_cost=0 {settings}" </dev/null >/dev/null
+        trap 'pg_ctl --wait --silent --pgdata=data stop' EXIT
+        ask() {{ psql --host="$PWD" --username=test --dbname=postgres --quiet --no-align --tuples-only "$@"; }}
+        {script}"#
+    );
+    command("sh", &["-c", &script])
+}
+
 /// Runs a command as `nobody` if the tests are running as root.
 pub fn unprivileged(mut command: Command) -> Command {
     if fs::metadata("/proc/self").unwrap().uid() == 0 {
