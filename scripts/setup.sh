@@ -73,15 +73,23 @@ need_python() {
     cp tests/requirements.txt $environment/
 }
 
-# Takes major versions, of which Debian has only one. The tests look for them in target/gdb-VERSION.
-need_gdb() {
-    local version
-    for version in "$@"; do
-        [[ ! -x target/gdb-$version/bin/gdb ]] || continue
-        command -v micromamba >/dev/null || fail "gdb $version comes from conda-forge; install micromamba to fetch it"
-        say "Installing gdb $version into target/gdb-$version with micromamba"
-        micromamba create --quiet --yes --prefix "$PWD/target/gdb-$version" --channel conda-forge "gdb=$version"
-    done
+# These pytest plugins act on every run that can import them, so only the tests that ask for them get them.
+need_pytest_plugins() {
+    local folder=target/pytest-plugins
+    cmp -s tests/stress/plugins.txt $folder/plugins.txt && return
+    say "Installing into $folder with pip: $(xargs <tests/stress/plugins.txt)"
+    rm -rf $folder
+    target/python/bin/pip install --quiet --no-deps --target $folder --requirement tests/stress/plugins.txt
+    cp tests/stress/plugins.txt $folder/
+}
+
+# Takes a package that Debian lacks, its version, and options for micromamba. The tests look in target/NAME-VERSION.
+need_conda() {
+    local folder=target/$1-$2
+    [[ ! -s $folder/conda-meta/history ]] || return 0
+    command -v micromamba >/dev/null || fail "$1 $2 comes from conda-forge; install micromamba to fetch it"
+    say "Installing $1 $2 into $folder with micromamba"
+    micromamba create --quiet --yes --prefix "$PWD/$folder" --channel conda-forge "${@:3}" "$1=$2"
 }
 
 # The linters for the report's script, and what drives Chromium.
