@@ -68,7 +68,7 @@ fn parse_report(input: impl BufRead) -> Result<Saved, String> {
             "it is a version {newer} report, and this jitsan reads up to version {SCHEMA}; install a newer one"
         )),
         Outline { schema: 1.., failures: Some(_), .. } => serde_json::from_slice(&bytes)
-            .map(Saved::Stress)
+            .map(|report: StressReport| Saved::Stress(Box::new(report.migrated())))
             .map_err(|why| format!("the stress report is damaged: {why}")),
         Outline { schema: 1.., findings: Some(_), .. } => {
             serde_json::from_slice(&bytes).map(Saved::Run).map_err(|why| format!("the report is damaged: {why}"))

@@ -7,7 +7,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::finding::Finding;
 use super::run::Report;
-use super::stress::{StressReport, SuiteRecord, TestFailure};
+use super::stress::{StressReport, SuiteRecord};
 use super::terminal::plain;
 use super::words::{Inert, file_name, signal_name};
 use crate::detector::check::Severity;
@@ -73,32 +73,36 @@ impl StressReport {
     pub fn write_junit(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut report = quick_junit::Report::new("jitsan stress");
         report.add_test_suites(self.suites.iter().map(|suite| self.junit_suite(suite)));
+        let mut rest = TestSuite::new("jitsan");
         if let Some(error) = &self.error {
-            let (mut suite, mut status) =
-                (TestSuite::new("jitsan"), TestCaseStatus::non_success(NonSuccessKind::Error));
+            let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
             status.set_message("stopped early").set_description(inert_lines(error));
-            suite.add_test_case(TestCase::new("stress", status));
-            report.add_test_suite(suite);
+            rest.add_test_case(TestCase::new("stress", status));
         }
+        let homeless = self.unshrunk.iter().filter(|it| it.suite.is_none());
+        rest.add_test_cases(homeless.map(|it| TestCase::new(inert(&it.cause), failed(it.headline(), String::new()))));
+        report.add_test_suites((!rest.test_cases.is_empty()).then_some(rest));
         report.serialize(out).map_err(io::Error::other)
     }
 
     fn junit_suite(&self, suite: &SuiteRecord) -> TestSuite {
-        let mut by_case = HashMap::<&str, Vec<&TestFailure>>::new();
+        // Each failure as its test, its headline and its whole text.
+        let shrunk = self.all_failures().filter(|it| it.suite == suite.name);
+        let shrunk = shrunk.map(|it| (&it.test, it.headline(), plain(|out| it.write_text(out))));
+        let unshrunk = self.unshrunk.iter().filter(|it| it.suite.as_ref() == Some(&suite.name));
+        let unshrunk = unshrunk.map(|it| (&it.test, it.headline(), format!("\n{}\n", it.headline())));
+
+        let mut by_case = HashMap::<&str, (String, String)>::new();
         let mut names: Vec<&str> = suite.cases().iter().map(String::as_str).collect();
-        for failure in self.all_failures().filter(|failure| failure.suite == suite.name) {
-            let name = failure.test.as_ref().unwrap_or(&suite.name);
+        for (test, headline, text) in shrunk.chain(unshrunk) {
+            let name = test.as_ref().unwrap_or(&suite.name);
             names.extend((!names.contains(&name.as_str())).then_some(name.as_str()));
-            by_case.entry(name).or_default().push(failure);
+            by_case.entry(name).or_insert((headline, String::new())).1 += &text;
         }
-        let [not_run, unexamined] = [&suite.not_run, &self.unexamined].map(|it| it.iter().collect::<HashSet<_>>());
+        let not_run: HashSet<_> = suite.not_run.iter().collect();
         let case = |name: &str| {
             let status = match by_case.get(name) {
-                Some(failures) => {
-                    let text = plain(|out| failures.iter().try_for_each(|failure| failure.write_text(out)));
-                    failed(failures[0].headline(), text)
-                }
-                None if unexamined.contains(&format!("test {name}")) => failed("not shrunk".to_owned(), String::new()),
+                Some((headline, text)) => failed(headline.clone(), text.clone()),
                 None if self.rounds == 0 || not_run.contains(&name.to_owned()) => TestCaseStatus::skipped(),
                 None => TestCaseStatus::success(),
             };

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::finding::Finding;
-use super::stress::{Kind, StressReport, TestFailure};
+use super::stress::{Kind, StressReport, TestFailure, Unshrunk};
 use crate::detector::check::{PerfCounts, Suppression, UnwindCounts};
 
 pub(super) fn add_suppressions(known: &mut Vec<Suppression>, lines: Vec<Suppression>) {
@@ -50,6 +50,23 @@ impl StressReport {
             Some(old) => old.also.push(new),
             None => self.failures.push(new),
         }
+    }
+
+    pub fn has_unshrunk(&self, suite: Option<&str>, cause: &str) -> bool {
+        self.unshrunk.iter().any(|old| old.suite.as_deref() == suite && old.cause == cause)
+    }
+
+    pub fn add_unshrunk(&mut self, new: Unshrunk) {
+        if let Err(place) = self.unexamined.binary_search(&new.cause) {
+            self.unexamined.insert(place, new.cause.clone());
+        }
+        if !self.has_unshrunk(new.suite.as_deref(), &new.cause) {
+            self.unshrunk.push(new);
+        }
+    }
+
+    fn has_shrunk(&self, Unshrunk { suite, cause, .. }: &Unshrunk) -> bool {
+        self.all_failures().any(|it| it.cause == *cause && suite.as_ref().is_none_or(|suite| it.suite == *suite))
     }
 
     pub fn add_warning(&mut self, new: Finding) {
@@ -100,11 +117,12 @@ impl StressReport {
             let also = std::mem::take(&mut failure.also);
             [failure].into_iter().chain(also).for_each(|failure| self.add_failure(failure));
         }
-        let examined: HashSet<String> = self.all_failures().map(|failure| failure.cause.clone()).collect();
-        self.unexamined.extend(other.unexamined);
-        self.unexamined.retain(|cause| !examined.contains(cause));
-        self.unexamined.sort();
-        self.unexamined.dedup();
+        self.unexamined.clear();
+        for unshrunk in std::mem::take(&mut self.unshrunk).into_iter().chain(other.unshrunk) {
+            if !self.has_shrunk(&unshrunk) {
+                self.add_unshrunk(unshrunk);
+            }
+        }
         other.warnings.into_iter().for_each(|warning| self.add_warning(warning));
         other.notes.into_iter().for_each(|note| self.add_note(note));
         self.add_suppressions(other.suppressed, other.suppressions);

@@ -12,7 +12,7 @@ use super::finding::Finding;
 use super::repository::Repository;
 use super::run::Report;
 use super::stack;
-use super::stress::{Kind, StressReport, TestFailure};
+use super::stress::{Kind, StressReport, TestFailure, Unshrunk};
 use super::words::{Inert, file_name};
 use crate::detector::trace::Location;
 
@@ -146,9 +146,8 @@ impl StressReport {
         let mut log = Log::new(repository);
         self.all_findings().for_each(|finding| log.add_finding(finding, &self.command));
         self.all_failures().filter(|it| it.kind != Kind::Finding).for_each(|it| log.add_failure(it, &self.command));
-        for cause in &self.unexamined {
-            let (text, place) =
-                (message(&format!("{cause} failed, and was not shrunk")), log.stand_in(None, &self.command));
+        for unshrunk @ Unshrunk { cause, test, .. } in &self.unshrunk {
+            let (text, place) = (message(&unshrunk.headline()), log.stand_in(test.as_ref(), &self.command));
             let result = json!({ "ruleId": FAILING_ORDER, "level": "error", "message": text, "locations": [place] });
             log.add(result, format!("{FAILING_ORDER} {cause}"));
         }

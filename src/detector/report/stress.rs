@@ -19,7 +19,10 @@ pub struct StressReport {
     /// How many were finished.
     pub rounds: u64,
     pub failures: Vec<TestFailure>,
-    /// The causes of further failures, past the limit on how many are shrunk.
+    /// Further failures, past the limit on how many are shrunk.
+    #[serde(default)]
+    pub unshrunk: Vec<Unshrunk>,
+    /// The causes of those, sorted. Older reports have nothing else about them.
     pub unexamined: Vec<String>,
     pub warnings: Vec<Finding>,
     /// In the rounds.
@@ -53,6 +56,16 @@ pub struct StressReport {
     /// It comes from `replay`, and each round is the reruns of one failure.
     pub replayed: bool,
     pub notes: Vec<String>,
+}
+
+/// A failure that was seen in a round, and not looked into.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unshrunk {
+    /// `None` if an older report leaves it open.
+    pub suite: Option<String>,
+    pub cause: String,
+    pub message: String,
+    pub test: Option<String>,
 }
 
 /// Part `number`, from 1, `of` a seed's rounds.
@@ -165,6 +178,24 @@ impl TestFailure {
 }
 
 impl StressReport {
+    /// Works out what a report from an older release lacks.
+    pub fn migrated(mut self) -> Self {
+        if self.unshrunk.is_empty() {
+            self.unshrunk = self.unexamined.iter().map(|cause| self.unshrunk_from(cause)).collect();
+        }
+        self
+    }
+
+    fn unshrunk_from(&self, cause: &str) -> Unshrunk {
+        let test = cause.strip_prefix("test ").map(str::to_owned);
+        let may_have_it = |suite: &&SuiteRecord| test.as_ref().is_none_or(|test| suite.tests.contains(test));
+        let suite = match Vec::from_iter(self.suites.iter().filter(may_have_it))[..] {
+            [only] => Some(only.name.clone()),
+            _ => None,
+        };
+        Unshrunk { suite, cause: cause.to_owned(), message: format!("{cause} failed"), test }
+    }
+
     pub fn seen(&self) -> Seen {
         Seen { gdb: self.registered > 0, unwind: self.unwind, perf: self.perf }
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 
 use super::notes;
-use super::stress::{Kind, StressReport, TestFailure};
+use super::stress::{Kind, StressReport, TestFailure, Unshrunk};
 use super::styles::{BOLD, DIM, style};
 use super::terminal::{write_findings, write_notes};
 use super::words::{Inert, counted, some_of};
@@ -71,6 +71,12 @@ impl TestFailure {
     }
 }
 
+impl Unshrunk {
+    pub(super) fn headline(&self) -> String {
+        format!("{}, and was not shrunk", self.message)
+    }
+}
+
 impl StressReport {
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         self.failures.iter().try_for_each(|failure| failure.write_text(out))?;
@@ -89,7 +95,7 @@ impl StressReport {
         if !self.ran_tests() {
             return "no test ran".to_owned();
         }
-        let failures = match self.failures.len() + self.unexamined.len() {
+        let failures = match self.failures.len() + self.unshrunk.len() {
             0 => "no failure".to_owned(),
             count => counted(count, "failure"),
         };

@@ -16,7 +16,7 @@ use super::symptom::Symptom;
 use super::update::Update;
 use super::{Error, rounds};
 use crate::detector::check::Severity;
-use crate::detector::report::stress::{Kind, SCHEMA, Selection, Settings, Shard, StressReport, TestFailure};
+use crate::detector::report::stress::{Kind, SCHEMA, Selection, Settings, Shard, StressReport, TestFailure, Unshrunk};
 
 /// A suite in which more than this goes wrong needs mending more than shrinking.
 const CAUSE_LIMIT: usize = 25;
@@ -190,7 +190,7 @@ impl Campaign<'_> {
             return true;
         }
         self.histories[suite].untraceable.contains(&symptom.cause)
-            || self.report.unexamined.binary_search(&symptom.cause).is_ok()
+            || self.report.has_unshrunk(Some(&self.suites[suite].name), &symptom.cause)
     }
 
     fn examine_all(&mut self, waiting: &mut Vec<Unexamined>) {
@@ -212,8 +212,9 @@ impl Campaign<'_> {
                         &symptom,
                     );
                 } else {
-                    let place = self.report.unexamined.partition_point(|cause| *cause < symptom.cause);
-                    self.report.unexamined.insert(place, symptom.cause);
+                    let Symptom { cause, message, test, .. } = symptom;
+                    let suite = Some(self.suites[suite].name.clone());
+                    self.report.add_unshrunk(Unshrunk { suite, cause, message, test });
                 }
             }
         }
