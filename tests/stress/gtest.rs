@@ -35,6 +35,7 @@ fn two_polluters_shrink_to_three_tests() {
 fn a_sound_suite_is_clean_and_filters_are_respected() {
     let run = stress("--rounds 6", &suite("", &[]));
     run.assert_clean(6);
+    assert!(run.stderr.contains("in 6 rounds of 40 tests (39 of 40 ran,"), "{}", run.stderr);
     assert!(run.stderr.contains("no JIT was seen") && run.stderr.contains("never reached: Cache.Skipped"));
     stress("--rounds 6", &suite("pair", &["--gtest_filter=-*Sizes*"])).assert_clean(6);
     for filter in ["--gtest_filter=Absent", "--gtest_filter=*Skipped"] {

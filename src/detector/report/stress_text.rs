@@ -102,13 +102,15 @@ impl StressReport {
         if self.replayed {
             return format!("{} of {} failed again", self.failures.len(), counted(self.rounds, "order"));
         }
-        let tests = match self.suites.iter().map(|it| it.tests.len().saturating_sub(it.not_run.len())).sum::<usize>() {
-            0 => "the whole command".to_owned(),
-            count => counted(count, "test"),
+        let all: usize = self.suites.iter().map(|suite| suite.cases().len()).sum();
+        let ran = all.saturating_sub(self.suites.iter().map(|suite| suite.not_run.len()).sum());
+        let (tests, ran) = match &self.suites[..] {
+            [only] if only.tests.is_empty() => ("the whole command".to_owned(), String::new()),
+            _ => (counted(all, "test"), format!("{ran} of {all} ran, ")),
         };
         let (rounds, warnings) = (counted(self.rounds, "round"), counted(self.warnings.len(), "warning"));
         let (caveat, runs) = (notes::caveat(&self.unchecked), counted(self.runs, "run"));
-        format!("{failures} and {warnings} in {rounds} of {tests}{caveat} (seed {}, {runs})", self.seed)
+        format!("{failures} and {warnings} in {rounds} of {tests}{caveat} ({ran}seed {}, {runs})", self.seed)
     }
 
     pub(super) fn all_notes(&self) -> Vec<String> {
