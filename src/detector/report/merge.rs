@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::finding::Finding;
+use super::run::Report;
 use super::stress::{Kind, StressReport, TestFailure, Unshrunk};
 use crate::detector::check::{PerfCounts, Suppression, UnwindCounts};
 
@@ -28,7 +29,7 @@ impl StressReport {
         if let Some(old) = self.failure_mut(&new.suite, &new.cause) {
             new.rounds_failed = new.rounds_failed.saturating_add(old.rounds_failed);
             old.rounds_failed = new.rounds_failed;
-            let rank = |failure: &TestFailure| (failure.reproduced == 0, failure.order.len());
+            let rank = |it: &TestFailure| (it.reproduced == 0, it.order.len(), it.needs.is_empty());
             if rank(&new) < rank(old) {
                 *old = TestFailure { also: std::mem::take(&mut old.also), ..new };
             }
@@ -76,7 +77,7 @@ impl StressReport {
         }
     }
 
-    pub fn add_suppressions(&mut self, suppressed: u64, lines: Vec<Suppression>) {
+    fn add_suppressions(&mut self, suppressed: u64, lines: Vec<Suppression>) {
         self.suppressed = self.suppressed.saturating_add(suppressed);
         add_suppressions(&mut self.suppressions, lines);
     }
@@ -86,7 +87,14 @@ impl StressReport {
         self.suggested.extend(findings.iter().flat_map(|finding| &finding.suppressions).cloned());
     }
 
-    pub fn add_counts(&mut self, registered: u64, unwind: UnwindCounts, perf: PerfCounts) {
+    /// Counts what the detector has seen in one run of the tests.
+    pub fn add_run(&mut self, run: &Report) {
+        self.add_counts(run.registered, run.unwind, run.perf);
+        self.unchecked.merge(&run.unchecked);
+        self.add_suppressions(run.suppressed, run.suppressions.clone());
+    }
+
+    fn add_counts(&mut self, registered: u64, unwind: UnwindCounts, perf: PerfCounts) {
         self.registered = self.registered.saturating_add(registered);
         self.unwind.registered = self.unwind.registered.saturating_add(unwind.registered);
         self.unwind.unregistered = self.unwind.unregistered.saturating_add(unwind.unregistered);

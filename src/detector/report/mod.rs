@@ -30,4 +30,4 @@ pub use self::repository::Repository;
 pub use self::run::Report;
 pub use self::seen::{Interface, Seen};
 pub use self::timeline::{Timeline, TimelineBuilder};
-pub use self::words::{Inert, counted, file_name, signal_name};
+pub use self::words::{Inert, counted, file_name, signal_name, some_of};

@@ -32,6 +32,9 @@ pub struct StressReport {
     pub folder: String,
     /// The name of the harness that was asked for.
     pub harness: Option<String>,
+    /// The shell command that lists the tests, if the user has given one.
+    #[serde(default)]
+    pub list: Option<String>,
     pub timeout_seconds: f64,
     /// The parts that the report is made of: one, unless it has been merged.
     pub shards: Vec<Shard>,
@@ -98,6 +101,7 @@ impl SuiteRecord {
 /// The pressure that a run is under.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
+    /// 0 stands for the harness's usual order.
     pub shuffle_seed: u64,
     /// The seed's order backwards, where the harness takes any order.
     pub reversed: bool,
@@ -105,6 +109,13 @@ pub struct Settings {
     /// Added to `GLIBC_TUNABLES`.
     pub allocator: Option<String>,
     pub race_budget_ms: u32,
+}
+
+impl Settings {
+    /// The seed, unless the tests are not to be shuffled.
+    pub fn shuffle(&self) -> Option<u64> {
+        (self.shuffle_seed != 0).then_some(self.shuffle_seed)
+    }
 }
 
 /// Which tests a run is to have.
@@ -151,6 +162,9 @@ pub struct TestFailure {
     /// The test that failed, or that ran into the finding.
     pub test: Option<String>,
     pub alone: bool,
+    /// The tests that must run first for `test` to pass.
+    #[serde(default)]
+    pub needs: Vec<String>,
     /// Whether shrinking came to its end, so that no single test can be left out.
     pub minimal: bool,
     /// A shell command that runs the order without jitsan.
@@ -171,9 +185,9 @@ pub struct TestFailure {
 }
 
 impl TestFailure {
-    /// The tests in its order other than the one that fails.
+    /// The tests in its order other than the one that fails, and those that it needs.
     pub fn polluters(&self) -> Vec<&String> {
-        self.order.iter().filter(|&test| Some(test) != self.test.as_ref()).collect()
+        self.order.iter().filter(|&test| Some(test) != self.test.as_ref() && !self.needs.contains(test)).collect()
     }
 }
 

@@ -21,6 +21,9 @@ impl TestFailure {
             _ if self.kind == Kind::Finding && !self.alone => message.clone(),
             _ if self.reproduced == 0 && self.tried > 0 => format!("{message} in a round, and not when that was rerun"),
             _ if self.alone && self.test.is_none() => format!("{message}, with {} alone", self.order.concat()),
+            _ if self.alone && !self.needs.is_empty() => {
+                format!("{message}: it fails alone, and passes after {}", some_of(self.needs.iter()))
+            }
             _ if self.alone => format!("{message}, and it fails alone"),
             [] => message.clone(),
             [_] | [_, _] | [_, _, _] => format!("{message} {after} {}", some_of(others.into_iter())),
@@ -36,6 +39,7 @@ impl TestFailure {
         lines.extend(
             self.order.iter().zip(1..).skip(skipped).map(|(test, place)| ("order", format!("{place}. {test}"))),
         );
+        lines.extend(self.needs.iter().map(|test| ("needs", test.clone())));
         let caveat = match self {
             Self { tried: 0, .. } => "; it was not run again",
             Self { reproduced: 0, .. } => "; it is rare, or rounds that run at once disturb each other (try --jobs 1)",
@@ -50,8 +54,8 @@ impl TestFailure {
             lines.extend((self.kind == Kind::Finding).then(|| ("note", hint.to_owned())));
         }
         if self.command.is_none() && self.minimal {
-            let why = "a plain command does not show it, so importing some other test file or the order of fixtures \
-                       plays a part; use jitsan replay";
+            let why = "no plain command shows it, as when the harm is done by importing some other test file, or \
+                       the suite reorders its tests; use jitsan replay";
             lines.push(("note", why.to_owned()));
         }
         lines.extend(self.also.iter().map(|other| ("also", other.headline())));

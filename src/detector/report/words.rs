@@ -37,7 +37,7 @@ pub fn signal_name(signal: i32) -> String {
 }
 
 /// The first few of `names`, and how many more there are.
-pub(super) fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
+pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
     const NAMED: usize = 5;
     let more = names.len().saturating_sub(NAMED);
     let named = names.take(NAMED).map(String::as_str).collect::<Vec<_>>().join(", ");

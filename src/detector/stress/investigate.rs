@@ -18,6 +18,7 @@ pub(super) fn reruns(kind: Kind) -> u32 {
 }
 
 /// A run that showed the symptom.
+#[derive(Clone)]
 pub(super) struct Sighting {
     symptom: Symptom,
     selection: Selection,
@@ -34,18 +35,29 @@ impl Sighting {
         // A process that ends between tests may be setting up for one that has yet to start.
         if !outcome.progress.finished && symptom.involved.is_empty() && symptom.kind != Kind::Finding {
             let started: HashSet<&String> = order.iter().collect();
-            let waiting = selection.of(&suite.tests).into_iter().filter(|test| !started.contains(test));
+            let waiting = suite.planned(selection, settings).into_iter().filter(|test| !started.contains(test));
             order.extend(waiting.cloned().collect::<Vec<_>>());
         }
         Self { symptom, selection: selection.clone(), settings: settings.clone(), order, findings, timeline }
     }
 
-    pub fn into_failure(self, suite: &Suite, runner: &Runner, shrunk: &Shrunk) -> TestFailure {
+    /// Whether all of `tests` ran ahead of the test that failed.
+    pub fn has_had(&self, tests: &[String]) -> bool {
+        let earlier = || self.order.iter().take_while(|&test| Some(test) != self.symptom.test.as_ref());
+        self.symptom.test.is_some() && tests.iter().all(|test| earlier().any(|it| it == test))
+    }
+
+    pub fn into_failure(mut self, suite: &Suite, runner: &Runner, shrunk: &Shrunk) -> TestFailure {
+        // The last test cannot be left out, and can do nothing to the earlier ones, so the failure is that test's.
+        if let Some(last) = self.order.last().filter(|_| suite.is_blind() && shrunk.minimal) {
+            self.symptom.pin_on(last);
+        }
         let Self { symptom, selection, settings, order, findings, timeline } = self;
         let is_sure = symptom.kind == Kind::Failed && shrunk.minimal && shrunk.reproduced == shrunk.tried;
         let needs_jitsan = is_sure && suite.passes_plainly(runner, &selection, &settings);
         TestFailure {
             alone: order.len() == 1 && shrunk.reproduced > 0 && !needs_jitsan,
+            needs: Vec::new(),
             command: suite.plain_command(runner, &selection, &settings).filter(|_| !needs_jitsan),
             order,
             reproduced: shrunk.reproduced,
@@ -75,6 +87,15 @@ pub(super) struct Knowledge<'a> {
     pub harmless: Option<HashSet<&'a str>>,
     /// The earlier tests of each failure so far.
     pub polluters: Vec<Vec<&'a String>>,
+    /// The tests without which this one fails anyway.
+    pub needs: &'a [String],
+}
+
+enum Answer {
+    Seen(Box<Sighting>),
+    NotSeen,
+    /// The tests could not be run as they were asked for.
+    NotTried,
 }
 
 pub(super) struct Investigation<'a> {
@@ -85,13 +106,14 @@ pub(super) struct Investigation<'a> {
 }
 
 impl Investigation<'_> {
-    fn look_for(&self, wanted: &Symptom, selection: &Selection, settings: &Settings) -> Result<Option<Sighting>, Stop> {
+    fn look_for(&self, wanted: &Symptom, selection: &Selection, settings: &Settings) -> Result<Answer, Stop> {
         match self.suite.run(self.runner, selection, settings) {
-            Ok(outcome) => {
-                let found = outcome.symptoms().into_iter().find(|symptom| wanted.recurs_as(symptom));
-                Ok(found.map(|symptom| Sighting::new(symptom, self.suite, selection, settings, &outcome)))
-            }
-            Err(Error::TooLong) => Ok(None),
+            Ok(outcome) => Ok(match outcome.symptoms().into_iter().find(|symptom| wanted.recurs_as(symptom)) {
+                Some(it) => Answer::Seen(Box::new(Sighting::new(it, self.suite, selection, settings, &outcome))),
+                None if outcome.discrepancy.is_some() => Answer::NotTried,
+                None => Answer::NotSeen,
+            }),
+            Err(Error::TooLong) => Ok(Answer::NotTried),
             // Whatever else is wrong will stop the next round too, with its message.
             Err(_) => Err(Stop),
         }
@@ -102,23 +124,34 @@ impl Investigation<'_> {
         // Tests that run in turn give a sharper answer, if they will do.
         let one_thread = Settings { threads: 1, ..best.settings.clone() };
         if best.settings.threads > 1
-            && let Ok(Some(sighting)) = self.look_for(&wanted, &best.selection, &one_thread)
+            && let Ok(Answer::Seen(sighting)) = self.look_for(&wanted, &best.selection, &one_thread)
         {
-            best = sighting;
+            best = *sighting;
         }
 
         let (order, whole, settings) = (best.order.clone(), best.selection.clone(), best.settings.clone());
-        let shrunk = shrink::shrink(&self.problem(&best, knowledge), &mut |places| {
+        let mut smallest_untried = usize::MAX;
+        let mut shrunk = shrink::shrink(&self.problem(&best, knowledge), &mut |places| {
             (self.tell)(Update::Shrinking { cause: &wanted.cause, tests: places.len() });
             let part = Selection::Only(places.iter().map(|&place| order[place].clone()).collect());
             // Only the round's own selection is sure to give its order again.
-            let found = self.look_for(&wanted, if places.len() == order.len() { &whole } else { &part }, &settings)?;
-            Ok(found.map(|sighting| best = sighting).is_some())
+            match self.look_for(&wanted, if places.len() == order.len() { &whole } else { &part }, &settings)? {
+                Answer::Seen(sighting) => {
+                    best = *sighting;
+                    return Ok(true);
+                }
+                Answer::NotTried => smallest_untried = smallest_untried.min(places.len()),
+                Answer::NotSeen => {}
+            }
+            Ok(false)
         });
+        // A test that ran without being asked for has not been shown to be needed.
+        let ran = best.order.iter().collect::<HashSet<_>>().len();
+        shrunk.minimal &= ran <= shrunk.best.len() && shrunk.best.len() < smallest_untried;
         if shrunk.minimal {
             let _ = self.simplify(&wanted, &mut best, &shrunk);
         }
-        best.into_failure(self.suite, self.runner, &shrunk)
+        TestFailure { needs: knowledge.needs.to_vec(), ..best.into_failure(self.suite, self.runner, &shrunk) }
     }
 
     fn problem(&self, Sighting { symptom, order, .. }: &Sighting, knowledge: &Knowledge<'_>) -> Problem {
@@ -133,7 +166,8 @@ impl Investigation<'_> {
         hints.extend(knowledge.polluters.iter().filter(|tests| !tests.is_empty()).filter_map(|tests| places(tests)));
         let is_harmless = |&place: &usize| knowledge.harmless.as_ref().is_some_and(|it| it.contains(&*order[place]));
         let cleared = (0..order.len()).filter(is_harmless).collect();
-        Problem { length: order.len(), victim, hints, cleared, budget: self.budget, reruns: reruns(symptom.kind) }
+        let kept = knowledge.needs.iter().filter_map(|test| place.get(test.as_str()).copied()).chain(victim).collect();
+        Problem { length: order.len(), kept, hints, cleared, budget: self.budget, reruns: reruns(symptom.kind) }
     }
 
     /// Drops the pressure that the failure does not need, and the tests that only came after it.
@@ -145,10 +179,8 @@ impl Investigation<'_> {
         }
         let mut latest = None;
         for _ in 0..shrunk.tried {
-            latest = self.look_for(wanted, &only, &plain)?;
-            if latest.is_none() {
-                return Ok(());
-            }
+            let Answer::Seen(sighting) = self.look_for(wanted, &only, &plain)? else { return Ok(()) };
+            latest = Some(*sighting);
         }
         latest.into_iter().for_each(|sighting| *best = sighting);
         Ok(())

@@ -2,12 +2,11 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use crate::detector::report::file_name;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Invocation {
     pub words: Vec<String>,
     pub environment: Vec<(String, String)>,
@@ -21,10 +20,22 @@ impl Invocation {
         longer
     }
 
+    /// If an `env` in the command sets the variable, that word is changed, since it would win.
     pub fn setting(mut self, name: &str, value: impl Into<String>) -> Self {
+        let assignment = format!("{name}=");
         self.environment.retain(|(other, _)| other != name);
-        self.environment.push((name.to_owned(), value.into()));
+        match self.words.iter_mut().rfind(|word| word.starts_with(&assignment)) {
+            Some(word) => *word = assignment + &value.into(),
+            None => self.environment.push((name.to_owned(), value.into())),
+        }
         self
+    }
+
+    /// It must have a word.
+    pub fn to_command(&self) -> Command {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]).envs(self.environment.iter().cloned()).current_dir(&self.folder);
+        command
     }
 
     /// The value that the program will see, also if an `env` in the command sets it.
@@ -38,16 +49,6 @@ impl Invocation {
     pub fn extending(self, name: &str, more: &str) -> Self {
         let before = self.variable(name).filter(|before| !before.is_empty());
         self.setting(name, before.map_or(more.to_owned(), |before| format!("{before}:{more}")))
-    }
-
-    /// The index of the word that names the program, after any `env NAME=VALUE`.
-    pub fn program_index(&self) -> usize {
-        match self.words.split_first() {
-            Some((first, rest)) if file_name(first) == "env" => {
-                1 + rest.iter().take_while(|it| it.contains('=')).count()
-            }
-            _ => 0,
-        }
     }
 
     /// The file that the word at `index` names. Behind a loader, a program need not be executable.

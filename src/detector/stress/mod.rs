@@ -3,27 +3,38 @@
 //! Each run is a process of its own, `jitsan __run`, which watches the tests and leaves its result in a file.
 
 mod attribution;
+mod audit;
 mod campaign;
 mod discover;
+mod excuse;
 mod follower;
 mod harness;
+mod history;
 mod investigate;
 mod invocation;
+mod needs;
+mod order;
 mod outcome;
 mod output;
+mod program;
 mod progress;
+mod recognise;
+mod regroup;
 mod replay;
 mod rounds;
 mod runner;
 mod shrink;
 mod suite;
 mod symptom;
+mod tool;
+mod triage;
 mod update;
 
 use std::io;
 
 pub use self::attribution::Attribution;
 pub use self::campaign::{Plan, stress};
+pub use self::discover::Target;
 pub use self::harness::{HARNESSES, Harness, capture, harness_named, test_on};
 pub use self::outcome::Watched;
 pub use self::replay::replay;
@@ -36,6 +47,9 @@ pub enum Error {
     Interrupted,
     #[error("the order does not fit on a command line")]
     TooLong,
+    /// It says why a program has not listed its tests, as what follows the program's name in a sentence.
+    #[error("no test ran: the command {0}")]
+    NotListed(String),
     #[error("{0}")]
     Command(String),
     #[error(transparent)]

@@ -8,8 +8,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use super::Error;
 use super::output::{LOG, tail_of_log};
-use super::progress::Progress;
+use super::progress::{End, Progress};
 use crate::detector::report::{Report, Timeline};
 
 const RESULT: &str = "result.json";
@@ -39,12 +40,37 @@ pub struct Outcome {
     pub progress: Progress,
     /// Why it was ended for making no progress, if it was.
     pub stuck: Option<String>,
+    /// How the tests that ran differ from those that were asked for, if no failure explains that.
+    pub discrepancy: Option<String>,
     pub folder: TempDir,
 }
 
 impl Outcome {
+    /// Requires that a command which lists tests has exited with one of these statuses.
+    pub fn require_status(&self, allowed: &[i32]) -> Result<(), Error> {
+        if self.watched.report.exit_code.is_some_and(|code| allowed.contains(&code)) {
+            return Ok(());
+        }
+        let how = self.stuck.as_deref().unwrap_or("failed");
+        Err(Error::Command(format!("no test ran, since listing the tests {how}:\n{}", self.tail(0..u64::MAX))))
+    }
+
+    pub fn has_passed(&self, test: &str) -> bool {
+        let mut ends = self.progress.tests.iter().filter(|it| *it.name == *test).map(|it| it.end).peekable();
+        ends.peek().is_some() && ends.all(|end| end == Some(End::Passed))
+    }
+
+    /// A file that the command has left in the run's folder, as text.
+    pub fn file(&self, name: &str) -> Option<String> {
+        fs::read(self.folder.path().join(name)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     pub fn log(&self) -> io::Result<Vec<u8>> {
         fs::read(self.folder.path().join(LOG))
+    }
+
+    pub fn log_length(&self) -> io::Result<u64> {
+        Ok(fs::metadata(self.folder.path().join(LOG))?.len())
     }
 
     pub fn tail(&self, part: Range<u64>) -> String {

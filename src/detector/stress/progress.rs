@@ -51,6 +51,10 @@ pub struct Progress {
     pub steps: u64,
     /// The harness has got to its end.
     pub finished: bool,
+    /// Some tests are known only from a report that does not have their order.
+    pub lacks_order: bool,
+    /// The signal that the harness has caught. Its handler may then die of another.
+    pub caught_signal: Option<i32>,
 }
 
 impl Progress {
@@ -69,12 +73,15 @@ impl Progress {
         test.logged.end = line.in_log.as_ref().map_or(u64::MAX, |place| place.start);
     }
 
-    /// For a harness that shares its output with the tests. If it has finished, a test that seems to be running has
-    /// only redirected or garbled that output.
-    pub fn excuse_lost_output(&mut self) {
-        if self.finished {
-            self.running.clear();
-        }
+    /// The name of a test that is running, the earliest if there are several.
+    pub fn current(&self) -> Option<Arc<str>> {
+        self.running.first().map(|&index| Arc::clone(&self.tests[index].name))
+    }
+
+    /// Adds a test that is known of only now that it is over.
+    pub fn add_finished(&mut self, name: &str, end: Option<End>, captured: String) {
+        let started_by_end = self.tests.len() + 1;
+        self.tests.push(TestRun { name: name.into(), end, started_by_end, captured, logged: 0..u64::MAX });
     }
 
     /// The tests that have started, and whose end, if they have had one, is `wanted`.

@@ -4,22 +4,26 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use super::Error;
 use super::campaign::blank_report;
-use super::discover::discover;
-use super::harness::{Launcher, harness_named};
+use super::discover::{Discovered, Target, discover};
+use super::harness::{Launcher, Order, UNKNOWN, harness_named};
 use super::investigate::{Sighting, reruns};
+use super::outcome::Outcome;
 use super::progress::End;
 use super::runner::Runner;
 use super::shrink::Shrunk;
 use super::suite::Suite;
 use super::symptom::Symptom;
 use super::update::Update;
-use crate::detector::report::counted;
-use crate::detector::report::stress::{Kind, Selection, StressReport, SuiteRecord, TestFailure};
+use super::{Error, audit};
+use crate::detector::report::stress::{Kind, Selection, Settings, StressReport, SuiteRecord, TestFailure};
+use crate::detector::report::{counted, file_name};
 
 /// A failure that was rare is tried as often as it was then, up to this.
 const TRY_LIMIT: u32 = 40;
+
+/// How many seeds are tried for a recorded order that its own seed no longer gives. That finds nearly any order of four.
+const SEED_LIMIT: u64 = 100;
 
 /// `rounds` of the result counts the failures that could be run. `command` takes the place of the recorded one.
 pub fn replay(
@@ -30,13 +34,9 @@ pub fn replay(
 ) -> Result<StressReport, Error> {
     let recorded = Path::new(&saved.folder);
     let folder = if command.is_none() && recorded.is_dir() { recorded.to_owned() } else { std::env::current_dir()? };
-    let command = command.unwrap_or(&saved.command);
-    let unknown =
-        |name: &str| Error::Command(format!("the report's harness is `{name}`, which this jitsan does not know"));
-    let harness = saved.harness.as_deref().map(|name| harness_named(name).ok_or_else(|| unknown(name))).transpose()?;
-    let (suites, _) = discover(command, &folder, harness, runner)?;
-    let mut report =
-        StressReport { seed: saved.seed, replayed: true, ..blank_report(command, &folder, harness, runner) };
+    let target = target(saved, command)?;
+    let Discovered { suites, fixtures, .. } = discover(&target, &folder, runner)?;
+    let mut report = StressReport { seed: saved.seed, replayed: true, ..blank_report(&target, &folder, runner) };
     report.suites = suites.iter().map(|suite| suite.record(&HashSet::new())).collect();
 
     for old in saved.all_failures() {
@@ -55,39 +55,82 @@ pub fn replay(
         }
         // With other tests, the same seed is another order.
         let is_same = was.is_some_and(|was| was.tests == suite.tests) || old.order.is_empty();
-        let selection = if is_same { old.selection.clone() } else { Selection::Only(old.order.clone()) };
+        let mut selection = if is_same { old.selection.clone() } else { Selection::Only(old.order.clone()) };
+        if matches!(suite.abilities.order, Order::Any(_)) && !is_kept(old, suite.planned(&selection, &old.settings)) {
+            selection = Selection::Only(old.order.clone());
+        }
+        Rerun { old, suite, selection, runner, report: &mut report }.run(tell)?;
+    }
+    (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
+    report.error = fixtures.clean_up().err().map(|error| error.to_string());
+    Ok(report)
+}
+
+fn target(saved: &StressReport, command: Option<&[String]>) -> Result<Target, Error> {
+    let unknown =
+        |name: &str| Error::Command(format!("the report's harness is `{name}`, which this jitsan does not know"));
+    let harness = saved.harness.as_deref().map(|name| harness_named(name).ok_or_else(|| unknown(name))).transpose()?;
+    // The release that wrote the report may have repeated a command whole whose harness this one knows.
+    let was_whole = matches!((&saved.suites[..], saved.command.first()), ([only], Some(program))
+        if only.harness == UNKNOWN.name() && only.name == file_name(program));
+    let (command, list) = (command.unwrap_or(&saved.command).to_vec(), saved.list.clone());
+    Ok(Target { command, harness: harness.or(was_whole.then_some(UNKNOWN)), list })
+}
+
+/// Whether an order has a failure's tests as they were recorded.
+fn is_kept(old: &TestFailure, order: Vec<impl AsRef<str>>) -> bool {
+    let mut recorded = HashSet::new();
+    let wanted: Vec<&str> = old.order.iter().map(String::as_str).filter(|&test| recorded.insert(test)).collect();
+    order.iter().map(AsRef::as_ref).filter(|test| recorded.contains(test)).eq(wanted)
+}
+
+/// The reruns of one recorded failure.
+struct Rerun<'a> {
+    old: &'a TestFailure,
+    suite: &'a Suite,
+    selection: Selection,
+    runner: &'a Runner,
+    report: &'a mut StressReport,
+}
+
+impl Rerun<'_> {
+    fn run(self, tell: &dyn Fn(Update<'_>)) -> Result<(), Error> {
+        let Self { old, suite, selection, runner, report } = self;
+        let (mut settings, mut seeds) = (old.settings.clone(), 1..=SEED_LIMIT);
         // The runs that showed the old failure, and those that showed only another.
         let (mut tried, mut same, mut other) = (0, Tally::default(), Tally::default());
         while tried < old.tried.clamp(reruns(old.kind), TRY_LIMIT) {
             tell(Update::Shrinking { cause: &old.cause, tests: old.order.len() });
-            let outcome = match suite.run(runner, &selection, &old.settings) {
+            let outcome = match suite.run(runner, &selection, &settings) {
                 Err(Error::Interrupted) => break,
                 outcome => outcome?,
             };
-            let run = &outcome.watched.report;
-            report.add_counts(run.registered, run.unwind, run.perf);
-            report.unchecked.merge(&outcome.watched.report.unchecked);
-            report.add_suppressions(outcome.watched.report.suppressed, outcome.watched.report.suppressions.clone());
-            let mut symptoms = outcome.symptoms();
-            let has_run = |test: &String| {
-                outcome.progress.tests.iter().any(|it| *it.name == **test && it.end != Some(End::Skipped))
-            };
-            let needed = if old.minimal { &old.order[..] } else { old.test.as_slice() };
-            if let Some(test) = needed.iter().find(|test| symptoms.is_empty() && !has_run(test)) {
-                report.add_note(format!("{test} was skipped or never started, so `{}` was not tried", old.cause));
+            report.add_run(&outcome.watched.report);
+            let symptom = outcome.symptoms().into_iter().min_by_key(|symptom| !resembles(symptom, old));
+            if let Some(why) = symptom.is_none().then(|| why_no_pass(old, &outcome)).flatten() {
+                report.add_note(format!("{why}, so `{}` was not tried", old.cause));
                 break;
             }
+            let has_order = outcome.progress.lacks_order || is_kept(old, audit::first_starts(&outcome.progress));
+            if symptom.is_none() && !has_order {
+                let Some(shuffle_seed) = seeds.next() else {
+                    report.add_note(format!("no seed gives the recorded order, so `{}` was not tried", old.cause));
+                    break;
+                };
+                settings = Settings { shuffle_seed, ..settings };
+                continue;
+            }
             tried += 1;
-            symptoms.sort_by_key(|symptom| !resembles(symptom, old));
-            if let Some(symptom) = symptoms.into_iter().next() {
+            if let Some(symptom) = symptom {
                 let tally = if resembles(&symptom, old) { &mut same } else { &mut other };
                 tally.runs += 1;
-                tally.latest = Some(Sighting::new(symptom, suite, &selection, &old.settings, &outcome));
+                tally.latest = Some(Sighting::new(symptom, suite, &selection, &settings, &outcome));
             }
         }
         if tried == 0 {
-            continue;
+            return Ok(());
         }
+
         report.rounds += 1;
         let ran = report.suites.iter_mut().filter(|it| it.name == suite.name);
         ran.for_each(|it| it.not_run.retain(|test| !old.order.contains(test) && *test != suite.name));
@@ -96,14 +139,20 @@ pub fn replay(
             let instead = if other.runs > 0 { "; its order now fails in another way" } else { "" };
             report.add_note(format!("reproduced 0 of {tried}: {}{instead}", old.headline()));
         }
-        let Tally { runs, latest } = if came_back { same } else { other };
+        let (Tally { runs, latest }, needs) = if came_back { (same, old.needs.clone()) } else { (other, Vec::new()) };
         let count = Shrunk { minimal: old.minimal && came_back, reproduced: runs, tried, ..Shrunk::default() };
-        report
-            .failures
-            .extend(latest.map(|it| TestFailure { round: old.round, ..it.into_failure(suite, runner, &count) }));
+        let failure = latest.map(|sighting| sighting.into_failure(suite, runner, &count));
+        report.failures.extend(failure.map(|failure| TestFailure { round: old.round, needs, ..failure }));
+        Ok(())
     }
-    (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
-    Ok(report)
+}
+
+/// Why a run in which nothing went wrong does not show that a failure is gone.
+fn why_no_pass(old: &TestFailure, outcome: &Outcome) -> Option<String> {
+    let ran: HashSet<&str> = outcome.progress.names(|end| end != Some(End::Skipped)).collect();
+    let needed = if old.minimal { &old.order[..] } else { old.test.as_slice() };
+    let skipped = needed.iter().find(|test| !ran.contains(test.as_str()));
+    skipped.map(|test| format!("{test} was skipped or never started")).or(outcome.discrepancy.clone())
 }
 
 #[derive(Default)]

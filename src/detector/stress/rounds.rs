@@ -33,10 +33,7 @@ pub(super) fn settings(seed: u64, round: u64, can_reverse: bool, can_thread: boo
     }
 }
 
-/// The order of a round, for a harness that takes any.
-pub(super) fn shuffle(tests: &mut [&String], settings: &Settings) {
-    tests.sort_by_cached_key(|test| xxh3_64_with_seed(test.as_bytes(), settings.shuffle_seed));
-    if settings.reversed {
-        tests.reverse();
-    }
+/// The harness's own order, with no pressure.
+pub(super) fn usual() -> Settings {
+    Settings { shuffle_seed: 0, reversed: false, threads: 1, allocator: None, race_budget_ms: RACE_BUDGETS_MS[0] }
 }

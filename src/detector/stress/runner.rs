@@ -15,7 +15,6 @@ use tempfile::TempDir;
 use super::Error;
 use super::follower::Follower;
 use super::harness::{self, Harness, Launcher, Prepare};
-use super::invocation::Invocation;
 use super::outcome::{Outcome, Watched};
 use super::output::{Output, tail_of_log};
 use super::progress::Progress;
@@ -93,7 +92,7 @@ impl Runner {
             let fallback = || format!("the process that watched the tests ended without a result\n{said}");
             return Err(Error::Command(said.strip_prefix("jitsan: ").map_or_else(fallback, str::to_owned)));
         };
-        Ok(Outcome { watched, progress, stuck, folder })
+        Ok(Outcome { watched, progress, stuck, discrepancy: None, folder })
     }
 
     /// The same run with nothing tracing it. It gives `None` unless the run gets to its end and succeeds.
@@ -103,9 +102,7 @@ impl Runner {
         prepare: Prepare<'_>,
     ) -> Result<Option<Progress>, Error> {
         let (folder, output) = new_folder()?;
-        let Invocation { words, environment, folder: place } = prepare(folder.path())?;
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).envs(environment).current_dir(place);
+        let command = prepare(folder.path())?.to_command();
         let mut follower = Follower::open(harness, folder.path())?;
         let mut child = start(command, folder.path())?;
         let waited = self.wait(&mut child, &mut follower, &output);
@@ -142,12 +139,7 @@ impl Launcher for Runner {
         self.interrupted.load(Ordering::Relaxed)
     }
 
-    fn ask_allowing(&self, status: i32, prepare: Prepare<'_>) -> Result<Outcome, Error> {
-        let outcome = self.run(harness::UNKNOWN, 0, prepare)?;
-        if outcome.watched.report.exit_code.is_some_and(|code| code == 0 || code == status) {
-            return Ok(outcome);
-        }
-        let how = outcome.stuck.clone().unwrap_or_else(|| "failed".to_owned());
-        Err(Error::Command(format!("no test ran, since listing the tests {how}:\n{}", outcome.tail(0..u64::MAX))))
+    fn launch(&self, prepare: Prepare<'_>) -> Result<Outcome, Error> {
+        self.run(harness::UNKNOWN, 0, prepare)
     }
 }

@@ -17,8 +17,8 @@ pub(super) struct Stop;
 
 pub(super) struct Problem {
     pub length: usize,
-    /// The test that fails, if one does. Every candidate has it.
-    pub victim: Option<usize>,
+    /// The tests that every candidate has: the one that fails, if one does, and any that it needs.
+    pub kept: Vec<usize>,
     /// Candidates to try first, smallest first.
     pub hints: Vec<Vec<usize>>,
     /// Tests that have come before the victim in some other run, and done it no harm.
@@ -80,12 +80,12 @@ impl Shrinker<'_> {
     }
 
     fn others(&self) -> Vec<usize> {
-        self.result.best.iter().copied().filter(|&test| Some(test) != self.problem.victim).collect()
+        self.result.best.iter().copied().filter(|test| !self.problem.kept.contains(test)).collect()
     }
 
-    /// Whether these tests fail with the victim. If so, they are the new best.
+    /// Whether these tests fail with those that are kept. If so, they are the new best.
     fn attempt(&mut self, tests: &[usize]) -> Result<bool, Stop> {
-        let mut candidate: Vec<usize> = tests.iter().copied().chain(self.problem.victim).collect();
+        let mut candidate: Vec<usize> = [tests, &self.problem.kept].concat();
         candidate.sort_unstable();
         candidate.dedup();
         if candidate.is_empty() || candidate.len() >= self.result.best.len() {
@@ -166,7 +166,8 @@ mod tests {
     use super::*;
 
     fn solve(length: usize, victim: Option<usize>, budget: u32, mut fails: impl FnMut(&[usize]) -> bool) -> Shrunk {
-        let problem = Problem { length, victim, hints: Vec::new(), cleared: Vec::new(), budget, reruns: 5 };
+        let kept = Vec::from_iter(victim);
+        let problem = Problem { length, kept, hints: Vec::new(), cleared: Vec::new(), budget, reruns: 5 };
         shrink(&problem, &mut |order| Ok(fails(order)))
     }
 

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
-use super::Error;
-use super::harness::{Abilities, Driver, Harness, Launcher, Listing, Request};
+use super::harness::{Abilities, Driver, Harness, Launcher, Listing, Order, Request, UNKNOWN};
 use super::invocation::Invocation;
 use super::outcome::Outcome;
 use super::progress::End;
 use super::runner::Runner;
-use crate::detector::report::stress::{Kind, Selection, Settings, SuiteRecord, TestFailure};
+use super::{Error, audit, rounds};
+use crate::detector::report::stress::{Kind, Selection, Settings, SuiteRecord};
 
 /// A shell takes a longer line, but no person would.
 const PLAIN_COMMAND_LIMIT: usize = 16 << 10;
@@ -21,6 +21,7 @@ pub(super) struct Suite {
     pub tests: Vec<String>,
     pub digest: String,
     pub abilities: Abilities,
+    is_narrowed: bool,
     harness: &'static dyn Harness,
     driver: Box<dyn Driver>,
     /// Where the user is.
@@ -30,16 +31,18 @@ pub(super) struct Suite {
 impl Suite {
     /// `None` if the listing has no test.
     pub fn new(
-        name: &str,
+        name: String,
         harness: &'static dyn Harness,
         listing: Listing,
         digest: String,
         here: &Path,
     ) -> Option<Self> {
-        let Listing { driver, tests, name: own_name, abilities, .. } = listing;
-        let tests = tests.map_or(Some(Vec::new()), |tests| Some(tests).filter(|tests| !tests.is_empty()))?;
-        let name = own_name.unwrap_or(name).to_owned();
-        Some(Self { name, tests, digest, abilities, harness, driver, here: here.to_owned() })
+        let Listing { driver, tests, is_narrowed, abilities, .. } = listing;
+        let mut tests = tests.map_or(Some(Vec::new()), |tests| Some(tests).filter(|tests| !tests.is_empty()))?;
+        // Tests that share a name can only be asked for together, and so count as one.
+        let mut seen = HashSet::new();
+        tests.retain(|test| seen.insert(test.clone()));
+        Some(Self { name, tests, digest, abilities, is_narrowed, harness, driver, here: here.to_owned() })
     }
 
     /// The tests that a run has had, given those that its harness named. A suite whose harness names none is one test,
@@ -48,8 +51,26 @@ impl Suite {
         if self.tests.is_empty() { vec![&self.name] } else { named.into_iter().collect() }
     }
 
+    /// Whether it has named tests, and yet only its exit status says how they went.
+    pub fn is_blind(&self) -> bool {
+        !self.tests.is_empty() && self.harness.reader().is_none()
+    }
+
+    pub fn settings_for(&self, seed: u64, round: u64) -> Settings {
+        rounds::settings(seed, round, matches!(self.abilities.order, Order::Any(_)), self.abilities.threads)
+    }
+
     fn request<'a>(&'a self, runner: &'a Runner, selection: &'a Selection, settings: &'a Settings) -> Request<'a> {
-        Request { launcher: runner, tests: &self.tests, selection, settings }
+        let is_all = !self.is_narrowed && *selection == Selection::AllBut(Vec::new());
+        Request { launcher: runner, tests: self.planned(selection, settings), is_all, selection, settings }
+    }
+
+    /// The tests of a run, in their order if the harness takes any.
+    pub fn planned<'a>(&'a self, selection: &'a Selection, settings: &Settings) -> Vec<&'a String> {
+        match (selection, &self.abilities.order) {
+            (Selection::AllBut(_), Order::Any(order)) => order.of(&selection.of(&self.tests), settings),
+            _ => selection.of(&self.tests),
+        }
     }
 
     fn arrange(&self, request: &Request<'_>, folder: &Path) -> Result<Invocation, Error> {
@@ -58,8 +79,15 @@ impl Suite {
 
     pub fn run(&self, runner: &Runner, selection: &Selection, settings: &Settings) -> Result<Outcome, Error> {
         let request = self.request(runner, selection, settings);
-        let outcome = runner.run(self.harness, settings.race_budget_ms, &|folder| self.arrange(&request, folder))?;
+        let mut outcome =
+            runner.run(self.harness, settings.race_budget_ms, &|folder| self.arrange(&request, folder))?;
         runner.runs.fetch_add(1, Ordering::Relaxed);
+        if self.is_blind() {
+            let end = (outcome.watched.report.exit_code == Some(0)).then_some(End::Passed);
+            request.tests.iter().for_each(|test| outcome.progress.add_finished(test, end, String::new()));
+        } else if outcome.symptoms().iter().all(|symptom| symptom.kind == Kind::Finding) {
+            outcome.discrepancy = audit::discrepancy(&request, &self.abilities.order, &outcome.progress);
+        }
         Ok(outcome)
     }
 
@@ -80,23 +108,20 @@ impl Suite {
         })
     }
 
-    /// Whether a failure is only jitsan's doing, as for a test that starts a debugger.
-    pub fn fails_only_when_watched(&self, runner: &Runner, failure: &TestFailure) -> bool {
-        let request = self.request(runner, &failure.selection, &failure.settings);
-        let passes = || {
-            runner.runs.fetch_add(1, Ordering::Relaxed);
-            let progress = runner.run_unwatched(self.harness, &|folder| self.arrange(&request, folder)).ok().flatten();
-            progress
-                .is_some_and(|progress| !self.tests_among(progress.names(|end| end == Some(End::Passed))).is_empty())
-        };
-        // A hang is not tried, because without ptrace its children could not all be found and ended.
-        let can_tell = matches!(failure.kind, Kind::Failed | Kind::Crashed);
-        // Twice, since a test that nearly always fails may pass once by luck.
-        (failure.alone || self.tests.is_empty())
-            && can_tell
-            && failure.reproduced == failure.tried
-            && passes()
-            && passes()
+    /// Whether the run passes with nothing tracing it.
+    pub fn passes_unwatched(&self, runner: &Runner, selection: &Selection, settings: &Settings) -> bool {
+        let request = self.request(runner, selection, settings);
+        runner.runs.fetch_add(1, Ordering::Relaxed);
+        let progress = runner.run_unwatched(self.harness, &|folder| self.arrange(&request, folder)).ok().flatten();
+        progress
+            .is_some_and(|it| self.harness.reader().is_none() || it.names(|end| end == Some(End::Passed)).count() > 0)
+    }
+
+    /// The variable that our runs set, if the run passes without it.
+    pub fn passes_without(&self, runner: &Runner, selection: &Selection, settings: &Settings) -> Option<&'static str> {
+        let (variable, command) = self.driver.without_our_variable(&self.request(runner, selection, settings))?;
+        runner.runs.fetch_add(1, Ordering::Relaxed);
+        runner.run_unwatched(UNKNOWN, &|_| Ok(under_pressure(command.clone(), settings))).ok()?.map(|_| variable)
     }
 
     pub fn record(&self, ran: &HashSet<String>) -> SuiteRecord {

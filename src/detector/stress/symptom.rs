@@ -67,6 +67,13 @@ impl Symptom {
         Self { kind, cause: message.clone(), message, test: None, involved: Vec::new(), started, output, ending: None }
     }
 
+    /// Makes the ending of a process the failure of one test.
+    pub fn pin_on(&mut self, test: &str) {
+        if let (None, Some(how)) = (&self.test, &self.ending) {
+            (self.test, self.message) = (Some(test.to_owned()), format!("{test} {how}"));
+        }
+    }
+
     /// Whether every order that shows it must have its test.
     pub fn needs_its_test(&self) -> bool {
         self.kind != Kind::Finding
@@ -101,7 +108,8 @@ impl Outcome {
     fn ending(&self, excused: bool) -> Option<Symptom> {
         let (report, tests) = (&self.watched.report, &self.progress.tests);
         let running: Vec<_> = self.progress.running.iter().map(|&index| &tests[index]).collect();
-        let (kind, how) = match (&self.stuck, report.exit_signal, report.exit_code.unwrap_or(0)) {
+        let signal = self.progress.caught_signal.or(report.exit_signal);
+        let (kind, how) = match (&self.stuck, signal, report.exit_code.unwrap_or(0)) {
             (Some(stuck), ..) if report.timed_out => (Kind::TimedOut, stuck.clone()),
             (_, Some(signal), _) => (Kind::Crashed, format!("was killed by {}", signal_name(signal))),
             (.., code) if !running.is_empty() => (Kind::Crashed, format!("ended the process with status {code}")),

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use jitsan::detector::report::stress::{Shard, StressReport};
-use jitsan::detector::stress::{self, Error, HARNESSES, Harness, Plan, Runner};
+use jitsan::detector::stress::{self, Error, HARNESSES, Harness, Plan, Runner, Target};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::NamedTempFile;
 
@@ -35,6 +35,8 @@ Examples:
   jitsan stress -- cargo test --lib
   jitsan stress --rounds 100 --json stress.json -- ./backend_tests --gtest_filter='Jit*'
   jitsan stress --duration 10m --seed 7 --shard 2/4 --junit stress.xml -- pytest tests
+  jitsan stress -- ctest --test-dir build -L jit
+  jitsan stress --list './runner --list' -- ./runner {}
 
 Exit status: 66 if a failing order was found, 0 if none was, 67 under --require, 125 if no test
 ran or the rounds could not go on, and 130 if it was interrupted before finding one.")]
@@ -62,6 +64,10 @@ pub struct Arguments {
     /// What runs the tests, if that is not found out.
     #[arg(long, value_parser = harness_parser())]
     harness: Option<&'static dyn Harness>,
+
+    /// A shell command that prints one test a line. The word {} in TEST_COMMAND becomes the names, in order.
+    #[arg(long, value_name = "COMMAND", conflicts_with = "harness")]
+    list: Option<String>,
 
     /// How many runs may go into shrinking one failure.
     #[arg(long, value_name = "RUNS", default_value_t = 400)]
@@ -158,8 +164,7 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let fresh = || if arguments.shard.is_some() { 0 } else { RandomState::new().hash_one(()) % 1_000_000_000 };
     let (number, of) = arguments.shard.unwrap_or((1, 1));
     let plan = Plan {
-        command: arguments.command,
-        harness: arguments.harness,
+        target: Target { command: arguments.command, harness: arguments.harness, list: arguments.list },
         shard: Shard { seed: arguments.seed.unwrap_or_else(fresh), number, of },
         rounds: arguments.rounds.unwrap_or(if arguments.duration.is_some() { u64::MAX } else { DEFAULT_ROUNDS }),
         duration: arguments.duration,

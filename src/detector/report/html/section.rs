@@ -71,6 +71,7 @@ fn guilty(failure: &TestFailure) -> String {
         return if others.is_empty() { failure.suite.clone() } else { some_of(others.into_iter()) };
     };
     match others.len() {
+        _ if failure.alone && !failure.needs.is_empty() => format!("{test} needs {}", some_of(failure.needs.iter())),
         _ if failure.alone => format!("{test} fails alone"),
         0 => format!("{test} fails"),
         count if !failure.minimal || failure.reproduced == 0 => {

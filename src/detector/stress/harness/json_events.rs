@@ -1,4 +1,4 @@
-//! libtest's JSON events, which our pytest plugin writes too.
+//! libtest's JSON events, which our Python drivers write too.
 
 use serde::Deserialize;
 
@@ -27,20 +27,4 @@ pub fn read_line(line: &Line<'_>, progress: &mut Progress) {
         _ => return,
     };
     progress.end(&test.name, end, test.stdout + &test.message, line);
-}
-
-#[test]
-fn a_test_whose_line_is_garbled_is_excused_only_if_the_suite_ends() {
-    let read = |lines: &[&str]| {
-        let mut progress = Progress::default();
-        lines.iter().for_each(|text| read_line(&Line { text: text.as_bytes(), in_log: None }, &mut progress));
-        progress.excuse_lost_output();
-        (progress.running.len(), progress.tests[0].end)
-    };
-    let started = r#"unended output{ "type": "test", "event": "started", "name": "a" }"#;
-    let passed = r#"{ "type": "test", "name": "a", "event": "ok" }"#;
-    let garbled = r#"{ "type": "test", "name": "a", "eve another thread's output nt": "ok" }"#;
-    assert_eq!(read(&[started, passed]), (0, Some(End::Passed)));
-    assert_eq!(read(&[started, garbled]), (1, None));
-    assert_eq!(read(&[started, garbled, r#"{ "type": "suite", "event": "ok" }"#]), (0, None));
 }

@@ -1,26 +1,40 @@
 //! The harnesses. Nothing outside this folder asks which one it has.
 
+mod capture;
 mod gtest;
 mod interface;
 mod json_events;
 mod libtest;
-mod pytest;
+mod listed;
+mod python;
 mod whole;
+mod xml;
 
 use memchr::memmem;
 
-pub use self::interface::{Abilities, Driver, Expansion, Harness, Launcher, Listing, Prepare, Request};
-pub use self::libtest::capture;
+pub use self::capture::capture;
+pub use self::interface::{
+    Abilities, Driver, Expansion, Harness, Inquiry, Launcher, Listing, Member, Order, Prepare, Reader, Request,
+};
 use crate::detector::trace::Location;
 
 /// In the order in which they are tried on a command.
-pub const HARNESSES: &[&dyn Harness] = &[&libtest::Libtest, &gtest::GoogleTest, &pytest::Pytest, UNKNOWN];
+pub const HARNESSES: &[&dyn Harness] = &[
+    &libtest::Libtest,
+    &gtest::GoogleTest,
+    &python::Pytest,
+    UNKNOWN,
+];
 
 /// It serves any command that no other harness knows.
 pub const UNKNOWN: &dyn Harness = &whole::WholeCommand;
 
+/// It serves any command for which the user says how to list the tests.
+pub const LISTED: &dyn Harness = &listed::Listed;
+
 pub fn harness_named(name: &str) -> Option<&'static dyn Harness> {
-    HARNESSES.iter().copied().find(|harness| harness.name() == name || harness.aliases().contains(&name))
+    let mut all = HARNESSES.iter().copied().chain([LISTED]);
+    all.find(|harness| harness.name() == name || harness.aliases().contains(&name))
 }
 
 /// The test that a stack is in, under whichever harness.

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use super::{Driver, Harness, Launcher, Listing, Request};
+use super::{Driver, Harness, Inquiry, Listing, Order, Request};
 use crate::detector::stress::Error;
 use crate::detector::stress::invocation::Invocation;
-use crate::detector::stress::progress::{Line, Progress};
 
 pub struct WholeCommand;
 
@@ -22,18 +21,8 @@ impl Harness for WholeCommand {
         "Repeat the command whole"
     }
 
-    fn list(&self, command: &Invocation, _: usize, _: &dyn Launcher) -> Result<Listing, Error> {
-        Ok(Listing::new(Repeater(command.clone()), None))
-    }
-
-    fn progress_file(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn read_line(&self, _: &Line<'_>, _: &mut Progress) {}
-
-    fn conclude(&self, progress: &mut Progress, _: &Path) {
-        progress.finished = true;
+    fn list(&self, inquiry: &Inquiry<'_>) -> Result<Listing, Error> {
+        Ok(Listing::new(Repeater(inquiry.program.command.clone()), None, Order::Fixed))
     }
 }
 

@@ -1,25 +1,21 @@
 //! `cargo test`, which is several test binaries.
-//!
-//! Cargo is told to start each through `jitsan __capture`, which notes how it was called and runs nothing. That gives
-//! the arguments, the environment and the folder just as cargo has them.
 
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::{env, process};
+use std::process::Stdio;
 
+use super::target_runner::{CargoCommand, behind, quoted_commands};
 use crate::detector::arch;
 use crate::detector::report::file_name;
-use crate::detector::stress::Error;
-use crate::detector::stress::harness::Launcher;
+use crate::detector::stress::harness::{Launcher, Member};
 use crate::detector::stress::invocation::Invocation;
-
-const CAPTURE_FILE: &str = "JITSAN_CAPTURE";
+use crate::detector::stress::{Error, tool};
 
 /// Without one of these cargo would go on to the doctests.
 const TARGET_OPTIONS: [&str; 6] = ["--lib", "--bin", "--test", "--example", "--bench", "--all-targets"];
+
+/// These would keep cargo from saying how it runs a binary, or change how it says so.
+const VERBOSITY: [&str; 5] = ["-q", "--quiet", "-v", "-vv", "--verbose"];
+const FORMAT: [&str; 2] = ["--color", "--message-format"];
 
 pub(super) fn is_test_command(words: &[String]) -> bool {
     let mut words = words.iter().take_while(|&word| word != "--");
@@ -30,58 +26,44 @@ pub(super) fn is_test_command(words: &[String]) -> bool {
             .is_some_and(|it| it.starts_with('t'))
 }
 
-/// What `jitsan __capture` does.
-pub fn capture(words: Vec<String>) -> io::Result<()> {
-    let text = |part: std::ffi::OsString| part.into_string().ok();
-    let environment = env::vars_os().filter_map(|(name, value)| text(name).zip(text(value))).collect();
-    let line = serde_json::to_string(&Invocation { words, environment, folder: env::current_dir()? })?;
-    let path = env::var_os(CAPTURE_FILE).ok_or(io::ErrorKind::InvalidInput)?;
-    writeln!(File::options().append(true).open(path)?, "{line}")
+/// Builds the tests, and gives each binary as cargo would run it.
+pub(super) fn test_binaries(command: &Invocation, launcher: &dyn Launcher) -> Result<Vec<Member>, Error> {
+    let cargo = CargoCommand::new(command);
+    // This builds the examples too, which tests may need.
+    tool::run(&cargo.with(["--no-run"]), Stdio::inherit(), launcher)?;
+    let chooses_targets = cargo.own.words.iter().any(|word| TARGET_OPTIONS.iter().any(|it| word.starts_with(it)));
+    let targets: &[&str] = if chooses_targets { &[] } else { &["--tests"] };
+
+    // Only cargo knows which runner its settings come to, and it says so only in these lines.
+    let describe =
+        cargo.clone().without(&VERBOSITY, &FORMAT).with([targets, &["--no-run", "-v", "--color=never"]].concat());
+    let described = quoted_commands(&tool::run(&describe, Stdio::piped(), launcher)?.stderr, "Executable");
+    // A binary for another target is in a folder that is named after that target.
+    let folders = described.iter().flatten().flat_map(|word| word.rsplit('/').skip(1));
+    let mut triples: Vec<&str> = folders.filter(|name| is_like_a_triple(name)).chain([arch::TRIPLE]).collect();
+    triples.sort_unstable();
+    triples.dedup();
+
+    let member = |binary: Invocation| {
+        let runner = described.iter().find_map(|words| words.strip_suffix(&binary.words[..]));
+        Member::new(name_of(&binary), behind(runner.unwrap_or_default(), binary))
+    };
+    let members = Vec::from_iter(cargo.calls(targets, &triples, launcher)?.into_iter().map(member));
+    if members.len() < described.len() {
+        return Err(Error::Command(
+            "cargo ran a test binary itself, through a runner that jitsan cannot replace".into(),
+        ));
+    }
+    Ok(members)
 }
 
-/// Builds the tests, and gives each binary with a name for it.
-pub(super) fn test_binaries(cargo: &Invocation, launcher: &dyn Launcher) -> Result<Vec<(String, Invocation)>, Error> {
-    let (own, passed_on) = cargo.words.split_at(cargo.words.iter().take_while(|&word| word != "--").count());
-    let runner_setting = format!("CARGO_TARGET_{}_RUNNER", arch::TRIPLE.to_uppercase().replace('-', "_"));
-    let captured = tempfile::NamedTempFile::new()?;
-    let run = |extra: &[&str], stderr: Stdio| {
-        let mut command = Command::new(&own[0]);
-        command.args(&own[1..]).args(extra).args(passed_on).current_dir(&cargo.folder).stdin(Stdio::null());
-        command
-            .env(&runner_setting, format!("/proc/{}/exe __capture --", process::id()))
-            .env(CAPTURE_FILE, captured.path());
-        match command.stdout(Stdio::null()).stderr(stderr).output() {
-            _ if launcher.is_interrupted() => Err(Error::Interrupted),
-            Ok(output) if output.status.success() => Ok(()),
-            Ok(output) => {
-                Err(Error::Command(format!("no test ran: cargo failed\n{}", String::from_utf8_lossy(&output.stderr))))
-            }
-            Err(why) => Err(Error::Command(format!("cannot run {}: {why}", own[0]))),
-        }
-    };
-    // This builds the examples too, which tests may need.
-    run(&["--no-run"], Stdio::inherit())?;
-    let chooses_targets = own.iter().any(|word| TARGET_OPTIONS.iter().any(|option| word.starts_with(option)));
-    run(if chooses_targets { &[] } else { &["--tests"] }, Stdio::piped())?;
-
-    let (mut binaries, mut names) = (Vec::new(), HashMap::<String, u32>::new());
-    for line in fs::read_to_string(captured.path())?.lines() {
-        let mut binary: Invocation = serde_json::from_str(line).map_err(io::Error::from)?;
-        let is_cargos = |name: &str, value: &str| env::var(name).ok().as_deref() != Some(value);
-        binary
-            .environment
-            .retain(|(name, value)| is_cargos(name, value) && *name != runner_setting && name != CAPTURE_FILE);
-        let name = name_of(&binary);
-        let count = names.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
-        binaries.push((if *count == 1 { name } else { format!("{name}#{count}") }, binary));
-    }
-    Ok(binaries)
+fn is_like_a_triple(name: &str) -> bool {
+    name.contains('-') && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
 }
 
 /// The package and the target, without the hash that changes from build to build.
 fn name_of(binary: &Invocation) -> String {
-    let package = binary.environment.iter().find(|(name, _)| name == "CARGO_PKG_NAME").map(|(_, value)| value.clone());
-    let package = package.or(env::var("CARGO_PKG_NAME").ok()).unwrap_or_default();
+    let package = binary.variable("CARGO_PKG_NAME").unwrap_or_default();
     let file = binary.words.first().and_then(|path| Path::new(path).file_name()?.to_str()).unwrap_or_default();
     format!("{package}/{}", file.rsplit_once('-').map_or(file, |(target, _)| target))
 }

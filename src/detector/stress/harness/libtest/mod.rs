@@ -2,14 +2,16 @@
 
 mod cargo;
 mod order;
+mod target_runner;
 
+use std::collections::HashSet;
 use std::path::Path;
 
-pub use self::cargo::capture;
-use super::{Abilities, Driver, Expansion, Harness, Launcher, Listing, Request, has_text, json_events};
+use super::{Driver, Expansion, Harness, Inquiry, Launcher, Listing, Order, Reader, Request, has_text, json_events};
 use crate::detector::report::stress::Selection;
 use crate::detector::stress::Error;
 use crate::detector::stress::invocation::Invocation;
+use crate::detector::stress::program::{Argument, Program};
 use crate::detector::stress::progress::{Line, Progress};
 
 /// The options that take the next word as their value.
@@ -27,9 +29,12 @@ const OURS: [&str; 9] = [
     "--test-threads",
 ];
 
-/// How the names of cargo's and rustup's own settings begin, and the one of them that tests commonly need.
-const CARGOS_SETTINGS: [&str; 4] = ["CARGO", "RUSTUP_", "RUST_RECURSION_COUNT", "SSL_CERT_"];
+/// How the names of cargo's, nextest's and rustup's own settings begin, and the one of them that tests commonly need.
+const CARGOS_SETTINGS: [&str; 5] = ["CARGO", "NEXTEST", "RUSTUP_", "RUST_RECURSION_COUNT", "SSL_CERT_"];
 const NEEDED_SETTING: &str = "CARGO_MANIFEST_DIR";
+
+/// With any value in this variable, libtest takes its unstable options.
+const BOOTSTRAP: &str = "RUSTC_BOOTSTRAP";
 
 /// How many seeds are tried by running the program, if its shuffle is not the one that we know.
 const SEEDS_TO_ASK: u64 = 200;
@@ -53,29 +58,45 @@ impl Harness for Libtest {
         has_text(program, "RUST_TEST_ SHUFFLE_SEED")
     }
 
-    fn expand(&self, command: &Invocation, launcher: &dyn Launcher) -> Result<Option<Expansion>, Error> {
-        if !cargo::is_test_command(&command.words) {
+    fn is_started_by(&self, program: &Program) -> bool {
+        cargo::is_test_command(&program.command.words)
+    }
+
+    fn expand(&self, tool: &Program, launcher: &dyn Launcher) -> Result<Option<Expansion>, Error> {
+        if !self.is_started_by(tool) {
             return Ok(None);
         }
-        let programs = cargo::test_binaries(command, launcher)?;
-        Ok(Some(Expansion { programs, note: "doctests are not run, since each has a process to itself" }))
+        let notes = vec!["doctests are not run, since each has a process to itself".to_owned()];
+        Ok(Some(Expansion { members: cargo::test_binaries(&tool.command, launcher)?, notes, ..Expansion::default() }))
     }
 
-    fn list(&self, command: &Invocation, program: usize, launcher: &dyn Launcher) -> Result<Listing, Error> {
-        list(command, program, launcher)
+    fn list(&self, inquiry: &Inquiry<'_>) -> Result<Listing, Error> {
+        list(inquiry.program, inquiry.launcher)
     }
 
-    fn read_line(&self, line: &Line<'_>, progress: &mut Progress) {
-        json_events::read_line(line, progress);
+    fn reader(&self) -> Option<Box<dyn Reader>> {
+        Some(Box::new(SharedOutput))
     }
 
     fn test_on<'a>(&self, functions: &[&'a str]) -> Option<&'a str> {
         let harness = functions.iter().position(|name| name.contains("test::__rust_begin_short_backtrace"))?;
         functions[..harness].iter().rev().copied().find(|name| !name.contains("FnOnce") && !name.contains("closure"))
     }
+}
 
-    fn conclude(&self, progress: &mut Progress, _: &Path) {
-        progress.excuse_lost_output();
+/// Reads events that are printed among the tests' own output.
+struct SharedOutput;
+
+impl Reader for SharedOutput {
+    fn read_line(&mut self, line: &Line<'_>, progress: &mut Progress) {
+        json_events::read_line(line, progress);
+    }
+
+    /// If the suite has got to its end, a test that seems to be running has only had its line garbled.
+    fn conclude(&mut self, progress: &mut Progress, _: &Path) {
+        if progress.finished {
+            progress.running.clear();
+        }
     }
 }
 
@@ -83,53 +104,43 @@ struct TestBinary {
     /// The program, and the options that choose no tests by name.
     command: Invocation,
     filters: Vec<String>,
+    /// The tests that those filters allow.
+    listed: Vec<String>,
     /// As the user has set it.
     threads: Option<String>,
     knows_shuffle: bool,
 }
 
-/// `program` is the index of the test binary among the command's words.
-fn list(command: &Invocation, program: usize, launcher: &dyn Launcher) -> Result<Listing, Error> {
-    let mut driver = TestBinary {
-        command: command.clone(),
-        filters: Vec::new(),
-        threads: command.variable("RUST_TEST_THREADS"),
-        knows_shuffle: false,
-    };
-    let mut arguments = driver.command.words.split_off((program + 1).min(command.words.len())).into_iter();
-    while let Some(word) = arguments.next() {
-        let value = WITH_VALUE.contains(&word.as_str()).then(|| arguments.next()).flatten();
-        let (name, attached) = word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value)));
-        let list = match name {
-            "--test-threads" => {
-                driver.threads = value.or(attached.map(str::to_owned));
-                continue;
-            }
-            _ if OURS.contains(&name) || name.starts_with("-Z") || name == "--" => continue,
-            _ if name == "--skip" || name == "--exact" || !name.starts_with('-') => &mut driver.filters,
-            _ => &mut driver.command.words,
-        };
-        list.extend([word].into_iter().chain(value));
-    }
+fn list(program: &Program, launcher: &dyn Launcher) -> Result<Listing, Error> {
+    let arguments = program.arguments(&WITH_VALUE);
+    let is_filter = |argument: &Argument<'_>| ["", "--skip", "--exact"].contains(&argument.name);
+    let is_ours = |Argument { name, .. }: &Argument<'_>| OURS.contains(name) || name.starts_with("-Z") || *name == "--";
+    let command = program.without(&WITH_VALUE, |argument| is_filter(argument) || is_ours(argument)).command;
+    let filters = Vec::from_iter(arguments.iter().filter(|it| is_filter(it)).flat_map(|it| it.words).cloned());
+    let threads = arguments.iter().rfind(|it| it.name == "--test-threads").and_then(|it| it.value);
+    let threads = threads.map(str::to_owned).or(command.variable("RUST_TEST_THREADS"));
 
-    let listed = launcher.ask(&driver.command.with(&driver.filters).with(["--list", "--format=terse"]))?;
+    let listed = launcher.ask(&command.with(&filters).with(["--list", "--format=terse"]))?;
     let listed = String::from_utf8_lossy(&listed);
     let tests: Vec<String> = listed.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect();
+    let mut driver = TestBinary { command, filters, listed: tests.clone(), threads, knows_shuffle: false };
     let sample: Vec<&String> = tests.iter().take(16).collect();
     if !sample.is_empty() {
         let predicted = order::shuffled(&sample, 1).into_iter().map(|index| sample[index]);
         driver.knows_shuffle = predicted.eq(&driver.ask_order(&sample, 1, launcher)?);
     }
-    let abilities = Abilities { threads: driver.threads.is_none(), ..Abilities::default() };
-    Ok(Listing { abilities, ..Listing::new(driver, Some(tests)) })
+    let chooses_threads = driver.threads.is_none();
+    let mut listing = Listing::new(driver, Some(tests), Order::BySeed { parts: 1 });
+    listing.abilities.threads = chooses_threads;
+    Ok(listing)
 }
 
 /// The shuffle and the JSON are unstable, but a program that was built on stable Rust can be asked for them all the
-/// same.
+/// same. rustc and cargo take `0` for the name of some other crate, so they stay stable if a test runs them.
 fn unstable(command: Invocation) -> Invocation {
     const OPTION: &str = "-Zunstable-options";
-    let is_new = !command.words.iter().any(|word| word == OPTION);
-    command.with(is_new.then_some(OPTION)).setting("RUSTC_BOOTSTRAP", "1")
+    let command = command.with((!command.words.iter().any(|word| word == OPTION)).then_some(OPTION));
+    if command.variable(BOOTSTRAP).is_some() { command } else { command.setting(BOOTSTRAP, "0") }
 }
 
 fn shuffling(command: Invocation, seed: u64) -> Invocation {
@@ -167,24 +178,26 @@ impl TestBinary {
         Ok(best.1)
     }
 
-    fn command(&self, run: &Request<'_>) -> Result<Invocation, Error> {
-        let command = match run.selection {
-            Selection::Only(order) if order.len() == 1 => self.only(&[&order[0]]),
-            Selection::Only(order) => {
-                let order: Vec<_> = order.iter().collect();
-                shuffling(self.only(&order), self.seed_for(&order, run.launcher)?)
-            }
-            Selection::AllBut(left_out) => {
+    /// The shortest command that has a round's tests.
+    fn choosing(&self, run: &Request<'_>) -> Invocation {
+        match run.chosen() {
+            None => self.command.with(&self.filters),
+            Some(chosen) if self.filters.is_empty() && chosen.len() > self.listed.len() / 2 => {
+                let chosen: HashSet<_> = chosen.iter().copied().collect();
+                let others = self.listed.iter().filter(|test| !chosen.contains(test));
                 // Without `--exact`, a name would also skip the tests that have it in theirs.
-                let command = match run.chosen() {
-                    None => self.command.with(&self.filters),
-                    Some(_) if self.filters.is_empty() => {
-                        self.only(&[]).with(left_out.iter().flat_map(|test| ["--skip", test]))
-                    }
-                    Some(chosen) => self.only(&chosen),
-                };
-                shuffling(command, run.settings.shuffle_seed)
+                self.only(&[]).with(others.flat_map(|test| ["--skip", test]))
             }
+            Some(chosen) => self.only(chosen),
+        }
+    }
+
+    fn command(&self, run: &Request<'_>) -> Result<Invocation, Error> {
+        let command = match (run.selection, run.shuffle()) {
+            (Selection::Only(_), _) if run.tests.len() == 1 => self.only(&run.tests),
+            (Selection::Only(_), _) => shuffling(self.only(&run.tests), self.seed_for(&run.tests, run.launcher)?),
+            (Selection::AllBut(_), Some(seed)) => shuffling(self.choosing(run), seed),
+            (Selection::AllBut(_), None) => self.choosing(run),
         };
         Ok(command
             .with([format!("--test-threads={}", self.threads.clone().unwrap_or(run.settings.threads.to_string()))]))
@@ -202,4 +215,27 @@ impl Driver for TestBinary {
         command.environment.retain(|(name, _)| name == NEEDED_SETTING || !is_cargos(name));
         Some(command)
     }
+
+    fn without_our_variable(&self, run: &Request<'_>) -> Option<(&'static str, Invocation)> {
+        let is_ours = self.command.variable(BOOTSTRAP).is_none();
+        (is_ours && run.tests.len() == 1).then(|| (BOOTSTRAP, self.only(&run.tests)))
+    }
+}
+
+#[test]
+fn a_test_whose_line_is_garbled_is_excused_only_if_the_suite_ends() {
+    let read = |lines: &[&str]| {
+        let mut progress = Progress::default();
+        for text in lines {
+            SharedOutput.read_line(&Line { text: text.as_bytes(), in_log: None }, &mut progress);
+        }
+        SharedOutput.conclude(&mut progress, Path::new(""));
+        (progress.running.len(), progress.tests[0].end)
+    };
+    let started = r#"unended output{ "type": "test", "event": "started", "name": "a" }"#;
+    let passed = r#"{ "type": "test", "name": "a", "event": "ok" }"#;
+    let garbled = r#"{ "type": "test", "name": "a", "eve another thread's output nt": "ok" }"#;
+    assert_eq!(read(&[started, passed]), (0, Some(crate::detector::stress::progress::End::Passed)));
+    assert_eq!(read(&[started, garbled]), (1, None));
+    assert_eq!(read(&[started, garbled, r#"{ "type": "suite", "event": "ok" }"#]), (0, None));
 }

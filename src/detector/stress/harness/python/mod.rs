@@ -1,0 +1,6 @@
+//! Python's harnesses. Each is driven by a module of ours, which lists the tests or runs them in the order of a file.
+
+mod collection;
+mod pytest;
+
+pub use self::pytest::Pytest;
