@@ -7,11 +7,15 @@ use std::process::{Command, Stdio};
 use crate::support::*;
 use crate::{assert_all_dead, order, run, stress, with};
 
-const POLLUTER: &str = "Small/Sizes.Fit/2";
-const VICTIM: &str = "Cache.Victim";
+pub const POLLUTER: &str = "Small/Sizes.Fit/2";
+pub const VICTIM: &str = "Cache.Victim";
+
+pub fn program() -> String {
+    build("g++", "gtest_suite.cpp", &["-lgtest", "-pthread"])
+}
 
 fn suite(fault: &str, arguments: &[&str]) -> Command {
-    with(command(build("g++", "gtest_suite.cpp", &["-lgtest", "-pthread"]), arguments), &[("FAULT", fault)])
+    with(command(program(), arguments), &[("FAULT", fault)])
 }
 
 #[test]
@@ -205,7 +209,9 @@ fn a_test_that_forgets_to_unregister_on_real_llvm_is_named() {
 #[test]
 fn an_exit_between_tests_is_a_failure_and_lost_output_is_none() {
     assert_eq!(order(stress("--rounds 8", &suite("set-up", &[])).only_failure()), [POLLUTER, "Types/1.AreSmall"]);
-    stress("--rounds 2", &suite("redirect", &[])).assert_clean(2);
+    let run = stress("--rounds 2", &suite("redirect", &[]));
+    run.assert_clean(2);
+    assert!(run.stderr.contains("(39 of 40 ran,"), "{}", run.stderr);
 }
 
 #[test]
@@ -234,4 +240,62 @@ fn a_table_that_one_test_leaves_and_another_meets_names_both() {
     let status =
         |required: &str| stress(&format!("--rounds 1 --require {required}"), &tests("--gtest_filter=Backend.*")).status;
     assert_eq!([status("unwind"), status("unwind,perf")], [0, 67]);
+}
+
+#[test]
+fn a_childs_output_and_end_are_not_taken_for_its_parents() {
+    for nested in ["other", "same", "dying"] {
+        let suite = |fault| with(suite(fault, &[]), &[("NESTED", nested)]);
+        stress("--rounds 3", &suite("")).assert_clean(3);
+        for (fault, how) in [("exit", "ended the process with status 0"), ("crash", "was killed by signal 6 (SIGABRT)")]
+        {
+            let run = stress("--rounds 8", &suite(fault));
+            assert_eq!(run.only_failure()["message"], format!("{VICTIM} {how}"), "{nested}: {}", run.stderr);
+        }
+    }
+}
+
+#[test]
+fn a_program_that_prints_in_its_own_way_is_followed_by_its_report() {
+    let run = stress("--rounds 8", &with(suite("pair", &[]), &[("PRINTER", "none")]));
+    assert!(order(run.only_failure()) == [POLLUTER, VICTIM] && run.stderr.contains("polluted"), "{}", run.stderr);
+}
+
+#[test]
+fn a_program_that_does_not_run_what_it_is_asked_to_does_not_pass() {
+    stress("", &suite("unshuffled", &[])).assert_refused("the tests were not shuffled");
+    stress("", &suite("filters", &[])).assert_refused("1 of 40 tests never started: Cache.Victim");
+}
+
+#[test]
+fn a_shard_of_googletests_own_is_a_filter() {
+    let shard = |index| with(suite("pair", &[]), &[("GTEST_TOTAL_SHARDS", "3"), ("GTEST_SHARD_INDEX", index)]);
+    let (mut guilty_shards, mut tests) = (0, 0);
+    for index in ["0", "1", "2"] {
+        let (run, printed) = (stress("--rounds 8", &shard(index)), text(&output(&mut shard(index)).stdout));
+        let own: Vec<_> = printed.lines().filter_map(|line| line.strip_prefix("[ RUN      ] ")).collect();
+        assert_eq!(run.json["suites"][0]["tests"], serde_json::json!(own));
+        tests += own.len();
+        if own.contains(&POLLUTER) && own.contains(&VICTIM) {
+            guilty_shards += 1;
+            run.assert_pinned(&[POLLUTER, VICTIM], &shard(index));
+        } else {
+            run.assert_clean(8);
+        }
+    }
+    assert_eq!((guilty_shards, tests), (1, 40));
+    stress("", &shard("3")).assert_refused("Invalid environment variables");
+}
+
+#[test]
+fn the_test_that_another_needs_is_found() {
+    let run = stress("--rounds 8", &suite("needs", &[]));
+    assert_eq!(run.only_failure()["needs"], serde_json::json!([POLLUTER]), "{}", run.stderr);
+}
+
+#[test]
+fn a_round_that_an_untraceable_test_has_cut_short_is_run_again() {
+    let run = stress("--rounds 1", &suite("untraceable", &["--gtest_fail_fast"]));
+    run.assert_clean(1);
+    assert!(run.stderr.contains("(38 of 40 ran,"), "{}", run.stderr);
 }

@@ -34,7 +34,20 @@ TEST(AbortDeathTest, Dies) {
 
 TEST(Cache, DISABLED_Broken) { FAIL(); }
 TEST(Cache, Skipped) { GTEST_SKIP(); }
+
+static void runInChild(const std::string &Test, const std::string &ChildsFault) {
+  const std::string Program = "/proc/" + std::to_string(getpid()) + "/exe";
+  // NOLINTNEXTLINE(bugprone-command-processor)
+  const int Status = system(("FAULT=" + ChildsFault + " NESTED= " + Program + " --gtest_filter=" + Test).c_str());
+  EXPECT_EQ(Status != 0, !ChildsFault.empty());
+}
+
 TEST(Cache, Second) {
+  if (Fault == "child-dies")
+    abort();
+  const std::string Nested = setting("NESTED", "");
+  if (!Nested.empty())
+    runInChild(Nested == "other" ? "Cache.Victim" : "Cache.Second", Nested == "dying" ? "child-dies" : "");
   EXPECT_FALSE(Fault == "two-victims" && Dirty);
   EXPECT_TRUE(Fault != "redirect" || freopen("/dev/null", "w", stdout));
 }
@@ -61,6 +74,7 @@ TEST(Cache, Victim) {
   }
   if (Fault == "hang-alone" || (Fault == "hang" && Dirty))
     hang();
+  EXPECT_TRUE(Dirty || Fault != "needs");
   if (!Dirty)
     return;
   EXPECT_FALSE(Fault == "pair" || Fault == "two-victims") << "polluted";
@@ -84,5 +98,13 @@ int main(int argc, char **argv) {
     testing::RegisterTest(("Group" + std::to_string(Number % 3)).c_str(),
                           (setting("STEM", "Test") + std::to_string(Number)).c_str(), nullptr, nullptr, "", 0,
                           [] { return new Plain; });
+  if (Fault == "unshuffled")
+    GTEST_FLAG_SET(shuffle, false);
+  if (Fault == "filters" && !GTEST_FLAG_GET(list_tests))
+    GTEST_FLAG_SET(filter, "-*Victim");
+  if (setting("PRINTER", "") == "none") {
+    auto &Listeners = testing::UnitTest::GetInstance()->listeners();
+    delete Listeners.Release(Listeners.default_result_printer());
+  }
   return RUN_ALL_TESTS();
 }
