@@ -6,6 +6,7 @@ mod support;
 mod gtest;
 mod libtest;
 mod pytest;
+mod pytest_plugins;
 mod whole;
 
 use std::fs;
