@@ -5,6 +5,7 @@ mod support;
 
 mod gtest;
 mod libtest;
+mod listed;
 mod pytest;
 mod pytest_plugins;
 mod whole;
