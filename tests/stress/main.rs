@@ -8,6 +8,7 @@ mod libtest;
 mod listed;
 mod pytest;
 mod pytest_plugins;
+mod unittest;
 mod whole;
 
 use std::fs;

@@ -23,6 +23,7 @@ pub const HARNESSES: &[&dyn Harness] = &[
     &libtest::Libtest,
     &gtest::GoogleTest,
     &python::Pytest,
+    &python::Unittest,
     UNKNOWN,
 ];
 

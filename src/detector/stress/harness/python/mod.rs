@@ -2,5 +2,7 @@
 
 mod collection;
 mod pytest;
+mod unittest;
 
 pub use self::pytest::Pytest;
+pub use self::unittest::Unittest;
