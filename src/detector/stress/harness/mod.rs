@@ -1,6 +1,8 @@
 //! The harnesses. Nothing outside this folder asks which one it has.
 
 mod capture;
+mod catch2;
+mod doctest;
 mod gtest;
 mod interface;
 mod json_events;
@@ -9,6 +11,7 @@ mod listed;
 mod python;
 mod whole;
 mod xml;
+mod xml_events;
 
 use memchr::memmem;
 
@@ -22,6 +25,8 @@ use crate::detector::trace::Location;
 pub const HARNESSES: &[&dyn Harness] = &[
     &libtest::Libtest,
     &gtest::GoogleTest,
+    &doctest::Doctest,
+    &catch2::Catch2,
     &python::Pytest,
     &python::Unittest,
     UNKNOWN,
