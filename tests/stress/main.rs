@@ -4,6 +4,7 @@
 mod support;
 
 mod cases;
+mod ctest;
 mod gtest;
 mod libtest;
 mod listed;

@@ -2,6 +2,7 @@
 
 mod capture;
 mod catch2;
+mod ctest;
 mod doctest;
 mod gtest;
 mod interface;
@@ -27,6 +28,7 @@ pub const HARNESSES: &[&dyn Harness] = &[
     &gtest::GoogleTest,
     &doctest::Doctest,
     &catch2::Catch2,
+    &ctest::Ctest,
     &python::Pytest,
     &python::Unittest,
     UNKNOWN,
