@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::support::*;
 use crate::{order, stress, with};
 
-const PAIR: [&str; 2] = ["with_a_long_name::polluter", "with_a_long_name::victim_été"];
+pub const PAIR: [&str; 2] = ["with_a_long_name::polluter", "with_a_long_name::victim_été"];
 
 fn suite(fault: &str, arguments: &[&str]) -> Command {
     with(command(libtest_suite(), arguments), &[("FAULT", fault)])
@@ -49,32 +49,6 @@ fn an_event_on_a_thread_of_a_tests_own_is_that_tests_even_among_others() {
 }
 
 #[test]
-fn cargo_test_with_several_binaries() {
-    let folder = tempfile::tempdir().unwrap();
-    let manifest = "[package]\nname = 'user'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n\
-                    [[test]]\nname = 'forty'\npath = 'forty.rs'\n[[test]]\nname = 'own'\npath = 'own.rs'\nharness = false\n";
-    let library = "//! ```should_panic\n//! panic!()\n//! ```\n\
-                   #[test] fn has_cargos_setting() { assert_eq!(std::env::var(\"CARGO_PKG_NAME\").unwrap(), \"user\") }";
-    for (name, text) in [("Cargo.toml", manifest), ("lib.rs", library), ("own.rs", "fn main() {}")] {
-        fs::write(folder.path().join(name), text).unwrap();
-    }
-    fs::copy(subject("libtest_suite.rs"), folder.path().join("forty.rs")).unwrap();
-    let cargo = |arguments: &[&str]| {
-        let mut cargo = with(command(env!("CARGO"), arguments), &[("FAULT", "pair"), ("CARGO_TARGET_DIR", "target")]);
-        cargo.current_dir(&folder);
-        cargo
-    };
-    let run = stress("--rounds 6", &cargo(&["test"]));
-    run.assert_pinned(&PAIR, &cargo(&[]));
-    let suites: Vec<_> = run.json["suites"].as_array().unwrap().iter().map(|suite| &suite["name"]).collect();
-    assert_eq!(suites, ["user/user", "user/forty", "user/own"]);
-    stress("--rounds 6", &cargo(&["test", "--test", "forty", "victim", "--", "--nocapture"])).assert_clean(6);
-
-    fs::write(folder.path().join("lib.rs"), "nonsense").unwrap();
-    assert_eq!(stress("", &cargo(&["test"])).status, 125);
-}
-
-#[test]
 fn ten_thousand_long_names_fit() {
     let (folder, stem) = (tempfile::tempdir().unwrap(), "a".repeat(250));
     let tests: String = (0..10_000).map(|number| format!("#[test] fn {stem}{number}() {{}}\n")).collect();
@@ -90,4 +64,14 @@ fn ten_thousand_long_names_fit() {
 #[test]
 fn tests_may_print_much_side_by_side() {
     stress("--rounds 3", &suite("noisy", &["--show-output", "--test-threads=4"])).assert_clean(3);
+}
+
+#[test]
+fn the_variable_that_unlocks_the_shuffle_blames_no_test() {
+    let runs_rustc = stress("--rounds 2", &suite("nightly", &[]));
+    runs_rustc.assert_clean(2);
+    assert!(!runs_rustc.stderr.contains("left out"), "{}", runs_rustc.stderr);
+    let reads_it = stress("--rounds 2", &suite("variable", &[]));
+    reads_it.assert_clean(2);
+    assert!(reads_it.stderr.contains(&format!("{} fails with RUSTC_BOOTSTRAP", PAIR[1])), "{}", reads_it.stderr);
 }

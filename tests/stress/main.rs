@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cargo;
 mod cases;
 mod ctest;
 mod gtest;

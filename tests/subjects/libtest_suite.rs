@@ -51,6 +51,13 @@ mod with_a_long_name {
     #[test]
     fn victim_été() {
         assert!(!(fault("pair") && DIRTY.load(SeqCst)), "polluted");
+        assert!(!fault("runner") || std::env::var("RUNNER").is_ok_and(|name| name == "a b"));
+        assert!(!fault("variable") || std::env::var("RUSTC_BOOTSTRAP").is_err());
+        if fault("nightly") {
+            let rustc =
+                std::process::Command::new("rustc").args(["-Zunstable-options", "--print=sysroot"]).output().unwrap();
+            assert!(!rustc.status.success(), "rustc takes unstable options");
+        }
         if fault("stale") {
             register(b"another image");
         }

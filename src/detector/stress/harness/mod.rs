@@ -25,6 +25,7 @@ use crate::detector::trace::Location;
 /// In the order in which they are tried on a command.
 pub const HARNESSES: &[&dyn Harness] = &[
     &libtest::Libtest,
+    &libtest::Nextest,
     &gtest::GoogleTest,
     &doctest::Doctest,
     &catch2::Catch2,

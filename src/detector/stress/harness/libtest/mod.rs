@@ -1,12 +1,14 @@
 //! Rust's libtest. It orders tests only by a seed, so to get an order is to find a seed that gives it.
 
 mod cargo;
+mod nextest;
 mod order;
 mod target_runner;
 
 use std::collections::HashSet;
 use std::path::Path;
 
+pub use self::nextest::Nextest;
 use super::{Driver, Expansion, Harness, Inquiry, Launcher, Listing, Order, Reader, Request, has_text, json_events};
 use crate::detector::report::stress::Selection;
 use crate::detector::stress::Error;
