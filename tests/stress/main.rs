@@ -11,6 +11,7 @@ mod libtest;
 mod listed;
 mod pytest;
 mod pytest_plugins;
+mod released;
 mod unittest;
 mod whole;
 
