@@ -36,7 +36,7 @@ Examples:
   jitsan stress --rounds 100 --json stress.json -- ./backend_tests --gtest_filter='Jit*'
   jitsan stress --duration 10m --seed 7 --shard 2/4 --junit stress.xml -- pytest tests
   jitsan stress -- ctest --test-dir build -L jit
-  jitsan stress --list './runner --list' -- ./runner {}
+  jitsan stress --list 'cat names.txt' -- ./runner {}
 
 Exit status: 66 if a failing order was found, 0 if none was, 67 under --require, 125 if no test
 ran or the rounds could not go on, and 130 if it was interrupted before finding one.")]
