@@ -120,12 +120,12 @@ fn a_program_that_ignores_its_arguments_is_repeated_whole() {
         let run = stress("--rounds 2", &suite(&program, "deaf", &[]));
         run.assert_clean(2);
         assert!(
-            run.stderr.contains("does not pass its arguments on to it, so it was repeated whole"),
+            run.stderr.contains("does not list its tests when asked, so it was repeated whole"),
             "{}",
             run.stderr
         );
     }
-    stress("--harness doctest", &suite(&doctest(), "deaf", &[])).assert_refused("does not pass its arguments");
+    stress("--harness doctest", &suite(&doctest(), "deaf", &[])).assert_refused("does not list its tests");
 }
 
 #[test]

@@ -84,3 +84,11 @@ fn a_part_of_numbas_own_suite_is_seen_and_clean() {
     run.assert_clean(2);
     assert!(run.json["registered"].as_u64() > Some(0), "{}", run.stderr);
 }
+
+#[test]
+fn a_python_that_cannot_be_given_our_module_is_repeated_whole() {
+    let project = project();
+    let isolated = command(python_tool("python"), &["-Im", "unittest", "discover", "-s", "my tests"]);
+    let run = stress("--rounds 1", &within(&project, isolated));
+    assert!(run.status == 0 && run.stderr.contains("python ignores PYTHONPATH"), "{}", run.stderr);
+}

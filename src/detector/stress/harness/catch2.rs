@@ -57,7 +57,7 @@ impl Harness for Catch2 {
         let help = launcher.launch(&|_| Ok(program.command.with(["--help"])))?.log()?;
         let help = String::from_utf8_lossy(&help);
         if !help.contains("--rng-seed") {
-            return Err(Error::NotListed("has Catch2 and does not pass its arguments on to it".to_owned()));
+            return Err(Error::NotListed("has Catch2 but does not list its tests when asked".to_owned()));
         }
         let with_value = options_with_values(&help);
         let without = |program: &Program, options: &[&str]| program.without(&with_value, |it| is_among(it, options));

@@ -44,7 +44,7 @@ impl Harness for Doctest {
         let listed =
             launcher.launch(&|folder| Ok(reporting(&program.command, folder).with(["--dt-list-test-cases"])))?;
         let Some(listing) = listed.file(EVENTS) else {
-            return Err(Error::NotListed("has doctest and does not pass its arguments on to it".to_owned()));
+            return Err(Error::NotListed("has doctest but does not list its tests when asked".to_owned()));
         };
         let cases = xml::tags(&listing).filter(|tag| tag.name == "TestCase");
         let tests: Vec<String> = cases.map(|tag| tag.get("name").to_owned()).collect();
