@@ -75,3 +75,12 @@ fn the_variable_that_unlocks_the_shuffle_blames_no_test() {
     reads_it.assert_clean(2);
     assert!(reads_it.stderr.contains(&format!("{} fails with RUSTC_BOOTSTRAP", PAIR[1])), "{}", reads_it.stderr);
 }
+
+#[test]
+fn a_benchmark_counts_as_a_test() {
+    let source = "#![feature(test)] extern crate test; #[bench] fn a(_: &mut test::Bencher) {} #[test] fn b() {}";
+    let folder = crate::folder_with(&[("benches.rs", source)]);
+    stdout(command("rustc", &["--test", "benches.rs"]).env("RUSTC_BOOTSTRAP", "1").current_dir(&folder));
+    let run = stress("--rounds 1", &command(folder.path().join("benches"), &[]));
+    assert!(run.status == 0 && run.stderr.contains("(2 of 2 ran,"), "{}", run.stderr);
+}

@@ -93,6 +93,7 @@ struct Plain : testing::Test {
 };
 
 int main(int argc, char **argv) {
+  puts("These targets are initialised.\n  x86");
   testing::InitGoogleTest(&argc, argv);
   for (int Number = 10; Number < std::stoi(setting("SIZE", "40")); ++Number)
     testing::RegisterTest(("Group" + std::to_string(Number % 3)).c_str(),

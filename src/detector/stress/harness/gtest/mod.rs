@@ -82,10 +82,15 @@ fn names(listing: &str) -> Vec<String> {
         let without_parameter = line.split("  # ").next().unwrap_or(line);
         match without_parameter.strip_prefix("  ") {
             Some(test) => tests.extend(suite.map(|suite| format!("{suite}{test}"))),
-            None => suite = Some(without_parameter).filter(|name| name.ends_with('.')),
+            None => suite = Some(without_parameter).filter(|line| is_suite(line)),
         }
     }
     tests
+}
+
+/// A program may print sentences of its own, and they end in a full stop too. Only a type's name may have a space.
+fn is_suite(line: &str) -> bool {
+    line.strip_suffix('.').and_then(|name| name.split('/').next()).is_some_and(|name| !name.contains([' ', '.']))
 }
 
 /// The index of the user's shard, and how many there are. GoogleTest has refused any that make no sense by now.

@@ -124,9 +124,14 @@ fn list(program: &Program, launcher: &dyn Launcher) -> Result<Listing, Error> {
 
     let listed = launcher.ask(&command.with(&filters).with(["--list", "--format=terse"]))?;
     let listed = String::from_utf8_lossy(&listed);
-    let tests: Vec<String> = listed.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect();
+    // A benchmark runs once, as a test.
+    let named = |kinds: &[&str]| {
+        let lines = listed.lines().filter_map(|line| line.rsplit_once(": "));
+        Vec::from_iter(lines.filter(|(_, kind)| kinds.contains(kind)).map(|(name, _)| name.to_owned()))
+    };
+    let (tests, without_benchmarks) = (named(&["test", "benchmark"]), named(&["test"]));
     let mut driver = TestBinary { command, filters, listed: tests.clone(), threads, knows_shuffle: false };
-    let sample: Vec<&String> = tests.iter().take(16).collect();
+    let sample: Vec<&String> = without_benchmarks.iter().take(16).collect();
     if !sample.is_empty() {
         let predicted = order::shuffled(&sample, 1).into_iter().map(|index| sample[index]);
         driver.knows_shuffle = predicted.eq(&driver.ask_order(&sample, 1, launcher)?);
