@@ -264,7 +264,9 @@ fn a_program_that_prints_in_its_own_way_is_followed_by_its_report() {
 #[test]
 fn a_program_that_does_not_run_what_it_is_asked_to_does_not_pass() {
     stress("", &suite("unshuffled", &[])).assert_refused("the tests were not shuffled");
-    stress("", &suite("filters", &[])).assert_refused("1 of 40 tests never started: Cache.Victim");
+    let run = stress("", &suite("filters", &[]));
+    run.assert_refused("1 of 40 tests never started: Cache.Victim");
+    assert!(run.stderr.contains("no verdict and 0 warnings in 0 rounds of 40 tests (38 of 40 ran,"), "{}", run.stderr);
 }
 
 #[test]

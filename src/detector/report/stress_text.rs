@@ -96,18 +96,19 @@ impl StressReport {
     }
 
     pub(super) fn summary(&self) -> String {
-        if !self.ran_tests() {
+        let all: usize = self.suites.iter().map(|suite| suite.cases().len()).sum();
+        let ran = all.saturating_sub(self.suites.iter().map(|suite| suite.not_run.len()).sum());
+        if !self.ran_tests() && (ran == 0 || self.error.is_none()) {
             return "no test ran".to_owned();
         }
         let failures = match self.failures.len() + self.unshrunk.len() {
+            0 if self.error.is_some() => "no verdict".to_owned(),
             0 => "no failure".to_owned(),
             count => counted(count, "failure"),
         };
         if self.replayed {
             return format!("{} of {} failed again", self.failures.len(), counted(self.rounds, "order"));
         }
-        let all: usize = self.suites.iter().map(|suite| suite.cases().len()).sum();
-        let ran = all.saturating_sub(self.suites.iter().map(|suite| suite.not_run.len()).sum());
         let (tests, ran) = match &self.suites[..] {
             [only] if only.tests.is_empty() => ("the whole command".to_owned(), String::new()),
             _ => (counted(all, "test"), format!("{ran} of {all} ran, ")),
