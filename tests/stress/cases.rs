@@ -119,11 +119,7 @@ fn a_program_that_ignores_its_arguments_is_repeated_whole() {
     for program in all() {
         let run = stress("--rounds 2", &suite(&program, "deaf", &[]));
         run.assert_clean(2);
-        assert!(
-            run.stderr.contains("does not list its tests when asked, so it was repeated whole"),
-            "{}",
-            run.stderr
-        );
+        assert!(run.stderr.contains("does not list its tests when asked, so it was repeated whole"), "{}", run.stderr);
     }
     stress("--harness doctest", &suite(&doctest(), "deaf", &[])).assert_refused("does not list its tests");
 }

@@ -137,3 +137,12 @@ fn a_program_that_is_not_built_is_no_pass() {
     let project = project("/absent", "add_test(NAME built COMMAND true)\nadd_test(NAME unbuilt COMMAND suite)");
     stress("", &ctest(&project, "", &[])).assert_refused("does not find the program of unbuilt");
 }
+
+#[test]
+fn tests_that_share_a_file_keep_their_order_and_rounds_take_turns() {
+    let tests = r#"
+        add_test(NAME removes COMMAND sh -c "sleep 0.1; rmdir shared")
+        add_test(NAME makes COMMAND mkdir shared)
+        set_tests_properties(removes PROPERTIES DEPENDS makes)"#;
+    stress("--rounds 4 --jobs 4", &ctest(&project("/bin/true", tests), "", &[])).assert_clean(4);
+}

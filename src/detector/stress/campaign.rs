@@ -62,13 +62,16 @@ pub(super) fn blank_report(target: &Target, folder: &Path, runner: &Runner) -> S
 /// Once there are rounds to report on, an error goes into the report.
 pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result<StressReport, Error> {
     let folder = std::env::current_dir()?;
-    let Discovered { suites, notes, fixtures } = discover(&plan.target, &folder, runner)?;
+    let Discovered { suites, notes, fixtures, is_serial } = discover(&plan.target, &folder, runner)?;
     tell(Update::Listed { suites: suites.len(), tests: suites.iter().map(|suite| suite.tests.len()).sum() });
     let report = blank_report(&plan.target, &folder, runner);
     let report = StressReport { seed: plan.shard.seed, shards: vec![plan.shard], notes, ..report };
     let histories = suites.iter().map(|_| History::default()).collect();
     let mut campaign = Campaign { plan, runner, suites: &suites, histories, report, tell };
-    let error = campaign.run_rounds().err().filter(|error| !matches!(error, Error::Interrupted));
+    let error = campaign
+        .run_rounds(if is_serial { 1 } else { plan.jobs })
+        .err()
+        .filter(|error| !matches!(error, Error::Interrupted));
     (0..suites.len()).for_each(|suite| campaign.triage(suite).look_again_for_needs());
 
     let Campaign { mut report, histories, .. } = campaign;
@@ -80,8 +83,8 @@ pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result
 
 impl Campaign<'_> {
     /// While a new failure is being shrunk no round runs, so that its reruns have the machine to themselves.
-    fn run_rounds(&mut self) -> Result<(), Error> {
-        let (Plan { shard, rounds, duration, jobs, .. }, start) = (self.plan, Instant::now());
+    fn run_rounds(&mut self, jobs: usize) -> Result<(), Error> {
+        let (Plan { shard, rounds, duration, .. }, start) = (self.plan, Instant::now());
         let numbers = (shard.number - 1..*rounds).step_by(shard.of as usize);
         let in_time = |&round: &u64| round < shard.of || duration.is_none_or(|limit| start.elapsed() < limit);
         let mut numbers = numbers.take_while(in_time).fuse();
@@ -91,7 +94,7 @@ impl Campaign<'_> {
         std::thread::scope(|scope| {
             let (mut running, mut waiting, mut again) = (0, Vec::new(), BTreeSet::new());
             loop {
-                while running < *jobs
+                while running < jobs
                     && waiting.is_empty()
                     && let Some(round) = again.pop_first().or_else(|| numbers.next())
                 {

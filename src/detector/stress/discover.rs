@@ -32,6 +32,8 @@ pub(super) struct Discovered {
     /// They say what is left out, or is not done as the command would do it.
     pub notes: Vec<String>,
     pub fixtures: Fixtures,
+    /// Only one round may run at a time.
+    pub is_serial: bool,
 }
 
 struct Discovery<'a> {
@@ -81,6 +83,7 @@ impl Discovery<'_> {
         };
 
         (self.found.notes, self.found.fixtures.clean_up) = (expansion.notes, expansion.clean_up);
+        self.found.is_serial = expansion.is_serial;
         if let Some(set_up) = &expansion.set_up {
             tool::run(set_up, Stdio::piped(), self.launcher).map_err(before_any_test)?;
         }

@@ -50,25 +50,28 @@ impl AnyOrder {
             None => (1, 0),
             Some(rank) => (2, rank),
         });
-        self.with_prerequisites_first(order).into_iter().map(|(_, test)| test).collect()
+        let names: HashMap<usize, &String> = order.iter().copied().collect();
+        let places = order.into_iter().map(|(place, _)| place).collect();
+        prerequisites_first(places, |place| self.placements[place].after.clone()).iter().map(|it| names[it]).collect()
     }
+}
 
-    /// Pulls each test's prerequisites ahead of it. A cycle is cut where it closes.
-    fn with_prerequisites_first<'a>(&self, order: Vec<(usize, &'a String)>) -> Vec<(usize, &'a String)> {
-        let mut unplaced: HashMap<usize, &String> = order.iter().copied().collect();
-        let mut pending: Vec<usize> = order.into_iter().rev().map(|(place, _)| place).collect();
-        let (mut opened, mut sorted) = (HashSet::new(), Vec::new());
-        while let Some(place) = pending.pop() {
-            if opened.insert(place) {
-                let prerequisites = self.placements[place].after.iter().rev();
-                pending.push(place);
-                pending.extend(prerequisites.filter(|it| unplaced.contains_key(it) && !opened.contains(it)));
-            } else {
-                sorted.extend(unplaced.remove_entry(&place));
-            }
+/// Pulls each test's prerequisites ahead of it, if they are in the order at all. A cycle is cut where it closes.
+pub(super) fn prerequisites_first(mut order: Vec<usize>, prerequisites: impl Fn(usize) -> Vec<usize>) -> Vec<usize> {
+    let mut unplaced: HashSet<usize> = order.iter().copied().collect();
+    let (mut opened, mut sorted) = (HashSet::new(), Vec::new());
+    order.reverse();
+    while let Some(test) = order.pop() {
+        if opened.insert(test) {
+            order.push(test);
+            order.extend(
+                prerequisites(test).into_iter().rev().filter(|it| unplaced.contains(it) && !opened.contains(it)),
+            );
+        } else {
+            sorted.extend(unplaced.take(&test));
         }
-        sorted
     }
+    sorted
 }
 
 #[cfg(test)]

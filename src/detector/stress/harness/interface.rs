@@ -84,6 +84,8 @@ pub struct Expansion {
     /// Commands to run once, before the first round and after the last.
     pub set_up: Option<Invocation>,
     pub clean_up: Option<Invocation>,
+    /// Some member must not run beside another, or beside itself in another round.
+    pub is_serial: bool,
 }
 
 pub struct Member {

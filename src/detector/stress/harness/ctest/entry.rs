@@ -1,12 +1,13 @@
 //! One test of `ctest --show-only=json-v1`, and the command that its properties come to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::detector::stress::Error;
 use crate::detector::stress::invocation::Invocation;
+use crate::detector::stress::order::prerequisites_first;
 use crate::detector::stress::program::Program;
 
 #[derive(Deserialize)]
@@ -78,6 +79,16 @@ impl Entry {
         command.words.splice(..0, wrapper.iter().map(|&word| word.to_owned()));
         Ok(Program { command, index: index + wrapper.len() })
     }
+}
+
+/// ctest lists tests as they were declared, and runs each after those that it `DEPENDS` on.
+pub fn in_order(entries: Vec<Entry>) -> Vec<Entry> {
+    let places: HashMap<&str, usize> = entries.iter().map(|entry| entry.name.as_str()).zip(0..).collect();
+    let prerequisites =
+        |place: usize| entries[place].list("DEPENDS").filter_map(|it| places.get(it).copied()).collect();
+    let order = prerequisites_first((0..entries.len()).collect(), prerequisites);
+    let mut entries: Vec<_> = entries.into_iter().map(Some).collect();
+    order.into_iter().filter_map(|place| entries[place].take()).collect()
 }
 
 fn modified(before: &str, operation: &str, value: &str) -> Option<String> {

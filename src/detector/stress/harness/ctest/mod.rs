@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use serde::Deserialize;
 
-use self::entry::Entry;
+use self::entry::{Entry, in_order};
 use super::{Expansion, Harness, Launcher, Member, capture};
 use crate::detector::report::some_of;
 use crate::detector::stress::invocation::Invocation;
@@ -55,6 +55,9 @@ const OWN_VERDICT: [&str; 2] = ["WILL_FAIL", "PASS_REGULAR_EXPRESSION"];
 /// With one of these, a program's exit status is not the whole verdict, though a harness's results come close.
 const FINER_VERDICT: [&str; 3] = ["FAIL_REGULAR_EXPRESSION", "SKIP_REGULAR_EXPRESSION", "SKIP_RETURN_CODE"];
 
+/// With one of these, a test shares something with other tests.
+const SHARING: [&str; 3] = ["DEPENDS", "RESOURCE_LOCK", "RUN_SERIAL"];
+
 pub struct Ctest;
 
 impl Harness for Ctest {
@@ -76,7 +79,8 @@ impl Harness for Ctest {
         }
         let (entries, environment) = (entries(ctest, launcher)?, environment(ctest, launcher)?);
         let (mut expansion, mut names) = (Expansion::default(), Names::default());
-        for entry in entries.into_iter().filter(|entry| !entry.has("DISABLED")) {
+        for entry in in_order(entries).into_iter().filter(|entry| !entry.has("DISABLED")) {
+            expansion.is_serial |= SHARING.iter().any(|property| entry.has(property));
             if entry.has("FIXTURES_SETUP") {
                 names.set_up.push(entry.name);
             } else if entry.has("FIXTURES_CLEANUP") {
@@ -129,7 +133,8 @@ fn entries(ctest: &Program, launcher: &dyn Launcher) -> Result<Vec<Entry>, Error
     Ok(shown.map_err(refuse)?.map_or(Vec::new(), |shown| shown.tests))
 }
 
-/// The folder and the variables that every test starts from. The list lacks a preset's, but a script inherits them.
+/// The folder and the variables that every test starts from. The list lacks a preset's or a wrapper's, but a script
+/// inherits them.
 fn environment(ctest: &Program, launcher: &dyn Launcher) -> Result<Invocation, Error> {
     let script = tempfile::NamedTempFile::new()?;
     fs::write(&script, format!("set(CTEST_RUN_CURRENT_SCRIPT 0)\nexecute_process(COMMAND {})\n", capture::stand_in()))?;

@@ -30,13 +30,14 @@ impl Harness for Unittest {
         let module = module_index(&command.words).ok_or(Error::NotListed("does not have `-m unittest`".to_owned()))?;
         let mut ours = command.clone();
         ours.words[module] = ours.words[module].replace("unittest", "jitsan_unittest");
-        let (collection, Details { options, paths }) =
-            match Collection::new(inquiry.launcher, &|folder| Ok(with_modules(ours.clone(), folder)?)) {
-                Err(Error::Command(why)) if why.contains("No module named jitsan_unittest") => {
-                    return Err(Error::NotListed("ignores PYTHONPATH, which jitsan needs to order its tests".to_owned()));
-                }
-                listed => listed?,
-            };
+        let (collection, Details { options, paths }) = match Collection::new(inquiry.launcher, &|folder| {
+            Ok(with_modules(ours.clone(), folder)?)
+        }) {
+            Err(Error::Command(why)) if why.contains("No module named jitsan_unittest") => {
+                return Err(Error::NotListed("ignores PYTHONPATH, which jitsan needs to order its tests".to_owned()));
+            }
+            listed => listed?,
+        };
 
         let plain = Invocation { words: command.words[..=module].to_vec(), ..command.clone() }.with(options);
         let plain = paths.iter().fold(plain, |plain, path| plain.extending("PYTHONPATH", path));
