@@ -68,3 +68,10 @@ def test_first(): assert not RAN
     stdout(&mut pytest(&folder, &["-p", "no:randomly"]));
     stress("--rounds 6", &pytest(&folder, &[])).assert_pinned(&PAIR, &pytest(&folder, &[]));
 }
+
+#[test]
+fn a_pass_with_a_process_for_each_test_says_so() {
+    let folder = folder_with(&[("test_a.py", &pair("def test_victim()", "def test_polluter()"))]);
+    let run = stress("--rounds 2", &pytest(&folder, &["--forked", "-p", "no:rerunfailures"]));
+    assert!(run.status == 0 && run.stderr.contains("with --forked each test has a process"), "{}", run.stderr);
+}

@@ -110,6 +110,7 @@ impl Discovery<'_> {
             }
         };
 
+        self.found.notes.extend(listing.note.map(str::to_owned));
         let name = listing.name.filter(|_| is_users).unwrap_or(name);
         let count = *self.names.entry(name.to_owned()).and_modify(|count| *count += 1).or_insert(1);
         let name = if count == 1 { name.to_owned() } else { format!("{name}#{count}") };

@@ -122,13 +122,16 @@ pub struct Listing {
     /// What to call the suite, and the files that its tests are in, if those are not the program's.
     pub name: Option<&'static str>,
     pub files: Vec<PathBuf>,
+    /// It says why the rounds can show less than the user may think.
+    pub note: Option<&'static str>,
     pub abilities: Abilities,
 }
 
 impl Listing {
     pub fn new(driver: impl Driver + 'static, tests: Option<Vec<String>>, order: Order) -> Self {
         let abilities = Abilities { order, threads: false, plain_may_differ: false };
-        Self { driver: Box::new(driver), tests, is_narrowed: false, name: None, files: Vec::new(), abilities }
+        let driver = Box::new(driver);
+        Self { driver, tests, is_narrowed: false, name: None, files: Vec::new(), note: None, abilities }
     }
 }
 

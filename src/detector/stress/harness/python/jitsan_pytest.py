@@ -44,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
     plain += ["--force-reruns=0"] if hasattr(option, "force_reruns") else []
     plain += ["-p", "no:flaky"] if plugins.hasplugin("flaky") else []
     details.update(paths=option.file_or_dir, plain_options=plain, has_cache=plugins.hasplugin("cacheprovider"))
-    details.update(picks_seed=getattr(option, "randomly_seed", None) == "default")
+    details.update(forks=getattr(option, "forked", False), picks_seed=getattr(option, "randomly_seed", "") == "default")
     if plugins.hasplugin("xdist"):
         option.dist, option.tx, option.numprocesses = "no", [], 0
 

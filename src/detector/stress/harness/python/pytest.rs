@@ -39,8 +39,10 @@ impl Harness for Pytest {
     fn list(&self, inquiry: &Inquiry<'_>) -> Result<Listing, Error> {
         let command = &inquiry.program.command;
         let collect = |folder: &Path| with_plugin(&with_options(command, ["--collect-only", "-q"]), folder);
-        let (collection, details) = Collection::new(inquiry.launcher, &collect)?;
-        Ok(collection.into_listing(self.name(), |collection| Session { command: command.clone(), collection, details }))
+        let (collection, details) = Collection::new::<Details>(inquiry.launcher, &collect)?;
+        let note = details.forks.then_some("with --forked each test has a process, so none can harm another in memory");
+        let session = |collection| Session { command: command.clone(), collection, details };
+        Ok(Listing { note, ..collection.into_listing(self.name(), session) })
     }
 
     fn reader(&self) -> Option<Box<dyn Reader>> {
@@ -56,6 +58,7 @@ struct Details {
     /// Options that stop the plugins which would change an order, or hide a failure.
     plain_options: Vec<String>,
     has_cache: bool,
+    forks: bool,
     randomly: Option<Randomly>,
 }
 
