@@ -9,13 +9,13 @@ use std::process::Stdio;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Error;
+use super::harness::tool::{self, Fixtures};
 use super::harness::{Harness, Inquiry, LISTED, Launcher, Listing, Member, UNKNOWN};
 use super::invocation::Invocation;
 use super::program::Program;
 use super::recognise::Recogniser;
 use super::regroup::{Group, regroup};
 use super::suite::Suite;
-use super::tool::{self, Fixtures};
 use crate::detector::report::{file_name, some_of};
 
 /// What the user has said about the tests.

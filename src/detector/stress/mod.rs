@@ -26,7 +26,6 @@ mod runner;
 mod shrink;
 mod suite;
 mod symptom;
-mod tool;
 mod triage;
 mod update;
 

@@ -8,9 +8,9 @@ use std::io::{self, Write};
 use std::process::Stdio;
 use std::{env, process};
 
-use super::Launcher;
+use super::{Launcher, tool};
+use crate::detector::stress::Error;
 use crate::detector::stress::invocation::Invocation;
-use crate::detector::stress::{Error, tool};
 
 const CAPTURE_FILE: &str = "JITSAN_CAPTURE";
 

@@ -10,6 +10,7 @@ mod json_events;
 mod libtest;
 mod listed;
 mod python;
+pub(super) mod tool;
 mod whole;
 mod xml;
 mod xml_events;

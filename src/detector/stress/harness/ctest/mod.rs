@@ -8,11 +8,11 @@ use std::process::Stdio;
 use serde::Deserialize;
 
 use self::entry::{Entry, in_order};
-use super::{Expansion, Harness, Launcher, Member, capture};
+use super::{Expansion, Harness, Launcher, Member, capture, tool};
 use crate::detector::report::some_of;
+use crate::detector::stress::Error;
 use crate::detector::stress::invocation::Invocation;
 use crate::detector::stress::program::Program;
-use crate::detector::stress::{Error, tool};
 
 /// With one of these, ctest does more than run the tests of a build folder.
 const OTHER_MODES: [&str; 11] = [

@@ -6,9 +6,9 @@ use std::process::Stdio;
 use super::target_runner::{CargoCommand, behind, quoted_commands};
 use crate::detector::arch;
 use crate::detector::report::file_name;
-use crate::detector::stress::harness::{Launcher, Member};
+use crate::detector::stress::Error;
+use crate::detector::stress::harness::{Launcher, Member, tool};
 use crate::detector::stress::invocation::Invocation;
-use crate::detector::stress::{Error, tool};
 
 /// Without one of these cargo would go on to the doctests.
 const TARGET_OPTIONS: [&str; 6] = ["--lib", "--bin", "--test", "--example", "--bench", "--all-targets"];

@@ -9,10 +9,10 @@ use serde::Deserialize;
 use super::target_runner::{CargoCommand, behind, quoted_commands};
 use crate::detector::arch;
 use crate::detector::report::file_name;
-use crate::detector::stress::harness::{Expansion, Harness, Launcher, Member};
+use crate::detector::stress::Error;
+use crate::detector::stress::harness::{Expansion, Harness, Launcher, Member, tool};
 use crate::detector::stress::invocation::Invocation;
 use crate::detector::stress::program::Program;
-use crate::detector::stress::{Error, tool};
 
 /// The options of `run` that `list` refuses, or that would change what it prints.
 const RUN_FLAGS: [&str; 11] = [

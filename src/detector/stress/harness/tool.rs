@@ -2,11 +2,10 @@
 
 use std::process::{Output, Stdio};
 
-use super::Error;
-use super::harness::Launcher;
-use super::invocation::Invocation;
-use super::output;
-use super::program::Program;
+use super::interface::Launcher;
+use crate::detector::stress::invocation::Invocation;
+use crate::detector::stress::program::Program;
+use crate::detector::stress::{Error, output};
 
 /// The output of a command that must succeed. Its errors go to `stderr`.
 pub fn run(command: &Invocation, stderr: Stdio, launcher: &dyn Launcher) -> Result<Output, Error> {
