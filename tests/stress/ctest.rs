@@ -51,7 +51,7 @@ fn the_tests_of_gtest_discover_tests_are_put_back_into_one_process() {
     stdout(&mut ctest(&["-R", "Victim|Sizes"]));
     assert_finds_pair_among_200(&[], &ctest(&["-E", "Skipped", "-j", "2"]), [gtest::POLLUTER, gtest::VICTIM]);
 
-    let filtered = stress("--rounds 4", &ctest(&["-R", "Victim|Types", "-V"]));
+    let filtered = stress("--rounds 4", &ctest(&["-R", "Victim|Types", "-V", "-T", "Test"]));
     filtered.assert_clean(4);
     assert!(
         filtered.suite_names() == ["gtest_suite"] && filtered.stderr.contains("(3 of 3 ran,"),

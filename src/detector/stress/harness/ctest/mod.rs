@@ -12,7 +12,7 @@ use super::{Expansion, Harness, Launcher, Member, capture, tool};
 use crate::detector::report::some_of;
 use crate::detector::stress::Error;
 use crate::detector::stress::invocation::Invocation;
-use crate::detector::stress::program::Program;
+use crate::detector::stress::program::{Argument, Program};
 
 /// With one of these, ctest does more than run the tests of a build folder.
 const OTHER_MODES: [&str; 11] = [
@@ -28,6 +28,8 @@ const OTHER_MODES: [&str; 11] = [
     "--test-action",
     "--build-and-test",
 ];
+
+const STEP: [&str; 2] = ["-T", "--test-action"];
 
 /// The options that choose tests, retry them or write a report. A command for tests of our choosing has none of them.
 const CHOOSING_FLAGS: [&str; 3] = ["-U", "--union", "--rerun-failed"];
@@ -74,6 +76,9 @@ impl Harness for Ctest {
     }
 
     fn expand(&self, ctest: &Program, launcher: &dyn Launcher) -> Result<Option<Expansion>, Error> {
+        // This dashboard step only adds a report to a plain run.
+        let is_test_step = |it: &Argument<'_>| it.value.is_some_and(|step| step.eq_ignore_ascii_case("test"));
+        let ctest = &ctest.without(&STEP, |it| STEP.contains(&it.name) && is_test_step(it));
         if ctest.arguments(&CHOOSING).iter().any(|argument| OTHER_MODES.contains(&argument.name)) {
             return Ok(None);
         }
