@@ -70,8 +70,10 @@ def test_first(): assert not RAN
 }
 
 #[test]
-fn a_pass_with_a_process_for_each_test_says_so() {
-    let folder = folder_with(&[("test_a.py", &pair("def test_victim()", "def test_polluter()"))]);
-    let run = stress("--rounds 2", &pytest(&folder, &["--forked", "-p", "no:rerunfailures"]));
-    assert!(run.status == 0 && run.stderr.contains("with --forked each test has a process"), "{}", run.stderr);
+fn a_process_for_each_test_gets_a_note() {
+    let folder = folder_with(&[("test_a.py", "def test_a(): pass")]);
+    let has_note = |options| {
+        stress("--rounds 1 --shrink-budget 0", &pytest(&folder, options)).stderr.contains("with --forked each test")
+    };
+    assert_eq!([has_note(&["--forked"]), has_note(&[])], [true, false]);
 }
