@@ -59,7 +59,7 @@ pub fn replay(
         if matches!(suite.abilities.order, Order::Any(_)) && !is_kept(old, suite.planned(&selection, &old.settings)) {
             selection = Selection::Only(old.order.clone());
         }
-        Rerun { old, suite, selection, runner, report: &mut report }.run(tell)?;
+        rerun(old, suite, &selection, runner, &mut report, tell)?;
     }
     (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
     report.error = fixtures.clean_up().err().map(|error| error.to_string());
@@ -84,67 +84,63 @@ fn is_kept(old: &TestFailure, order: Vec<impl AsRef<str>>) -> bool {
     order.iter().map(AsRef::as_ref).filter(|test| recorded.contains(test)).eq(wanted)
 }
 
-/// The reruns of one recorded failure.
-struct Rerun<'a> {
-    old: &'a TestFailure,
-    suite: &'a Suite,
-    selection: Selection,
-    runner: &'a Runner,
-    report: &'a mut StressReport,
-}
-
-impl Rerun<'_> {
-    fn run(self, tell: &dyn Fn(Update<'_>)) -> Result<(), Error> {
-        let Self { old, suite, selection, runner, report } = self;
-        let (mut settings, mut seeds) = (old.settings.clone(), 1..=SEED_LIMIT);
-        // The runs that showed the old failure, and those that showed only another.
-        let (mut tried, mut same, mut other) = (0, Tally::default(), Tally::default());
-        while tried < old.tried.clamp(reruns(old.kind), TRY_LIMIT) {
-            tell(Update::Shrinking { cause: &old.cause, tests: old.order.len() });
-            let outcome = match suite.run(runner, &selection, &settings) {
-                Err(Error::Interrupted) => break,
-                outcome => outcome?,
-            };
-            report.add_run(&outcome.watched.report);
-            let symptom = outcome.symptoms().into_iter().min_by_key(|symptom| !resembles(symptom, old));
-            if let Some(why) = symptom.is_none().then(|| why_no_pass(old, &outcome)).flatten() {
-                report.add_note(format!("{why}, so `{}` was not tried", old.cause));
+/// Runs one recorded failure again, and adds what comes of that to the report.
+fn rerun(
+    old: &TestFailure,
+    suite: &Suite,
+    selection: &Selection,
+    runner: &Runner,
+    report: &mut StressReport,
+    tell: &dyn Fn(Update<'_>),
+) -> Result<(), Error> {
+    let (mut settings, mut seeds) = (old.settings.clone(), 1..=SEED_LIMIT);
+    // The runs that showed the old failure, and those that showed only another.
+    let (mut tried, mut same, mut other) = (0, Tally::default(), Tally::default());
+    while tried < old.tried.clamp(reruns(old.kind), TRY_LIMIT) {
+        tell(Update::Shrinking { cause: &old.cause, tests: old.order.len() });
+        let outcome = match suite.run(runner, selection, &settings) {
+            Err(Error::Interrupted) => break,
+            outcome => outcome?,
+        };
+        report.add_run(&outcome.watched.report);
+        let symptom = outcome.symptoms().into_iter().min_by_key(|symptom| !resembles(symptom, old));
+        if let Some(why) = symptom.is_none().then(|| why_no_pass(old, &outcome)).flatten() {
+            report.add_note(format!("{why}, so `{}` was not tried", old.cause));
+            break;
+        }
+        let has_order = outcome.progress.lacks_order || is_kept(old, audit::first_starts(&outcome.progress));
+        if symptom.is_none() && !has_order {
+            let Some(shuffle_seed) = seeds.next() else {
+                report.add_note(format!("no seed gives the recorded order, so `{}` was not tried", old.cause));
                 break;
-            }
-            let has_order = outcome.progress.lacks_order || is_kept(old, audit::first_starts(&outcome.progress));
-            if symptom.is_none() && !has_order {
-                let Some(shuffle_seed) = seeds.next() else {
-                    report.add_note(format!("no seed gives the recorded order, so `{}` was not tried", old.cause));
-                    break;
-                };
-                settings = Settings { shuffle_seed, ..settings };
-                continue;
-            }
-            tried += 1;
-            if let Some(symptom) = symptom {
-                let tally = if resembles(&symptom, old) { &mut same } else { &mut other };
-                tally.runs += 1;
-                tally.latest = Some(Sighting::new(symptom, suite, &selection, &settings, &outcome));
-            }
+            };
+            settings = Settings { shuffle_seed, ..settings };
+            continue;
         }
-        if tried == 0 {
-            return Ok(());
+        tried += 1;
+        if let Some(symptom) = symptom {
+            let tally = if resembles(&symptom, old) { &mut same } else { &mut other };
+            tally.runs += 1;
+            tally.latest = Some(Sighting::new(symptom, suite, selection, &settings, &outcome));
         }
-
-        report.rounds += 1;
-        let ran = report.suites.iter_mut().filter(|it| it.name == suite.name);
-        ran.for_each(|it| it.not_run.retain(|test| !old.order.contains(test) && *test != suite.name));
-        let came_back = same.runs > 0;
-        if !came_back {
-            let instead = if other.runs > 0 { "; its order now fails in another way" } else { "" };
-            report.add_note(format!("reproduced 0 of {tried}: {}{instead}", old.headline()));
-        }
-        let (Tally { runs, latest }, needs) = if came_back { (same, old.needs.clone()) } else { (other, Vec::new()) };
-        let count = Shrunk { minimal: old.minimal && came_back, reproduced: runs, tried, ..Shrunk::default() };
-        let failure = latest.map(|sighting| sighting.into_failure(suite, runner, &count));
-        report.failures.extend(failure.map(|failure| TestFailure { round: old.round, needs, ..failure }));
-        Ok(())
     }
+    if tried == 0 {
+        return Ok(());
+    }
+
+    report.rounds += 1;
+    let ran = report.suites.iter_mut().filter(|it| it.name == suite.name);
+    ran.for_each(|it| it.not_run.retain(|test| !old.order.contains(test) && *test != suite.name));
+    let came_back = same.runs > 0;
+    if !came_back {
+        let instead = if other.runs > 0 { "; its order now fails in another way" } else { "" };
+        report.add_note(format!("reproduced 0 of {tried}: {}{instead}", old.headline()));
+    }
+    let (Tally { runs, latest }, needs) = if came_back { (same, old.needs.clone()) } else { (other, Vec::new()) };
+    let count = Shrunk { minimal: old.minimal && came_back, reproduced: runs, tried, ..Shrunk::default() };
+    let failure = latest.map(|sighting| sighting.into_failure(suite, runner, &count));
+    report.failures.extend(failure.map(|failure| TestFailure { round: old.round, needs, ..failure }));
+    Ok(())
 }
 
 /// Why a run in which nothing went wrong does not show that a failure is gone.
