@@ -138,6 +138,8 @@ fn replay_looks_for_a_seed_that_still_gives_the_order() {
     run(&["replay", &saved.file()], &suite(&doctest(), "sorted", &[])).assert_clean(1);
     let mut reversed = saved.json.clone();
     reversed["failures"][0]["order"].as_array_mut().unwrap().reverse();
+    // That another order can be run, and passes, does not make a pass of the whole.
+    reversed["failures"].as_array_mut().unwrap().push(saved.json["failures"][0].clone());
     std::fs::write(saved.file(), reversed.to_string()).unwrap();
     run(&["replay", &saved.file()], &suite(&doctest(), "sorted", &[]))
         .assert_refused("no seed gives the recorded order");

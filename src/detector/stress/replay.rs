@@ -62,7 +62,7 @@ pub fn replay(
         rerun(old, suite, &selection, runner, &mut report, tell)?;
     }
     (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
-    report.error = fixtures.clean_up().err().map(|error| error.to_string());
+    report.error = report.error.or(fixtures.clean_up().err().map(|error| error.to_string()));
     Ok(report)
 }
 
@@ -104,14 +104,17 @@ fn rerun(
         };
         report.add_run(&outcome.watched.report);
         let symptom = outcome.symptoms().into_iter().min_by_key(|symptom| !resembles(symptom, old));
-        if let Some(why) = symptom.is_none().then(|| why_no_pass(old, &outcome)).flatten() {
-            report.add_note(format!("{why}, so `{}` was not tried", old.cause));
+        if let Some(test) = symptom.is_none().then(|| skipped_test(old, &outcome)).flatten() {
+            report.add_note(format!("{test} was skipped or never started, so `{}` was not tried", old.cause));
+            break;
+        } else if let Some(why) = outcome.discrepancy.as_ref().filter(|_| symptom.is_none()) {
+            report.error = Some(format!("{why}, so `{}` was not tried", old.cause));
             break;
         }
         let has_order = outcome.progress.lacks_order || is_kept(old, audit::first_starts(&outcome.progress));
         if symptom.is_none() && !has_order {
             let Some(shuffle_seed) = seeds.next() else {
-                report.add_note(format!("no seed gives the recorded order, so `{}` was not tried", old.cause));
+                report.error = Some(format!("no seed gives the recorded order, so `{}` was not tried", old.cause));
                 break;
             };
             settings = Settings { shuffle_seed, ..settings };
@@ -143,12 +146,11 @@ fn rerun(
     Ok(())
 }
 
-/// Why a run in which nothing went wrong does not show that a failure is gone.
-fn why_no_pass(old: &TestFailure, outcome: &Outcome) -> Option<String> {
+/// A test of the failure that a run has not had.
+fn skipped_test<'a>(old: &'a TestFailure, outcome: &Outcome) -> Option<&'a String> {
     let ran: HashSet<&str> = outcome.progress.names(|end| end != Some(End::Skipped)).collect();
     let needed = if old.minimal { &old.order[..] } else { old.test.as_slice() };
-    let skipped = needed.iter().find(|test| !ran.contains(test.as_str()));
-    skipped.map(|test| format!("{test} was skipped or never started")).or(outcome.discrepancy.clone())
+    needed.iter().find(|test| !ran.contains(test.as_str()))
 }
 
 #[derive(Default)]

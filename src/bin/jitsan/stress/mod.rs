@@ -94,7 +94,8 @@ Examples:
   jitsan replay stress.json
   jitsan replay stress.json -- ./build/backend_tests
 
-Exit status: 66 if an order failed again, 0 if none did, and 125 if none could be run.")]
+Exit status: 66 if an order failed again, 0 if none did, and 125 if none could be run
+or the harness would not keep to one.")]
 pub struct ReplayArguments {
     /// A file from `jitsan stress --json`.
     file: PathBuf,
