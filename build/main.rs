@@ -11,7 +11,7 @@ use self::llvm::Llvm;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const JIT_SHIM: &str = "src/jit/shim.cpp";
+const JIT_SHIMS: [&str; 2] = ["src/jit/shim.cpp", "src/jit/link/jitlink.cpp"];
 const MLIR_SHIM: &str = "src/mlir/shim.cpp";
 
 fn main() -> Result<()> {
@@ -22,12 +22,12 @@ fn main() -> Result<()> {
     build_debugger_symbols()?;
     if env::var_os("CARGO_FEATURE_MLIR22").is_some() {
         let llvm = llvm::with_mlir()?;
-        build_shims(&llvm, &[JIT_SHIM, MLIR_SHIM])?;
+        build_shims(&llvm, &[&JIT_SHIMS[..], &[MLIR_SHIM]].concat())?;
         return mlir::link(&llvm);
     }
     // llvm-sys says which LLVM it found.
     match ["DEP_LLVM_22_CONFIG_PATH", "DEP_LLVM_19_CONFIG_PATH"].into_iter().find_map(env::var_os) {
-        Some(llvm_config) => build_shims(&Llvm(llvm_config.into()), &[JIT_SHIM]),
+        Some(llvm_config) => build_shims(&Llvm(llvm_config.into()), &JIT_SHIMS),
         None => Ok(()),
     }
 }

@@ -14,11 +14,13 @@ mod object_file;
 mod unwind_tables;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let claims_no_code = unwind_tables::claims_only(bytes, 0x1000, &[]);
+    assert!(!claims_no_code || unwind_tables::claims_only(bytes, 0x1000, std::slice::from_ref(&(0..0x1000))));
     let Ok(object) = object_file::Object::parse(bytes) else { return };
     let addresses = vec![0x7fff_0000_0000; object.section_count()];
-    assert!(object.tables().all(|table| object.loaded_sections().any(|index| index == table.section)));
+    assert!(object.tables().all(|table| table.section < object.section_count()));
     assert!(object.functions(&addresses).all(|(_, code)| code.start <= code.end));
     assert!(object.imports().all(|import| !import.name.is_empty()));
     assert!(object.exports().all(|export| !export.name.is_empty()));
-    assert_eq!([object.for_linker().len(), object.for_debuggers(&addresses).len()], [bytes.len(); 2]);
+    assert_eq!([object.for_linker(|name| name.len() % 2 == 0).len(), object.for_debuggers(&addresses).len()], [bytes.len(); 2]);
 });

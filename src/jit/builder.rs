@@ -8,6 +8,8 @@ use super::compile::cache::Cache;
 use super::engine::{Engine, Transform};
 use super::error::Error;
 use super::frontend::Jit;
+use super::link::Loader;
+use super::link::host::Host;
 use super::target::{OptLevel, Target};
 use crate::Registry;
 
@@ -36,6 +38,7 @@ pub struct Builder {
     dump_folder: Option<PathBuf>,
     perf_map: bool,
     registry: Option<Registry>,
+    hides_process: bool,
 }
 
 impl Builder {
@@ -101,6 +104,14 @@ impl Builder {
         Self { registry: Some(registry), ..self }
     }
 
+    /// Whether a name that nothing else defines is looked for in the whole process, as by default.
+    ///
+    /// Without that, modules reach only what the host has offered them. Code generation may call `memcpy`, `memset`
+    /// and other functions of the C library where the IR names none, so offer those too.
+    pub fn search_process(self, search: bool) -> Self {
+        Self { hides_process: !search, ..self }
+    }
+
     /// Checks the options.
     pub fn build(self) -> Result<Jit, Error> {
         Ok(Jit(Arc::new(self.engine()?)))
@@ -112,9 +123,11 @@ impl Builder {
             transform: self.transform,
             cache: self.cache,
             dump_folder: self.dump_folder,
-            perf_map: self.perf_map,
-            registry: self.registry.unwrap_or_else(Registry::global),
-            host: Default::default(),
+            loader: Loader {
+                registry: self.registry.unwrap_or_else(Registry::global),
+                perf_map: self.perf_map,
+                host: Arc::new(Host::new(!self.hides_process)).into(),
+            },
         })
     }
 }

@@ -3,20 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::compile::cache::{Cache, CacheKey};
 use super::error::Error;
-use super::link::Linked;
-use super::link::host::Host;
-use super::link::reserved::Reservation;
+use super::link::Loader;
 use super::source::Source;
 use super::source::ir::{self, Ir};
 use super::source::object::Object;
 use super::source::parse::{self, Format};
 use super::target::Target;
 use super::{compile, outputs};
-use crate::Registry;
 
 pub(super) type Transform = dyn Fn(&inkwell::module::Module<'_>) -> Result<(), String> + Send + Sync;
 
@@ -25,10 +20,7 @@ pub(super) struct Engine {
     pub transform: Option<Arc<Transform>>,
     pub cache: Option<Cache>,
     pub dump_folder: Option<PathBuf>,
-    pub perf_map: bool,
-    pub registry: Registry,
-    /// A link works from a snapshot, so that no lock of ours is held while it calls the dynamic linker.
-    pub host: Mutex<Arc<Host>>,
+    pub loader: Loader,
 }
 
 impl Engine {
@@ -78,24 +70,6 @@ impl Engine {
         match &self.cache {
             Some(cache) => cache.get_or_compile(key(), compile),
             None => compile(),
-        }
-    }
-
-    pub fn link(&self, name: &str, object: &Object<'_>, imports: &[Arc<Linked>]) -> Result<Arc<Linked>, Error> {
-        let host = Arc::clone(&self.host.lock());
-        let link = || Linked::new(name, object, imports, &host, &self.registry);
-        if !self.perf_map {
-            return link();
-        }
-        // These have landed where the map names older code. They stay until the end, so that the next lands elsewhere.
-        let mut misplaced = Vec::new();
-        loop {
-            let linked = link()?;
-            let extent = object.extent(&linked.addresses);
-            if extent.is_none_or(|extent| linked.reservation.get_or_init(|| Reservation::new(extent)).is_fresh) {
-                return outputs::extend_perf_map(object.functions(&linked.addresses)).map(|()| linked);
-            }
-            misplaced.push(linked);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::path::Path;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{fmt, thread};
 
@@ -73,7 +74,8 @@ impl Jit {
 
     /// Offers a host function or variable to the modules that are linked from now on, also those already added.
     ///
-    /// A name is looked for in a module's imports, then here, then in the libraries, then in the process.
+    /// A name is looked for in a module's imports or its namespace, then here, then through the resolver, then in the
+    /// libraries, then in the process.
     ///
     /// ```
     /// use jitsan::jit::{Error, Jit, Source};
@@ -101,7 +103,26 @@ impl Jit {
     #[expect(unsafe_code, reason = "the caller vouches for the symbol")]
     pub unsafe fn define(&self, name: impl Into<String>, address: *const c_void) {
         let name = name.into();
-        Arc::make_mut(&mut self.0.host.lock()).symbols.insert(name, address.expose_provenance() as u64);
+        Arc::make_mut(&mut self.0.loader.host.lock()).symbols.insert(name, address.expose_provenance() as u64);
+    }
+
+    /// Undoes a [`define`](Self::define), and says whether there was one. Modules that are linked keep the address.
+    pub fn undefine(&self, name: &str) -> bool {
+        Arc::make_mut(&mut self.0.loader.host.lock()).symbols.remove(name).is_some()
+    }
+
+    /// Has `resolver` asked for each name that a link finds neither in a module nor among those that were defined.
+    ///
+    /// It replaces any earlier resolver. It runs while the link holds its module or namespace, so it must not use that
+    /// one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`define`](Self::define), for every address that it returns.
+    #[expect(unsafe_code, reason = "the caller vouches for the symbols")]
+    pub unsafe fn set_resolver(&self, resolver: impl Fn(&str) -> Option<NonNull<c_void>> + Send + Sync + 'static) {
+        // The earlier resolver is dropped after the lock, since it may own modules.
+        let _earlier = Arc::make_mut(&mut self.0.loader.host.lock()).resolver.replace(Arc::new(resolver));
     }
 
     /// Loads a shared library into the process for good, with `RTLD_GLOBAL`, and offers its symbols like
@@ -114,7 +135,7 @@ impl Jit {
     pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         // SAFETY: the caller guarantees that the library's constructors are safe to run.
         let library = unsafe { HostLibrary::load(path.as_ref())? };
-        Arc::make_mut(&mut self.0.host.lock()).libraries.push(library);
+        Arc::make_mut(&mut self.0.loader.host.lock()).libraries.push(library);
         Ok(())
     }
 }

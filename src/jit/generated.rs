@@ -47,6 +47,6 @@ pub(crate) fn compile(options: Builder, generator: &impl Generator) -> Result<(J
 
 /// Where a module of this JIT would find `name`, if it does not define that itself.
 pub(crate) fn host_symbol(jit: &Jit, name: &str) -> Option<NonNull<c_void>> {
-    let host = Arc::clone(&jit.0.host.lock());
+    let host = Arc::clone(&jit.0.loader.host.lock());
     NonNull::new(ptr::with_exposed_provenance_mut(host.find(name)? as usize))
 }

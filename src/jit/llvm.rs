@@ -10,7 +10,6 @@ pub use llvm_sys_191 as sys;
 #[cfg(feature = "llvm22")]
 pub use llvm_sys_221 as sys;
 use sys::error::LLVMErrorRef;
-use sys::orc2::{LLVMOrcJITDylibRef, LLVMOrcObjectLayerRef};
 use sys::prelude::LLVMModuleRef;
 use sys::target_machine::LLVMTargetMachineRef;
 
@@ -22,15 +21,6 @@ unsafe extern "C" {
     #[cfg(feature = "llvm19")]
     pub fn jitsan_run_passes(_: LLVMModuleRef, _: *const c_char, _: LLVMTargetMachineRef, slp: bool) -> LLVMErrorRef;
     pub fn jitsan_forget_dso_local(module: LLVMModuleRef);
-    pub fn jitsan_add_object(
-        layer: LLVMOrcObjectLayerRef,
-        dylib: LLVMOrcJITDylibRef,
-        name: *const c_char,
-        object: *const u8,
-        object_size: usize,
-        stub: *const u8,
-        stub_size: usize,
-    ) -> LLVMErrorRef;
 }
 
 /// Sets up the x86 target, once.
@@ -99,6 +89,15 @@ pub unsafe fn take_error(error: LLVMErrorRef) -> Result<(), String> {
         sys::error::LLVMDisposeErrorMessage(message);
         Err(text)
     }
+}
+
+/// # Safety
+///
+/// `start` points to `length` readable bytes, unless there are none.
+pub unsafe fn text(start: *const u8, length: usize) -> String {
+    // SAFETY: the caller guarantees that the bytes are there.
+    let bytes = if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } };
+    String::from_utf8_lossy(bytes).into_owned()
 }
 
 /// A name for C. A NUL in it, which C cannot carry, is spelled out.

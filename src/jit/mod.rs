@@ -15,6 +15,7 @@
 //! # Ok::<(), jitsan::jit::Error>(())
 //! ```
 
+mod address_space;
 mod builder;
 mod compile;
 mod engine;

@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 
 use super::engine::Engine;
 use super::error::Error;
-use super::link::{Linked, Symbol};
-use super::source::object::Object;
+use super::link::Symbol;
+use super::link::standalone::Linked;
+use super::run::lifetime;
 
 /// One compiled source. Clones, and the [`Function`]s taken from them, refer to the same code.
 ///
@@ -73,8 +74,7 @@ impl Module {
         if let Some(linked) = linked.get() {
             return Ok(linked);
         }
-        let object = Object::parse_again(object).map_err(|message| Error::invalid(name, message))?;
-        let new = engine.link(name, &object, &imports)?;
+        let new = Linked::new(name, object, &imports, &engine.loader)?;
         Ok(linked.get_or_init(|| new))
     }
 
@@ -105,7 +105,7 @@ impl Module {
 
     /// Its entry in the registry, once it is linked. Unregistering that hides the module from debuggers early.
     pub fn key(&self) -> Option<crate::Key> {
-        self.0.linked.get().map(|linked| linked.registration.key())
+        self.0.linked.get().map(|linked| linked.loaded.registration.key())
     }
 
     /// Runs the constructors now, by priority and after those of the imports. Otherwise the first call runs them.
@@ -132,7 +132,7 @@ impl Module {
     pub unsafe fn finalize(&self) {
         if let Some(linked) = self.0.linked.get() {
             // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
-            unsafe { linked.lifetime.finalize() };
+            unsafe { lifetime::finalize(&[&linked.loaded.lifetime]) };
         }
     }
 }

@@ -2,11 +2,8 @@
 
 #include "llvm-c/Core.h"
 #include "llvm-c/Error.h"
-#include "llvm-c/Orc.h"
 #include "llvm-c/TargetMachine.h"
 #include "llvm/Config/llvm-config.h"
-#include "llvm/ExecutionEngine/JITLink/JITLink.h"
-#include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Support/ErrorHandling.h"
@@ -41,14 +38,6 @@ void onFatalError(void *, const char *Reason, bool) {
   }
   *ActiveGuard->Message = LLVMCreateMessage(Reason);
   std::longjmp(ActiveGuard->Return, 1);
-}
-
-StringRef nameOf(const jitlink::Symbol &Symbol) {
-#if LLVM_VERSION_MAJOR >= 20
-  return *Symbol.getName();
-#else
-  return Symbol.getName();
-#endif
 }
 
 } // namespace
@@ -115,44 +104,5 @@ void jitsan_forget_dso_local(LLVMModuleRef Module) {
   for (GlobalValue &Value : unwrap(Module)->global_values())
     if (Value.isDeclarationForLinker() && Value.hasDefaultVisibility())
       Value.setDSOLocal(false);
-}
-
-// Adds an object to a dylib. Object must live until the first lookup there has returned.
-//
-// Each section that has been given the address `N << 32` gets the symbol `jitsan.N`, which also keeps it from being
-// stripped. Stub is added as code under the symbol `jitsan.stub`, and stands for `__dso_handle` and `atexit`.
-LLVMErrorRef jitsan_add_object(LLVMOrcObjectLayerRef LayerRef, LLVMOrcJITDylibRef DylibRef, const char *Name,
-                               const char *Object, size_t ObjectSize, const char *Stub, size_t StubSize) {
-  using namespace jitlink;
-  auto *Layer = dyn_cast<orc::ObjectLinkingLayer>(reinterpret_cast<orc::ObjectLayer *>(LayerRef));
-  if (!Layer)
-    return LLVMCreateStringError("this LLVM does not link with JITLink");
-  MemoryBufferRef Buffer(StringRef(Object, ObjectSize), Name);
-#if LLVM_VERSION_MAJOR >= 20
-  auto Parsed = createLinkGraphFromObject(Buffer, Layer->getExecutionSession().getSymbolStringPool());
-#else
-  auto Parsed = createLinkGraphFromObject(Buffer);
-#endif
-  if (!Parsed)
-    return wrap(Parsed.takeError());
-  LinkGraph &Graph = **Parsed;
-
-  auto Mark = [&](Block &Target, const Twine &Suffix) {
-    const auto Symbol = Graph.allocateContent("jitsan." + Suffix);
-    Graph.addDefinedSymbol(Target, 0, StringRef(Symbol.data(), Symbol.size()), 0, Linkage::Strong, Scope::Default,
-                           false, true);
-  };
-  for (Block *Section : Graph.blocks())
-    if (uint64_t Index = Section->getAddress().getValue() >> 32)
-      Mark(*Section, Twine(Index));
-
-  auto &Code = Graph.createSection("jitsan.stub", orc::MemProt::Read | orc::MemProt::Exec);
-  Block &StubBlock = Graph.createContentBlock(Code, Graph.allocateContent(ArrayRef(Stub, StubSize)), {}, 16, 0);
-  Mark(StubBlock, "stub");
-  for (Symbol *External : to_vector(Graph.external_symbols()))
-    if (nameOf(*External) == "__dso_handle" || nameOf(*External) == "atexit")
-      Graph.makeDefined(*External, StubBlock, 0, StubSize, Linkage::Strong, Scope::Local, true);
-
-  return wrap(Layer->add(*reinterpret_cast<orc::JITDylib *>(DylibRef), std::move(*Parsed)));
 }
 }

@@ -1,4 +1,5 @@
-//! What linked code needs while it runs: constructors, destructors and thread-local variables.
+//! What linked code needs while it runs: constructors, destructors, thread-local variables, and a record of calls.
 
+pub mod epoch;
 pub mod lifetime;
 pub mod tls;

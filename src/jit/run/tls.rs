@@ -17,6 +17,13 @@ use parking_lot::Mutex;
 
 /// The prefix of the symbol that the compiler gives a variable's control block.
 const CONTROL_PREFIX: &str = "__emutls_v.";
+/// The prefix of the symbol of its initial value.
+const INITIAL_PREFIX: &str = "__emutls_t.";
+
+/// The symbols that stand for a thread-local variable in an object. Code refers to the first.
+pub fn symbols(variable: &str) -> [String; 2] {
+    [CONTROL_PREFIX, INITIAL_PREFIX].map(|prefix| format!("{prefix}{variable}"))
+}
 
 /// The block that the compiler emits for each variable.
 #[repr(C)]

@@ -5,7 +5,7 @@ mod isolation;
 pub mod nesting;
 pub mod object;
 pub mod parse;
-mod unwind_tables;
+pub mod unwind_tables;
 
 use std::fmt;
 

@@ -18,16 +18,33 @@ const DEFAULT_PRIORITY: u32 = 65535;
 
 pub struct Import<'a> {
     pub name: &'a str,
-    pub weak: bool,
+    pub is_weak: bool,
+    pub is_hidden: bool,
+}
+
+/// Of several definitions of one name, the greatest wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    /// Also `linkonce`, and any symbol in a comdat group.
+    Weak,
+    /// With its size.
+    Common(u64),
+    Strong,
 }
 
 pub struct Export<'a> {
     pub name: &'a str,
     pub is_code: bool,
+    pub is_hidden: bool,
+    pub strength: Strength,
+    /// Its section's index, and its offset there. A common symbol has neither.
+    pub place: Option<(usize, u64)>,
 }
 
 /// A section of function pointers.
-pub struct Table {
+pub struct Table<'a> {
+    /// The symbol that names its comdat group.
+    pub group: Option<&'a str>,
     pub section: usize,
     pub length: usize,
     /// The old `.ctors` and `.dtors` are laid out the other way round from `.init_array` and `.fini_array`.
@@ -50,6 +67,10 @@ fn damaged(error: object::Error) -> String {
 
 fn is_loaded(section: &Section) -> bool {
     section.sh_flags(LE).contains(elf::SHF_ALLOC) && !section.sh_flags(LE).contains(elf::SHF_EXCLUDE)
+}
+
+fn is_hidden(symbol: &elf::Sym64<LE>) -> bool {
+    [elf::STV_HIDDEN, elf::STV_INTERNAL].contains(&symbol.st_visibility())
 }
 
 impl<'a> Object<'a> {
@@ -152,16 +173,26 @@ impl<'a> Object<'a> {
 
     pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
         let undefined = self.globals().filter(|(_, symbol)| symbol.is_undefined(LE));
-        undefined.map(|(name, symbol)| Import { name, weak: symbol.is_weak() })
+        undefined.map(|(name, symbol)| Import { name, is_weak: symbol.is_weak(), is_hidden: is_hidden(symbol) })
     }
 
     pub fn exports(&self) -> impl Iterator<Item = Export<'a>> {
-        self.globals().filter(|(_, symbol)| symbol.is_common(LE) || self.home(symbol).is_some()).map(
-            |(name, symbol)| {
-                let is_code = self.home(symbol).is_some_and(|home| home.sh_flags(LE).contains(elf::SHF_EXECINSTR));
-                Export { name, is_code }
-            },
-        )
+        self.globals().filter_map(|(name, symbol)| {
+            let is_hidden = is_hidden(symbol);
+            if symbol.is_common(LE) {
+                let strength = Strength::Common(symbol.st_size(LE));
+                return Some(Export { name, is_code: false, is_hidden, strength, place: None });
+            }
+            let flags = self.home(symbol)?.sh_flags(LE);
+            let is_weak = symbol.st_bind() != elf::STB_GLOBAL || flags.contains(elf::SHF_GROUP);
+            Some(Export {
+                name,
+                is_code: flags.contains(elf::SHF_EXECINSTR),
+                is_hidden,
+                strength: if is_weak { Strength::Weak } else { Strength::Strong },
+                place: Some((symbol.st_shndx(LE).index()?.into(), symbol.st_value(LE))),
+            })
+        })
     }
 
     /// Every function, local ones too, given where each section is.
@@ -177,19 +208,6 @@ impl<'a> Object<'a> {
         self.sections.len()
     }
 
-    /// The indices of the sections that are loaded into memory.
-    pub fn loaded_sections(&self) -> impl Iterator<Item = usize> {
-        self.sections.enumerate().filter(|(_, section)| is_loaded(section)).map(|(index, _)| index.0)
-    }
-
-    /// From the start of its lowest section in memory to the end of its highest, given where each section is.
-    pub fn extent(&self, addresses: &[u64]) -> Option<Range<u64>> {
-        let sections =
-            self.sections.iter().zip(addresses).filter(|(section, _)| is_loaded(section) && section.sh_size(LE) > 0);
-        let ranges = sections.map(|(section, &start)| start..start + section.sh_size(LE));
-        ranges.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end))
-    }
-
     /// The sections that the code may write to, given where each section is.
     pub fn data(&self, addresses: &[u64]) -> impl Iterator<Item = Range<u64>> {
         let sections = self.sections.iter().zip(addresses);
@@ -198,8 +216,20 @@ impl<'a> Object<'a> {
         writable.map(|(section, &start)| start..start + section.sh_size(LE))
     }
 
-    pub fn tables(&self) -> impl Iterator<Item = Table> {
-        self.sections.enumerate().filter(|(_, section)| is_loaded(section)).filter_map(|(index, section)| {
+    /// The name of the comdat group of each section that is in one.
+    fn groups(&self) -> HashMap<usize, &'a str> {
+        let members = |group: &'a Section| {
+            let (_, members) = group.group(LE, self.bytes).ok()??;
+            let signature = self.symbols.symbol(SymbolIndex(group.sh_info(LE) as usize)).ok()?;
+            let name = str::from_utf8(self.symbols.symbol_name(LE, signature).ok()?).ok()?;
+            Some(members.iter().map(move |member| (member.get(LE) as usize, name)))
+        };
+        self.sections.iter().filter_map(members).flatten().collect()
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = Table<'a>> {
+        let groups = self.groups();
+        self.sections.enumerate().filter(|(_, section)| is_loaded(section)).filter_map(move |(index, section)| {
             let name = str::from_utf8(self.sections.section_name(LE, section).ok()?).ok()?.strip_prefix('.')?;
             let (kind, number) = name.split_once('.').map_or((name, None), |(kind, n)| (kind, n.parse::<u32>().ok()));
             let (is_constructors, reversed) = match kind {
@@ -211,7 +241,8 @@ impl<'a> Object<'a> {
             };
             let priority = number.map(|number| if reversed { DEFAULT_PRIORITY.saturating_sub(number) } else { number });
             let (section, length) = (index.0, section.sh_size(LE) as usize / size_of::<usize>());
-            Some(Table { section, length, reversed, is_constructors, priority: priority.unwrap_or(DEFAULT_PRIORITY) })
+            let (group, priority) = (groups.get(&section).copied(), priority.unwrap_or(DEFAULT_PRIORITY));
+            Some(Table { group, section, length, reversed, is_constructors, priority })
         })
     }
 
@@ -224,11 +255,12 @@ impl<'a> Object<'a> {
         bytes
     }
 
-    /// The copy that `jitsan_add_object` expects. The linker merges sections of one name, so an address that encodes
-    /// the index is the only way to follow each through it.
-    pub fn for_linker(&self) -> Vec<u8> {
-        let tables: Vec<usize> = self.tables().map(|table| table.section).collect();
-        self.copy(|index, section| {
+    /// The copy that `jitsan_link_begin` expects, in which the definitions that are overridden are undefined.
+    ///
+    /// The linker merges sections of one name, so an address that encodes the index is the only way to follow each
+    /// through it.
+    pub fn for_linker(&self, is_overridden: impl Fn(&str) -> bool) -> Vec<u8> {
+        let mut bytes = self.copy(|index, section| {
             section.sh_addr.set(LE, if is_loaded(section) { (index as u64) << 32 } else { 0 });
             // Only debuggers need these, and their targets may be compressed.
             if section.sh_type(LE) == elf::SHT_RELA
@@ -236,11 +268,14 @@ impl<'a> Object<'a> {
             {
                 section.sh_size.set(LE, 0);
             }
-            // LLJIT remembers every object that has a section by one of these names, for good. We run them ourselves.
-            if tables.binary_search(&index).is_ok() {
-                section.sh_name.set(LE, section.sh_name(LE) + 1);
-            }
-        })
+        });
+        for (_, symbol) in self.globals().filter(|(name, _)| is_overridden(name)) {
+            let mut undefined = elf::Sym64::<LE> { st_name: symbol.st_name, ..Default::default() };
+            undefined.set_st_info(elf::STB_GLOBAL, elf::STT_NOTYPE);
+            let at = std::ptr::from_ref(symbol).addr() - self.bytes.as_ptr().addr();
+            bytes[at..][..size_of_val(symbol)].copy_from_slice(object::pod::bytes_of(&undefined));
+        }
+        bytes
     }
 
     /// The copy that says where each section was loaded. Debuggers apply the relocations in its DWARF themselves.

@@ -1,8 +1,12 @@
 //! Checks an object's `.eh_frame`. Linking hands it to the process's unwinder, which trusts it for every panic.
 
+use std::ops::Range;
+
 use gimli::{
     BaseAddresses, CieOrFde, CommonInformationEntry, DwEhPe, EhFrame, EndianSlice, LittleEndian, UnwindSection,
 };
+
+type Fde<'a> = gimli::FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
 
 /// Every record starts with a length of this size, which is 0 in a terminator.
 const LENGTH_SIZE: usize = 4;
@@ -19,22 +23,38 @@ pub fn is_sound(table: &[u8], room_at: impl Fn(u64) -> Option<u64>) -> bool {
     let mut start = 0;
     while start < table.len() {
         let room_in_part = |offset: usize| room_at((start + offset) as u64);
-        let Some(length) = sound_length(&table[start..], room_in_part) else { return false };
+        let fits = |fde: &Fde<'_>| room_in_part(fde.offset() + CODE_POINTER_OFFSET).is_some_and(|it| fde.len() <= it);
+        let Some(length) = sound_length(&table[start..], 0, fits) else { return false };
         start += length + LENGTH_SIZE;
     }
     true
 }
 
+/// Whether a table that has been relocated for `address` has a terminator, and describes nothing outside `code`.
+///
+/// A relocation can change any field, so only these bytes say what the unwinder will find.
+pub fn claims_only(table: &[u8], address: u64, code: &[Range<u64>]) -> bool {
+    let is_inside = |fde: &Fde<'_>| {
+        let (start, end) = (fde.initial_address(), fde.initial_address().checked_add(fde.len()));
+        let is_indirect = fde.cie().fde_address_encoding().is_some_and(DwEhPe::is_indirect);
+        !is_indirect && code.iter().any(|code| code.start <= start && end.is_some_and(|end| end <= code.end))
+    };
+    sound_length(table, address, is_inside).is_some_and(|length| table[length..].starts_with(&[0; LENGTH_SIZE]))
+}
+
 /// The length of the records before the first terminator, if they are all sound.
-fn sound_length(records: &[u8], room_at: impl Fn(usize) -> Option<u64>) -> Option<usize> {
-    let (table, bases) = (EhFrame::new(records, LittleEndian), BaseAddresses::default().set_eh_frame(0));
-    let (mut entries, mut end) = (table.entries(&bases), 0);
+fn sound_length(records: &[u8], address: u64, is_sound_fde: impl Fn(&Fde<'_>) -> bool) -> Option<usize> {
+    let (table, bases) = (EhFrame::new(records, LittleEndian), BaseAddresses::default().set_eh_frame(address));
+    let (mut entries, mut end, mut cies) = (table.entries(&bases), 0, Vec::new());
     while let Some(entry) = entries.next().ok()? {
         let (length, is_sound) = match entry {
-            CieOrFde::Cie(cie) => (cie.entry_len(), has_linkable_encodings(&cie)),
+            CieOrFde::Cie(cie) => {
+                cies.push(cie.offset());
+                (cie.entry_len(), has_linkable_encodings(&cie))
+            }
             CieOrFde::Fde(partial) => {
                 let fde = partial.parse(EhFrame::cie_from_offset).ok()?;
-                (fde.entry_len(), fde.len() <= room_at(fde.offset() + CODE_POINTER_OFFSET)?)
+                (fde.entry_len(), cies.binary_search(&fde.cie().offset()).is_ok() && is_sound_fde(&fde))
             }
         };
         // gimli takes a 64-bit length, and the unwinder would take its marker for a length of 4 GiB.
@@ -71,6 +91,15 @@ mod tests {
         assert!(is_sound(&table(FOUR_BYTES, 100), room_at));
         assert!(!is_sound(&table(FOUR_BYTES, 101), room_at));
         assert!(!is_sound(&table(FOUR_BYTES, 1), |_| None));
+    }
+
+    #[test]
+    fn a_relocated_table_must_end_and_keep_to_its_own_code() {
+        // The FDE's pointer is 0, so it claims the bytes from its own place on.
+        let (records, code) = (table(FOUR_BYTES, 8), [1000..1020, 1028..1036]);
+        let terminated = [&records[..], &[0; 4]].concat();
+        assert_eq!([1000, 999, 1001].map(|at| claims_only(&terminated, at, &code)), [true, false, false]);
+        assert!(!claims_only(&records, 1000, &code));
     }
 
     #[test]
