@@ -4,9 +4,11 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::compile::Recipe;
 use super::compile::cache::Cache;
-use super::engine::{Engine, Transform};
-use super::error::Error;
+use super::compile::isolation::Isolation;
+use super::engine::{Engine, FailureHandler, Transform};
+use super::error::{AfterFailure, Error};
 use super::frontend::Jit;
 use super::link::Loader;
 use super::link::host::Host;
@@ -30,11 +32,14 @@ impl Jit {
 #[must_use]
 pub struct Builder {
     level: OptLevel,
+    passes: Option<String>,
     cpu: Option<String>,
     features: String,
     not_pic: bool,
     transform: Option<Arc<Transform>>,
     cache: Option<Cache>,
+    isolation: Option<Isolation>,
+    on_lazy_failure: Option<Arc<FailureHandler>>,
     dump_folder: Option<PathBuf>,
     perf_map: bool,
     registry: Option<Registry>,
@@ -45,6 +50,13 @@ impl Builder {
     /// How hard to optimise. The default is [`OptLevel::O2`].
     pub fn opt_level(self, level: OptLevel) -> Self {
         Self { level, ..self }
+    }
+
+    /// The IR passes to run in place of the level's, written as for `opt -passes`, such as `mem2reg,instcombine`.
+    ///
+    /// The level still says how hard code generation tries. A pipeline that LLVM refuses fails each compilation.
+    pub fn passes(self, pipeline: impl Into<String>) -> Self {
+        Self { passes: Some(pipeline.into()), ..self }
     }
 
     /// The CPU to generate code for, such as `x86-64-v3`. The default is `native`: the host, with all its features.
@@ -86,6 +98,23 @@ impl Builder {
         Self { cache: Some(cache), ..self }
     }
 
+    /// Reads and compiles IR in a worker process, so that a crash, a hang or a lack of memory there is only an error.
+    ///
+    /// By default LLVM runs in this process, and trusts its IR. A transform and the splitting of a lazy module still
+    /// run here, on IR that the worker has read and verified.
+    pub fn isolate(self, isolation: Isolation) -> Self {
+        Self { isolation: Some(isolation), ..self }
+    }
+
+    /// Calls `handler` when a [lazy](super::Namespace::add_lazy) function cannot be compiled or linked.
+    ///
+    /// It runs on the thread that made the call, in the function's place, and with no lock held. It may mend the cause
+    /// and ask for another try, or end the process. It may also panic, if the call came through a function of an
+    /// `extern "C-unwind"` type and no JIT function on the way is `nounwind`. By default the process is aborted.
+    pub fn on_lazy_failure(self, handler: impl Fn(&Error) -> AfterFailure + Send + Sync + 'static) -> Self {
+        Self { on_lazy_failure: Some(Arc::new(handler)), ..self }
+    }
+
     /// Writes each module's object into `folder`, as `NAME-HASH.o`. See also [`Module::object`](super::Module::object).
     pub fn dump_objects(self, folder: impl Into<PathBuf>) -> Self {
         Self { dump_folder: Some(folder.into()), ..self }
@@ -114,12 +143,11 @@ impl Builder {
 
     /// Checks the options.
     pub fn build(self) -> Result<Jit, Error> {
-        Ok(Jit(Arc::new(self.engine()?)))
-    }
-
-    pub(super) fn engine(self) -> Result<Engine, Error> {
-        Ok(Engine {
-            target: Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?,
+        let target = Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?;
+        Ok(Jit(Arc::new(Engine {
+            recipe: Recipe { target, passes: self.passes, is_replaceable: false },
+            isolation: self.isolation,
+            on_lazy_failure: self.on_lazy_failure,
             transform: self.transform,
             cache: self.cache,
             dump_folder: self.dump_folder,
@@ -128,7 +156,7 @@ impl Builder {
                 perf_map: self.perf_map,
                 host: Arc::new(Host::new(!self.hides_process)).into(),
             },
-        })
+        })))
     }
 }
 

@@ -1,75 +1,111 @@
-//! The steps from a source to linked code, under one set of options.
+//! The steps from a source to an object, under one set of options.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::compile::cache::{Cache, CacheKey};
-use super::error::Error;
+use super::compile::cache::{self, Cache, CacheKey};
+use super::compile::isolation::Isolation;
+use super::compile::{self, Recipe};
+use super::error::{AfterFailure, Error};
 use super::link::Loader;
+use super::outputs;
 use super::source::Source;
 use super::source::ir::{self, Ir};
 use super::source::object::Object;
 use super::source::parse::{self, Format};
-use super::target::Target;
-use super::{compile, outputs};
 
 pub(super) type Transform = dyn Fn(&inkwell::module::Module<'_>) -> Result<(), String> + Send + Sync;
+pub(super) type FailureHandler = dyn Fn(&Error) -> AfterFailure + Send + Sync;
 
 pub(super) struct Engine {
-    pub target: Target,
+    pub recipe: Recipe,
     pub transform: Option<Arc<Transform>>,
     pub cache: Option<Cache>,
+    pub isolation: Option<Isolation>,
     pub dump_folder: Option<PathBuf>,
+    pub on_lazy_failure: Option<Arc<FailureHandler>>,
     pub loader: Loader,
 }
 
 impl Engine {
-    pub fn compile(&self, source: Source) -> Result<(String, Arc<[u8]>), Error> {
-        let Source { name, format, bytes } = source;
-        let bytes = bytes.map_err(|message| Error::invalid(&name, message))?;
-        let object = match format {
-            Some(format) => {
-                let key = || CacheKey::new(&self.target, &name, &format, &bytes);
-                self.compile_ir(&name, key, || parse::parse(&name, format, &bytes))?
-            }
-            None => bytes.into(),
-        };
-        self.accept(&name, &object)?;
-        Ok((name, object))
+    /// The JIT's recipe, with what `source` says of its own.
+    pub fn recipe_for(&self, source: &Source) -> Recipe {
+        let mut recipe = self.recipe.clone();
+        if let Some(level) = source.level {
+            (recipe.target.level, recipe.target.codegen, recipe.passes) = (level, level, None);
+        }
+        recipe.passes = source.passes.clone().or(recipe.passes);
+        recipe
     }
 
-    /// Refuses an object that could never be linked, so that adding it fails and not some later lookup.
-    pub fn accept(&self, name: &str, object: &[u8]) -> Result<(), Error> {
-        Object::parse(object).map_err(|message| Error::invalid(name, message))?;
-        self.dump_folder.as_ref().map_or(Ok(()), |folder| outputs::dump_object(folder, name, object))
+    pub fn compile(&self, source: &Source, recipe: &Recipe) -> Result<Arc<[u8]>, Error> {
+        let (name, bytes) = (&source.name, source.bytes()?);
+        match source.format {
+            None => self.accept(name, bytes.into()),
+            Some(format) if self.transform.is_none() => self.compile_bytes(name, format, bytes, recipe),
+            Some(format) => self.compile_ir(self.read(name, format, bytes)?, recipe),
+        }
     }
 
-    /// `key` stands for what `ir` would return, which is then not needed on a hit.
-    pub fn compile_ir<'a>(
+    /// The module in this process, before any transform.
+    pub fn read(&self, name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
+        match self.isolation.as_ref().filter(|_| format != Format::TrustedBitcode) {
+            Some(isolation) => parse::parse(name, Format::TrustedBitcode, &isolation.run(name, format, bytes, None)?),
+            None => parse::parse(name, format, bytes),
+        }
+    }
+
+    pub fn apply_transform(&self, ir: &Ir) -> Result<(), Error> {
+        let Some(transform) = &self.transform else { return Ok(()) };
+        let failure = |message: String| Error::Transform { file: ir.name.clone(), message };
+        transform(&ir.module()).map_err(failure)?;
+        let verdict = super::stack::run(|| ir::verify(&ir.module())).map_err(failure)?;
+        verdict.map_err(|message| failure(format!("it left the module broken: {message}")))
+    }
+
+    /// Compiles IR that is not to be transformed.
+    pub fn compile_bytes(&self, name: &str, format: Format, bytes: &[u8], recipe: &Recipe) -> Result<Arc<[u8]>, Error> {
+        let key =
+            || CacheKey::new(recipe, &format, if format == Format::Text { cache::without_name(bytes) } else { bytes });
+        self.cached(name, key, || match &self.isolation {
+            Some(isolation) => isolation.run(name, format, bytes, Some(recipe)),
+            None => compile::compile(parse::parse(name, format, bytes)?, recipe),
+        })
+    }
+
+    /// Transforms and compiles.
+    pub fn compile_ir(&self, ir: Ir, recipe: &Recipe) -> Result<Arc<[u8]>, Error> {
+        self.apply_transform(&ir)?;
+        let name = ir.name.clone();
+        if self.cache.is_none() && self.isolation.is_none() {
+            return self.accept(&name, compile::compile(ir, recipe)?.into());
+        }
+        // A closure cannot be hashed or sent to a worker, but what it has made can.
+        let bitcode = ir::verified_bitcode(&ir.module()).map_err(|message| Error::invalid(&name, message))?;
+        if self.isolation.is_some() {
+            return self.compile_bytes(&name, Format::TrustedBitcode, &bitcode, recipe);
+        }
+        self.cached(&name, || CacheKey::new(recipe, &Format::TrustedBitcode, &bitcode), || compile::compile(ir, recipe))
+    }
+
+    pub fn cached(
         &self,
         name: &str,
         key: impl FnOnce() -> CacheKey,
-        ir: impl FnOnce() -> Result<Ir<'a>, Error>,
+        compile: impl FnOnce() -> Result<Vec<u8>, Error>,
     ) -> Result<Arc<[u8]>, Error> {
-        let Some(transform) = &self.transform else { return self.cached(key, ir) };
-        let ir = ir()?;
-        let failure = |message: String| Error::Transform { file: name.to_owned(), message };
-        transform(&ir.module()).map_err(failure)?;
-        ir::verify(&ir.module()).map_err(|message| failure(format!("it left the module broken: {message}")))?;
-        // A closure cannot be hashed, but what it made can.
-        let transformed = self.cache.as_ref().map(|_| ir::bitcode(&ir.module())).unwrap_or_default();
-        self.cached(|| CacheKey::new(&self.target, name, &Format::OwnBitcode, &transformed), || Ok(ir))
-    }
-
-    fn cached<'a>(
-        &self,
-        key: impl FnOnce() -> CacheKey,
-        ir: impl FnOnce() -> Result<Ir<'a>, Error>,
-    ) -> Result<Arc<[u8]>, Error> {
-        let compile = || Ok(compile::compile(ir()?, &self.target)?.into());
-        match &self.cache {
+        let compile = || compile().map(Arc::from);
+        let object = match &self.cache {
             Some(cache) => cache.get_or_compile(key(), compile),
             None => compile(),
-        }
+        };
+        self.accept(name, object?)
+    }
+
+    /// Refuses an object that could never be linked, so that adding it fails and not some later lookup.
+    fn accept(&self, name: &str, object: Arc<[u8]>) -> Result<Arc<[u8]>, Error> {
+        Object::parse(&object).map_err(|message| Error::invalid(name, message))?;
+        self.dump_folder.iter().try_for_each(|folder| outputs::dump_object(folder, name, &object))?;
+        Ok(object)
     }
 }

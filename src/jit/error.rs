@@ -102,3 +102,13 @@ impl Error {
         Self::Link { file: file.to_owned(), message: message.to_string() }
     }
 }
+
+/// What is to happen when the handler that was given to [`on_lazy_failure`](super::Builder::on_lazy_failure) returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AfterFailure {
+    /// The function is compiled or linked again, and the call goes on if that succeeds.
+    Retry,
+    /// The error is printed, and the process is aborted.
+    Abort,
+}

@@ -14,8 +14,8 @@ use super::link::host::HostLibrary;
 use super::module::Module;
 use super::source::Source;
 
-/// LLVM recurses deeply, and expects the stack that a main thread has.
-const COMPILER_STACK: usize = 8 << 20;
+/// A transform may run LLVM's passes, which expect the stack that a main thread has.
+const HELPER_STACK: usize = 8 << 20;
 
 /// Compiles sources into [`Module`]s. It is cheap to make, and clones share their options and host symbols.
 ///
@@ -25,6 +25,9 @@ pub struct Jit(pub(super) Arc<Engine>);
 
 impl Jit {
     /// Compiles a [`Source`] or a borrowed inkwell module, on this thread.
+    ///
+    /// IR is trusted not to crash LLVM or to make it take all memory, which some IR that passes the verifier does. That
+    /// would end the process. For IR that you do not trust, see [`Builder::isolate`](super::Builder::isolate).
     ///
     /// ```
     /// use jitsan::jit::{Jit, inkwell};
@@ -41,8 +44,9 @@ impl Jit {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn add(&self, source: impl Into<Source>) -> Result<Module, Error> {
-        let (name, object) = self.0.compile(source.into())?;
-        Ok(Module::new(Arc::clone(&self.0), name, object))
+        let source = source.into();
+        let object = self.0.compile(&source, &self.0.recipe_for(&source))?;
+        Ok(Module::alone(Arc::clone(&self.0), source.name, object))
     }
 
     /// Compiles a batch on as many threads as there are cores. The results are in the order of the sources.
@@ -63,8 +67,7 @@ impl Jit {
         let helpers = thread::available_parallelism().map_or(1, usize::from).min(waiting.len()).saturating_sub(1);
         thread::scope(|scope| {
             // If a thread cannot be had, the others do its share.
-            (0..helpers)
-                .for_each(|_| drop(thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, work)));
+            (0..helpers).for_each(|_| drop(thread::Builder::new().stack_size(HELPER_STACK).spawn_scoped(scope, work)));
             work();
         });
         let mut results: Vec<_> = done.into_iter().collect();
@@ -143,8 +146,8 @@ impl Jit {
 impl fmt::Debug for Jit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Jit")
-            .field("cpu", &self.0.target.cpu)
-            .field("level", &self.0.target.level)
+            .field("cpu", &self.0.recipe.target.cpu)
+            .field("level", &self.0.recipe.target.level)
             .finish_non_exhaustive()
     }
 }

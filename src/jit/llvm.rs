@@ -2,25 +2,26 @@
 
 #![expect(unsafe_code, reason = "calls into LLVM")]
 
-use std::ffi::{CStr, CString, c_char, c_void};
-use std::ptr;
+use std::ffi::{CStr, CString, c_char, c_int};
 
 #[cfg(feature = "llvm19")]
 pub use llvm_sys_191 as sys;
 #[cfg(feature = "llvm22")]
 pub use llvm_sys_221 as sys;
 use sys::error::LLVMErrorRef;
-use sys::prelude::LLVMModuleRef;
+use sys::prelude::{LLVMMemoryBufferRef, LLVMModuleRef, LLVMValueRef};
 use sys::target_machine::LLVMTargetMachineRef;
 
 unsafe extern "C" {
-    fn jitsan_guard(work: extern "C" fn(*mut c_void), argument: *mut c_void, message: *mut *mut c_char);
     pub fn jitsan_emulate_tls(machine: LLVMTargetMachineRef);
     pub fn jitsan_knows_cpu(machine: LLVMTargetMachineRef, name: *const c_char) -> bool;
     pub fn jitsan_knows_feature(machine: LLVMTargetMachineRef, name: *const c_char) -> bool;
-    #[cfg(feature = "llvm19")]
-    pub fn jitsan_run_passes(_: LLVMModuleRef, _: *const c_char, _: LLVMTargetMachineRef, slp: bool) -> LLVMErrorRef;
-    pub fn jitsan_forget_dso_local(module: LLVMModuleRef);
+    #[allow(dead_code, reason = "only the command needs it")]
+    pub fn jitsan_option_arity(name: *const c_char) -> c_int;
+    #[allow(dead_code, reason = "only the command needs it")]
+    pub fn jitsan_parse_options(count: c_int, words: *const *const c_char) -> *mut c_char;
+    pub fn jitsan_make_preemptible(value: LLVMValueRef);
+    pub fn jitsan_emit(machine: LLVMTargetMachineRef, module: LLVMModuleRef, limit: u64) -> LLVMMemoryBufferRef;
 }
 
 /// Sets up the x86 target, once.
@@ -35,29 +36,6 @@ pub fn version() -> [u32; 3] {
     // SAFETY: all three are valid places to write.
     unsafe { sys::core::LLVMGetVersion(&raw mut major, &raw mut minor, &raw mut patch) };
     [major, minor, patch]
-}
-
-/// LLVM has reported an error that would have ended the process.
-pub struct Fatal(pub String);
-
-/// Makes one call into LLVM, and survives its `report_fatal_error`.
-///
-/// # Safety
-///
-/// `call` may be abandoned by `longjmp`, so it must own nothing that has a destructor. After a [`Fatal`], the LLVM
-/// objects that it was given are in an unknown state and must be leaked.
-pub unsafe fn guard<F: FnOnce() -> R + Copy, R: Copy>(call: F) -> Result<R, Fatal> {
-    extern "C" fn work<F: FnOnce() -> R + Copy, R>(state: *mut c_void) {
-        // SAFETY: `guard` passes a pointer to exactly this pair, which outlives the call.
-        let (call, result) = unsafe { &mut *state.cast::<(F, Option<R>)>() };
-        *result = Some(call());
-    }
-    let (mut state, mut message) = ((call, None), ptr::null_mut());
-    // SAFETY: `work` matches `state`, and the shim sets `message` to a message of LLVM's if it abandons the work.
-    unsafe {
-        jitsan_guard(work::<F, R>, (&raw mut state).cast(), &raw mut message);
-        state.1.ok_or_else(|| Fatal(take_message(message)))
-    }
 }
 
 /// # Safety

@@ -29,6 +29,7 @@ mod module;
 mod outputs;
 mod run;
 mod source;
+pub(crate) mod stack;
 mod target;
 
 /// The inkwell that this JIT takes modules from, set up for the same LLVM.
@@ -36,12 +37,14 @@ pub use inkwell;
 
 pub use self::builder::Builder;
 pub use self::compile::cache::{Cache, CacheStats};
-pub use self::error::Error;
+pub use self::compile::isolation::Isolation;
+pub use self::compile::worker::serve_if_worker;
+pub use self::error::{AfterFailure, Error};
 pub use self::frontend::Jit;
 pub use self::module::{Function, Module, Signature};
 pub use self::source::Source;
 #[cfg(feature = "mlir22")]
-pub(crate) use self::source::nesting;
+pub(crate) use self::source::{globals, nesting};
 pub use self::target::OptLevel;
 
 const _: () = {

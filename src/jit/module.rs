@@ -33,7 +33,7 @@ struct Inner {
 }
 
 impl Module {
-    pub(super) fn new(engine: Arc<Engine>, name: String, object: Arc<[u8]>) -> Self {
+    pub(super) fn alone(engine: Arc<Engine>, name: String, object: Arc<[u8]>) -> Self {
         Self(Arc::new(Inner { engine, name, object, imports: Mutex::default(), linked: OnceLock::new() }))
     }
 

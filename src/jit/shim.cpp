@@ -1,108 +1,85 @@
-// What the JIT layer needs and LLVM's C API lacks. src/jit/llvm.rs declares these functions.
+// What compiling needs and LLVM's C API lacks. src/jit/llvm.rs declares these functions.
 
 #include "llvm-c/Core.h"
-#include "llvm-c/Error.h"
 #include "llvm-c/TargetMachine.h"
-#include "llvm/Config/llvm-config.h"
+#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/MCSubtargetInfo.h"
-#include "llvm/Support/ErrorHandling.h"
-#include "llvm/Support/PrettyStackTrace.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/SmallVectorMemoryBuffer.h"
 #include "llvm/Target/TargetMachine.h"
-
-#if LLVM_VERSION_MAJOR < 20
-#include "llvm/Passes/PassBuilder.h"
-#include "llvm/Passes/StandardInstrumentations.h"
-#endif
-
-#include <csetjmp>
-#include <cstdio>
-#include <mutex>
 
 using namespace llvm;
 
 namespace {
 
-struct Guard {
-  std::jmp_buf Return;
-  char **Message;
+// Collects an object, and gives up before one that is too large has taken all memory.
+struct BoundedStream final : raw_pwrite_stream {
+  SmallVector<char, 0> Bytes;
+  uint64_t Limit;
+
+  explicit BoundedStream(uint64_t Limit) : Limit(Limit) {}
+
+  void write_impl(const char *Start, size_t Size) override {
+    if (Bytes.size() + Size >= Limit) {
+      SmallVector<char, 0>().swap(Bytes);
+      report_fatal_error("its object needs 2 GiB or more, which is the limit for one module");
+    }
+    Bytes.append(Start, Start + Size);
+  }
+  void pwrite_impl(const char *Start, size_t Size, uint64_t Offset) override {
+    flush();
+    std::copy_n(Start, Size, Bytes.begin() + Offset);
+  }
+  uint64_t current_pos() const override { return Bytes.size(); }
 };
 
-thread_local Guard *ActiveGuard = nullptr;
-
-void onFatalError(void *, const char *Reason, bool) {
-  if (!ActiveGuard) {
-    // Someone else's use of LLVM. It ends the process when we return, as it would have without us.
-    std::fprintf(stderr, "LLVM ERROR: %s\n", Reason);
-    return;
-  }
-  *ActiveGuard->Message = LLVMCreateMessage(Reason);
-  std::longjmp(ActiveGuard->Return, 1);
-}
+TargetMachine &machine(LLVMTargetMachineRef Machine) { return *reinterpret_cast<TargetMachine *>(Machine); }
 
 } // namespace
 
 extern "C" {
 
-// Calls Work. If LLVM reports a fatal error meanwhile, abandons Work and sets Message.
-void jitsan_guard(void (*Work)(void *), void *Argument, char **Message) {
-  static std::once_flag Installed;
-  std::call_once(Installed, [] { install_fatal_error_handler(onFatalError); });
-  Guard This{{}, Message};
-  Guard *const Outer = ActiveGuard;
-  const void *const Trace = SavePrettyStackState();
-  ActiveGuard = &This;
-  if (setjmp(This.Return) == 0)
-    Work(Argument);
-  else
-    RestorePrettyStackState(Trace);
-  ActiveGuard = Outer;
-}
-
-void jitsan_emulate_tls(LLVMTargetMachineRef Machine) {
-  reinterpret_cast<TargetMachine *>(Machine)->Options.EmulatedTLS = true;
-}
+void jitsan_emulate_tls(LLVMTargetMachineRef Machine) { machine(Machine).Options.EmulatedTLS = true; }
 
 bool jitsan_knows_cpu(LLVMTargetMachineRef Machine, const char *Name) {
-  return reinterpret_cast<TargetMachine *>(Machine)->getMCSubtargetInfo()->isCPUStringValid(Name);
+  return machine(Machine).getMCSubtargetInfo()->isCPUStringValid(Name);
 }
 
 bool jitsan_knows_feature(LLVMTargetMachineRef Machine, const char *Name) {
-  auto Features = reinterpret_cast<TargetMachine *>(Machine)->getMCSubtargetInfo()->getAllProcessorFeatures();
+  auto Features = machine(Machine).getMCSubtargetInfo()->getAllProcessorFeatures();
   return any_of(Features, [&](const SubtargetFeatureKV &Feature) { return StringRef(Feature.Key) == Name; });
 }
 
-#if LLVM_VERSION_MAJOR < 20
-// LLVMRunPasses has timers on its stack there, which are linked into a global list. Abandoning it after a fatal error
-// would leave that list pointing into the stack, for other threads to write through.
-LLVMErrorRef jitsan_run_passes(LLVMModuleRef Module, const char *Passes, LLVMTargetMachineRef Machine, bool Slp) {
-  PipelineTuningOptions Tuning;
-  Tuning.SLPVectorization = Slp;
-  PassInstrumentationCallbacks Callbacks;
-  OptNoneInstrumentation OptNone(false);
-  OptNone.registerCallbacks(Callbacks);
-  PassBuilder Builder(reinterpret_cast<TargetMachine *>(Machine), Tuning, std::nullopt, &Callbacks);
-  LoopAnalysisManager Loops;
-  FunctionAnalysisManager Functions;
-  CGSCCAnalysisManager Cycles;
-  ModuleAnalysisManager Modules;
-  Builder.registerLoopAnalyses(Loops);
-  Builder.registerFunctionAnalyses(Functions);
-  Builder.registerCGSCCAnalyses(Cycles);
-  Builder.registerModuleAnalyses(Modules);
-  Builder.crossRegisterProxies(Loops, Functions, Cycles, Modules);
-  ModulePassManager Pipeline;
-  if (Error Failure = Builder.parsePassPipeline(Pipeline, Passes))
-    return wrap(std::move(Failure));
-  Pipeline.run(*unwrap(Module), Modules);
-  return nullptr;
+// How many values one of LLVM's command-line options needs, or -1 if there is no such option.
+int jitsan_option_arity(const char *Name) {
+  const cl::Option *Option = cl::getRegisteredOptions().lookup(Name);
+  return Option ? Option->getValueExpectedFlag() == cl::ValueRequired : -1;
 }
-#endif
 
-// What a module only declares may be anywhere in the address space, whatever its front end assumed.
-void jitsan_forget_dso_local(LLVMModuleRef Module) {
-  for (GlobalValue &Value : unwrap(Module)->global_values())
-    if (Value.isDeclarationForLinker() && Value.hasDefaultVisibility())
-      Value.setDSOLocal(false);
+// LLVMParseCommandLineOptions hides its errors. This gives a message for LLVMDisposeMessage, or null.
+char *jitsan_parse_options(int Count, const char *const *Words) {
+  std::string Complaint;
+  raw_string_ostream Stream(Complaint);
+  return cl::ParseCommandLineOptions(Count, Words, "", &Stream) ? nullptr : LLVMCreateMessage(Complaint.c_str());
+}
+
+// Makes code reach a global value as if it could be anywhere in the address space.
+void jitsan_make_preemptible(LLVMValueRef Value) {
+  unwrap<GlobalValue>(Value)->setVisibility(GlobalValue::DefaultVisibility);
+  unwrap<GlobalValue>(Value)->setDSOLocal(false);
+}
+
+// LLVMTargetMachineEmitToMemoryBuffer replaces the module's data layout, and has no limit. It gives null on failure.
+LLVMMemoryBufferRef jitsan_emit(LLVMTargetMachineRef Machine, LLVMModuleRef Module, uint64_t Limit) {
+  BoundedStream Object(Limit);
+  {
+    legacy::PassManager Passes;
+    if (machine(Machine).addPassesToEmitFile(Passes, Object, nullptr, CodeGenFileType::ObjectFile))
+      return nullptr;
+    Passes.run(*unwrap(Module));
+  }
+  Object.flush();
+  return wrap(new SmallVectorMemoryBuffer(std::move(Object.Bytes), false));
 }
 }

@@ -33,7 +33,7 @@ pub enum OptLevel {
 
 /// Everything besides the IR that decides what code comes out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Target {
+pub struct Target {
     pub cpu: String,
     pub features: String,
     /// For the IR passes, and for code generation.

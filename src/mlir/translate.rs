@@ -119,8 +119,8 @@ unsafe impl Generator for Translation<'_> {
         Ok(main)
     }
 
-    fn finish(&self, module: &inkwell::module::Module<'_>) {
-        wrappers::add(module);
+    fn finish(&self, module: &inkwell::module::Module<'_>) -> Result<(), Error> {
+        wrappers::add(module).map_err(|message| Error::invalid(&self.name, message))
     }
 
     /// MLIR's engine generates code at `O2` whatever level it is given, and programs have come to rely on that speed.

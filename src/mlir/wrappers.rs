@@ -7,9 +7,9 @@ use std::{ptr, slice};
 
 use llvm::sys::core::*;
 use llvm::sys::prelude::{LLVMBuilderRef, LLVMModuleRef, LLVMTypeRef, LLVMValueRef};
-use llvm::sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
+use llvm::sys::{LLVMAttributeFunctionIndex, LLVMTypeKind};
 
-use crate::jit::{inkwell, llvm};
+use crate::jit::{globals, inkwell, llvm};
 
 /// `_mlir_NAME(void **)` calls `NAME` with the values that its array points to, and stores the result through the last.
 pub(super) const PACKED: &str = "_mlir_";
@@ -21,21 +21,19 @@ pub(super) const TYPE: &str = "jitsan.type.";
 /// A function that runs the destructors as MLIR's engine does: by rising priority, which is against LLVM's manual.
 pub(super) const DESTRUCTORS: &CStr = c"jitsan.destructors";
 
-pub(super) fn add(module: &inkwell::module::Module<'_>) {
+pub(super) fn add(module: &inkwell::module::Module<'_>) -> Result<(), String> {
+    let globals = globals::all(module);
+    let is_ours = |name: &String| name.starts_with(TYPE) || name.as_bytes() == DESTRUCTORS.to_bytes();
+    if let Some(name) = globals.iter().map(|global| global.name()).find(is_ours) {
+        return Err(format!("the engine needs the name `{name}` for itself"));
+    }
     let module = module.as_mut_ptr();
     // SAFETY: the module is alive and has passed the verifier, and the builder is ours.
     unsafe {
         let builder = LLVMCreateBuilderInContext(LLVMGetModuleContext(module));
         let some = |function: LLVMValueRef| (!function.is_null()).then_some(function);
-        let all = std::iter::successors(some(LLVMGetFirstFunction(module)), |&it| some(LLVMGetNextFunction(it)));
-        let is_exported = |function: LLVMValueRef| {
-            use LLVMLinkage::{LLVMAvailableExternallyLinkage, LLVMInternalLinkage, LLVMPrivateLinkage};
-            !matches!(
-                LLVMGetLinkage(function),
-                LLVMInternalLinkage | LLVMPrivateLinkage | LLVMAvailableExternallyLinkage
-            )
-        };
-        for function in all.filter(|&it| LLVMIsDeclaration(it) == 0).collect::<Vec<_>>() {
+        for global in globals.into_iter().filter(|global| global.is_function() && !global.is_external()) {
+            let function = global.raw();
             let mut length = 0;
             let name = LLVMGetValueName2(function, &raw mut length);
             let name = slice::from_raw_parts(name.cast::<u8>(), length).to_owned();
@@ -44,12 +42,13 @@ pub(super) fn add(module: &inkwell::module::Module<'_>) {
             if let Some(interface) = twin(C_INTERFACE) {
                 add_type(module, [function, interface], &named(TYPE));
             }
-            if is_exported(function) && twin(PACKED).is_none() {
+            if !global.is_local() && twin(PACKED).is_none() {
                 add_packed(module, builder, function, &named(PACKED));
             }
         }
-        gather_destructors(module, builder);
+        let outcome = gather_destructors(module, builder);
         LLVMDisposeBuilder(builder);
+        outcome
     }
 }
 
@@ -62,18 +61,20 @@ unsafe fn parameters(kind: LLVMTypeRef) -> Vec<LLVMTypeRef> {
     }
 }
 
-unsafe fn gather_destructors(module: LLVMModuleRef, builder: LLVMBuilderRef) {
+unsafe fn gather_destructors(module: LLVMModuleRef, builder: LLVMBuilderRef) -> Result<(), String> {
     // SAFETY: the caller passes a verified module, in which this global is an array of priorities, functions and data.
     unsafe {
         let table = LLVMGetNamedGlobal(module, c"llvm.global_dtors".as_ptr());
         if table.is_null() || LLVMGetInitializer(table).is_null() {
-            return;
+            return Ok(());
         }
         let part =
             |value: LLVMValueRef, index: u32| Some(LLVMGetAggregateElement(value, index)).filter(|it| !it.is_null());
         let rows = (0..).map_while(|index| part(LLVMGetInitializer(table), index));
-        let mut rows: Vec<_> =
-            rows.filter_map(|row| Some((LLVMConstIntGetZExtValue(part(row, 0)?), part(row, 1)?))).collect();
+        let priority = |row| part(row, 0).filter(|&it| !LLVMIsAConstantInt(it).is_null());
+        let rows: Option<Vec<_>> =
+            rows.map(|row| Some((LLVMConstIntGetZExtValue(priority(row)?), part(row, 1)?))).collect();
+        let mut rows = rows.ok_or("a priority in llvm.global_dtors is not a number")?;
         rows.sort_by_key(|&(priority, _)| priority);
 
         let context = LLVMGetModuleContext(module);
@@ -86,6 +87,7 @@ unsafe fn gather_destructors(module: LLVMModuleRef, builder: LLVMBuilderRef) {
         LLVMBuildRetVoid(builder);
         LLVMDeleteGlobal(table);
     }
+    Ok(())
 }
 
 unsafe fn add_type(module: LLVMModuleRef, functions: [LLVMValueRef; 2], name: &CString) {

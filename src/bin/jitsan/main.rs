@@ -113,6 +113,8 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Erro
 }
 
 fn main() -> ExitCode {
+    #[cfg(feature = "_jit")]
+    jitsan::jit::serve_if_worker();
     ExitCode::from(match dispatch(std::env::args_os().collect()) {
         Ok(Ok(status)) => status,
         Ok(Err(failure)) => {

@@ -10,9 +10,9 @@ use std::time::{Duration, SystemTime};
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::passes::Recipe;
 use crate::jit::error::Error;
 use crate::jit::llvm;
-use crate::jit::target::Target;
 
 /// Only files that end like this are ever read or deleted.
 const ENTRY: &str = ".jitsan-object";
@@ -30,10 +30,10 @@ const SLACK_DIVISOR: u64 = 16;
 pub(in crate::jit) struct CacheKey(blake3::Hash);
 
 impl CacheKey {
-    pub fn new(target: &Target, name: &str, format: &dyn std::fmt::Debug, source: &[u8]) -> Self {
+    pub fn new(recipe: &Recipe, format: &dyn std::fmt::Debug, source: &[u8]) -> Self {
         let mut hasher = blake3::Hasher::new();
         // The target's features are the host's own unless a CPU was named.
-        let context = format!("{:?}", (env!("CARGO_PKG_VERSION"), llvm::version(), target, name, format));
+        let context = format!("{:?}", (env!("CARGO_PKG_VERSION"), llvm::version(), recipe, format));
         hasher.update(context.as_bytes()).update(source);
         Self(hasher.finalize())
     }
@@ -42,6 +42,19 @@ impl CacheKey {
     fn seal(self, object: &[u8]) -> blake3::Hash {
         blake3::keyed_hash(self.0.as_bytes(), object)
     }
+}
+
+/// IR text without the lines at its top in which LLVM prints the module's name.
+pub(in crate::jit) fn without_name(mut text: &[u8]) -> &[u8] {
+    while let Some(line) = text.split_inclusive(|&byte| byte == b'\n').next() {
+        let name = line.strip_prefix(b"source_filename = \"").and_then(|rest| rest.strip_suffix(b"\"\n"));
+        let is_comment = line.starts_with(b"; ModuleID = ") && !line.contains(&b'\r');
+        if !is_comment && name.is_none_or(|name| name.contains(&b'"')) {
+            break;
+        }
+        text = &text[line.len()..];
+    }
+    text
 }
 
 /// How a [`Cache`] has done so far.
@@ -58,7 +71,8 @@ pub struct CacheStats {
 
 /// Keeps compiled objects, and forgets those that were used longest ago. Clones share one cache.
 ///
-/// The key covers the IR after any transform, its name, the options, the CPU's features and LLVM's version.
+/// The key covers the IR after any transform, the options, the CPU's features and LLVM's version. It does not cover the
+/// module's name.
 #[derive(Clone)]
 pub struct Cache(Arc<Inner>);
 

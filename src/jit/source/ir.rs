@@ -1,10 +1,10 @@
 //! One module in a context of its own, which collects the errors that LLVM reports on it.
 
-#![expect(unsafe_code, reason = "calls into LLVM that inkwell lacks, or that may report fatal errors")]
+#![expect(unsafe_code, reason = "calls into LLVM that inkwell lacks")]
 
 use std::cell::RefCell;
-use std::ffi::c_void;
-use std::mem::{self, ManuallyDrop};
+use std::ffi::{CStr, c_void};
+use std::mem::ManuallyDrop;
 use std::{ptr, slice};
 
 use inkwell::context::Context;
@@ -14,9 +14,23 @@ use sys::prelude::{LLVMContextRef, LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, L
 use sys::{LLVMDiagnosticSeverity, core};
 
 use crate::arch;
-use crate::jit::error::Error;
-use crate::jit::llvm::{self, Fatal, sys};
-use crate::jit::target;
+use crate::jit::llvm::{self, sys};
+use crate::jit::stack;
+#[cfg(feature = "mlir22")]
+use crate::jit::{Error, target};
+
+/// The verifier's complaint, or else the module as bitcode. Neither depends on the module's name.
+pub fn verified_bitcode(module: &Module<'_>) -> Result<Vec<u8>, String> {
+    stack::run(|| {
+        verify(module)?;
+        let name = module.get_source_file_name().to_owned();
+        module.set_source_file_name("");
+        let bytes = bitcode(module);
+        // SAFETY: the module is alive, and copies the name.
+        unsafe { core::LLVMSetSourceFileName(module.as_mut_ptr(), name.as_ptr(), name.count_bytes()) };
+        Ok(bytes)
+    })?
+}
 
 pub fn verify(module: &Module<'_>) -> Result<(), String> {
     let mut message = ptr::null_mut();
@@ -48,14 +62,17 @@ pub unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
     }
 }
 
-pub struct Ir<'a> {
-    pub name: &'a str,
-    /// It owns the module. Both are leaked if LLVM reports a fatal error.
-    context: Option<Context>,
+pub struct Ir {
+    pub name: String,
+    /// It owns the module.
+    context: Context,
     pub(super) module: LLVMModuleRef,
     /// Without a handler, LLVM prints an error such as bad inline assembly and exits.
     errors: Box<RefCell<Vec<String>>>,
 }
+
+// SAFETY: nothing outside it refers to its context, which has no tie to a thread.
+unsafe impl Send for Ir {}
 
 extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
     // SAFETY: LLVM passes a live diagnostic, and the `errors` of the `Ir` that owns the context.
@@ -67,20 +84,20 @@ extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
     }
 }
 
-impl<'a> Ir<'a> {
+impl Ir {
     /// A context that has no module yet.
-    pub(super) fn empty(name: &'a str) -> Self {
+    pub(super) fn empty(name: &str) -> Self {
         let (context, errors) = (Context::create(), Box::<RefCell<Vec<String>>>::default());
         // SAFETY: `errors` is dropped after the context.
         unsafe {
             let errors = (&raw const *errors).cast_mut().cast();
             core::LLVMContextSetDiagnosticHandler(context.raw(), Some(on_diagnostic), errors);
         }
-        Self { name, context: Some(context), module: ptr::null_mut(), errors }
+        Self { name: name.to_owned(), context, module: ptr::null_mut(), errors }
     }
 
     pub(super) fn context(&self) -> LLVMContextRef {
-        self.context.as_ref().map_or(ptr::null_mut(), Context::raw)
+        self.context.raw()
     }
 
     /// The module that `generate` makes in the context that it is given.
@@ -90,23 +107,24 @@ impl<'a> Ir<'a> {
     /// That module must be ours to keep, and must pass the verifier.
     #[cfg(feature = "mlir22")]
     pub unsafe fn generate(
-        name: &'a str,
+        name: &str,
         generate: impl FnOnce(LLVMContextRef) -> Result<LLVMModuleRef, Error>,
     ) -> Result<Self, Error> {
         let mut ir = Self::empty(name);
         ir.module = generate(ir.context())?;
-        ir.retarget()?;
+        // As in MLIR's engine, the target's layout replaces whatever the translation has written.
+        ir.retarget(target::layout()?);
         Ok(ir)
     }
 
-    pub(super) fn retarget(&self) -> Result<(), Error> {
-        let (triple, layout) = (llvm::c_name(arch::TRIPLE), target::layout()?);
+    /// Gives the module this machine's triple, and a data layout.
+    pub(super) fn retarget(&self, layout: &CStr) {
+        let triple = llvm::c_name(arch::TRIPLE);
         // SAFETY: the module is alive, and copies both strings.
         unsafe {
             core::LLVMSetTarget(self.module, triple.as_ptr());
             core::LLVMSetDataLayout(self.module, layout.as_ptr());
         }
-        Ok(())
     }
 
     pub fn module(&self) -> impl std::ops::Deref<Target = Module<'_>> {
@@ -114,22 +132,9 @@ impl<'a> Ir<'a> {
         ManuallyDrop::new(unsafe { Module::new(self.module) })
     }
 
-    /// Whether LLVM has reported a fatal error. Nothing that it was working on may be freed then.
-    pub fn is_abandoned(&self) -> bool {
-        self.context.is_none()
-    }
-
-    /// Adds the errors that went to the diagnostic handler to a guarded call's own.
-    pub fn outcome<R>(&mut self, result: Result<R, Fatal>) -> Result<R, String> {
-        let mut errors = self.errors.take();
-        match result {
-            Ok(value) if errors.is_empty() => return Ok(value),
-            Ok(_) => {}
-            Err(Fatal(message)) => {
-                mem::forget(self.context.take());
-                errors.push(message);
-            }
-        }
-        Err(errors.join("\n"))
+    /// The errors that have gone to the diagnostic handler since the last call.
+    pub fn check(&self) -> Result<(), String> {
+        let errors = self.errors.take();
+        if errors.is_empty() { Ok(()) } else { Err(errors.join("\n")) }
     }
 }

@@ -1,7 +1,9 @@
 //! The things that a JIT can be given, and the checks that they pass before LLVM works on them.
 
+pub mod archive;
+mod bitcode;
+pub mod globals;
 pub mod ir;
-mod isolation;
 pub mod nesting;
 pub mod object;
 pub mod parse;
@@ -10,6 +12,8 @@ pub mod unwind_tables;
 use std::fmt;
 
 use self::parse::Format;
+use super::error::Error;
+use super::target::OptLevel;
 
 /// Code for a [`Jit`](super::Jit) to add. It owns its bytes, so it can go to any thread.
 ///
@@ -21,9 +25,19 @@ pub struct Source {
     pub(super) format: Option<Format>,
     /// The verifier's complaint, for a module that could not be copied because it is broken.
     pub(super) bytes: Result<Vec<u8>, String>,
+    pub(super) level: Option<OptLevel>,
+    pub(super) passes: Option<String>,
 }
 
 impl Source {
+    fn new(name: String, format: Option<Format>, bytes: Result<Vec<u8>, String>) -> Self {
+        Self { name, format, bytes, level: None, passes: None }
+    }
+
+    pub(super) fn bytes(&self) -> Result<&[u8], Error> {
+        self.bytes.as_deref().map_err(|message| Error::invalid(&self.name, message))
+    }
+
     /// LLVM IR as text. A byte-order mark and CRLF line ends make no difference.
     pub fn ir(name: impl Into<String>, text: impl Into<Vec<u8>>) -> Self {
         let mut text = text.into();
@@ -38,19 +52,20 @@ impl Source {
             }
             is_crlf
         });
-        Self { name: name.into(), format: Some(Format::Text), bytes: Ok(text) }
+        Self::new(name.into(), Some(Format::Text), Ok(text))
     }
 
     /// LLVM bitcode.
     ///
-    /// LLVM's reader can crash on a damaged file, so this source is read in a forked child.
+    /// LLVM's reader can crash on a damaged file, so this source is read in a forked child. That needs a `malloc` that
+    /// survives a fork, as the common ones do. With an [`Isolation`](super::Isolation), nothing is forked.
     pub fn bitcode(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), format: Some(Format::Bitcode), bytes: Ok(bytes.into()) }
+        Self::new(name.into(), Some(Format::Bitcode), Ok(bytes.into()))
     }
 
     /// A relocatable x86-64 ELF object, compiled with `-fPIC`.
     pub fn object(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), format: None, bytes: Ok(bytes.into()) }
+        Self::new(name.into(), None, Ok(bytes.into()))
     }
 
     /// An object, bitcode or text, whichever its first bytes say.
@@ -62,12 +77,24 @@ impl Source {
             _ => Self::ir(name, bytes),
         }
     }
+
+    /// How hard to optimise this module, in place of the JIT's level. An object is compiled already.
+    #[must_use]
+    pub fn opt_level(self, level: OptLevel) -> Self {
+        Self { level: Some(level), ..self }
+    }
+
+    /// The IR passes for this module, in place of the JIT's. See [`Builder::passes`](super::Builder::passes).
+    #[must_use]
+    pub fn passes(self, pipeline: impl Into<String>) -> Self {
+        Self { passes: Some(pipeline.into()), ..self }
+    }
 }
 
 impl From<&inkwell::module::Module<'_>> for Source {
     fn from(module: &inkwell::module::Module<'_>) -> Self {
         let name = module.get_name().to_string_lossy().into_owned();
-        Self { name, format: Some(Format::OwnBitcode), bytes: ir::verify(module).map(|()| ir::bitcode(module)) }
+        Self::new(name, Some(Format::TrustedBitcode), ir::verified_bitcode(module))
     }
 }
 

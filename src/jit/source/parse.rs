@@ -2,67 +2,69 @@
 
 #![expect(unsafe_code, reason = "calls LLVM's parsers, which may report fatal errors")]
 
+use std::ffi::CString;
 use std::ptr;
-use std::sync::Once;
 
-use inkwell::context::Context;
+use inkwell::targets::{ByteOrdering, TargetData};
 use sys::core;
 
 use super::ir::{self, Ir};
-use super::{isolation, nesting};
+use super::{bitcode, nesting};
 use crate::arch;
 use crate::jit::error::Error;
 use crate::jit::llvm::{self, sys};
-use crate::jit::target;
+use crate::jit::{stack, target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Text,
     Bitcode,
-    /// Bitcode that this process has just written, and that therefore cannot be damaged.
-    OwnBitcode,
+    /// Bitcode that is read in this process: LLVM has just written it, or this process is there to crash.
+    TrustedBitcode,
 }
 
-pub fn parse<'a>(name: &'a str, format: Format, bytes: &[u8]) -> Result<Ir<'a>, Error> {
-    // Found out first: the child that reads bitcode must take no lock.
-    target::layout()?;
-    if format != Format::Bitcode {
-        return read(name, format, bytes);
-    }
-    read(name, Format::Text, &disassemble(name, bytes)?).map_err(|error| match error {
-        Error::Parse { message, .. } => Error::invalid(name, message),
-        other => other,
-    })
+pub fn parse(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
+    let work = || match format {
+        Format::Bitcode => read(name, Format::Text, &bitcode::disassemble(name, bytes)?).map_err(|error| match error {
+            Error::Parse { message, .. } => Error::invalid(name, message),
+            other => other,
+        }),
+        _ => read(name, format, bytes),
+    };
+    // SAFETY: the work owns its context, and starts no thread.
+    unsafe { stack::guard(work) }.map_err(|message| Error::invalid(name, message))?
 }
 
-fn read<'a>(name: &'a str, format: Format, bytes: &[u8]) -> Result<Ir<'a>, Error> {
+fn read(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
     if format == Format::Text {
         nesting::check(name, bytes, b";")?;
     }
     let mut ir = Ir::empty(name);
-    let (raw, c_name) = (ir.context(), llvm::c_name(name));
-    let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
-    let (module_out, message_out) = (&raw mut module, &raw mut message);
-    // SAFETY: the buffer is a copy, which the text parser consumes and the bitcode reader is done with when it
-    // returns. The guarded calls own nothing.
-    let parsed = unsafe {
+    let (context, c_name) = (ir.context(), llvm::c_name(name));
+    let mut message = ptr::null_mut();
+    // SAFETY: the buffer is a copy, which the text parser consumes and the bitcode reader is done with when it returns.
+    let failed = unsafe {
         let buffer =
             core::LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.as_ptr().cast(), bytes.len(), c_name.as_ptr());
         if format == Format::Text {
             #[allow(deprecated, reason = "its successor is not in LLVM 19")]
-            llvm::guard(move || sys::ir_reader::LLVMParseIRInContext(raw, buffer, module_out, message_out))
+            sys::ir_reader::LLVMParseIRInContext(context, buffer, &raw mut ir.module, &raw mut message)
         } else {
-            let parsed = llvm::guard(move || sys::bit_reader::LLVMParseBitcodeInContext2(raw, buffer, module_out));
+            let failed = sys::bit_reader::LLVMParseBitcodeInContext2(context, buffer, &raw mut ir.module);
             core::LLVMDisposeMemoryBuffer(buffer);
-            parsed
+            failed
         }
     };
-    ir.module = module;
-    if ir.outcome(parsed).map_err(|message| Error::invalid(name, message))? != 0 {
+    ir.check().map_err(|message| Error::invalid(name, message))?;
+    if failed != 0 {
         // SAFETY: the parser's message is ours.
         return Err(parse_error(name, &c_name.to_string_lossy(), &unsafe { llvm::take_message(message) }));
     }
 
+    // Our own bitcode leaves the name out, so that the cache does not tell modules apart by it.
+    if ir.module().get_source_file_name().is_empty() {
+        ir.module().set_source_file_name(&c_name.to_string_lossy());
+    }
     let stated = ir.module().get_triple().as_str().to_string_lossy().into_owned();
     if !suits_this_machine(&stated) {
         return Err(Error::invalid(
@@ -70,32 +72,28 @@ fn read<'a>(name: &'a str, format: Format, bytes: &[u8]) -> Result<Ir<'a>, Error
             format!("it was made for {stated}, and this JIT runs {} Linux code", arch::NAME),
         ));
     }
-    ir.retarget()?;
+    let stated = ir.module().get_data_layout().as_str().to_string_lossy().into_owned();
+    ir.retarget(&layout_for(name, &stated)?);
     ir::verify(&ir.module()).map_err(|message| Error::invalid(name, message))?;
     Ok(ir)
 }
 
-/// Turns bitcode into text in a child process, so that only the text parser, which checks everything, runs in ours.
-fn disassemble(name: &str, bytes: &[u8]) -> Result<Vec<u8>, Error> {
-    const TEXT: u8 = b'+';
-    const COMPLAINT: u8 = b'-';
-
-    // A child forked while another thread was setting LLVM's statics up would wait for them for ever.
-    static WARM: Once = Once::new();
-    WARM.call_once(|| drop(read(name, Format::OwnBitcode, &ir::bitcode(&Context::create().create_module("")))));
-
-    let answer = isolation::in_child(bytes.len(), || match read(name, Format::Bitcode, bytes) {
-        Ok(ir) => [ir.module().print_to_string().to_bytes(), &[TEXT]].concat(),
-        Err(Error::Invalid { message, .. }) => [message.as_bytes(), &[COMPLAINT]].concat(),
-        Err(other) => [other.to_string().as_bytes(), &[COMPLAINT]].concat(),
-    });
-    let answer = answer.map_err(|why| Error::compile(name, format!("cannot fork to read the bitcode: {why}")))?;
-    let mut answer = answer.unwrap_or_default();
-    match answer.pop() {
-        Some(TEXT) => Ok(answer),
-        Some(COMPLAINT) => Err(Error::invalid(name, String::from_utf8_lossy(&answer))),
-        _ => Err(Error::invalid(name, "the bitcode is damaged, and crashes or hangs LLVM's reader")),
+/// A module's own layout is kept, since its front end has computed offsets by it. Only the mangling is always ELF's.
+fn layout_for(name: &str, stated: &str) -> Result<CString, Error> {
+    let ours = target::layout()?;
+    if stated.is_empty() || stated.as_bytes() == ours.to_bytes() {
+        return Ok(ours.to_owned());
     }
+    // The parser has accepted it, so LLVM does not refuse it here.
+    let layout = TargetData::create(stated);
+    let has_our_pointers = layout.get_pointer_byte_size(None) as usize == size_of::<usize>();
+    if !has_our_pointers || layout.get_byte_ordering() != ByteOrdering::LittleEndian {
+        let message =
+            format!("its data layout `{stated}` is not little-endian with 64-bit pointers, as {} is", arch::NAME);
+        return Err(Error::invalid(name, message));
+    }
+    let kept: Vec<_> = stated.split('-').filter(|part| !part.starts_with("m:")).chain(["m:e"]).collect();
+    Ok(llvm::c_name(&kept.join("-")))
 }
 
 /// Takes apart LLVM's `FILE:LINE:COLUMN: error: MESSAGE`.

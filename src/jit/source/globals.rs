@@ -1,0 +1,122 @@
+//! A module's functions, variables and aliases. inkwell panics on the types that it does not know, so this is raw.
+
+#![expect(unsafe_code, reason = "calls into LLVM")]
+
+use std::marker::PhantomData;
+
+use inkwell::module::Module;
+use sys::comdat::LLVMGetComdat;
+use sys::core::*;
+use sys::prelude::LLVMValueRef;
+use sys::{LLVMLinkage, LLVMVisibility};
+
+use crate::jit::llvm::{self, sys};
+
+/// A global value, which nothing may delete from its module while this lives.
+#[derive(Clone, Copy)]
+pub struct Global<'a>(LLVMValueRef, PhantomData<&'a ()>);
+
+/// One of LLVM's linked lists.
+///
+/// # Safety
+///
+/// `first` is null or alive, and so is all that `next` leads to while the iterator is in use.
+pub unsafe fn list<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut T) -> impl Iterator<Item = *mut T> {
+    let some = |item: *mut T| (!item.is_null()).then_some(item);
+    // SAFETY: the caller guarantees that each item is alive.
+    std::iter::successors(some(first), move |&item| some(unsafe { next(item) }))
+}
+
+pub fn all<'a>(module: &'a Module<'_>) -> Vec<Global<'a>> {
+    let module = module.as_mut_ptr();
+    // SAFETY: the module is alive, and nothing changes it before the lists have been collected.
+    unsafe {
+        let functions = list(LLVMGetFirstFunction(module), LLVMGetNextFunction);
+        let variables = list(LLVMGetFirstGlobal(module), LLVMGetNextGlobal);
+        let aliases = list(LLVMGetFirstGlobalAlias(module), LLVMGetNextGlobalAlias);
+        functions.chain(variables).chain(aliases).map(|value| Global(value, PhantomData)).collect()
+    }
+}
+
+impl Global<'_> {
+    pub fn raw(self) -> LLVMValueRef {
+        self.0
+    }
+
+    /// The name of its symbol. LLVM marks a name that it is not to mangle with a leading 1.
+    pub fn name(self) -> String {
+        let mut length = 0;
+        // SAFETY: the value is alive, and LLVM gives a name of that length.
+        let name = unsafe { llvm::text(LLVMGetValueName2(self.0, &raw mut length).cast(), length) };
+        name.strip_prefix('\u{1}').map(str::to_owned).unwrap_or(name)
+    }
+
+    /// LLVM adds a number if the name is taken.
+    pub fn rename(self, name: &str) {
+        // SAFETY: the value is alive, and copies the name.
+        unsafe { LLVMSetValueName2(self.0, name.as_ptr().cast(), name.len()) };
+    }
+
+    pub fn linkage(self) -> LLVMLinkage {
+        // SAFETY: the value is alive.
+        unsafe { LLVMGetLinkage(self.0) }
+    }
+
+    pub fn set_linkage(self, linkage: LLVMLinkage) {
+        // SAFETY: the value is alive.
+        unsafe { LLVMSetLinkage(self.0, linkage) };
+    }
+
+    pub fn is_function(self) -> bool {
+        // SAFETY: the value is alive.
+        !unsafe { LLVMIsAFunction(self.0) }.is_null()
+    }
+
+    pub fn is_thread_local(self) -> bool {
+        // SAFETY: the value is alive, and is asked only if it is a variable.
+        unsafe { !LLVMIsAGlobalVariable(self.0).is_null() && LLVMIsThreadLocal(self.0) != 0 }
+    }
+
+    /// Whether the module's object will not define it.
+    pub fn is_external(self) -> bool {
+        // SAFETY: the value is alive.
+        self.linkage() == LLVMLinkage::LLVMAvailableExternallyLinkage || unsafe { LLVMIsDeclaration(self.0) } != 0
+    }
+
+    pub fn is_local(self) -> bool {
+        matches!(self.linkage(), LLVMLinkage::LLVMInternalLinkage | LLVMLinkage::LLVMPrivateLinkage)
+    }
+
+    pub fn is_hidden(self) -> bool {
+        // SAFETY: the value is alive.
+        unsafe { LLVMGetVisibility(self.0) == LLVMVisibility::LLVMHiddenVisibility }
+    }
+
+    /// Whether it is a definition that may give way to another of its name.
+    pub fn is_weak(self) -> bool {
+        // SAFETY: the value is alive, and is asked for its comdat only if it can have one.
+        let in_comdat = unsafe { !LLVMIsAGlobalObject(self.0).is_null() && !LLVMGetComdat(self.0).is_null() };
+        let is_strong = self.linkage() == LLVMLinkage::LLVMExternalLinkage && !in_comdat;
+        !is_strong && !self.is_external() && !self.is_local()
+    }
+
+    /// Makes code reach it as if it could be anywhere in the address space. A local one is left as it is.
+    pub fn make_preemptible(self) {
+        if !self.is_local() {
+            // SAFETY: the value is alive and global.
+            unsafe { llvm::jitsan_make_preemptible(self.0) };
+        }
+    }
+
+    /// The bytes of the variable that it defines, or 0.
+    pub fn size(self) -> u64 {
+        // SAFETY: the value and its module are alive, and only a type that has a size is measured.
+        unsafe {
+            let kind = LLVMGlobalGetValueType(self.0);
+            if LLVMIsAGlobalVariable(self.0).is_null() || self.is_external() || LLVMTypeIsSized(kind) == 0 {
+                return 0;
+            }
+            sys::target::LLVMABISizeOfType(sys::target::LLVMGetModuleDataLayout(LLVMGetGlobalParent(self.0)), kind)
+        }
+    }
+}

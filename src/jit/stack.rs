@@ -1,0 +1,100 @@
+//! Runs LLVM on a stack that we choose, and survives its fatal errors.
+//!
+//! LLVM recurses as deeply as its input nests, so the caller's stack will not do. A stack of its own also gives a way
+//! out of `report_fatal_error`, whose handler must not return: we switch back and never resume. No frame is unwound or
+//! overwritten, so what LLVM has linked into its global lists, such as timers, stays valid memory.
+
+#![expect(unsafe_code, reason = "switches stacks, and is called back by LLVM")]
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char};
+use std::io::{self, Write};
+use std::mem;
+use std::ptr::NonNull;
+use std::sync::Once;
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+use crossbeam::queue::SegQueue;
+
+use super::address_space;
+use super::llvm::sys;
+
+/// A chain of 20,000 `or`s takes about 6 MiB to optimise. Only the pages that are touched cost memory.
+const SIZE: u64 = 256 << 20;
+
+/// There are as many as there have been compilations at once.
+static IDLE: SegQueue<DefaultStack> = SegQueue::new();
+
+fn take_stack() -> Result<DefaultStack, String> {
+    let new = || DefaultStack::new(address_space::affordable(SIZE) as usize);
+    IDLE.pop().map_or_else(new, Ok).map_err(|why| format!("cannot map a stack for LLVM: {why}"))
+}
+
+/// Runs `work` on a large stack. A fatal error in it ends the process, as it would without us.
+pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, String> {
+    let mut stack = take_stack()?;
+    let result = corosensei::on_stack(&mut stack, work);
+    IDLE.push(stack);
+    Ok(result)
+}
+
+/// Runs `work` on a large stack, and gives the message if LLVM reports a fatal error.
+///
+/// # Safety
+///
+/// After a fatal error, `work` never goes on, and all that it owns leaks. So it must own each LLVM object that it
+/// changes, and must not need a destructor to run for soundness, as a scoped thread does.
+pub unsafe fn guard<R>(work: impl FnOnce() -> R) -> Result<R, String> {
+    let body = |yielder: &Yielder<(), String>, ()| {
+        on_fatal_error(&|reason| yielder.suspend(reason.to_string_lossy().trim_end().to_owned()), work)
+    };
+    let outer = HANDLER.get();
+    // SAFETY: the coroutine is finished or forgotten before this function returns, so it outlives no borrow.
+    let mut coroutine = unsafe { Coroutine::with_stack_unchecked(take_stack()?, body) };
+    match coroutine.resume(()) {
+        CoroutineResult::Return(result) => {
+            IDLE.push(coroutine.into_stack());
+            Ok(result)
+        }
+        CoroutineResult::Yield(reason) => {
+            HANDLER.set(outer);
+            mem::forget(coroutine);
+            Err(reason)
+        }
+    }
+}
+
+type Handler<'a> = dyn Fn(&CStr) + 'a;
+
+thread_local! {
+    static HANDLER: Cell<Option<NonNull<Handler<'static>>>> = const { Cell::new(None) };
+}
+
+/// Runs `work`, and tells `handler` of a fatal error on this thread. If that returns, LLVM ends the process.
+pub fn on_fatal_error<R>(handler: &Handler<'_>, work: impl FnOnce() -> R) -> R {
+    struct Restore(Option<NonNull<Handler<'static>>>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            HANDLER.set(self.0);
+        }
+    }
+
+    extern "C" fn dispatch(reason: *const c_char) {
+        // SAFETY: LLVM passes a C string, and a handler is set only for as long as it is borrowed.
+        let (reason, handler) = unsafe { (CStr::from_ptr(reason), HANDLER.get().map(|handler| handler.as_ref())) };
+        match handler {
+            Some(handler) => handler(reason),
+            // It comes from someone else's use of LLVM.
+            None => drop(writeln!(io::stderr(), "LLVM ERROR: {}", reason.to_string_lossy())),
+        }
+    }
+
+    static INSTALLED: Once = Once::new();
+    // SAFETY: `dispatch` may be called on any thread, at any time.
+    INSTALLED.call_once(|| unsafe { sys::error_handling::LLVMInstallFatalErrorHandler(Some(dispatch)) });
+    // SAFETY: this changes only the lifetime, and `Restore` withdraws the handler before the borrow ends.
+    let handler = unsafe { mem::transmute::<NonNull<Handler<'_>>, NonNull<Handler<'static>>>(handler.into()) };
+    let _restore = Restore(HANDLER.replace(Some(handler)));
+    work()
+}
