@@ -11,7 +11,7 @@ use self::llvm::Llvm;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const JIT_SHIMS: [&str; 2] = ["src/jit/shim.cpp", "src/jit/link/jitlink.cpp"];
+const JIT_SHIMS: [&str; 3] = ["src/jit/shim.cpp", "src/jit/compile/split.cpp", "src/jit/link/jitlink.cpp"];
 const MLIR_SHIM: &str = "src/mlir/shim.cpp";
 
 fn main() -> Result<()> {

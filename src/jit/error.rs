@@ -58,6 +58,11 @@ pub enum Error {
     #[non_exhaustive]
     Link { file: String, message: String },
 
+    /// Two modules of a namespace have strong definitions of one name. The second has not been added.
+    #[error("`{name}` is defined in both {first} and {second}")]
+    #[non_exhaustive]
+    Duplicate { name: String, first: String, second: String },
+
     /// [`Module::import`](super::Module::import) came too late.
     #[error("{file} is already linked, so it can import nothing more")]
     #[non_exhaustive]

@@ -18,14 +18,17 @@
 mod address_space;
 mod builder;
 mod compile;
+mod dylib;
 mod engine;
 mod error;
 mod frontend;
+mod function;
 #[cfg(feature = "mlir22")]
 pub(crate) mod generated;
 mod link;
 pub(crate) mod llvm;
 mod module;
+mod namespace;
 mod outputs;
 mod run;
 mod source;
@@ -41,7 +44,9 @@ pub use self::compile::isolation::Isolation;
 pub use self::compile::worker::serve_if_worker;
 pub use self::error::{AfterFailure, Error};
 pub use self::frontend::Jit;
-pub use self::module::{Function, Module, Signature};
+pub use self::function::{Function, Signature};
+pub use self::module::Module;
+pub use self::namespace::{Namespace, SymbolInfo};
 pub use self::source::Source;
 #[cfg(feature = "mlir22")]
 pub(crate) use self::source::{globals, nesting};
@@ -49,5 +54,5 @@ pub use self::target::OptLevel;
 
 const _: () = {
     const fn send_and_sync<T: Send + Sync>() {}
-    send_and_sync::<(Jit, Builder, Source, Module, Function<unsafe extern "C" fn(*mut u8)>, Error)>();
+    send_and_sync::<(Jit, Builder, Source, Module, Namespace, Function<unsafe extern "C" fn(*mut u8)>, Error)>();
 };

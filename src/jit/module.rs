@@ -1,40 +1,62 @@
-//! The handles that keep JIT code alive.
+//! A compiled module, as its users hold it.
 
-#![expect(unsafe_code, reason = "calls JIT code")]
+#![expect(unsafe_code, reason = "runs constructors and destructors")]
 
 use std::ffi::c_void;
 use std::fmt;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::dylib::Hold;
 use super::engine::Engine;
 use super::error::Error;
-use super::link::Symbol;
+use super::function::{Code, Function, Lookup, Signature};
+use super::link::Loaded;
 use super::link::standalone::Linked;
 use super::run::lifetime;
 
 /// One compiled source. Clones, and the [`Function`]s taken from them, refer to the same code.
 ///
-/// A module has a namespace of its own. It is linked and registered when a symbol is first asked for, so host symbols
-/// and imports can be supplied until then. When the last handle is dropped, its destructors run, it is unregistered,
-/// and its code is freed, in that order.
+/// A module from [`Jit::add`](super::Jit::add) stands alone, and one from a [`Namespace`](super::Namespace) shares its
+/// names with the others there. It is linked and registered when a symbol is first asked for, so host symbols and
+/// imports can be supplied until then. When nothing holds it any more, its destructors run, it is unregistered, and its
+/// code is freed, in that order.
 #[derive(Clone)]
 pub struct Module(Arc<Inner>);
 
 struct Inner {
-    engine: Arc<Engine>,
     name: String,
     object: Arc<[u8]>,
-    /// The lock is held while linking.
-    imports: Mutex<Vec<Arc<Linked>>>,
-    linked: OnceLock<Arc<Linked>>,
+    home: Home,
+}
+
+enum Home {
+    Alone {
+        engine: Arc<Engine>,
+        /// The lock is held while linking.
+        imports: Mutex<Vec<Arc<Linked>>>,
+        linked: OnceLock<Arc<Linked>>,
+    },
+    Namespace(Arc<Hold>),
 }
 
 impl Module {
     pub(super) fn alone(engine: Arc<Engine>, name: String, object: Arc<[u8]>) -> Self {
-        Self(Arc::new(Inner { engine, name, object, imports: Mutex::default(), linked: OnceLock::new() }))
+        let home = Home::Alone { engine, imports: Mutex::default(), linked: OnceLock::new() };
+        Self(Arc::new(Inner { name, object, home }))
+    }
+
+    pub(super) fn in_namespace(hold: Arc<Hold>, name: String, object: Arc<[u8]>) -> Self {
+        Self(Arc::new(Inner { name, object, home: Home::Namespace(hold) }))
+    }
+
+    pub(super) fn hold(&self) -> Option<&Hold> {
+        match &self.0.home {
+            Home::Alone { .. } => None,
+            Home::Namespace(hold) => Some(hold),
+        }
     }
 
     /// The name of its source.
@@ -43,17 +65,25 @@ impl Module {
     }
 
     /// The object file that it was compiled to. [`Source::object`](super::Source::object) takes it back.
+    ///
+    /// That of a lazy module lacks the lazy functions.
     pub fn object(&self) -> &[u8] {
         &self.0.object
     }
 
     /// Lets this module use what `other` exports, ahead of any host symbol, and keeps `other` loaded for it.
     ///
-    /// `other` is linked now and this module must not be linked yet, so imports cannot form a cycle.
+    /// `other` is linked now and this module must not be linked yet, so imports cannot form a cycle. Neither may be in
+    /// a namespace, for which there is [`Namespace::import`](super::Namespace::import).
     pub fn import(&self, other: &Self) -> Result<(), Error> {
-        let other = Arc::clone(other.linked()?);
-        let mut imports = self.0.imports.lock();
-        if self.0.linked.get().is_some() {
+        let (Home::Alone { imports, linked, .. }, Code::Alone(other)) = (&self.0.home, other.code()?) else {
+            return Err(Error::link(
+                self.name(),
+                "a module in a namespace can neither import nor be imported by itself",
+            ));
+        };
+        let mut imports = imports.lock();
+        if linked.get().is_some() {
             return Err(Error::AlreadyLinked { file: self.0.name.clone() });
         }
         imports.push(other);
@@ -62,53 +92,69 @@ impl Module {
 
     /// Links and registers the module now, if that has not been done. After a failure it can be tried again.
     pub fn link(&self) -> Result<(), Error> {
-        self.linked().map(drop)
+        self.code().map(drop)
     }
 
-    fn linked(&self) -> Result<&Arc<Linked>, Error> {
-        let Inner { engine, name, object, imports, linked } = &*self.0;
+    fn code(&self) -> Result<Code, Error> {
+        let (engine, imports, linked) = match &self.0.home {
+            Home::Namespace(hold) => return hold.link().map(|()| Code::InNamespace(Arc::clone(hold))),
+            Home::Alone { engine, imports, linked } => (engine, imports, linked),
+        };
+        let imports = linked.get().is_none().then(|| imports.lock());
         if let Some(linked) = linked.get() {
-            return Ok(linked);
+            return Ok(Code::Alone(Arc::clone(linked)));
         }
-        let imports = imports.lock();
-        if let Some(linked) = linked.get() {
-            return Ok(linked);
-        }
-        let new = Linked::new(name, object, &imports, &engine.loader)?;
-        Ok(linked.get_or_init(|| new))
+        let new =
+            Linked::new(self.name(), self.object(), imports.as_deref().map_or(&[], Vec::as_slice), &engine.loader)?;
+        Ok(Code::Alone(Arc::clone(linked.get_or_init(|| new))))
     }
 
-    fn symbol(&self, name: &str) -> Result<(&Arc<Linked>, Symbol), Error> {
-        let linked = self.linked()?;
-        let not_found = || Error::NotFound { file: self.0.name.clone(), name: name.to_owned() };
-        Ok((linked, *linked.exports.get(name).ok_or_else(not_found)?))
+    fn look_up<'a>(&'a self, name: &'a str) -> Result<Lookup<'a>, Error> {
+        let code = self.code()?;
+        let symbol = match &code {
+            Code::Alone(linked) => linked.exports.get(name).copied(),
+            Code::InNamespace(hold) => hold.export(name),
+        };
+        Ok(Lookup { file: self.name(), name, found: symbol.map(|symbol| (symbol, code)) })
+    }
+
+    /// `None` until it is linked.
+    fn with_loaded<T>(&self, read: impl FnOnce(&Loaded) -> T) -> Option<T> {
+        match &self.0.home {
+            Home::Alone { linked, .. } => linked.get().map(|linked| read(&linked.loaded)),
+            Home::Namespace(hold) => hold.loaded().map(|loaded| read(&loaded)),
+        }
     }
 
     /// The function called `name`, to be called as an `F`, such as `unsafe extern "C" fn(i32) -> i32`.
     ///
     /// Choose `extern "C-unwind"` if a panic or a C++ exception may come out of it.
     pub fn function<F: Signature>(&self, name: &str) -> Result<Function<F>, Error> {
-        let (linked, symbol) = self.symbol(name)?;
-        if !symbol.is_code {
-            return Err(Error::NotAFunction { file: self.0.name.clone(), name: name.to_owned() });
-        }
-        // SAFETY: it is not null, and only an unsafe call can do anything with the pointer.
-        Ok(Function { pointer: unsafe { F::from_address(symbol.address) }, linked: Arc::clone(linked) })
+        self.look_up(name)?.function()
     }
 
     /// Where a function or a variable is, for as long as this module lives. It runs no constructors.
+    ///
+    /// A function's address is a bare pointer, with the cost that [`Function::as_raw`] describes.
     pub fn address(&self, name: &str) -> Result<NonNull<c_void>, Error> {
-        let address = self.symbol(name)?.1.address;
-        NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
-            .ok_or_else(|| Error::NotFound { file: self.0.name.clone(), name: name.to_owned() })
+        self.look_up(name)?.address()
+    }
+
+    /// The bytes of memory that its code and data take, once it is linked. A lazy module's size grows as it is called.
+    ///
+    /// That leaves out its [`object`](Self::object), and the copy of that which debuggers read.
+    pub fn memory_size(&self) -> Option<u64> {
+        self.hold().map_or_else(|| self.with_loaded(Loaded::size), Hold::size)
     }
 
     /// Its entry in the registry, once it is linked. Unregistering that hides the module from debuggers early.
     pub fn key(&self) -> Option<crate::Key> {
-        self.0.linked.get().map(|linked| linked.loaded.registration.key())
+        self.with_loaded(|loaded| loaded.registration.key())
     }
 
     /// Runs the constructors now, by priority and after those of the imports. Otherwise the first call runs them.
+    ///
+    /// In a namespace, those of all the modules that it uses run along with its own.
     ///
     /// # Panics
     ///
@@ -119,7 +165,7 @@ impl Module {
     /// The constructors must be safe to run now, and the destructors when the last handle is dropped.
     pub unsafe fn initialize(&self) -> Result<(), Error> {
         // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
-        unsafe { self.linked()?.initialize() };
+        unsafe { self.code()?.initialize() };
         Ok(())
     }
 
@@ -130,93 +176,13 @@ impl Module {
     ///
     /// Whatever of its code runs afterwards must be safe to run with its globals destroyed.
     pub unsafe fn finalize(&self) {
-        if let Some(linked) = self.0.linked.get() {
-            // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
-            unsafe { lifetime::finalize(&[&linked.loaded.lifetime]) };
-        }
+        // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
+        self.with_loaded(|loaded| unsafe { lifetime::finalize(&[&loaded.lifetime]) });
     }
 }
 
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Module").field("name", &self.0.name).field("linked", &self.0.linked.get().is_some()).finish()
+        f.debug_struct("Module").field("name", &self.0.name).field("linked", &self.key().is_some()).finish()
     }
 }
-
-/// A JIT function of type `F`. It keeps its module's code loaded and registered.
-#[derive(Clone)]
-pub struct Function<F> {
-    pointer: F,
-    linked: Arc<Linked>,
-}
-
-impl<F: Signature> Function<F> {
-    /// The bare pointer, once the module's constructors have run.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Module::initialize`]. The pointer must not be called once the module's last handle has been dropped.
-    pub unsafe fn as_raw(&self) -> F {
-        // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
-        unsafe { self.linked.initialize() };
-        self.pointer
-    }
-}
-
-impl<F> fmt::Debug for Function<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Function").finish_non_exhaustive()
-    }
-}
-
-/// An `unsafe extern "C"` or `unsafe extern "C-unwind"` function pointer with up to twelve arguments.
-pub trait Signature: sealed::FromAddress {}
-
-mod sealed {
-    pub trait FromAddress: Copy {
-        /// # Safety
-        ///
-        /// `address` is not 0.
-        unsafe fn from_address(address: u64) -> Self;
-    }
-}
-
-macro_rules! signature {
-    ($abi:literal $($argument:ident: $kind:ident)*) => {
-        impl<R, $($kind),*> Signature for unsafe extern $abi fn($($kind),*) -> R {}
-
-        impl<R, $($kind),*> sealed::FromAddress for unsafe extern $abi fn($($kind),*) -> R {
-            unsafe fn from_address(address: u64) -> Self {
-                // SAFETY: a function pointer may hold any address but 0.
-                unsafe { std::mem::transmute(ptr::with_exposed_provenance::<()>(address as usize)) }
-            }
-        }
-
-        impl<R, $($kind),*> Function<unsafe extern $abi fn($($kind),*) -> R> {
-            /// Calls the function, after the module's constructors if they have not run.
-            ///
-            /// # Safety
-            ///
-            /// The function must have this type and be safe to call so. See [`Module::initialize`] too.
-            #[allow(clippy::too_many_arguments, reason = "it has as many as the function")]
-            pub unsafe fn call(&self, $($argument: $kind),*) -> R {
-                // SAFETY: the caller guarantees that the function has this type, and `self` keeps its code loaded.
-                unsafe { self.as_raw()($($argument),*) }
-            }
-        }
-    };
-}
-
-macro_rules! signatures {
-    () => {
-        signature!("C");
-        signature!("C-unwind");
-    };
-    ($first:ident: $first_kind:ident $($argument:ident: $kind:ident)*) => {
-        signature!("C" $first: $first_kind $($argument: $kind)*);
-        signature!("C-unwind" $first: $first_kind $($argument: $kind)*);
-        signatures!($($argument: $kind)*);
-    };
-}
-
-signatures!(a: A b: B c: C d: D e: E f: F g: G h: H i: I j: J k: K l: L);

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod isolation;
 mod passes;
+pub mod split;
 mod wire;
 pub mod worker;
 

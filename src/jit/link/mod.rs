@@ -5,6 +5,8 @@ mod jitlink;
 mod loaded;
 mod memory;
 pub mod standalone;
+pub mod stub;
+mod trampoline;
 mod unwinder;
 
 pub use self::loaded::{Loaded, Loader, Placed, Symbol};

@@ -1,6 +1,7 @@
 //! Knows when the calls into JIT code that were under way at some moment have all returned.
 
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use crossbeam::epoch::{Collector, Guard, LocalHandle};
 
@@ -17,14 +18,26 @@ pub fn pin() -> Guard {
     THREAD.try_with(LocalHandle::pin).unwrap_or_else(|_| CALLS.register().pin())
 }
 
-/// Has `notify` run on some thread, once the calls that are under way now have returned and the epoch has advanced.
-pub fn after_calls(notify: impl FnOnce() + Send + 'static) {
-    let guard = pin();
-    guard.defer(notify);
-    guard.flush();
+/// Stands for the calls that were under way when it was made.
+pub struct Ticket(Arc<AtomicBool>);
+
+impl Ticket {
+    pub fn new() -> Self {
+        // crossbeam runs this on any thread that pins, so it does no more than leave word.
+        let (is_due, guard) = (Arc::new(AtomicBool::new(false)), pin());
+        let word = Arc::clone(&is_due);
+        guard.defer(move || word.store(true, Ordering::Release));
+        guard.flush();
+        Self(is_due)
+    }
+
+    /// Whether they have all returned. That comes to light only as the epoch advances.
+    pub fn is_due(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
 }
 
-/// Moves on as far as calls allow, and runs some of the notifications that are due.
+/// Moves on as far as calls allow, and marks the oldest of the tickets that are due.
 pub fn advance() {
     // Garbage is due two epochs after its own, and one flush advances by one.
     (0..2).for_each(|_| pin().flush());

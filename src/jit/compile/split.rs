@@ -1,0 +1,137 @@
+//! Takes a module apart, so that each function can be compiled by itself.
+
+#![expect(unsafe_code, reason = "calls into LLVM")]
+
+use std::collections::HashSet;
+
+use inkwell::module::Module;
+use parking_lot::Mutex;
+use sys::core::*;
+use sys::prelude::{LLVMModuleRef, LLVMValueRef};
+use sys::{LLVMAttributeFunctionIndex, LLVMLinkage};
+
+use crate::jit::error::Error;
+use crate::jit::llvm::sys;
+use crate::jit::run::tls;
+use crate::jit::source::globals::{self, Global, list};
+use crate::jit::source::ir::{self, Ir};
+use crate::jit::stack;
+
+unsafe extern "C" {
+    fn jitsan_copy_without(whole: LLVMModuleRef, functions: *mut LLVMValueRef, count: usize) -> LLVMModuleRef;
+    fn jitsan_copy_function(function: LLVMValueRef) -> LLVMModuleRef;
+}
+
+/// A function that has been left out of the rest of its module.
+pub struct Part {
+    pub name: String,
+    pub is_weak: bool,
+    pub is_hidden: bool,
+}
+
+pub struct Split {
+    pub parts: Vec<Part>,
+    /// The symbols that were local. They are global now, but only for the parts of this module.
+    pub private: HashSet<String>,
+    /// The symbols that the module uses and does not define, and whether each is weak.
+    pub needs: Vec<(String, bool)>,
+    whole: Mutex<Whole>,
+}
+
+struct Whole {
+    ir: Ir,
+    /// One for each part.
+    functions: Vec<LLVMValueRef>,
+}
+
+// SAFETY: the functions belong to the module, and go with it.
+unsafe impl Send for Whole {}
+
+impl Split {
+    /// It also gives the rest of the module as bitcode: its variables, and the functions that cannot be left out.
+    pub fn new(ir: Ir) -> Result<(Self, Vec<u8>), Error> {
+        let (mut parts, mut functions, mut private, mut needs) = (Vec::new(), Vec::new(), HashSet::new(), Vec::new());
+        for global in globals::all(&ir.module()) {
+            let is_local = global.is_local();
+            if is_local {
+                promote(global);
+            }
+            let name = global.name();
+            let symbols = if global.is_thread_local() { tls::symbols(&name).into() } else { vec![name.clone()] };
+            if global.is_external() {
+                let is_weak = global.linkage() == LLVMLinkage::LLVMExternalWeakLinkage;
+                needs.extend(symbols.into_iter().take(usize::from(is_used(global))).map(|symbol| (symbol, is_weak)));
+                continue;
+            }
+            if is_local {
+                private.extend(symbols);
+            }
+            if global.is_function() && can_be_left_out(global) {
+                parts.push(Part { name, is_weak: global.is_weak(), is_hidden: global.is_hidden() });
+                functions.push(global.raw());
+            }
+        }
+        // SAFETY: the functions are the module's, and the copy is ours.
+        let rest = bitcode(&ir.name, || unsafe {
+            jitsan_copy_without(ir.module().as_mut_ptr(), functions.as_mut_ptr(), functions.len())
+        })?;
+        Ok((Self { parts, private, needs, whole: Mutex::new(Whole { ir, functions }) }, rest))
+    }
+
+    /// A module that defines just this part, as bitcode.
+    pub fn part(&self, index: usize) -> Result<Vec<u8>, Error> {
+        let whole = self.whole.lock();
+        // SAFETY: the function is alive and has a body, we hold the lock on its context, and the copy is ours.
+        bitcode(&whole.ir.name, || unsafe { jitsan_copy_function(whole.functions[index]) })
+    }
+}
+
+/// `copy` gives its module away.
+fn bitcode(name: &str, copy: impl FnOnce() -> LLVMModuleRef) -> Result<Vec<u8>, Error> {
+    // SAFETY: both callers make a new module, in a context that outlives this call.
+    let bytes = stack::run(|| ir::verified_bitcode(&unsafe { Module::new(copy()) }));
+    bytes.flatten().map_err(|why| Error::compile(name, format!("it cannot be split into its functions: {why}")))
+}
+
+/// Lets other objects refer to a local value.
+fn promote(global: Global<'_>) {
+    const NO_BUILTIN: &str = "nobuiltin";
+    // The assembler would keep no symbol for these names.
+    if global.name().is_empty() || global.name().starts_with(".L") {
+        global.rename("local");
+    }
+    global.set_linkage(LLVMLinkage::LLVMExternalLinkage);
+    if global.is_function() {
+        // The optimiser would take a `static` function called `abs` for the C library's.
+        // SAFETY: the function, its module and their context are alive.
+        unsafe {
+            let context = LLVMGetModuleContext(LLVMGetGlobalParent(global.raw()));
+            let kind = LLVMGetEnumAttributeKindForName(NO_BUILTIN.as_ptr().cast(), NO_BUILTIN.len());
+            LLVMAddAttributeAtIndex(
+                global.raw(),
+                LLVMAttributeFunctionIndex,
+                LLVMCreateEnumAttribute(context, kind, 0),
+            );
+        }
+    }
+}
+
+fn is_used(global: Global<'_>) -> bool {
+    // SAFETY: the value is alive.
+    !global.name().starts_with("llvm.") && !unsafe { LLVMGetFirstUse(global.raw()) }.is_null()
+}
+
+/// An alias, a label's address and data in front of a function all need the function to be in their own object.
+fn can_be_left_out(function: Global<'_>) -> bool {
+    let function = function.raw();
+    // SAFETY: the function is alive, and so are its blocks and their users.
+    unsafe {
+        let users = |value| list(LLVMGetFirstUse(value), LLVMGetNextUse).map(|used| LLVMGetUser(used));
+        let kinds: [unsafe extern "C" fn(_) -> _; 3] = [LLVMIsAGlobalAlias, LLVMIsAGlobalIFunc, LLVMIsAConstantExpr];
+        let is_aliased = users(function).any(|user| kinds.iter().any(|kind| !kind(user).is_null()));
+        let blocks = list(LLVMGetFirstBasicBlock(function), LLVMGetNextBasicBlock);
+        let has_labels =
+            blocks.flat_map(|block| users(LLVMBasicBlockAsValue(block))).any(|it| !LLVMIsABlockAddress(it).is_null());
+        !is_aliased && !has_labels && LLVMHasPrefixData(function) == 0 && LLVMHasPrologueData(function) == 0
+    }
+}

@@ -1,0 +1,74 @@
+//! The functions of a lazy module, each of which is compiled when it is first called.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::graph::Id;
+use crate::jit::compile::Recipe;
+use crate::jit::compile::split::Split;
+use crate::jit::engine::Engine;
+use crate::jit::error::Error;
+use crate::jit::source::Source;
+use crate::jit::source::parse::Format;
+
+/// A function's code.
+#[derive(Clone)]
+pub struct Entry {
+    pub address: u64,
+    /// The units that were found for it only at its first call. Their constructors must run before it does.
+    pub late: Vec<Id>,
+    /// Whether any were found in other namespaces.
+    pub has_late_imports: bool,
+}
+
+#[derive(Default)]
+enum Progress {
+    #[default]
+    Waiting,
+    /// Linking has failed, and can be tried again.
+    Compiled(Arc<[u8]>),
+    Linked(Entry),
+}
+
+pub struct LazyFunctions {
+    pub split: Split,
+    recipe: Recipe,
+    /// One for each part. Other callers of that function wait on it, and callers of other functions do not.
+    progress: Vec<Mutex<Progress>>,
+}
+
+impl LazyFunctions {
+    /// Reads and transforms a module, and compiles all but its functions. An object has nothing left to compile.
+    pub fn compile_rest(engine: &Engine, source: &Source) -> Result<(Arc<[u8]>, Option<Self>), Error> {
+        let recipe = engine.recipe_for(source);
+        let Some(format) = source.format else { return Ok((engine.compile(source, &recipe)?, None)) };
+        let ir = engine.read(&source.name, format, source.bytes()?)?;
+        engine.apply_transform(&ir)?;
+        let (split, rest) = Split::new(ir)?;
+        let object = engine.compile_bytes(&source.name, Format::TrustedBitcode, &rest, &recipe)?;
+        let progress = split.parts.iter().map(|_| Mutex::default()).collect();
+        Ok((object, Some(Self { split, recipe, progress })))
+    }
+
+    /// Compiles a part and has `link` link it, unless that has been done. `name` is what errors call it.
+    pub fn entry(
+        &self,
+        engine: &Engine,
+        name: &str,
+        index: usize,
+        link: impl FnOnce(&[u8]) -> Result<Entry, Error>,
+    ) -> Result<Entry, Error> {
+        let mut progress = self.progress[index].lock();
+        let object = match &*progress {
+            Progress::Linked(entry) => return Ok(entry.clone()),
+            Progress::Compiled(object) => Arc::clone(object),
+            Progress::Waiting => {
+                engine.compile_bytes(name, Format::TrustedBitcode, &self.split.part(index)?, &self.recipe)?
+            }
+        };
+        let entry = link(&object);
+        *progress = entry.as_ref().map_or(Progress::Compiled(object), |entry| Progress::Linked(entry.clone()));
+        entry
+    }
+}

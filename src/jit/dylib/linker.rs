@@ -1,0 +1,258 @@
+//! Links a namespace's modules to each other.
+//!
+//! A link takes the modules that are asked for and all that they need. It places every one before it relocates any,
+//! which is what lets them form cycles, and it changes the namespace only once all have been loaded.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::graph::Id;
+use super::lazy::Entry;
+use super::state::State;
+use super::symbols::{Binding, Candidate, Definition};
+use super::unit::{Body, Compiled, Linked};
+use crate::jit::engine::Engine;
+use crate::jit::error::Error;
+use crate::jit::link::stub::Stub;
+use crate::jit::link::{Placed, Symbol};
+use crate::jit::run::lifetime::{self, KeepAlive};
+use crate::jit::source::object::{Object, Strength};
+
+/// What a link needs from outside the namespace's lock.
+pub trait Surroundings {
+    /// A hold on a unit of another namespace.
+    type Hold: PartialEq;
+
+    fn engine(&self) -> &Engine;
+
+    /// Looks in the namespaces that this one imports.
+    fn find_imported(&self, name: &str) -> Result<Option<(Symbol, Self::Hold)>, Error>;
+
+    /// This namespace and those that it imports, as an error names them.
+    fn places(&self) -> impl Iterator<Item = String>;
+
+    /// The stub of a lazy module's part.
+    fn lazy_stub(&self, unit: Id, part: usize) -> std::io::Result<Stub>;
+
+    /// What keeps a unit loaded for its thread-local destructors.
+    fn keeper(&self, unit: Id) -> impl Fn() -> Option<KeepAlive> + Send + Sync + 'static;
+
+    /// Tells another namespace that calls which are not pinned can reach a unit of its own.
+    fn expose(hold: &Self::Hold);
+}
+
+/// Where each module of a link has its own definitions, whether or not they have won.
+pub type Addresses = BTreeMap<Id, HashMap<String, Symbol>>;
+
+/// What a module has turned out to use.
+struct Uses<H> {
+    units: BTreeSet<Id>,
+    imports: Vec<H>,
+}
+
+pub struct Linker<'a, S: Surroundings> {
+    pub state: &'a mut State<S::Hold>,
+    pub outside: &'a S,
+}
+
+impl<S: Surroundings> Linker<'_, S> {
+    /// The namespace's own definition of `name`, linked. A weak use takes no member from an archive.
+    pub fn find(&mut self, name: &str, is_weak: bool) -> Result<Option<Binding>, Error> {
+        if !is_weak {
+            self.take_member(name)?;
+        }
+        let Some(winner) = self.state.symbols.winner(name) else { return Ok(None) };
+        self.link([winner.unit])?;
+        Ok(self.state.symbols.winner(name).and_then(|winner| winner.binding))
+    }
+
+    /// Adds the member of an archive that defines `name`, if no module does, and says whether it has added one.
+    fn take_member(&mut self, name: &str) -> Result<bool, Error> {
+        if self.state.symbols.winner(name).is_some() {
+            return Ok(false);
+        }
+        let mut members = self.state.archives.iter().enumerate();
+        let Some((index, source)) = members.find_map(|(index, it)| Some((index, it.member(name)?))) else {
+            return Ok(false);
+        };
+        let (source, engine) = (source?, self.outside.engine());
+        let object = engine.compile(&source, &engine.recipe_for(&source))?;
+        self.state.add(Compiled::new(source.name, object, None, false)?)?;
+        self.state.archives[index].forget_member(name);
+        Ok(true)
+    }
+
+    /// The definition in another unit that takes the place of a module's own.
+    fn rival(&self, unit: Id, module: &Compiled, definition: &Definition) -> Option<&Candidate> {
+        let can_lose = definition.strength != Strength::Strong || module.is_behind_stub(definition);
+        self.state.symbols.winner(&definition.name).filter(|winner| can_lose && winner.unit != unit)
+    }
+
+    /// The modules that must be linked for `roots` to be.
+    fn plan(&mut self, roots: &[Id]) -> Result<BTreeMap<Id, Arc<Compiled>>, Error> {
+        loop {
+            let (mut plan, mut waiting, mut has_grown) = (BTreeMap::new(), roots.to_vec(), false);
+            while let Some(unit) = waiting.pop() {
+                let Some(module) = self.state.units[unit].unlinked().filter(|_| !plan.contains_key(&unit)).cloned()
+                else {
+                    continue;
+                };
+                let object = module.parse()?;
+                for (name, is_weak) in object.imports().map(|it| (it.name, it.is_weak)).chain(module.lazy_needs()) {
+                    if module.lazy.as_ref().is_none_or(|lazy| !lazy.split.private.contains(name)) {
+                        has_grown |= !is_weak && self.take_member(name)?;
+                        waiting.extend(self.state.symbols.winner(name).map(|winner| winner.unit));
+                    }
+                }
+                waiting.extend(module.definitions.iter().filter_map(|it| Some(self.rival(unit, &module, it)?.unit)));
+                plan.insert(unit, Arc::clone(&module));
+            }
+            // A member of an archive may win a name that we have already been over.
+            if !has_grown {
+                return Ok(plan);
+            }
+        }
+    }
+
+    /// Links these units and all that they need, or else none of them.
+    pub fn link(&mut self, roots: impl IntoIterator<Item = Id>) -> Result<Addresses, Error> {
+        let plan = self.plan(&Vec::from_iter(roots))?;
+        let objects = plan.values().map(|module| module.parse()).collect::<Result<Vec<_>, _>>()?;
+        let (mut placed, mut addresses) = (Vec::new(), Addresses::new());
+        for ((&unit, module), object) in plan.iter().zip(&objects) {
+            let (module, stubs, own) = self.place(unit, module, object)?;
+            placed.push((module, stubs));
+            addresses.insert(unit, own);
+        }
+        let loads = plan
+            .iter()
+            .zip(placed)
+            .map(|((&unit, module), (placed, stubs))| self.load(unit, module, placed, stubs, &addresses));
+        let loaded = loads.collect::<Result<Vec<_>, _>>()?;
+
+        for (&unit, (new, bindings, uses)) in plan.keys().zip(loaded) {
+            bindings.into_iter().for_each(|(name, binding)| self.state.symbols.bind(unit, name, binding));
+            new.loaded.lifetime.set_owner(self.outside.keeper(unit));
+            if let Body::Module { linked, .. } = &mut self.state.units[unit].body {
+                *linked = Some(new);
+            }
+            self.record(unit, uses);
+        }
+        Ok(addresses)
+    }
+
+    fn place<'m>(
+        &self,
+        unit: Id,
+        module: &'m Compiled,
+        object: &'m Object<'m>,
+    ) -> Result<(Placed<'m>, Vec<Stub>, HashMap<String, Symbol>), Error> {
+        let lost = module.definitions.iter().filter(|definition| self.rival(unit, module, definition).is_some());
+        // A lazy module's functions may need the handle, and have none of their own.
+        let has_handle = module.lazy.is_some() || lifetime::needs_handle(object);
+        let placed = Placed::new(&module.name, object, lost.map(|it| it.name.as_str()).collect(), has_handle)?;
+        let mut own: HashMap<_, _> = object.exports().map(|it| (it.name.to_owned(), placed.symbol(&it))).collect();
+        let mut stubs = Vec::new();
+        for (index, part) in module.lazy.iter().flat_map(|lazy| &lazy.split.parts).enumerate() {
+            let stub = self.outside.lazy_stub(unit, index).map_err(|why| Error::link(&module.name, why))?;
+            own.insert(part.name.clone(), Symbol { address: stub.address(), is_code: true });
+            stubs.push(stub);
+        }
+        Ok((placed, stubs, own))
+    }
+
+    #[expect(clippy::type_complexity, reason = "its one caller takes the result apart")]
+    fn load<'m>(
+        &self,
+        unit: Id,
+        module: &'m Compiled,
+        placed: Placed<'_>,
+        stubs: Vec<Stub>,
+        addresses: &Addresses,
+    ) -> Result<(Linked, HashMap<&'m str, Binding>, Uses<S::Hold>), Error> {
+        let bind = |name: &str, owner: Id, strength| Binding { owner, symbol: addresses[&owner][name], strength };
+        let settle = |name: &str, it: &Candidate| it.binding.unwrap_or_else(|| bind(name, it.unit, it.strength));
+        let bindings: HashMap<_, _> = (module.definitions.iter())
+            .map(|it| {
+                let rival = self.rival(unit, module, it).map(|rival| settle(&it.name, rival));
+                (it.name.as_str(), rival.unwrap_or_else(|| bind(&it.name, unit, it.strength)))
+            })
+            .collect();
+
+        let mut uses = Uses { units: bindings.values().map(|binding| binding.owner).collect(), imports: Vec::new() };
+        let mut find = |name: &str| {
+            if let Some(own) = bindings.get(name).map(|binding| &binding.symbol).or(addresses[&unit].get(name)) {
+                return Ok(Some(own.address));
+            }
+            self.note_use(name, self.state.symbols.winner(name).map(|winner| settle(name, winner)), &mut uses)
+        };
+        let mut scope = HashMap::new();
+        if module.lazy.is_some() {
+            // Settling these now keeps what they name loaded, as it would be for a module that is not lazy.
+            for name in addresses[&unit].keys().map(String::as_str).chain(module.lazy_needs().map(|(name, _)| name)) {
+                scope.extend(find(name)?.map(|address| (name.to_owned(), address)));
+            }
+            scope.extend(
+                placed.handle().into_iter().flat_map(|at| lifetime::HANDLE_NAMES.map(|name| (name.to_owned(), at))),
+            );
+        }
+        let loaded = Arc::new(placed.load(&self.outside.engine().loader, find, self.outside.places())?);
+        let exports = bindings.iter().map(|(&name, binding)| (name.to_owned(), binding.symbol)).collect();
+        Ok((Linked { loaded, exports, scope, stubs, parts: Vec::new() }, bindings, uses))
+    }
+
+    /// The address of the namespace's own definition of `name`, or else of an imported one.
+    fn note_use(&self, name: &str, own: Option<Binding>, uses: &mut Uses<S::Hold>) -> Result<Option<u64>, Error> {
+        if let Some(binding) = own {
+            uses.units.insert(binding.owner);
+            return Ok(Some(binding.symbol.address));
+        }
+        let Some((symbol, hold)) = self.outside.find_imported(name)? else { return Ok(None) };
+        if !uses.imports.contains(&hold) {
+            uses.imports.push(hold);
+        }
+        Ok(Some(symbol.address))
+    }
+
+    fn record(&mut self, unit: Id, uses: Uses<S::Hold>) {
+        uses.units.into_iter().for_each(|used| self.state.units.add_use(unit, used));
+        if self.state.units.is_exposed(unit) {
+            uses.imports.iter().for_each(S::expose);
+        }
+        self.state.units[unit].imports.extend(uses.imports);
+        self.pass_exposure_on();
+    }
+
+    /// Tells other namespaces of the units of theirs that newly exposed units use.
+    pub fn pass_exposure_on(&mut self) {
+        for unit in self.state.units.take_newly_exposed() {
+            self.state.units[unit].imports.iter().for_each(S::expose);
+        }
+    }
+
+    /// Links one function of a lazy module.
+    pub fn link_part(&mut self, unit: Id, name: &str, function: &str, object: &[u8]) -> Result<Entry, Error> {
+        let object = Object::parse_again(object).map_err(|message| Error::invalid(name, message))?;
+        // Its own address is its stub's, as it is for all other code.
+        let placed = Placed::new(name, &object, vec![function], false)?;
+        let body = object.exports().find(|export| export.name == function).map(|export| placed.symbol(&export));
+        let address = body.ok_or_else(|| Error::link(name, "the passes have removed the function"))?.address;
+
+        let (outside, mut uses) = (self.outside, Uses { units: BTreeSet::new(), imports: Vec::new() });
+        let find = |symbol: &str| {
+            if let Some(&address) = self.state.units[unit].linked().and_then(|linked| linked.scope.get(symbol)) {
+                return Ok(Some(address));
+            }
+            let own = self.find(symbol, object.imports().any(|it| it.is_weak && it.name == symbol))?;
+            self.note_use(symbol, own, &mut uses)
+        };
+        let loaded = placed.load(&outside.engine().loader, find, outside.places())?;
+        if let Body::Module { linked: Some(linked), .. } = &mut self.state.units[unit].body {
+            linked.parts.push(loaded);
+        }
+        let entry =
+            Entry { address, late: uses.units.iter().copied().collect(), has_late_imports: !uses.imports.is_empty() };
+        self.record(unit, uses);
+        Ok(entry)
+    }
+}

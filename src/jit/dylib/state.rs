@@ -1,0 +1,120 @@
+//! All that a namespace has under its lock, and how units come and go.
+
+use std::sync::Arc;
+
+use super::graph::{Graph, Id};
+use super::symbols::{Binding, Conflict, Definition, Symbols};
+use super::unit::{Body, Compiled, Unit};
+use super::versions::{Calls, Retired};
+use crate::jit::error::Error;
+use crate::jit::link::Symbol;
+use crate::jit::link::stub::Stub;
+use crate::jit::run::epoch::Ticket;
+use crate::jit::source::archive::Archive;
+
+/// The calls that crossbeam's epochs know of.
+pub struct Pinned;
+
+impl Calls for Pinned {
+    type Ticket = Ticket;
+
+    fn ticket(&self) -> Ticket {
+        Ticket::new()
+    }
+
+    fn have_returned(&self, ticket: &Ticket) -> bool {
+        ticket.is_due()
+    }
+}
+
+/// `H` is a hold on a unit of another namespace.
+pub struct State<H> {
+    pub units: Graph<Unit<H>>,
+    pub symbols: Symbols,
+    pub archives: Vec<Archive>,
+    pub retired: Retired<Pinned>,
+}
+
+impl<H> State<H> {
+    pub fn new() -> Self {
+        Self {
+            units: Graph::default(),
+            symbols: Symbols::default(),
+            archives: Vec::new(),
+            retired: Retired::new(Pinned),
+        }
+    }
+
+    /// The name of a module, or of the module that a stub leads to.
+    pub fn module_name(&self, unit: Id) -> &str {
+        match &self.units[unit].body {
+            Body::Module { compiled, .. } => &compiled.name,
+            Body::Stub { version, .. } => self.module_name(*version),
+        }
+    }
+
+    /// The stub that `name` stands for, if it is a function that can be redefined.
+    pub fn stub_of(&self, name: &str) -> Option<Id> {
+        self.symbols.winner(name).map(|it| it.unit).filter(|&unit| self.units[unit].compiled().is_none())
+    }
+
+    /// Adds a module as a member, unless one of its definitions is in conflict. It makes no stubs.
+    pub fn add(&mut self, module: Compiled) -> Result<Id, Error> {
+        for definition in &module.definitions {
+            let name = definition.name.clone();
+            match self.symbols.conflict(definition) {
+                None => {}
+                Some(_) if module.is_behind_stub(definition) && self.stub_of(&name).is_some() => {}
+                Some(Conflict::Duplicate(other)) => {
+                    return Err(Error::Duplicate {
+                        name,
+                        first: self.module_name(other).to_owned(),
+                        second: module.name,
+                    });
+                }
+                Some(Conflict::TooLate(other)) => {
+                    let other = self.module_name(other);
+                    let message =
+                        format!("it would override `{name}`, and {other} is linked to a weaker definition already");
+                    return Err(Error::link(&module.name, message));
+                }
+            }
+        }
+        let compiled = Arc::new(module);
+        let unit = self.units.insert(Unit::new(Body::Module { compiled: Arc::clone(&compiled), linked: None }));
+        compiled
+            .definitions
+            .iter()
+            .filter(|it| !compiled.is_behind_stub(it))
+            .for_each(|it| self.symbols.insert(unit, it));
+        Ok(unit)
+    }
+
+    /// Adds a stub as a member. It must be pointed at the function in `version` before the lock is released.
+    pub fn add_stub(&mut self, definition: &Definition, stub: Stub, version: Id) -> Id {
+        let (name, symbol) = (definition.name.clone(), Symbol { address: stub.address(), is_code: true });
+        let unit = self.units.insert(Unit::new(Body::Stub { name, stub: Arc::new(stub), version }));
+        self.units.add_use(unit, version);
+        self.symbols.insert(unit, definition);
+        self.symbols.bind(unit, &definition.name, Binding { owner: unit, symbol, strength: definition.strength });
+        unit
+    }
+
+    /// Takes a unit's definitions out of the table, so that no later link finds them.
+    pub fn withdraw(&mut self, unit: Id) {
+        self.units[unit].names().into_iter().for_each(|name| self.symbols.remove(unit, name));
+    }
+
+    /// Withdraws a module, and the stubs that lead to it. It gives those that were members, whose holds are now the
+    /// caller's to release.
+    pub fn expel(&mut self, module: Id) -> Vec<Id> {
+        let leads_here = |&stub: &Id| matches!(self.units[stub].body, Body::Stub { version, .. } if version == module);
+        let stubs = self.units[module].names().into_iter().filter_map(|name| self.stub_of(name)).filter(leads_here);
+        let mut units: Vec<_> = stubs.chain([module]).collect();
+        units.retain(|&unit| {
+            self.withdraw(unit);
+            std::mem::take(&mut self.units[unit].is_member)
+        });
+        units
+    }
+}

@@ -1,0 +1,84 @@
+//! Fixed addresses for functions whose code comes later, or changes.
+
+#![expect(unsafe_code, reason = "shares its slots with machine code")]
+
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering;
+use std::{io, mem};
+
+use parking_lot::Mutex;
+
+use super::memory::{Pages, Protection};
+use super::trampoline::{self, Resolver, STUB_SIZE, Slot};
+use crate::arch::PAGE;
+
+/// Stubs are made this many bytes at a time, with as many bytes of slots behind them. Their code never changes.
+const BLOCK: u64 = 4 * PAGE;
+
+const _: () = assert!(size_of::<Slot>() == STUB_SIZE);
+
+/// The addresses of the stubs that are not in use. Blocks are never freed.
+static FREE: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
+fn add_block(free: &mut Vec<u64>) -> io::Result<()> {
+    let mut pages = Pages::new(2 * BLOCK)?;
+    let code = pages.range().start..pages.range().start + BLOCK;
+    // SAFETY: the pages are new.
+    let bytes = unsafe { pages.bytes(code.clone()) }.unwrap_or_default();
+    bytes.as_chunks_mut().0.fill(trampoline::stub(BLOCK as u32));
+    pages.protect(code.clone(), Protection::CODE)?;
+    mem::forget(pages);
+    free.extend(code.step_by(STUB_SIZE));
+    Ok(())
+}
+
+/// A few bytes of code that jump to wherever they were last pointed. Debuggers know no name for them.
+pub struct Stub(u64);
+
+impl Stub {
+    /// A stub that must be pointed somewhere before it is called.
+    pub fn new() -> io::Result<Self> {
+        Self::with_slot(Slot { target: 0.into(), resolver: None })
+    }
+
+    /// A stub that asks `resolver` at each call where to go, until it is pointed somewhere.
+    pub fn lazy(resolver: Resolver) -> io::Result<Self> {
+        Self::with_slot(Slot { target: trampoline::address().into(), resolver: Some(Box::new(resolver)) })
+    }
+
+    fn with_slot(slot: Slot) -> io::Result<Self> {
+        let mut free = FREE.lock();
+        let stub = loop {
+            match free.pop() {
+                Some(address) => break Self(address),
+                None => add_block(&mut free)?,
+            }
+        };
+        // SAFETY: the slot of a free stub is writable, and holds nothing.
+        unsafe { stub.slot().write(slot) };
+        Ok(stub)
+    }
+
+    fn slot(&self) -> NonNull<Slot> {
+        NonNull::new(ptr::with_exposed_provenance_mut((self.0 + BLOCK) as usize)).expect("a slot follows its stub")
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0
+    }
+
+    /// Any thread may be calling it meanwhile.
+    pub fn point_at(&self, target: u64) {
+        // SAFETY: the slot is filled for as long as the stub lives.
+        unsafe { self.slot().as_ref() }.target.store(target, Ordering::SeqCst);
+    }
+}
+
+impl Drop for Stub {
+    fn drop(&mut self) {
+        self.point_at(0);
+        // SAFETY: the slot is filled, and the stub's owner has seen to it that no call is in it.
+        unsafe { self.slot().drop_in_place() };
+        FREE.lock().push(self.0);
+    }
+}
