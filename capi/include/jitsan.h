@@ -8,6 +8,7 @@
 #ifndef JITSAN_H
 #define JITSAN_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -75,6 +76,21 @@ jitsan_status jitsan_verify(void);
 /* How many engines mlirExecutionEngineCreate has made here. If it stays 0, the program has been linked with MLIR's
  * own. A library that was built without MLIR lacks this function. */
 uint64_t jitsan_mlir_engines_created(void);
+
+typedef struct {
+  /* How hard code generation tries, from 0 to 3. No IR passes are run. */
+  int level;
+  /* Null means the host's CPU, and no change to its features. */
+  const char *cpu, *features;
+  bool tells_debuggers;
+  int path_count;
+  const struct MlirStringRef *paths;
+} jitsan_mlir_options;
+
+/* As mlirExecutionEngineCreate, for a module that has been translated already. `module` is an LLVMModuleRef, and is
+ * only borrowed. The result is the `ptr` of an MlirExecutionEngine, or null. jitsan/execution_engine.hpp is built on
+ * this. A library that was built without MLIR lacks it. */
+void *jitsan_mlir_engine_from_ir(void *module, const jitsan_mlir_options *options);
 
 #ifdef __cplusplus
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::{c_int, c_void};
 
-use inner::ffi::mlir::{self, Handle, LogicalResult, StringRef};
+use inner::ffi::mlir::{self, Handle, IrOptions, LogicalResult, StringRef};
 
 macro_rules! forward {
     ($($abi:literal $name:ident = $inner:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern $abi fn $name($($argument: $kind),*) $(-> $result)? {
-            // SAFETY: the caller keeps to `mlir-c/ExecutionEngine.h`, which is all that this function asks.
+            // SAFETY: the caller keeps to the header that declares it, which is all that this function asks.
             unsafe { mlir::$inner($($argument),*) }
         }
     )*};
@@ -17,6 +17,7 @@ macro_rules! forward {
 forward! {
     "C" mlirExecutionEngineCreate =
         create(module: *mut c_void, level: c_int, count: c_int, paths: *const StringRef, dump: bool, pic: bool) -> Handle;
+    "C" jitsan_mlir_engine_from_ir = create_from_ir(module: *mut c_void, options: *const IrOptions) -> Handle;
     "C" mlirExecutionEngineInitialize = initialize(engine: Handle);
     "C" mlirExecutionEngineDestroy = destroy(engine: Handle);
     "C-unwind" mlirExecutionEngineInvokePacked =

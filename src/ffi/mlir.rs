@@ -8,8 +8,9 @@
 #![expect(unsafe_code, reason = "called from C")]
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -17,7 +18,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::boundary;
-use crate::jit::{Error, Jit, OptLevel};
+use crate::Registry;
+use crate::jit::{Builder, Error, Jit, OptLevel, inkwell};
 pub use crate::mlir::sys::{LogicalResult, StringRef};
 use crate::mlir::{C_INTERFACE, ExecutionEngine, count_engine};
 
@@ -96,33 +98,74 @@ pub unsafe extern "C" fn create(
 ) -> Handle {
     let created = guard("Create", || {
         let module = NonNull::new(module).ok_or(CallError::Null("the module"))?;
-        let levels = [OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O3];
-        let level = *usize::try_from(level)
-            .ok()
-            .and_then(|level| levels.get(level))
-            .ok_or_else(|| CallError::Other(format!("the optimisation level is {level}, not 0 to 3")))?;
-        let paths = match path_count {
-            0 => &[],
-            ..0 => return Err(CallError::Other(format!("the number of paths is {path_count}"))),
-            _ if paths.is_null() => return Err(CallError::Null("the array of paths")),
-            // SAFETY: the caller's array is this long.
-            _ => unsafe { std::slice::from_raw_parts(paths, path_count as usize) },
-        };
         // SAFETY: the caller guarantees that the module and the paths are alive, and that the libraries are safe to
         // load.
         unsafe {
-            let engine = ExecutionEngine::from_raw(module, Jit::builder().opt_level(level))?;
-            for &library in paths {
-                let library = path(library)?;
-                // MLIR goes on without a library that it cannot load, and callers list more than they need.
-                guard("Create", || Ok(engine.load_library(library)?));
-            }
-            let number = count_engine();
-            ENGINES.lock().insert(number, Arc::new(engine));
-            Ok(number)
+            let paths = array(paths, path_count)?;
+            admit(ExecutionEngine::from_raw(module, options(level)?)?, paths)
         }
     });
     Handle(created.unwrap_or(0))
+}
+
+/// `jitsan_mlir_options` in `jitsan.h`.
+#[repr(C)]
+pub struct IrOptions {
+    level: c_int,
+    cpu: *const c_char,
+    features: *const c_char,
+    tells_debuggers: bool,
+    path_count: c_int,
+    paths: *const StringRef,
+}
+
+/// `jitsan_mlir_engine_from_ir` in `jitsan.h`. A failure's reason goes only to `jitsan_last_error`.
+pub unsafe fn create_from_ir(module: *mut c_void, given: *const IrOptions) -> Handle {
+    // SAFETY: the caller guarantees that the module and all of the options are alive, and that the libraries are safe
+    // to load. The module is only borrowed.
+    let created = boundary::guard(|| unsafe {
+        let module = NonNull::new(module).ok_or(CallError::Null("the module"))?;
+        let given = given.as_ref().ok_or(CallError::Null("the pointer to the options"))?;
+        let text = |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy());
+        let options = options(given.level)?
+            .cpu(text(given.cpu).unwrap_or("native".into()))
+            .features(text(given.features).unwrap_or_default())
+            .registry(if given.tells_debuggers { Registry::global() } else { Registry::detached() });
+        let module = ManuallyDrop::new(inkwell::module::Module::new(module.as_ptr().cast()));
+        admit(ExecutionEngine::from_ir(&module, options)?, array(given.paths, given.path_count)?)
+    });
+    Handle(created.unwrap_or(0))
+}
+
+fn options(level: c_int) -> Result<Builder, CallError> {
+    let known = usize::try_from(level).ok().and_then(|level| OptLevel::ALL.get(level));
+    let level = known.ok_or_else(|| CallError::Other(format!("the optimisation level is {level}, not 0 to 3")))?;
+    Ok(Jit::builder().opt_level(*level))
+}
+
+unsafe fn array<'a>(paths: *const StringRef, count: c_int) -> Result<&'a [StringRef], CallError> {
+    match count {
+        0 => Ok(&[]),
+        ..0 => Err(CallError::Other(format!("the number of paths is {count}"))),
+        _ if paths.is_null() => Err(CallError::Null("the array of paths")),
+        // SAFETY: the caller's array is this long.
+        _ => Ok(unsafe { std::slice::from_raw_parts(paths, count as usize) }),
+    }
+}
+
+/// Loads an engine's libraries, and gives it its number.
+unsafe fn admit(engine: ExecutionEngine, paths: &[StringRef]) -> Result<u64, CallError> {
+    for &library in paths {
+        // SAFETY: the caller guarantees that the path is alive, and that the library is safe to load.
+        unsafe {
+            let library = path(library)?;
+            // MLIR goes on without a library that it cannot load, and callers list more than they need.
+            guard("Create", || Ok(engine.load_library(library)?));
+        }
+    }
+    let number = count_engine();
+    ENGINES.lock().insert(number, Arc::new(engine));
+    Ok(number)
 }
 
 #[unsafe(export_name = "jitsanExecutionEngineInitialize")]

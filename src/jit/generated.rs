@@ -6,11 +6,12 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use super::compile::Recipe;
 use super::compile::cache::CacheKey;
 use super::engine::Engine;
 use super::llvm::sys::prelude::{LLVMContextRef, LLVMModuleRef};
 use super::source::ir::Ir;
-use super::{Builder, Error, Jit, Module, OptLevel, compile, stack};
+use super::{Error, Jit, Module, Namespace, OptLevel, compile, stack};
 
 /// # Safety
 ///
@@ -30,29 +31,51 @@ pub(crate) unsafe trait Generator {
     fn codegen(&self, level: OptLevel) -> OptLevel;
 }
 
-fn object(engine: &Engine, generator: &impl Generator) -> Result<Arc<[u8]>, Error> {
-    let (name, mut recipe) = (generator.name(), engine.recipe.clone());
+fn recipe(engine: &Engine, generator: &impl Generator) -> Recipe {
+    let mut recipe = engine.recipe.clone();
     recipe.target.codegen = generator.codegen(recipe.target.level);
-    let generate = || {
-        // SAFETY: a `Generator` gives its module away, and that module passes the verifier.
-        let ir = stack::run(|| unsafe { Ir::generate(name, |context| generator.generate(context)) });
-        let ir = ir.map_err(|message| Error::compile(name, message))??;
-        generator.finish(&ir.module())?;
-        Ok(ir)
-    };
+    recipe
+}
+
+fn generate(generator: &impl Generator) -> Result<Ir, Error> {
+    // SAFETY: a `Generator` gives its module away, and that module passes the verifier.
+    let ir = stack::run(|| unsafe { Ir::generate(generator.name(), |context| generator.generate(context)) });
+    let ir = ir.map_err(|message| Error::compile(generator.name(), message))??;
+    generator.finish(&ir.module())?;
+    Ok(ir)
+}
+
+fn object(engine: &Engine, generator: &impl Generator) -> Result<Arc<[u8]>, Error> {
+    let recipe = recipe(engine, generator);
     if engine.transform.is_some() || engine.isolation.is_some() {
-        return engine.compile_ir(generate()?, &recipe);
+        return engine.compile_ir(generate(generator)?, &recipe);
     }
     // A hit saves generating the IR too.
     let key = || CacheKey::new(&recipe, &"generated", &generator.fingerprint());
-    engine.cached(name, key, || compile::compile(generate()?, &recipe))
+    engine.cached(generator.name(), key, || compile::compile(generate(generator)?, &recipe))
 }
 
-/// A JIT of its own for one generated module.
-pub(crate) fn compile(options: Builder, generator: &impl Generator) -> Result<(Jit, Module), Error> {
-    let jit = options.build()?;
-    let module = Module::alone(Arc::clone(&jit.0), generator.name().to_owned(), object(&jit.0, generator)?);
-    Ok((jit, module))
+/// As [`Jit::add`].
+pub(crate) fn add(jit: &Jit, generator: &impl Generator) -> Result<Module, Error> {
+    Ok(Module::alone(Arc::clone(&jit.0), generator.name().to_owned(), object(&jit.0, generator)?))
+}
+
+/// As [`Namespace::add`] or [`Namespace::add_lazy`].
+pub(crate) fn add_to(namespace: &Namespace, generator: &impl Generator, is_lazy: bool) -> Result<Module, Error> {
+    let engine = namespace.0.engine();
+    if is_lazy {
+        return namespace.add_lazy_ir(generate(generator)?, recipe(engine, generator));
+    }
+    namespace.add_object(generator.name().to_owned(), object(engine, generator)?)
+}
+
+pub(crate) fn jit_of(namespace: &Namespace) -> Jit {
+    Jit(Arc::clone(namespace.0.engine()))
+}
+
+/// Keeps something that the JIT's host symbols lead into, until the JIT and all its namespaces are gone.
+pub(crate) fn keep(jit: &Jit, dependency: impl Send + Sync + 'static) {
+    Arc::make_mut(&mut jit.0.loader.host.lock()).kept.push(Arc::new(dependency));
 }
 
 /// Where a module of this JIT would find `name`, if it does not define that itself.

@@ -15,6 +15,7 @@ use super::function::{Code, Function, Lookup, Signature};
 use super::module::Module;
 use super::source::Source;
 use super::source::archive::Archive;
+use super::source::ir::Ir;
 
 /// Modules that are linked to each other as a static linker would link them. Clones refer to the same namespace.
 ///
@@ -76,9 +77,15 @@ impl Namespace {
     /// so none is inlined into another. The variables are compiled now, and so is a function that has an alias, prefix
     /// data, or a label whose address is taken. An object is added as by [`add`](Self::add).
     pub fn add_lazy(&self, source: impl Into<Source>) -> Result<Module, Error> {
-        let source = source.into();
-        let (object, lazy) = LazyFunctions::compile_rest(self.0.engine(), &source)?;
-        enter(Compiled::new(source.name, object, lazy, false)?, |module| self.0.add(module))
+        let (source, engine) = (source.into(), self.0.engine());
+        let Some(format) = source.format else { return self.add(source) };
+        self.add_lazy_ir(engine.read(&source.name, format, source.bytes()?)?, engine.recipe_for(&source))
+    }
+
+    pub(super) fn add_lazy_ir(&self, ir: Ir, recipe: Recipe) -> Result<Module, Error> {
+        let name = ir.name.clone();
+        let (object, lazy) = LazyFunctions::compile_rest(self.0.engine(), ir, recipe)?;
+        enter(Compiled::new(name, object, Some(lazy), false)?, |module| self.0.add(module))
     }
 
     /// Adds a static library. A member is added when a link or a lookup needs a name that only it defines.
@@ -158,11 +165,13 @@ impl Namespace {
 
     /// Links every module now, or none that was not linked before. After a failure it can be tried again.
     pub fn link(&self) -> Result<(), Error> {
-        self.0.link().map(drop)
+        self.0.link(|_| true).map(drop)
     }
 
-    /// Links every module and runs all their constructors, as at the start of a program: by priority, and then in the
-    /// order in which the modules were added. Otherwise a call runs those of the modules that it can reach.
+    /// Runs the constructors of every module, as at the start of a program: by priority, and then in the order in which
+    /// the modules were added. Otherwise a call runs those of the modules that it can reach.
+    ///
+    /// It links the modules that have constructors or destructors, and what those need.
     ///
     /// # Safety
     ///

@@ -65,6 +65,12 @@ pub unsafe fn guard<R>(work: impl FnOnce() -> R) -> Result<R, String> {
     }
 }
 
+/// Whether this thread is inside [`guard`].
+#[cfg(feature = "cli")]
+pub fn is_guarded() -> bool {
+    HANDLER.get().is_some()
+}
+
 type Handler<'a> = dyn Fn(&CStr) + 'a;
 
 thread_local! {

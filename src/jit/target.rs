@@ -31,7 +31,12 @@ pub enum OptLevel {
     O3,
 }
 
-/// Everything besides the IR that decides what code comes out.
+impl OptLevel {
+    /// By number.
+    pub(crate) const ALL: [Self; 4] = [Self::O0, Self::O1, Self::O2, Self::O3];
+}
+
+/// What code is generated for, and how hard LLVM tries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub cpu: String,

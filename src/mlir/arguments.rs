@@ -2,20 +2,32 @@
 
 use std::ffi::c_void;
 
-use super::memref::{MemRef, OwnedMemRef};
+use super::memref::{MemRef, MemRefView, OwnedMemRef, OwnedUnrankedMemRef, UnrankedMemRef};
 
-/// An integer, a float, a `bool`, a raw pointer, or a reference to a [`MemRef`]. `index` is `isize` or `usize`.
+/// An integer, a float, a `bool`, a raw pointer, or a reference to a [`MemRef`], a [`MemRefView`] or an
+/// [`UnrankedMemRef`]. `index` is `isize` or `usize`.
 pub trait Argument: sealed::Argument {}
 
 /// A tuple of up to sixteen [`Argument`]s.
 pub trait Arguments: sealed::Arguments {}
 
-/// `()`, an integer, a float, a raw pointer, or an [`OwnedMemRef`].
+/// An integer, a float, a `bool`, a raw pointer, an [`OwnedMemRef`] or an [`OwnedUnrankedMemRef`]; a tuple of two to
+/// sixteen of those; or `()`.
 pub trait Output: sealed::Output {}
 
 impl<T: sealed::Argument> Argument for T {}
 impl<T: sealed::Arguments> Arguments for T {}
 impl<T: sealed::Output> Output for T {}
+
+/// The bits of an `f16`, which stable Rust has no type for.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct F16(pub u16);
+
+/// The bits of a `bf16`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bf16(pub u16);
 
 /// How a result comes back from a C interface.
 pub enum Return {
@@ -42,19 +54,43 @@ pub(super) mod sealed {
 
     pub trait Output {
         const RETURN: Return;
+        /// What the function writes.
+        type Raw;
         fn lowered() -> String;
+        fn from_raw(raw: Self::Raw) -> Self;
     }
+
+    /// An output that can be one of several.
+    pub trait Single: Output {}
 }
 
 /// The types of the function and of its C interface, as LLVM prints them. Only both together fix the ranks.
 pub(super) fn lowered_types<A: Arguments, R: Output>() -> [String; 2] {
     let (arguments, result) = (A::lowered(), R::lowered());
-    // A memref is passed by pointer, and its parts begin with one.
-    let mut passed: Vec<_> = arguments.iter().map(|parts| parts[0]).collect();
+    // Only a memref has several parts, and it is passed by pointer.
+    let mut passed: Vec<_> = arguments.iter().map(|parts| if let [only] = parts[..] { only } else { "ptr" }).collect();
     let by_pointer = matches!(R::RETURN, Return::Descriptor);
     passed.splice(..0, by_pointer.then_some("ptr"));
     let interface = format!("{} ({})", if by_pointer { "void" } else { &result }, passed.join(", "));
     [format!("{result} ({})", arguments.concat().join(", ")), interface]
+}
+
+/// An output that the function writes as it is.
+macro_rules! single {
+    ([$($generics:tt)*] $kind:ty, $return:expr, $lowered:expr) => {
+        impl<$($generics)*> sealed::Single for $kind {}
+
+        impl<$($generics)*> sealed::Output for $kind {
+            const RETURN: Return = $return;
+            type Raw = Self;
+            fn lowered() -> String {
+                $lowered
+            }
+            fn from_raw(raw: Self) -> Self {
+                raw
+            }
+        }
+    };
 }
 
 macro_rules! scalars {
@@ -65,12 +101,7 @@ macro_rules! scalars {
             }
         }
 
-        impl<$($generic)?> sealed::Output for $kind {
-            const RETURN: Return = Return::Value;
-            fn lowered() -> String {
-                $lowered.to_owned()
-            }
-        }
+        single!([$($generic)?] $kind, Return::Value, $lowered.to_owned());
     )*)*};
 }
 
@@ -79,6 +110,8 @@ scalars! {
     "i16": [] i16, [] u16;
     "i32": [] i32, [] u32;
     "i64": [] i64, [] u64, [] isize, [] usize;
+    "half": [] F16;
+    "bfloat": [] Bf16;
     "float": [] f32;
     "double": [] f64;
     "ptr": [T] *const T, [T] *mut T;
@@ -102,18 +135,67 @@ impl<T, const N: usize> sealed::Argument for &mut MemRef<'_, T, N> {
     }
 }
 
-impl sealed::Output for () {
-    const RETURN: Return = Return::Nothing;
-    fn lowered() -> String {
-        "void".to_owned()
+impl<T, const N: usize> sealed::Argument for &MemRefView<'_, T, N> {
+    fn lowered() -> Vec<&'static str> {
+        <&MemRef<'_, T, N>>::lowered()
     }
 }
 
-impl<T, const N: usize> sealed::Output for OwnedMemRef<T, N> {
-    const RETURN: Return = Return::Descriptor;
-    fn lowered() -> String {
-        if N == 0 { "{ ptr, ptr, i64 }".to_owned() } else { format!("{{ ptr, ptr, i64, [{N} x i64], [{N} x i64] }}") }
+impl<T> sealed::Argument for &UnrankedMemRef<'_, T> {
+    fn lowered() -> Vec<&'static str> {
+        vec!["i64", "ptr"]
     }
+}
+
+impl sealed::Output for () {
+    const RETURN: Return = Return::Nothing;
+    type Raw = ();
+    fn lowered() -> String {
+        "void".to_owned()
+    }
+    fn from_raw((): ()) {}
+}
+
+impl sealed::Single for bool {}
+
+impl sealed::Output for bool {
+    const RETURN: Return = Return::Value;
+    /// LLVM leaves open what a store of an `i1` puts into the other seven bits.
+    type Raw = u8;
+    fn lowered() -> String {
+        "i1".to_owned()
+    }
+    fn from_raw(raw: u8) -> Self {
+        raw & 1 != 0
+    }
+}
+
+single!([T] OwnedUnrankedMemRef<T>, Return::Descriptor, "{ i64, ptr }".to_owned());
+single!([T, const N: usize] OwnedMemRef<T, N>, Return::Descriptor, match N {
+    0 => "{ ptr, ptr, i64 }".to_owned(),
+    _ => format!("{{ ptr, ptr, i64, [{N} x i64], [{N} x i64] }}"),
+});
+
+/// Several results are lowered to a structure, which is laid out as in C.
+macro_rules! results {
+    ($_only:ident: $_only_kind:ident) => {};
+    ($($value:ident: $kind:ident)*) => {
+        const _: () = {
+            #[repr(C)]
+            pub struct Structure<$($kind),*>($($kind),*);
+
+            impl<$($kind: sealed::Single),*> sealed::Output for ($($kind,)*) {
+                const RETURN: Return = Return::Descriptor;
+                type Raw = Structure<$($kind::Raw),*>;
+                fn lowered() -> String {
+                    format!("{{ {} }}", [$($kind::lowered()),*].join(", "))
+                }
+                fn from_raw(Structure($($value),*): Self::Raw) -> Self {
+                    ($($kind::from_raw($value),)*)
+                }
+            }
+        };
+    };
 }
 
 macro_rules! tuples {
@@ -134,6 +216,7 @@ macro_rules! tuples {
     };
     ($first:ident: $first_kind:ident $($value:ident: $kind:ident)*) => {
         tuples!(@one $first: $first_kind $($value: $kind)*);
+        results!($first: $first_kind $($value: $kind)*);
         tuples!($($value: $kind)*);
     };
 }

@@ -17,8 +17,8 @@ use super::library::{self, Hooked};
 use super::module::Module;
 use super::sys::Operation;
 use super::translate::Translation;
-use super::wrappers::{C_INTERFACE, DESTRUCTORS, PACKED, TYPE};
-use crate::jit::{self, Builder, Error, Jit, generated};
+use super::wrappers::{self, C_INTERFACE, DESTRUCTORS, PACKED, TYPE};
+use crate::jit::{self, Builder, Error, Jit, Namespace, generated, inkwell};
 
 /// A function that takes an array of pointers: one to each argument, and then one to the place for the result.
 pub type PackedFunction = unsafe extern "C-unwind" fn(*mut *mut c_void);
@@ -32,6 +32,7 @@ pub struct ExecutionEngine {
     libraries: Mutex<Vec<Hooked>>,
     owes_destructors: AtomicBool,
     code: jit::Module,
+    namespace: Option<Namespace>,
     jit: Jit,
 }
 
@@ -46,6 +47,28 @@ impl ExecutionEngine {
         Self::compile(&module.translation(), options)
     }
 
+    /// Compiles a lowered module into a namespace, with the options of that namespace's JIT. It can then call, and be
+    /// called by, the other engines and modules there.
+    ///
+    /// Symbols and libraries that are given to the engine go to that JIT, and last as long as it does. Dropping the
+    /// engine [removes](Namespace::remove) its module, whose destructors run, in LLVM's order, once nothing uses it.
+    pub fn in_namespace(module: &Module, namespace: &Namespace) -> Result<Self, Error> {
+        Self::join(module, namespace, false)
+    }
+
+    pub(crate) fn join(module: &Module, namespace: &Namespace, is_lazy: bool) -> Result<Self, Error> {
+        let mut translation = module.translation();
+        translation.gathers_destructors = false;
+        let code = generated::add_to(namespace, &translation, is_lazy)?;
+        Ok(Self::assemble(code, Some(namespace.clone()), generated::jit_of(namespace)))
+    }
+
+    /// Compiles IR that the caller has translated and optimised. It replaces the options' transform and passes.
+    pub(crate) fn from_ir(ir: &inkwell::module::Module<'_>, options: Builder) -> Result<Self, Error> {
+        let jit = options.transform(|module| wrappers::add(module, true)).passes("").build()?;
+        Ok(Self::assemble(jit.add(ir)?, None, jit))
+    }
+
     /// Compiles a module of your own context: the `ptr` of an `MlirModule`, such as melior's `module.to_raw().ptr`.
     ///
     /// # Safety
@@ -57,8 +80,12 @@ impl ExecutionEngine {
     }
 
     fn compile(translation: &Translation<'_>, options: Builder) -> Result<Self, Error> {
-        let (jit, code) = generated::compile(options, translation)?;
-        Ok(Self { libraries: Mutex::default(), owes_destructors: false.into(), code, jit })
+        let jit = options.build()?;
+        Ok(Self::assemble(generated::add(&jit, translation)?, None, jit))
+    }
+
+    fn assemble(code: jit::Module, namespace: Option<Namespace>, jit: Jit) -> Self {
+        Self { libraries: Mutex::default(), owes_destructors: false.into(), code, namespace, jit }
     }
 
     /// Offers a host function or variable to the module.
@@ -81,7 +108,10 @@ impl ExecutionEngine {
     pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         // SAFETY: the caller guarantees that the library's constructors and hooks are safe to run.
         let hooked = unsafe { library::load(&self.jit, path.as_ref())? };
-        self.libraries.lock().extend(hooked);
+        match self.namespace {
+            Some(_) => generated::keep(&self.jit, hooked),
+            None => self.libraries.lock().extend(hooked),
+        }
         Ok(())
     }
 
@@ -95,10 +125,7 @@ impl ExecutionEngine {
 
     /// The packed form of the function `name`, for as long as this engine lives. It runs no constructors.
     pub fn lookup_packed(&self, name: &str) -> Result<PackedFunction, Error> {
-        let address = self.code.address(&format!("{PACKED}{name}")).map_err(|error| match error {
-            Error::NotFound { file, .. } => Error::NotFound { file, name: name.to_owned() },
-            other => other,
-        })?;
+        let address = self.code.address(&format!("{PACKED}{name}")).map_err(|error| unpacked(error, name))?;
         // SAFETY: it is not null, and only an unsafe call can do anything with the pointer.
         Ok(unsafe { std::mem::transmute::<NonNull<c_void>, PackedFunction>(address) })
     }
@@ -119,11 +146,12 @@ impl ExecutionEngine {
     ///
     /// The pointers must suit the function's type, and it must be safe to call so. See [`Self::initialize`] too.
     pub unsafe fn invoke_packed(&self, name: &str, arguments: &mut [*mut c_void]) -> Result<(), Error> {
-        let function = self.lookup_packed(name)?;
+        let function = self.code.function::<PackedFunction>(&format!("{PACKED}{name}"));
+        let function = function.map_err(|error| unpacked(error, name))?;
         // SAFETY: the caller guarantees that the pointers suit the function's type, and that it is safe to call.
         unsafe {
             self.initialize()?;
-            function(arguments.as_mut_ptr());
+            function.call(arguments.as_mut_ptr());
         }
         Ok(())
     }
@@ -131,14 +159,15 @@ impl ExecutionEngine {
     /// Calls a function that has the attribute `llvm.emit_c_interface`, with a tuple of arguments.
     ///
     /// The scalars' types and the memrefs' ranks are checked against the function's, as far as lowering keeps them.
+    /// Several results come back as a tuple.
     ///
     /// # Safety
     ///
     /// Each memref must have the element type, sizes and layout that the function expects, and one that it writes to
-    /// must be passed by `&mut`. A returned memref must be newly allocated. See [`Self::initialize`] too.
+    /// must come from a `&mut MemRef`. A returned memref must be newly allocated. See [`Self::initialize`] too.
     pub unsafe fn invoke<R: Output>(&self, name: &str, mut arguments: impl Arguments) -> Result<R, Error> {
         self.check_type::<_, R>(name, &arguments)?;
-        let mut result = MaybeUninit::<R>::uninit();
+        let mut result = MaybeUninit::<R::Raw>::uninit();
         let mut place = result.as_mut_ptr();
         let mut slots: Vec<_> = arguments.slots().collect();
         match R::RETURN {
@@ -149,7 +178,7 @@ impl ExecutionEngine {
         // SAFETY: the slots suit the type, the caller vouches for the rest, and the call has written the result.
         unsafe {
             self.invoke_packed(&format!("{C_INTERFACE}{name}"), &mut slots)?;
-            Ok(result.assume_init())
+            Ok(R::from_raw(result.assume_init()))
         }
     }
 
@@ -189,8 +218,20 @@ impl ExecutionEngine {
     }
 }
 
+/// An error about a packed function names the function that the caller has asked for.
+fn unpacked(error: Error, name: &str) -> Error {
+    match error {
+        Error::NotFound { file, .. } => Error::NotFound { file, name: name.to_owned() },
+        other => other,
+    }
+}
+
 impl Drop for ExecutionEngine {
     fn drop(&mut self) {
+        if let Some(namespace) = &self.namespace {
+            namespace.remove(&self.code);
+            return;
+        }
         // The destructors may need the libraries, whose threads may run the code until their hooks have returned.
         let destructors = || self.code.address(&DESTRUCTORS.to_string_lossy()).ok();
         let destructors = self.owes_destructors.load(Ordering::Relaxed).then(destructors).flatten();

@@ -1,11 +1,11 @@
-//! Ranked memrefs, laid out as MLIR's C interface expects them.
+//! Memrefs, laid out as MLIR's C interface expects them.
 
 #![expect(unsafe_code, reason = "a descriptor holds raw pointers")]
 
 use std::ffi::c_void;
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::{fmt, ptr};
 
 /// A `memref` of rank `N` over a borrowed slice.
 ///
@@ -43,6 +43,11 @@ pub struct ShapeError {
 impl<'a, T, const N: usize> MemRef<'a, T, N> {
     /// All of `data`, in row-major order, as a memref with the default layout has it.
     pub fn new(data: &'a mut [T], sizes: [usize; N]) -> Result<Self, ShapeError> {
+        Self::row_major(data, sizes)
+    }
+
+    /// `data` is borrowed for `'a`.
+    fn row_major(data: *mut [T], sizes: [usize; N]) -> Result<Self, ShapeError> {
         let (mut strides, mut count) = ([0; N], Some(1_isize));
         for (stride, &size) in strides.iter_mut().zip(&sizes).rev() {
             *stride = count.unwrap_or(0);
@@ -51,7 +56,7 @@ impl<'a, T, const N: usize> MemRef<'a, T, N> {
         if count.map(isize::cast_unsigned) != Some(data.len()) {
             return Err(ShapeError { shape: format!("sizes {sizes:?}"), length: data.len() });
         }
-        Self::strided(data, 0, sizes, strides)
+        Self::over(data, 0, sizes, strides)
     }
 
     /// A view of `data`, counted in elements. Only a function whose type has a matching `strided` layout heeds it.
@@ -61,6 +66,11 @@ impl<'a, T, const N: usize> MemRef<'a, T, N> {
         sizes: [usize; N],
         strides: [isize; N],
     ) -> Result<Self, ShapeError> {
+        Self::over(data, offset, sizes, strides)
+    }
+
+    /// `data` is borrowed for `'a`.
+    fn over(data: *mut [T], offset: usize, sizes: [usize; N], strides: [isize; N]) -> Result<Self, ShapeError> {
         let fits = || {
             let start = isize::try_from(offset).ok()?;
             let (mut lowest, mut highest) = (start, start);
@@ -72,7 +82,7 @@ impl<'a, T, const N: usize> MemRef<'a, T, N> {
         };
         let shape = || format!("offset {offset}, sizes {sizes:?} and strides {strides:?}");
         let offset = fits().ok_or_else(|| ShapeError { shape: shape(), length: data.len() })?;
-        let start = data.as_mut_ptr();
+        let start = data.cast::<T>();
         Ok(Self { allocated: start, aligned: start, offset, sizes, strides, borrow: PhantomData })
     }
 
@@ -110,6 +120,81 @@ impl<'a, T, const N: usize> MemRef<'a, T, N> {
 impl<T, const N: usize> fmt::Debug for MemRef<'_, T, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MemRef").field("sizes", &self.sizes).field("strides", &self.strides).finish_non_exhaustive()
+    }
+}
+
+/// A [`MemRef`] over a shared slice, for a function that only reads it.
+#[repr(transparent)]
+#[derive(Debug)]
+pub struct MemRefView<'a, T, const N: usize>(MemRef<'a, T, N>, PhantomData<&'a [T]>);
+
+impl<'a, T, const N: usize> MemRefView<'a, T, N> {
+    /// As [`MemRef::new`].
+    pub fn new(data: &'a [T], sizes: [usize; N]) -> Result<Self, ShapeError> {
+        Ok(Self(MemRef::row_major(ptr::from_ref(data).cast_mut(), sizes)?, PhantomData))
+    }
+
+    /// As [`MemRef::strided`].
+    pub fn strided(data: &'a [T], offset: usize, sizes: [usize; N], strides: [isize; N]) -> Result<Self, ShapeError> {
+        Ok(Self(MemRef::over(ptr::from_ref(data).cast_mut(), offset, sizes, strides)?, PhantomData))
+    }
+}
+
+impl<'a, T, const N: usize> Deref for MemRefView<'a, T, N> {
+    type Target = MemRef<'a, T, N>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+/// A `memref<*x…>`: a borrowed [`MemRef`] of any rank, from [`MemRef::unranked`] or [`MemRef::unranked_mut`].
+#[repr(C)]
+#[derive(Debug)]
+pub struct UnrankedMemRef<'a, T> {
+    rank: usize,
+    descriptor: *const c_void,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+impl<T, const N: usize> MemRef<'_, T, N> {
+    /// It as an unranked memref, for a function that only reads it.
+    pub fn unranked(&self) -> UnrankedMemRef<'_, T> {
+        UnrankedMemRef { rank: N, descriptor: ptr::from_ref(self).cast(), borrow: PhantomData }
+    }
+
+    /// It as an unranked memref, for a function that may write to it.
+    pub fn unranked_mut(&mut self) -> UnrankedMemRef<'_, T> {
+        self.unranked()
+    }
+}
+
+/// An unranked memref that a function has allocated and returned. Dropping it frees it.
+#[repr(transparent)]
+#[derive(Debug)]
+pub struct OwnedUnrankedMemRef<T: 'static>(UnrankedMemRef<'static, T>);
+
+impl<T> OwnedUnrankedMemRef<T> {
+    /// How many dimensions it has.
+    pub fn rank(&self) -> usize {
+        self.0.rank
+    }
+
+    /// It as a ranked memref, if its rank is `N`.
+    pub fn ranked<const N: usize>(&self) -> Option<&MemRef<'_, T, N>> {
+        // SAFETY: the descriptor is that of a memref of its rank.
+        (self.0.rank == N).then(|| unsafe { &*self.0.descriptor.cast() })
+    }
+}
+
+impl<T> Drop for OwnedUnrankedMemRef<T> {
+    fn drop(&mut self) {
+        // SAFETY: only `invoke` makes one. Its caller has promised that the elements came from `malloc` and are ours,
+        // and MLIR returns the descriptor, which begins with their address, in memory from `malloc` too.
+        unsafe {
+            libc::free(self.0.descriptor.cast::<*mut c_void>().read());
+            libc::free(self.0.descriptor.cast_mut());
+        }
     }
 }
 

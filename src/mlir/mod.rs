@@ -28,11 +28,11 @@ pub(crate) mod sys;
 mod translate;
 mod wrappers;
 
-pub use self::arguments::{Argument, Arguments, Output};
+pub use self::arguments::{Argument, Arguments, Bf16, F16, Output};
 pub(crate) use self::census::count_engine;
 pub use self::census::engines_created;
 pub use self::engine::{ExecutionEngine, PackedFunction};
-pub use self::memref::{MemRef, OwnedMemRef, ShapeError};
+pub use self::memref::{MemRef, MemRefView, OwnedMemRef, OwnedUnrankedMemRef, ShapeError, UnrankedMemRef};
 pub use self::module::Module;
 pub(crate) use self::wrappers::C_INTERFACE;
 

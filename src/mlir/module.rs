@@ -8,7 +8,7 @@ use std::sync::Once;
 use super::diagnostics::{self, Complaint, ContextOwner, Place};
 use super::sys::{self, StringRef};
 use super::translate::Translation;
-use crate::jit::{Error, nesting};
+use crate::jit::{Error, nesting, stack};
 
 const BYTECODE: &[u8] = b"ML\xefR";
 
@@ -52,16 +52,23 @@ impl Drop for Context {
 impl Module {
     /// Parses and verifies text or bytecode. The name is the file that errors and debuggers show.
     pub fn parse(name: impl Into<String>, source: impl AsRef<[u8]>) -> Result<Self, Error> {
-        let (name, source, context) = (name.into(), source.as_ref(), Context::new());
+        Self::parse_top_level(name.into(), source.as_ref(), true)
+    }
+
+    /// Unless it `adds_module`, the source's one operation is taken as it is, whatever that is.
+    pub(crate) fn parse_top_level(name: String, source: &[u8], adds_module: bool) -> Result<Self, Error> {
+        let context = Context::new();
         let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
         if !source.starts_with(BYTECODE) {
             nesting::check(&name, source, b"//")?;
         }
         // SAFETY: the context and both strings are alive.
-        let (operation, complaints) = unsafe {
-            let parse = || sys::jitsan_mlir_parse(context.0, StringRef::new(source), StringRef::new(&name));
+        let parsed = stack::run(|| unsafe {
+            let parse =
+                || sys::jitsan_mlir_parse(context.0, StringRef::new(source), StringRef::new(&name), adds_module);
             diagnostics::during(context.0, ContextOwner::Us, parse)
-        };
+        });
+        let (operation, complaints) = parsed.map_err(|message| Error::compile(&name, message))?;
         if !operation.0.is_null() {
             return Ok(Self { name, operation, context, link_nested: false, has_lines: false });
         }
@@ -81,7 +88,7 @@ impl Module {
         let passes = [ANCHOR, "any"].iter().find_map(|anchor| inside(anchor, pipeline)).unwrap_or(pipeline);
         nesting::check("the pass pipeline", passes.as_bytes(), b"//")?;
         // SAFETY: the module, its context and the strings are alive, and the pass manager is ours.
-        let outcome = unsafe {
+        let outcome = stack::run(|| unsafe {
             PASSES.call_once(|| sys::mlirRegisterAllPasses());
             let manager = sys::mlirPassManagerCreateOnOperation(self.context.0, StringRef::new(ANCHOR));
             let (inner, mut parsed) = (sys::mlirPassManagerGetAsOpPassManager(manager), false);
@@ -97,8 +104,8 @@ impl Module {
             };
             sys::mlirPassManagerDestroy(manager);
             outcome
-        };
-        outcome.map_err(|message| Error::Pipeline { file: self.name.clone(), message })?;
+        });
+        outcome.flatten().map_err(|message| Error::Pipeline { file: self.name.clone(), message })?;
         Ok(self)
     }
 
@@ -114,6 +121,12 @@ impl Module {
     pub fn with_nested_module_linked(mut self) -> Self {
         self.link_nested = true;
         self
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_symbol_table(&self) -> bool {
+        // SAFETY: the operation is alive.
+        unsafe { sys::jitsan_mlir_is_symbol_table(self.operation) }
     }
 
     pub(super) fn translation(&self) -> Translation<'_> {

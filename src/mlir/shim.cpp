@@ -31,11 +31,17 @@ bool jitsan_mlir_has_translation(MlirOperation Operation) {
   return Home && Home->getRegisteredInterface<LLVMTranslationDialectInterface>();
 }
 
-// Text or bytecode, under a name, and in a module unless it is one already.
-MlirOperation jitsan_mlir_parse(MlirContext Context, MlirStringRef Source, MlirStringRef Name) {
+// Text or bytecode, under a name, and with AddsModule in a module unless it is one already.
+MlirOperation jitsan_mlir_parse(MlirContext Context, MlirStringRef Source, MlirStringRef Name, bool AddsModule) {
   llvm::SourceMgr Sources;
   Sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(unwrap(Source), unwrap(Name)), {});
+  if (!AddsModule)
+    return wrap(parseSourceFile(Sources, unwrap(Context)).release());
   return wrap(parseSourceFile<ModuleOp>(Sources, unwrap(Context)).release().getOperation());
+}
+
+bool jitsan_mlir_is_symbol_table(MlirOperation Operation) {
+  return unwrap(Operation)->hasTrait<OpTrait::SymbolTable>();
 }
 
 // The first file, line and column in a location of any kind. The file is null if it has none.

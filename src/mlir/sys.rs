@@ -95,7 +95,9 @@ unsafe extern "C" {
     pub fn jitsan_mlir_offer_all_translations(_: DialectRegistry);
     pub fn jitsan_mlir_add_engine_translations(_: Context);
     pub fn jitsan_mlir_has_translation(_: Operation) -> bool;
-    pub fn jitsan_mlir_parse(_: Context, source: StringRef, name: StringRef) -> Operation;
+    pub fn jitsan_mlir_parse(_: Context, source: StringRef, name: StringRef, adds_module: bool) -> Operation;
+    #[cfg(feature = "cli")]
+    pub fn jitsan_mlir_is_symbol_table(_: Operation) -> bool;
     pub fn jitsan_mlir_place(_: Location, line: &mut c_uint, column: &mut c_uint) -> StringRef;
     pub fn jitsan_mlir_init_library(
         init: *mut c_void,

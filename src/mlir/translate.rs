@@ -24,6 +24,8 @@ pub(super) struct Translation<'a> {
     pub name: String,
     pub link_nested: bool,
     pub has_lines: bool,
+    /// Whether the engine, and not the JIT, is to run the destructors.
+    pub gathers_destructors: bool,
     borrow: PhantomData<&'a ()>,
 }
 
@@ -34,7 +36,7 @@ impl Translation<'_> {
     pub unsafe fn new(root: Operation, owner: ContextOwner) -> Self {
         // SAFETY: the caller guarantees that `root` is a live module.
         let name = unsafe { Place::of(sys::mlirOperationGetLocation(root)).file };
-        Self { root, owner, name, link_nested: false, has_lines: false, borrow: PhantomData }
+        Self { root, owner, name, link_nested: false, has_lines: false, gathers_destructors: true, borrow: PhantomData }
     }
 
     /// `module` is the root or lies inside it.
@@ -105,7 +107,7 @@ unsafe impl Generator for Translation<'_> {
     fn fingerprint(&self) -> Vec<u8> {
         // SAFETY: the root is alive.
         let mut bytes = sys::printed(|to, data| unsafe { sys::mlirOperationWriteBytecode(self.root, to, data) });
-        bytes.push(self.link_nested.into());
+        bytes.extend([self.link_nested, self.gathers_destructors].map(u8::from));
         bytes
     }
 
@@ -120,7 +122,7 @@ unsafe impl Generator for Translation<'_> {
     }
 
     fn finish(&self, module: &inkwell::module::Module<'_>) -> Result<(), Error> {
-        wrappers::add(module).map_err(|message| Error::invalid(&self.name, message))
+        wrappers::add(module, self.gathers_destructors).map_err(|message| Error::invalid(&self.name, message))
     }
 
     /// MLIR's engine generates code at `O2` whatever level it is given, and programs have come to rely on that speed.

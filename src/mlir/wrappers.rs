@@ -7,7 +7,7 @@ use std::{ptr, slice};
 
 use llvm::sys::core::*;
 use llvm::sys::prelude::{LLVMBuilderRef, LLVMModuleRef, LLVMTypeRef, LLVMValueRef};
-use llvm::sys::{LLVMAttributeFunctionIndex, LLVMTypeKind};
+use llvm::sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
 
 use crate::jit::{globals, inkwell, llvm};
 
@@ -21,7 +21,7 @@ pub(super) const TYPE: &str = "jitsan.type.";
 /// A function that runs the destructors as MLIR's engine does: by rising priority, which is against LLVM's manual.
 pub(super) const DESTRUCTORS: &CStr = c"jitsan.destructors";
 
-pub(super) fn add(module: &inkwell::module::Module<'_>) -> Result<(), String> {
+pub(super) fn add(module: &inkwell::module::Module<'_>, gathers_destructors: bool) -> Result<(), String> {
     let globals = globals::all(module);
     let is_ours = |name: &String| name.starts_with(TYPE) || name.as_bytes() == DESTRUCTORS.to_bytes();
     if let Some(name) = globals.iter().map(|global| global.name()).find(is_ours) {
@@ -39,14 +39,15 @@ pub(super) fn add(module: &inkwell::module::Module<'_>) -> Result<(), String> {
             let name = slice::from_raw_parts(name.cast::<u8>(), length).to_owned();
             let named = |prefix: &str| CString::new([prefix.as_bytes(), &name].concat()).unwrap_or_default();
             let twin = |prefix: &str| some(LLVMGetNamedFunction(module, named(prefix).as_ptr()));
-            if let Some(interface) = twin(C_INTERFACE) {
-                add_type(module, [function, interface], &named(TYPE));
-            }
-            if !global.is_local() && twin(PACKED).is_none() {
-                add_packed(module, builder, function, &named(PACKED));
+            let kind = twin(C_INTERFACE).map(|interface| add_type(module, [function, interface], &named(TYPE)));
+            let needs_packing = !global.is_local() && twin(PACKED).is_none();
+            let packed = needs_packing.then(|| add_packed(module, builder, function, &named(PACKED)));
+            // Other modules of a namespace may have a function of this name, and so these too.
+            if global.is_weak() || global.is_local() {
+                kind.into_iter().chain(packed).for_each(|it| LLVMSetLinkage(it, LLVMLinkage::LLVMWeakAnyLinkage));
             }
         }
-        let outcome = gather_destructors(module, builder);
+        let outcome = if gathers_destructors { gather_destructors(module, builder) } else { Ok(()) };
         LLVMDisposeBuilder(builder);
         outcome
     }
@@ -90,7 +91,7 @@ unsafe fn gather_destructors(module: LLVMModuleRef, builder: LLVMBuilderRef) -> 
     Ok(())
 }
 
-unsafe fn add_type(module: LLVMModuleRef, functions: [LLVMValueRef; 2], name: &CString) {
+unsafe fn add_type(module: LLVMModuleRef, functions: [LLVMValueRef; 2], name: &CString) -> LLVMValueRef {
     // SAFETY: the caller passes functions of this module.
     unsafe {
         let text = functions.map(|it| llvm::take_message(LLVMPrintTypeToString(LLVMGlobalGetValueType(it)))).join("\n");
@@ -98,10 +99,16 @@ unsafe fn add_type(module: LLVMModuleRef, functions: [LLVMValueRef; 2], name: &C
         let global = LLVMAddGlobal(module, LLVMTypeOf(text), name.as_ptr());
         LLVMSetInitializer(global, text);
         LLVMSetGlobalConstant(global, 1);
+        global
     }
 }
 
-unsafe fn add_packed(module: LLVMModuleRef, builder: LLVMBuilderRef, function: LLVMValueRef, name: &CString) {
+unsafe fn add_packed(
+    module: LLVMModuleRef,
+    builder: LLVMBuilderRef,
+    function: LLVMValueRef,
+    name: &CString,
+) -> LLVMValueRef {
     const NO_INLINE: &str = "noinline";
     let unnamed = c"".as_ptr();
     // SAFETY: the caller passes a function of this module, and a builder of its context.
@@ -128,5 +135,6 @@ unsafe fn add_packed(module: LLVMModuleRef, builder: LLVMBuilderRef, function: L
             LLVMBuildStore(builder, call, slot(arguments.len()));
         }
         LLVMBuildRetVoid(builder);
+        wrapper
     }
 }

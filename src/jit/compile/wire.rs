@@ -11,8 +11,6 @@ use crate::jit::target::{OptLevel, Target};
 /// A process that has this in its environment is a worker, and its standard input is a socket to the JIT.
 pub const WORKER_VARIABLE: &str = "JITSAN_COMPILE_WORKER";
 
-const LEVELS: [OptLevel; 4] = [OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O3];
-
 /// A worker says this first. Its objects go into the JIT's cache, so both must be of the same versions.
 pub fn greeting() -> String {
     let [major, minor, patch] = llvm::version();
@@ -69,7 +67,7 @@ impl Request<Vec<u8>> {
         if has_recipe != 0 {
             let [cpu, features, passes, flags] = receive(from).ok()?;
             let [level, codegen, pic, has_passes, is_replaceable] = flags[..] else { return None };
-            let (level, codegen) = (*LEVELS.get(usize::from(level))?, *LEVELS.get(usize::from(codegen))?);
+            let (level, codegen) = (*OptLevel::ALL.get(usize::from(level))?, *OptLevel::ALL.get(usize::from(codegen))?);
             let target = Target { cpu: text(&cpu), features: text(&features), level, codegen, pic: pic != 0 };
             let passes = (has_passes != 0).then(|| text(&passes));
             recipe = Some(Recipe { target, passes, is_replaceable: is_replaceable != 0 });

@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard, ReentrantMutex};
 use super::graph::Id;
 use super::linker::{Linker, Surroundings};
 use super::state::State;
-use super::unit::Compiled;
+use super::unit::{Compiled, Unit};
 use crate::jit::engine::Engine;
 use crate::jit::error::{AfterFailure, Error};
 use crate::jit::link::stub::Stub;
@@ -33,9 +33,10 @@ pub struct Owner(Arc<Dylib>);
 
 /// A namespace, as its own code refers to it.
 struct Dylib {
+    // The code is dropped before the engine, which may keep the libraries that it calls.
+    state: Mutex<State<Arc<Hold>>>,
     engine: Arc<Engine>,
     name: String,
-    state: Mutex<State<Arc<Hold>>>,
     /// Constructors run one batch at a time, so that two batches never wait for each other's modules.
     constructing: ReentrantMutex<()>,
     imports: Mutex<Vec<Arc<Owner>>>,
@@ -146,10 +147,11 @@ impl Owner {
         symbols.collect()
     }
 
-    /// Links every member, and says which those are.
-    pub fn link(&self) -> Result<Vec<Id>, Error> {
+    /// Links the modules that are members and are `wanted`, and says which those are.
+    pub fn link(&self, wanted: impl Fn(&Compiled) -> bool) -> Result<Vec<Id>, Error> {
         let mut state = self.0.state.lock();
-        let members: Vec<_> = state.units.iter().filter(|(_, unit)| unit.is_member).map(|(id, _)| id).collect();
+        let is_wanted = |unit: &Unit<_>| unit.is_member && unit.compiled().is_some_and(|module| wanted(module));
+        let members: Vec<_> = state.units.iter().filter(|(_, unit)| is_wanted(unit)).map(|(id, _)| id).collect();
         self.0.linker(&mut state).link(members.iter().copied())?;
         Ok(members)
     }
@@ -158,7 +160,7 @@ impl Owner {
     ///
     /// As for [`lifetime::initialize`], for every member and all that it uses.
     pub unsafe fn initialize(self: &Arc<Self>) -> Result<(), Error> {
-        let members = self.link()?;
+        let members = self.link(|module| module.parse().is_ok_and(|object| object.tables().next().is_some()))?;
         // Another thread may remove one meanwhile, which must not free it under its constructors.
         let holds: Vec<_> = members.iter().filter_map(|&unit| self.hold_if_alive(unit)).collect();
         // SAFETY: the caller guarantees that the constructors are safe to run.

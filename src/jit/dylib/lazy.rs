@@ -9,7 +9,7 @@ use crate::jit::compile::Recipe;
 use crate::jit::compile::split::Split;
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
-use crate::jit::source::Source;
+use crate::jit::source::ir::Ir;
 use crate::jit::source::parse::Format;
 
 /// A function's code.
@@ -39,16 +39,14 @@ pub struct LazyFunctions {
 }
 
 impl LazyFunctions {
-    /// Reads and transforms a module, and compiles all but its functions. An object has nothing left to compile.
-    pub fn compile_rest(engine: &Engine, source: &Source) -> Result<(Arc<[u8]>, Option<Self>), Error> {
-        let recipe = engine.recipe_for(source);
-        let Some(format) = source.format else { return Ok((engine.compile(source, &recipe)?, None)) };
-        let ir = engine.read(&source.name, format, source.bytes()?)?;
+    /// Transforms a module, and compiles all but its functions.
+    pub fn compile_rest(engine: &Engine, ir: Ir, recipe: Recipe) -> Result<(Arc<[u8]>, Self), Error> {
         engine.apply_transform(&ir)?;
+        let name = ir.name.clone();
         let (split, rest) = Split::new(ir)?;
-        let object = engine.compile_bytes(&source.name, Format::TrustedBitcode, &rest, &recipe)?;
+        let object = engine.compile_bytes(&name, Format::TrustedBitcode, &rest, &recipe)?;
         let progress = split.parts.iter().map(|_| Mutex::default()).collect();
-        Ok((object, Some(Self { split, recipe, progress })))
+        Ok((object, Self { split, recipe, progress }))
     }
 
     /// Compiles a part and has `link` link it, unless that has been done. `name` is what errors call it.
