@@ -22,7 +22,8 @@ struct BoundedStream final : raw_pwrite_stream {
 
   void write_impl(const char *Start, size_t Size) override {
     if (Bytes.size() + Size >= Limit) {
-      SmallVector<char, 0>().swap(Bytes);
+      // Nothing is destroyed after a fatal error.
+      static_cast<void>(SmallVector<char, 0>(std::move(Bytes)));
       report_fatal_error("its object needs 2 GiB or more, which is the limit for one module");
     }
     Bytes.append(Start, Start + Size);

@@ -20,7 +20,7 @@ use crossbeam::queue::SegQueue;
 use super::address_space;
 use super::llvm::sys;
 
-/// A chain of 20,000 `or`s takes about 6 MiB to optimise. Only the pages that are touched cost memory.
+/// The optimiser may recurse once for each instruction of a function. Only the pages that are touched cost memory.
 const SIZE: u64 = 256 << 20;
 
 /// There are as many as there have been compilations at once.

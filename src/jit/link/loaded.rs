@@ -167,7 +167,7 @@ fn explain(message: String, object: &Object<'_>) -> String {
     if !message.contains("out of range") {
         return message;
     }
-    let is_named = |name: &str| message.split(['"', ' ', '(', ')']).any(|word| word == name);
+    let is_named = |name: &str| message.split(['"', ' ', '(', ')', ':']).any(|word| word == name);
     match object.imports().find(|import| import.is_hidden && is_named(import.name)) {
         Some(import) => format!(
             "`{}` is declared hidden, so the object expects it within 2 GiB, and it is further away; declare it with \

@@ -3,8 +3,10 @@
 #![expect(unsafe_code, reason = "is written in assembly")]
 
 use std::arch::{is_x86_feature_detected, naked_asm};
+use std::sync::atomic::AtomicU64;
 
 use crate::arch::BREAKPOINT;
+use crate::jit::run::tls;
 
 pub const STUB_SIZE: usize = 16;
 
@@ -25,7 +27,7 @@ pub type Resolver = Box<dyn Fn() -> u64 + Send + Sync>;
 
 #[repr(C)]
 pub struct Slot {
-    pub target: std::sync::atomic::AtomicU64,
+    pub target: AtomicU64,
     /// It is asked for the target while that is still the trampoline.
     pub resolver: Option<Box<Resolver>>,
 }
@@ -36,11 +38,7 @@ pub fn address() -> u64 {
 }
 
 extern "C-unwind" fn resolve(slot: &Slot) -> u64 {
-    // The function may be about to read `errno`, as `perror` does.
-    let errno = nix::errno::Errno::last_raw();
-    let target = slot.resolver.as_ref().expect("only a slot with a resolver leads here")();
-    nix::errno::Errno::set_raw(errno);
-    target
+    tls::undisturbed(slot.resolver.as_deref().expect("only a slot with a resolver leads here"))
 }
 
 /// The x87, SSE, AVX and AVX-512 registers, as `xsave` numbers them, and the most that they take with its header.

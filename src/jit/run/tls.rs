@@ -13,6 +13,7 @@ use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use nix::errno::Errno;
 use parking_lot::Mutex;
 
 /// The prefix of the symbol that the compiler gives a variable's control block.
@@ -169,6 +170,25 @@ pub fn bridge(symbol: &str) -> Option<u64> {
         let control = Control { size: 0, alignment: 0, ticket: AtomicU64::new(0), initial: name.as_ptr().cast() };
         Box::into_raw(Box::new(control)).expose_provenance() as u64
     }))
+}
+
+/// Runs `work`, which may use LLVM, between two steps of JIT code on this thread, and leaves that code's state as it was.
+///
+/// The code may be about to read `errno`. It may also be inside libstdc++'s `std::call_once`, which passes its callable
+/// in two thread-local variables that LLVM's own use of it would clear.
+pub fn undisturbed<R>(work: impl FnOnce() -> R) -> R {
+    let errno = Errno::last_raw();
+    let saved = [c"_ZSt11__once_call", c"_ZSt15__once_callable"].map(|name| {
+        // SAFETY: `dlsym` gives this thread's copy of the variable, which is a pointer.
+        unsafe {
+            NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()).cast::<usize>()).map(|at| (at, at.read()))
+        }
+    });
+    let result = work();
+    // SAFETY: the copies last as long as this thread.
+    saved.into_iter().flatten().for_each(|(at, value)| unsafe { at.write(value) });
+    Errno::set_raw(errno);
+    result
 }
 
 /// The memory of one module. Dropping it frees every thread's copies of the variables there.
