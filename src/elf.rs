@@ -16,7 +16,7 @@ pub fn loaded_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
     sections(image).iter().filter_map(loaded_range)
 }
 
-#[allow(dead_code, reason = "only the loom model needs it")]
+#[allow(dead_code, reason = "only the loom model and `jitsan run` need it")]
 pub fn code_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
     sections(image).iter().filter_map(code_range)
 }

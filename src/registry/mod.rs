@@ -165,6 +165,12 @@ impl<P: Platform> Registry<P> {
         self.len() == 0
     }
 
+    /// The first answer that `read` gives for a registered image.
+    #[cfg(all(feature = "cli", feature = "_jit"))]
+    pub(crate) fn find_image<T>(&self, read: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
+        self.lock().images().find_map(read)
+    }
+
     /// Which descriptor this registry writes.
     pub fn placement(&self) -> Placement {
         self.lock().placement().unwrap_or(Placement::Detached)

@@ -84,6 +84,11 @@ impl<P: Platform> State<P> {
         Ok(if self.remove(key).is_ok() { Freed::Unregistered(key) } else { Freed::AlreadyGone(key) })
     }
 
+    #[cfg(all(feature = "cli", feature = "_jit"))]
+    pub fn images(&self) -> impl Iterator<Item = &[u8]> {
+        self.slots.iter().map(|(_, node)| node.image())
+    }
+
     pub fn verify(&mut self) -> Result<(), ListError> {
         let listed = self.list().walk()?;
         match self.slots.iter().find(|(_, node)| !listed.contains(&node.address())) {

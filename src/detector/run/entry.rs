@@ -1,12 +1,19 @@
 //! What MLIR and LLVM programs share: the options for compiling them, and the results of their entry points.
 
-use crate::jit::inkwell::types::BasicTypeEnum;
-use crate::jit::inkwell::values::FunctionValue;
-use crate::jit::{Builder, Jit, OptLevel};
+use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
+
 use clap::ValueEnum;
 
-use super::options::Options;
+use super::input::Input;
+use super::options::{Error, Options};
 use crate::detector::arch;
+use crate::detector::report::Inert;
+use crate::jit::inkwell::attributes::{Attribute, AttributeLoc};
+use crate::jit::{self, AfterFailure, Builder, Cache, Isolation, Jit, Namespace, OptLevel, Source};
+
+/// The bytes that `--object-cache-dir` may come to hold.
+const CACHE_LIMIT: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum ResultType {
@@ -21,31 +28,103 @@ impl ResultType {
         Self::from_str(name, false).ok()
     }
 
-    /// `None` if the function returns some other type.
-    pub fn of(function: FunctionValue<'_>) -> Option<Self> {
-        match function.get_type().get_return_type() {
-            None => Some(Self::Void),
-            Some(BasicTypeEnum::IntType(kind)) if kind.get_bit_width() == 32 => Some(Self::I32),
-            Some(BasicTypeEnum::IntType(kind)) if kind.get_bit_width() == 64 => Some(Self::I64),
-            Some(BasicTypeEnum::FloatType(kind)) if kind == kind.get_context().f32_type() => Some(Self::F32),
-            Some(_) => None,
-        }
+    /// `None` for any other of LLVM's types.
+    pub fn of(kind: &str) -> Option<Self> {
+        Self::named(if kind == "float" { "f32" } else { kind })
+    }
+}
+
+/// The type of the entry point, as LLVM prints it. inkwell panics on the types that it does not know.
+#[derive(Clone)]
+pub struct EntryType(pub String);
+
+impl EntryType {
+    /// What it returns, and its parameters. Only simple types come out whole.
+    pub fn parts(&self) -> (Option<ResultType>, Vec<&str>) {
+        let (result, parameters) = self.0.strip_suffix(')').and_then(|it| it.split_once(" (")).unwrap_or_default();
+        (ResultType::of(result), parameters.split(", ").filter(|kind| !["", "..."].contains(kind)).collect())
     }
 }
 
 impl Options {
-    /// `level` is one of those given, if any was.
-    pub(super) fn builder(&self, level: Option<&u8>) -> Builder {
-        let levels = [OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O3];
-        Jit::builder()
-            .opt_level(levels[usize::from(*level.unwrap_or(&0))])
+    /// `level` is one of those given, if any was. The entry point's type is filled in once IR has defined it.
+    pub(super) fn builder(&self, level: Option<&u8>) -> Result<(Builder, Arc<OnceLock<EntryType>>), jit::Error> {
+        let found = Arc::new(OnceLock::new());
+        let (entry, slot) = (self.entry.clone(), Arc::clone(&found));
+        let mut builder = Jit::builder()
+            .opt_level(OptLevel::ALL[usize::from(*level.unwrap_or(&0))])
             .cpu(self.cpu.as_deref().unwrap_or("native"))
             .features(self.features.join(","))
             .perf_map(self.perf_map)
+            .search_process(self.searches_process)
+            .on_lazy_failure(give_up)
+            .transform(move |module| {
+                const AT_EVERY_INSTRUCTION: u64 = 2;
+                let kind = Attribute::get_named_enum_kind_id("uwtable");
+                let unwind_table = module.get_context().create_enum_attribute(kind, AT_EVERY_INSTRUCTION);
+                for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
+                    // A crash's stack would end at a function that has none.
+                    function.add_attribute(AttributeLoc::Function, unwind_table);
+                    if function.get_name().to_bytes() == entry.as_bytes() {
+                        slot.get_or_init(|| {
+                            EntryType(function.get_type().print_to_string().to_string_lossy().into_owned())
+                        });
+                    }
+                }
+                Ok(())
+            });
+        if self.is_isolated {
+            builder = builder.isolate(Isolation::new("/proc/self/exe"));
+        }
+        if let Some(folder) = &self.cache_folder {
+            builder = builder.cache(Cache::on_disk(folder, 0, CACHE_LIMIT)?);
+        }
+        Ok((builder, found))
+    }
+
+    /// Adds a file in one of LLVM's formats.
+    pub(super) fn add(&self, namespace: &Namespace, input: Input) -> Result<jit::Module, jit::Error> {
+        let source = Source::detect(input.name, input.bytes);
+        if self.is_lazy { namespace.add_lazy(source) } else { namespace.add(source) }
+    }
+
+    /// Adds the extra objects and archives, and the extra modules that are not MLIR. It gives those that are.
+    pub(super) fn add_extras(&self, namespace: &Namespace) -> Result<Vec<Input>, Error> {
+        let (failed, mut mlir) = (|why: jit::Error| Error::Failed(why.to_string()), Vec::new());
+        for file in &self.extra_modules {
+            match Input::read(file)? {
+                input if input.is_mlir => mlir.push(input),
+                input => drop(self.add(namespace, input).map_err(failed)?),
+            }
+        }
+        for file in &self.extra_objects {
+            let Input { name, bytes, .. } = Input::read(file)?;
+            // The words are LLVM's, which its tests match.
+            if !bytes.starts_with(&object::elf::ELFMAG) {
+                return Err(Error::Failed(format!("{name}: The file was not recognized as a valid object file")));
+            }
+            namespace.add(Source::object(name, bytes)).map_err(failed)?;
+        }
+        for file in &self.extra_archives {
+            let Input { name, bytes, .. } = Input::read(file)?;
+            namespace.add_archive(name, bytes).map_err(failed)?;
+        }
+        Ok(mlir)
     }
 
     pub(super) fn foreign_architecture(&self) -> Option<&str> {
         self.architecture.as_deref().filter(|name| !arch::LLVM_NAMES.contains(name))
+    }
+}
+
+/// Ends the program as a failure before its start would have, but keeps what it has printed.
+#[expect(unsafe_code, reason = "flushes C's streams, and exits")]
+fn give_up(error: &jit::Error) -> AfterFailure {
+    // SAFETY: null means every stream. The program is halfway through a call, so its exit handlers must not run.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        let _ = writeln!(io::stderr(), "jitsan: {}", Inert(&error.to_string()));
+        libc::_exit(1)
     }
 }
 

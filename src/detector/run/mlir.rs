@@ -3,14 +3,12 @@
 #![expect(unsafe_code, reason = "the user has asked for this code to be run")]
 
 use std::io::{self, Write};
-use std::sync::{Arc, OnceLock};
 
-use crate::jit::{Error, Jit};
-use crate::mlir::{ExecutionEngine, Module};
-
-use super::entry::{ResultType, scientific};
+use super::entry::{EntryType, ResultType, scientific};
 use super::input::Input;
 use super::options::{self, Options};
+use crate::jit::{Error, Jit, Namespace};
+use crate::mlir::{ExecutionEngine, Module};
 
 /// All that is printed of a failure.
 struct Refusal(String);
@@ -58,10 +56,12 @@ fn compile_and_run(options: &Options, input: &Input) -> Result<(), Refusal> {
     }
     let wanted = options.result_type.as_deref().unwrap_or("f32");
     let kind = ResultType::named(wanted).ok_or_else(|| refusal("unsupported function type"))?;
-    let (engine, entry) = compile(options, &module)?;
-    match entry.ok_or_else(|| refusal("entry point not found"))? {
-        (1.., _) => return Err(refusal("JIT can't invoke a main function expecting arguments")),
-        (_, returns) if returns == Some(kind) => {}
+    let Program { engine, namespace, extras, entry } = compile(options, &module)?;
+    match entry.ok_or_else(|| refusal("entry point not found"))?.parts() {
+        (_, parameters) if !parameters.is_empty() => {
+            return Err(refusal("JIT can't invoke a main function expecting arguments"));
+        }
+        (returns, _) if returns == Some(kind) => {}
         _ if kind == ResultType::Void => return Err(refusal("expected void function")),
         _ => return Err(refusal(format!("only single {wanted} function result supported"))),
     }
@@ -80,15 +80,12 @@ fn compile_and_run(options: &Options, input: &Input) -> Result<(), Refusal> {
     }
 
     let mut result = 0_u64;
-    // SAFETY: the user has asked for this call, and its result fits. The signals that Rust takes over get their
-    // usual effects back.
+    // SAFETY: the user has asked for this call, and its result fits.
     unsafe {
-        for signal in [libc::SIGPIPE, libc::SIGSEGV, libc::SIGBUS] {
-            libc::signal(signal, libc::SIG_DFL);
-        }
+        namespace.iter().try_for_each(|namespace| namespace.initialize())?;
         engine.invoke_packed(&options.entry, &mut [(&raw mut result).cast()])?;
     }
-    drop(engine);
+    drop((engine, extras, namespace));
     let line = match kind {
         ResultType::Void => return Ok(()),
         ResultType::I32 => (result as i32).to_string(),
@@ -100,8 +97,11 @@ fn compile_and_run(options: &Options, input: &Input) -> Result<(), Refusal> {
     written.map_err(|why| refusal(format!("cannot write the result: {why}")))
 }
 
-fn prepare(options: &Options, input: &Input) -> Result<Module, Error> {
-    let mut module = Module::parse(&input.name, &input.bytes)?;
+fn prepare(options: &Options, input: &Input) -> Result<Module, Refusal> {
+    let mut module = Module::parse_top_level(input.name.clone(), &input.bytes, options.adds_module)?;
+    if !module.is_symbol_table() {
+        return Err(refusal("top-level op must be a symbol table.\ncould not parse the input IR"));
+    }
     if let Some(pipeline) = &options.pass_pipeline {
         module = module.lower(pipeline)?;
     }
@@ -111,24 +111,34 @@ fn prepare(options: &Options, input: &Input) -> Result<Module, Error> {
     Ok(if options.link_nested_modules { module.with_nested_module_linked() } else { module })
 }
 
-/// How many parameters the entry point has, and what it returns.
-type EntryType = (u32, Option<ResultType>);
+struct Program {
+    engine: ExecutionEngine,
+    /// Only a program of several files, or a lazy one, has a namespace.
+    namespace: Option<Namespace>,
+    extras: Vec<ExecutionEngine>,
+    entry: Option<EntryType>,
+}
 
-fn compile(options: &Options, module: &Module) -> Result<(ExecutionEngine, Option<EntryType>), Error> {
+fn compile(options: &Options, module: &Module) -> Result<Program, Refusal> {
     let features = options.features.iter().flat_map(|list| list.split(','));
     let (known, unknown): (Vec<_>, Vec<_>) = features.partition(|&it| Jit::builder().features(it).build().is_ok());
     for feature in unknown {
         warn(format!("'{feature}' is not a recognized feature for this target (ignoring feature)"));
     }
 
-    let found = Arc::new(OnceLock::new());
-    let (name, slot) = (options.entry.clone(), Arc::clone(&found));
     // Of several levels, mlir-runner takes the lowest.
-    let builder = options.builder(options.levels.iter().min()).features(known.join(",")).transform(move |ir| {
-        if let Some(entry) = ir.get_function(&name).filter(|entry| entry.count_basic_blocks() > 0) {
-            slot.get_or_init(|| (entry.count_params(), ResultType::of(entry)));
-        }
-        Ok(())
-    });
-    Ok((ExecutionEngine::with_options(module, builder)?, found.get().copied()))
+    let (builder, entry) = options.builder(options.levels.iter().min())?;
+    let builder = builder.features(known.join(","));
+    if !options.is_lazy
+        && [&options.extra_modules, &options.extra_objects, &options.extra_archives].iter().all(|it| it.is_empty())
+    {
+        let engine = ExecutionEngine::with_options(module, builder)?;
+        return Ok(Program { engine, namespace: None, extras: Vec::new(), entry: entry.get().cloned() });
+    }
+    let namespace = builder.build()?.namespace(options.file.display().to_string());
+    let join = |module: &Module| Ok(ExecutionEngine::join(module, &namespace, options.is_lazy)?);
+    let (engine, entry) = (join(module)?, entry.get().cloned());
+    let extras = options.add_extras(&namespace).map_err(refusal)?;
+    let extras = extras.iter().map(|input| join(&prepare(options, input)?)).collect::<Result<_, Refusal>>()?;
+    Ok(Program { engine, namespace: Some(namespace), extras, entry })
 }

@@ -1,11 +1,15 @@
-//! `jitsan run`: compiles one file on the JIT layer and calls its entry point, as lli and mlir-runner do.
+//! `jitsan run`: compiles a program on the JIT layer and calls its entry point, as lli and mlir-runner do.
 
+#[cfg(feature = "_jit")]
+mod crash;
 #[cfg(feature = "_jit")]
 mod entry;
 #[cfg(feature = "_jit")]
 mod execute;
 #[cfg_attr(not(feature = "_jit"), expect(dead_code, reason = "without LLVM, nothing is compiled"))]
 mod input;
+#[cfg(feature = "_jit")]
+mod llvm_options;
 #[cfg(feature = "mlir22")]
 mod mlir;
 mod options;
@@ -21,9 +25,20 @@ pub fn is_supported() -> bool {
     false
 }
 
+/// Whether LLVM's own option of this name needs a value, if there is such an option.
+#[cfg_attr(not(feature = "_jit"), expect(unused_variables, reason = "without LLVM, there are none"))]
+pub fn llvm_option_needs_value(name: &str) -> Option<bool> {
+    #[cfg(feature = "_jit")]
+    return llvm_options::needs_value(name);
+    #[cfg(not(feature = "_jit"))]
+    None
+}
+
 /// It returns the program's exit status.
 #[cfg(feature = "_jit")]
 pub fn run(options: Options) -> Result<u8, Error> {
+    llvm_options::apply(&options.llvm_options)?;
+    crash::install();
     let input = input::Input::read(&options.file)?;
     if !input.is_mlir {
         return execute::run(options, input);

@@ -24,13 +24,27 @@ pub struct Options {
     pub pass_pipeline: Option<String>,
     pub line_tables: bool,
     pub perf_map: bool,
+    pub extra_modules: Vec<PathBuf>,
+    pub extra_objects: Vec<PathBuf>,
+    pub extra_archives: Vec<PathBuf>,
+    pub cache_folder: Option<PathBuf>,
+    pub is_lazy: bool,
+    pub is_isolated: bool,
+    pub searches_process: bool,
+    pub adds_module: bool,
+    /// Each is an option of LLVM's own, with its dash and any value.
+    pub llvm_options: Vec<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The options make no sense, or ask for what this build lacks.
+    #[error("{0}")]
     Usage(String),
     /// The file could not be read, compiled or linked.
+    #[error("{0}")]
     Failed(String),
     /// The same in mlir-runner's words, which tests match. Nothing may be added to them.
+    #[error("{0}")]
     AsMlirRunner(String),
 }

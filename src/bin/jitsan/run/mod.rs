@@ -1,4 +1,4 @@
-//! `jitsan run`: its flags, which are mlir-runner's.
+//! `jitsan run`: its flags, which are those of mlir-runner and lli.
 
 mod spelling;
 
@@ -16,15 +16,18 @@ use crate::exit::{self, CliError};
 #[derive(Args)]
 #[command(args_override_self = true)]
 #[command(after_help = "\
-Every long option also works with one dash, as in mlir-runner.
+Every long option also works with one dash, as in mlir-runner. LLVM's own options, such as
+-matrix-default-layout=row-major, are handed on to LLVM.
 
 Examples:
   mlir-opt in.mlir --convert-to-llvm | jitsan run -entry-point-result=void
   gdb --args jitsan run in.mlir -g --pass-pipeline=convert-to-llvm -entry-point-result=void
   jitsan run hello.ll -- first second
+  jitsan run main.ll --lazy --extra-module util.ll --extra-archive libparser.a
   jitsan run kernel.bc -O3 -e kernel -entry-point-result=f32 -shared-libs=libm.so.6
 
-Exit status: that of a C-style main, or 1 if the file could not be compiled or linked.")]
+Exit status: that of a C-style main, or 1 if the file could not be compiled or linked. After a crash, it
+prints the stack and ends by that signal.")]
 pub struct Arguments {
     /// A .mlir, .ll, .bc or .o file, or - for standard input.
     #[arg(default_value = "-")]
@@ -34,7 +37,7 @@ pub struct Arguments {
     arguments: Vec<OsString>,
 
     /// The function to call.
-    #[arg(short = 'e', long = "e", value_name = "NAME", default_value = "main")]
+    #[arg(short = 'e', long = "e", alias = "entry-function", value_name = "NAME", default_value = "main")]
     entry: String,
 
     /// Call it with no arguments, and print its result of this type: f32, i32, i64 or void.
@@ -42,8 +45,48 @@ pub struct Arguments {
     entry_point_result: Option<String>,
 
     /// Libraries to link against, separated by commas.
-    #[arg(long, value_name = "FILES", value_delimiter = ',')]
+    #[arg(long, value_name = "FILES", value_delimiter = ',', aliases = ["dlopen", "load"])]
     shared_libs: Vec<PathBuf>,
+
+    /// Another module to link with the file, as a static linker would.
+    #[arg(long, value_name = "FILE")]
+    extra_module: Vec<PathBuf>,
+
+    /// An object to link with the file.
+    #[arg(long, value_name = "FILE")]
+    extra_object: Vec<PathBuf>,
+
+    /// A static library, whose members are linked if they are needed.
+    #[arg(long, value_name = "FILE")]
+    extra_archive: Vec<PathBuf>,
+
+    /// Compile each function when it is first called.
+    #[arg(long, conflicts_with = "dump_object_file")]
+    lazy: bool,
+
+    /// Compile in another process, for at most a minute and in 2 GiB.
+    #[arg(long, conflicts_with = "llvm_option")]
+    isolate: bool,
+
+    /// Keep compiled objects in this folder, up to 1 GiB, and use them in later runs.
+    #[arg(long, value_name = "FOLDER", conflicts_with = "llvm_option")]
+    object_cache_dir: Option<PathBuf>,
+
+    /// Do not look for symbols in the C library, or anywhere else in this process.
+    #[arg(long)]
+    no_process_syms: bool,
+
+    /// An option of LLVM's own. They are recognised without this.
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    llvm_option: Vec<String>,
+
+    /// lli's choice of engine. Only orc-lazy makes a difference, and means --lazy.
+    #[arg(long, value_name = "KIND", value_parser = ["mcjit", "orc", "orc-lazy"])]
+    jit_kind: Option<String>,
+
+    /// Do not put a module around an MLIR file's operations.
+    #[arg(long)]
+    no_implicit_module: bool,
 
     /// How hard to optimise: -O0 to -O3.
     #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3))]
@@ -117,6 +160,15 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
         pass_pipeline: arguments.pass_pipeline,
         line_tables: arguments.line_tables,
         perf_map: arguments.perf_map,
+        extra_modules: arguments.extra_module,
+        extra_objects: arguments.extra_object,
+        extra_archives: arguments.extra_archive,
+        cache_folder: arguments.object_cache_dir,
+        is_lazy: arguments.lazy || arguments.jit_kind.is_some_and(|kind| kind == "orc-lazy"),
+        is_isolated: arguments.isolate,
+        searches_process: !arguments.no_process_syms,
+        adds_module: !arguments.no_implicit_module,
+        llvm_options: arguments.llvm_option,
     };
     match run::run(options) {
         Ok(status) => Ok(status),
