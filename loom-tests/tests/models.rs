@@ -1,5 +1,7 @@
 //! Every model, run to the end.
 
+mod redefinition;
+
 use std::process::Command;
 
 use jitsan::KeyError;

@@ -5,14 +5,14 @@ use std::path::Path;
 use std::process::Command;
 
 struct Mutant {
-    /// File in `src/registry`, old text, new text.
+    /// File in `src`, old text, new text.
     edits: &'static [(&'static str, &'static str, &'static str)],
     model: &'static str,
     symptom: &'static str,
 }
 
 const NO_GENERATION_CHECK: Mutant = Mutant {
-    edits: &[("key.rs", "if slot.generation != key.generation() {", "if false {")],
+    edits: &[("registry/key.rs", "if slot.generation != key.generation() {", "if false {")],
     model: "a_stale_key_never_takes_its_slots_next_owner",
     symptom: "the second free was not refused",
 };
@@ -20,14 +20,14 @@ const NO_GENERATION_CHECK: Mutant = Mutant {
 const HOOK_OUTSIDE_THE_LOCK: Mutant = Mutant {
     edits: &[
         (
-            "list.rs",
+            "registry/list.rs",
             "self.0.notify(AtHook(descriptor));",
             "if action == Action::Unregister { self.0.notify(AtHook(descriptor)); } }
              pub fn port(&self) -> *const dyn Port<P> { &raw const *self.0",
         ),
-        ("state.rs", "fn list(&mut self)", "pub fn list(&mut self)"),
+        ("registry/state.rs", "fn list(&mut self)", "pub fn list(&mut self)"),
         (
-            "mod.rs",
+            "registry/mod.rs",
             "let (key, _) = self.lock().insert(image)?;",
             "let (key, port) = { let mut state = self.lock(); (state.insert(image)?.0, state.list().port()) };
              #[allow(unsafe_code)]
@@ -39,9 +39,18 @@ const HOOK_OUTSIDE_THE_LOCK: Mutant = Mutant {
 };
 
 const NO_BACK_LINK: Mutant = Mutant {
-    edits: &[("list.rs", "next.prev.set(node.0.as_ptr());", "let _ = next;")],
+    edits: &[("registry/list.rs", "next.prev.set(node.0.as_ptr());", "let _ = next;")],
     model: "two_locks::ours_holds",
     symptom: "does not point back",
+};
+
+const REDIRECTED_AFTER_RETIRING: Mutant = Mutant {
+    edits: &[
+        ("jit/dylib/versions.rs", "        redirect();\n", ""),
+        ("jit/dylib/versions.rs", "old));\n        }\n", "old));\n        }\n        redirect();\n"),
+    ],
+    model: "redefinition::replace_against_call",
+    symptom: "a version that had been freed",
 };
 
 /// Runs one model in a fresh copy of the workspace with `edits` made, and returns its verdict and its output.
@@ -58,7 +67,7 @@ fn run(edits: &[(&str, &str, &str)], model: &str) -> (bool, String) {
     }
 
     for (file, old, new) in edits {
-        let path = copy.join("src/registry").join(file);
+        let path = copy.join("src").join(file);
         let source = fs::read_to_string(&path).unwrap();
         assert_eq!(source.matches(old).count(), 1, "{file} has changed, so this mutant must: {old}");
         fs::write(path, source.replace(old, new)).unwrap();
@@ -78,7 +87,9 @@ fn run(edits: &[(&str, &str, &str)], model: &str) -> (bool, String) {
 
 #[test]
 fn each_mutant_fails_a_model_that_the_real_source_passes() {
-    for Mutant { edits, model, symptom } in [NO_GENERATION_CHECK, HOOK_OUTSIDE_THE_LOCK, NO_BACK_LINK] {
+    for Mutant { edits, model, symptom } in
+        [NO_GENERATION_CHECK, HOOK_OUTSIDE_THE_LOCK, NO_BACK_LINK, REDIRECTED_AFTER_RETIRING]
+    {
         let (passed, printed) = run(edits, model);
         assert!(!passed && printed.contains(symptom), "{model} missed its mutant:\n{printed}");
     }
