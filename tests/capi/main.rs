@@ -31,8 +31,10 @@ fn flags(prefix: &str, options: &[&str]) -> String {
     let flags = stdout(query.args(options).env("PKG_CONFIG_PATH", format!("{prefix}/lib/pkgconfig")));
     // Subjects are rebuilt when their flags change, and so when the headers do.
     let mut hasher = DefaultHasher::new();
-    let headers = ["jitsan.h", "jitsan.hpp", "jitsan/listener.hpp", "jitsan/memory_manager.hpp", "jitsan/plugin.hpp"];
-    headers.map(|header| fs::read(format!("{prefix}/include/{header}")).unwrap()).hash(&mut hasher);
+    let headers = ["execution_engine", "listener", "memory_manager", "plugin"].map(|name| format!("jitsan/{name}.hpp"));
+    for header in headers.iter().map(String::as_str).chain(["jitsan.h", "jitsan.hpp"]) {
+        fs::read(format!("{prefix}/include/{header}")).unwrap().hash(&mut hasher);
+    }
     format!("{flags} -Wl,-rpath,{prefix}/lib {RPATH_FIRST} -DHEADERS={}", hasher.finish())
 }
 
@@ -135,6 +137,19 @@ fn two_backends_with_hidden_symbols_leave_each_others_code_alone() {
     let program = command(build("g++", "two_backends.cpp", &[]), &[&libraries[0], &libraries[1]]);
     let printed = gdb("break done\nrun\ninfo functions ^jit_[kd]", &program);
     assert!(printed.contains("jit_kept") && !printed.contains("jit_dropped"), "{printed}");
+}
+
+#[test]
+fn a_backend_on_mlirs_engine_switches_by_one_line() {
+    let folder = llvm_config(22, &["--libdir"]);
+    for engine in ["-lMLIRExecutionEngineShared".to_owned(), flags(&PREFIXES[0], &[]) + " -DON_JITSAN"] {
+        let flags = format!("{engine} -L{folder} -Wl,-rpath,{folder} -lMLIR");
+        let run = check(&build_on_llvm_with("mlir_backend", 22, &flags.split_whitespace().collect::<Vec<_>>()), &[]);
+        run.assert_clean();
+        assert_eq!(run.stdout, "102 100 1 1\n104 100 2 1\n106 100 3 1\n");
+        // MLIR's engine registers two objects of its own beside each module.
+        assert_eq!(run.counts() == (3, 3), engine.contains("ON_JITSAN"), "{:?}", run.counts());
+    }
 }
 
 fn preloading(program: &Command) -> Command {

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use jitsan::jit::{Builder, Cache, Error, Jit, OptLevel};
+use jitsan::jit::inkwell::context::Context;
+use jitsan::jit::{Builder, Cache, Error, Jit, OptLevel, Source};
 
 use crate::support::*;
 use crate::{call_f, constant, ir};
@@ -34,10 +35,39 @@ fn object_size() -> usize {
 fn the_key_covers_the_ir_and_every_option() {
     let cache = Cache::in_memory(PLENTY);
     let new = Jit::builder;
-    for builder in
-        [new(), new().opt_level(OptLevel::O0), new().cpu("x86-64"), new().features("-sse4a,-fma"), new().pic(false)]
-    {
+    for builder in [
+        new(),
+        new().opt_level(OptLevel::O0),
+        new().cpu("x86-64"),
+        new().features("-sse4a,-fma"),
+        new().pic(false),
+        new().passes("dce"),
+    ] {
         assert_eq!([1, 1, 2].map(|number| hits(builder.clone(), &cache, number)), [false, true, false]);
+    }
+}
+
+#[test]
+fn the_key_leaves_out_the_modules_name() {
+    let context = Context::create();
+    let named = |name: &str| {
+        let (module, builder, int) = (context.create_module(name), context.create_builder(), context.i32_type());
+        builder
+            .position_at_end(context.append_basic_block(module.add_function("f", int.fn_type(&[], false), None), ""));
+        builder.build_return(Some(&int.const_int(1, false))).unwrap();
+        let sources = [Source::from(&module), Source::ir(name, module.to_string())];
+        assert_eq!(module.get_source_file_name().to_str(), Ok(name));
+        sources
+    };
+    for builder in [Jit::builder(), Jit::builder().transform(|_| Ok(()))] {
+        let cache = Cache::in_memory(PLENTY);
+        let jit = builder.cache(cache.clone()).build().unwrap();
+        let misses_after = |name| {
+            let modules = named(name).map(|source| jit.add(source).unwrap());
+            assert!(modules.iter().all(|module| module.name() == name && call_f(module) == 1));
+            cache.stats().misses
+        };
+        assert_eq!(misses_after("query_1"), misses_after("query_2"));
     }
 }
 

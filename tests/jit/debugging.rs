@@ -1,10 +1,14 @@
 //! Real gdb, lldb and perf on JIT code.
 
 use std::fs;
+use std::io::Write;
 use std::process::Command;
+use std::sync::LazyLock;
+
+use jitsan::jit::{Jit, Namespace, Source};
 
 use crate::support::*;
-use crate::{clang, example};
+use crate::{assert_in_order, clang, example};
 
 fn stop_here() -> String {
     let source = fs::read_to_string(subject("stepping.c")).unwrap();
@@ -15,13 +19,6 @@ fn stop_here() -> String {
 fn programs() -> [Command; 2] {
     let same_names = ["-g", "-c", "-fPIC", "-ffunction-sections", "-fno-unique-section-names"];
     [&["-g", "-S", "-emit-llvm"][..], &same_names].map(|flags| command(JITSAN, &["run", &clang("stepping.c", flags)]))
-}
-
-#[track_caller]
-fn assert_in_order(printed: &str, parts: &[&str]) {
-    parts
-        .iter()
-        .fold(printed, |rest, part| rest.split_once(part).unwrap_or_else(|| panic!("no {part} in\n{printed}")).1);
 }
 
 #[test]
@@ -67,6 +64,71 @@ fn breakpoints_fire_again_in_new_code_at_the_same_address() {
 }
 
 #[test]
+fn a_pending_breakpoint_fires_in_a_lazy_function() {
+    let program = command(JITSAN, &["run", "--lazy", &clang("stepping.c", &["-g", "-S", "-emit-llvm"])]);
+    let script = format!(
+        "break middle\nbreak innermost\nrun\ncontinue\nbreak {}\ncontinue\nprint local\nbacktrace\ncontinue",
+        stop_here()
+    );
+    let parts = [
+        "1, middle (argument=5)",
+        "2, innermost (argument=6)",
+        "$1 = 42",
+        "innermost (argument=6)",
+        "middle (argument=5)",
+        "main () at",
+        "exited normally",
+    ];
+    assert_in_order(&gdb(&script, &program), &parts);
+}
+
+/// The test runs itself under gdb. The first version of `f` has itself replaced, and then calls the second.
+#[test]
+fn gdb_names_the_right_version_in_each_frame() {
+    const INSIDE: &str = "JITSAN_TEST_IS_DEBUGGED";
+    static NAMESPACE: LazyLock<Namespace> = LazyLock::new(|| Jit::new().unwrap().namespace("versions"));
+    extern "C" fn replace() {
+        let second = Source::bitcode("second", fs::read(std::env::var(INSIDE).unwrap()).unwrap());
+        unsafe { NAMESPACE.redefine(second).unwrap() };
+        NAMESPACE.reclaim();
+    }
+    let version = |number: &str| clang("versions.c", &["-g", "-c", "-emit-llvm", &format!("-DVERSION={number}")]);
+    if std::env::var_os(INSIDE).is_some() {
+        unsafe { NAMESPACE.redefine(Source::bitcode("first", fs::read(version("1")).unwrap())).unwrap() };
+        let f = NAMESPACE.function::<unsafe extern "C" fn(extern "C" fn()) -> i32>("f").unwrap();
+        return assert_eq!(unsafe { f.call(replace) }, 12);
+    }
+    // It is built here, so that gdb has no compiler to follow.
+    version("1");
+    let name = "debugging::gdb_names_the_right_version_in_each_frame";
+    let mut itself = command("env", &[&format!("{INSIDE}={}", version("2"))]);
+    itself.arg(std::env::current_exe().unwrap()).args(["--exact", name]);
+    let printed = gdb("break versions.c:12\nrun\nbacktrace 2\ncontinue", &itself);
+    assert_in_order(&printed, &["#0  f (second=", "versions.c:12", " in f (first=", "versions.c:8", "1 passed"]);
+}
+
+#[test]
+fn redefinitions_under_four_callers_are_clean_and_take_no_more_memory() {
+    let run = check(&example("soak"), &["1000", "redefine"]);
+    run.assert_clean();
+    assert_eq!(run.counts(), (1000, 1000));
+}
+
+#[test]
+fn the_repl_redefines_and_is_clean() {
+    let mut session = tempfile::NamedTempFile::new().unwrap();
+    let lines = "step = + x 1\ntwice = step step x\ntwice 5\nstep = * x 10\r\n\ntwice 5\nstep = rand x\n+ 1\n\
+                 fact = if x * x fact - x 1 1\nstep fact 5";
+    session.write_all(lines.as_bytes()).unwrap();
+    let run = check("sh", &["-c", r#"exec "$0" < "$1""#, &example("repl"), &session.path().display().to_string()]);
+    run.assert_clean();
+    assert_in_order(
+        &run.stdout,
+        &["7\n500\nerror: cannot link step: missing rand", "error: the expression", "\n1200\n"],
+    );
+}
+
+#[test]
 fn perf_names_jit_functions_on_request() {
     let folder = tempfile::tempdir().unwrap();
     let report = |flags: &[&str]| {
@@ -95,7 +157,14 @@ fn perf_names_jit_functions_on_request() {
 fn our_own_tests_are_clean_under_stress() {
     // This is the first round that has four threads.
     let mut stress = command(JITSAN, &["stress", "--rounds=3", "--shard=3/3", "--deny-warnings", "--"]);
-    stress.arg(std::env::current_exe().unwrap()).args(["modules::", "runtime::", "cache::"]);
+    stress.arg(std::env::current_exe().unwrap()).args([
+        "modules::",
+        "runtime::",
+        "cache::",
+        "namespaces::",
+        "lazy::",
+        "redefinition::",
+    ]);
     // These two start jitsan, which cannot work under ptrace.
     let output = output(stress.args(["--skip", "the_demos_tests_are_clean", "--skip", "a_short_soak"]));
     let report = text(&output.stderr);

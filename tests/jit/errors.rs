@@ -154,3 +154,20 @@ fn an_unwind_table_may_not_claim_other_code() {
     Jit::new().unwrap().add(ir(&text(1))).unwrap().link().unwrap();
     assert!(failure(ir(&text(1 << 30))).to_string().contains("unwind tables"));
 }
+
+#[test]
+fn an_unwind_table_is_checked_once_it_has_been_relocated() {
+    let table = |encoding: u8, start_and_length: &str| {
+        ir(&format!(
+            r#"module asm ".text; .globl f; f: ret; .section .eh_frame,\22a\22,@unwind"
+            module asm "cie: .long 16, 0; .byte 1, 122, 82, 0, 1, 120, 16, 1, {encoding}, 0, 0, 0"
+            module asm ".long 2f - 1f; 1: .long 1b - cie; {start_and_length}; .long 0; 2:""#
+        ))
+    };
+    Jit::new().unwrap().add(table(0, ".quad f, 1")).unwrap().link().unwrap();
+    // The first has a relative start where its CIE says an absolute one, and the others relocate their lengths.
+    for source in [table(0, ".long f - ., 0; .quad 1"), table(0, ".quad f, f"), table(27, ".long f - ., f - . + 65536")]
+    {
+        assert!(failure(source).to_string().contains("unwind tables"));
+    }
+}

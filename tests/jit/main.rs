@@ -9,13 +9,17 @@ mod support;
 mod cache;
 mod debugging;
 mod errors;
+mod isolation;
+mod lazy;
 mod modules;
+mod namespaces;
 mod profiling;
+mod redefinition;
 mod run;
 mod runtime;
 
 use jitsan::Registry;
-use jitsan::jit::{Builder, Jit, Module, Source};
+use jitsan::jit::{Builder, Jit, Module, Namespace, Source};
 
 const LLVM: u32 = if cfg!(feature = "llvm19") { 19 } else { 22 };
 
@@ -39,6 +43,31 @@ fn call_f(module: &Module) -> i32 {
     unsafe { module.function::<unsafe extern "C" fn() -> i32>("f").unwrap().call() }
 }
 
+/// A namespace with a registry of its own.
+fn namespace_with(builder: Builder) -> (Namespace, Registry) {
+    let (jit, registry) = jit_with(builder);
+    (jit.namespace("test"), registry)
+}
+
+#[track_caller]
+fn call(namespace: &Namespace, name: &str) -> i32 {
+    unsafe { namespace.function::<unsafe extern "C" fn() -> i32>(name).unwrap().call() }
+}
+
+/// A module whose `caller` returns what `callee` does.
+fn forwarding(caller: &str, callee: &str) -> Source {
+    let text = format!("declare i32 @{callee}()  define i32 @{caller}() {{ %n = call i32 @{callee}()  ret i32 %n }}");
+    Source::ir(format!("{caller}.ll"), text)
+}
+
+/// IR that lists `function` in `llvm.global_ctors` or `llvm.global_dtors`.
+fn listed(kind: &str, priority: u32, function: &str) -> String {
+    let row = "{ i32, ptr, ptr }";
+    format!(
+        "@llvm.global_{kind} = appending global [1 x {row}] [{row} {{ i32 {priority}, ptr @{function}, ptr null }}]\n"
+    )
+}
+
 /// Compiles a subject with the clang that goes with this LLVM.
 fn clang(source: &str, flags: &[&str]) -> String {
     support::build(&format!("clang-{LLVM}"), source, flags)
@@ -54,4 +83,11 @@ fn example(name: &str) -> String {
     ];
     let features: Vec<_> = features.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name).collect();
     support::cargo_build(name, &["--example", name, "--features", &features.join(",")])
+}
+
+#[track_caller]
+fn assert_in_order(printed: &str, parts: &[&str]) {
+    parts
+        .iter()
+        .fold(printed, |rest, part| rest.split_once(part).unwrap_or_else(|| panic!("no {part} in\n{printed}")).1);
 }

@@ -242,3 +242,84 @@ fn a_module_compiles_to_the_same_bytes_whatever_came_before() {
         assert!(jit.add(ir(texts[0])).unwrap().object() == first[0].object(), "after {text}");
     }
 }
+
+#[test]
+fn a_modules_own_data_layout_is_kept() {
+    let offset = "define i32 @f() { %p = getelementptr { i32, i64 }, ptr null, i32 0, i32 1  %n = ptrtoint ptr %p to i32  ret i32 %n }";
+    for (layout, expected) in [("", 8), ("e-i64:32", 4), ("e-m:o-i64:128", 16)] {
+        for level in [OptLevel::O0, OptLevel::O2] {
+            let source = ir(&format!("target datalayout = \"{layout}\" {offset}")).opt_level(level);
+            assert_eq!(call_f(&Jit::new().unwrap().add(source).unwrap()), expected, "{layout}");
+        }
+    }
+    for layout in ["E", "e-p:32:32"] {
+        let error = Jit::new().unwrap().add(ir(&format!("target datalayout = \"{layout}\""))).unwrap_err();
+        assert!(error.to_string().contains("not little-endian with 64-bit pointers"), "{error}");
+    }
+}
+
+#[test]
+fn a_definition_is_found_whatever_its_linkage_its_name_and_the_level() {
+    for (linkage, name) in [("linkonce_odr", "f"), ("linkonce hidden", "f"), ("", "jitsan.4"), ("", "jitsan.stub")] {
+        let text = format!(
+            "@variable = {linkage} constant i32 1  @odd = global target(\"spirv.Event\") zeroinitializer
+             define i32 @first() {{ ret i32 1 }}  define {linkage} i32 @{name}() {{ ret i32 7 }}"
+        );
+        for level in [OptLevel::O0, OptLevel::O1, OptLevel::O3] {
+            let module = Jit::new().unwrap().add(ir(&text).opt_level(level)).unwrap();
+            assert_eq!(unsafe { module.function::<unsafe extern "C" fn() -> i32>(name).unwrap().call() }, 7);
+            module.address("variable").unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_hidden_declaration_may_be_far_away() {
+    // The executable is further than 2 GiB from any mapping.
+    static FAR: i32 = 11;
+    let jit = Jit::new().unwrap();
+    unsafe { jit.define("far", (&raw const FAR).cast()) };
+    for visibility in ["hidden", "protected", "dso_local"] {
+        let text = format!(
+            "@far = external {visibility} global i32  define i32 @f() {{ %n = load i32, ptr @far  ret i32 %n }}"
+        );
+        assert_eq!(call_f(&jit.add(ir(&text)).unwrap()), FAR);
+    }
+    let fixed = jit.add(ir("module asm \".hidden far; .text; movl far(%rip), %eax\"")).unwrap();
+    let error = fixed.link().unwrap_err().to_string();
+    assert!(error.contains("`far` is declared hidden") && !error.contains("-fPIC"), "{error}");
+}
+
+#[test]
+fn each_module_can_have_its_own_level_or_passes() {
+    let text = "define internal i32 @helper() { ret i32 1 }  define i32 @f() { %n = call i32 @helper()  ret i32 %n }";
+    let is_inlined = |jit: &Jit, source: Source| {
+        let module = jit.add(source).unwrap();
+        assert_eq!(call_f(&module), 1);
+        !module.object().windows(6).any(|name| name == b"helper")
+    };
+    let sources = [ir(text), ir(text).opt_level(OptLevel::O2), ir(text).passes("cgscc(inline)"), ir(text).passes("")];
+    for (builder, by_default) in [
+        (Jit::builder().opt_level(OptLevel::O0), false),
+        (Jit::builder().passes("function(dce)"), false),
+        (Jit::builder(), true),
+    ] {
+        let jit = builder.build().unwrap();
+        assert_eq!(sources.clone().map(|source| is_inlined(&jit, source)), [by_default, true, true, false]);
+    }
+    let error = Jit::new().unwrap().add(ir(text).passes("no-such-pass")).unwrap_err();
+    assert!(error.to_string().contains("unknown pass name 'no-such-pass'"), "{error}");
+}
+
+#[test]
+fn a_module_says_how_much_memory_it_takes() {
+    let jit = Jit::new().unwrap();
+    let size = |bytes: u64| {
+        let module = jit
+            .add(ir(&format!("@data = global [{bytes} x i8] zeroinitializer  define void @f() {{ ret void }}")))
+            .unwrap();
+        assert_eq!(module.memory_size(), None);
+        module.link().map(|()| module.memory_size()).unwrap().unwrap()
+    };
+    assert_eq!(size(1 << 20) - size(4096), (1 << 20) - 4096);
+}

@@ -1,10 +1,11 @@
 //! `jitsan run`.
 
 use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use crate::support::*;
-use crate::{LLVM, clang};
+use crate::{LLVM, assert_in_order, clang};
 
 fn result(command: &mut Command) -> (Option<i32>, String, String) {
     let output = output(command);
@@ -96,6 +97,14 @@ fn failures_name_their_cause() {
         (main, &["-entry-point-result=f32"], "has type i32 ()"),
         (main, &["-shared-libs=absent.so"], "absent.so"),
         (main, &["-mattr=+warp"], "warp"),
+        (main, &["--extra-object=in.ll"], "not recognized as a valid object file"),
+        (main, &["--extra-archive=in.ll"], "not a whole archive"),
+        ("define void @main(target(\"a\") %a) { ret void }", &["--lazy"], "not a C-style main"),
+        (
+            "define void @main(ptr %p) { %t = load x86_amx, ptr %p  store x86_amx %t, ptr null  ret void }",
+            &[],
+            "LLVM crashed",
+        ),
     ];
     for (text, flags, cause) in cases {
         let (status, printed, message) = run_text(text, flags).0;
@@ -108,8 +117,83 @@ fn failures_name_their_cause() {
 fn a_cpp_program_ends_as_it_does_natively() {
     let (native, file) = (build("g++", "endings.cpp", &[]), clang("endings.cpp", &["-c", "-emit-llvm"]));
     for ending in ["return", "exit", "throw", "pthread_exit"] {
-        assert_eq!(result(&mut command(JITSAN, &["run", &file, ending])), result(&mut command(&native, &[ending])));
+        let expected = result(&mut command(&native, &[ending]));
+        for flags in [&[][..], &["--lazy"]] {
+            let (status, printed, complaint) = result(command(JITSAN, &["run", &file, ending]).args(flags));
+            let before_the_stack = complaint.split("jitsan: the program crashed with SIGABRT").next().unwrap();
+            assert_eq!((status, printed, before_the_stack.to_owned()), expected, "{ending} {flags:?}");
+        }
     }
+}
+
+#[test]
+fn two_files_run_as_one_program_in_every_mode_and_are_clean_under_the_detector() {
+    let compile = |name: &str, flag| clang(&format!("one_definition_{name}.cpp"), &["-c", "-std=c++17", flag]);
+    let (main, module, object) = (compile("b", "-emit-llvm"), compile("a", "-emit-llvm"), compile("a", "-fPIC"));
+    let folder = tempfile::tempdir().unwrap();
+    let archive = folder.path().join("lib.a").display().to_string();
+    stdout(&mut command("ar", &["rc", &archive, &object]));
+    let cache = format!("-object-cache-dir={}", folder.path().join("cache").display());
+    let modes = [
+        &[&main, "--extra-module", &module, "-O2"][..],
+        &[&module, "-extra-module", &main, "--lazy", &cache],
+        &[&main, "--extra-object", &object, "-jit-kind=orc-lazy", "-relocation-model", "pic", &cache],
+        &[&main, "--extra-archive", &archive, "--isolate"],
+        &[&compile("b", "-fPIC"), "--extra-object", &object],
+    ];
+    for mode in modes {
+        let run = check_with(&["--deny-unchecked"], command(JITSAN, &["run"]).args(mode));
+        run.assert_clean();
+        assert_eq!(run.stdout, "counter=2 hook=2 once=1 caught=7\n", "{mode:?}");
+        assert!(run.counts().0 >= 2 && run.counts().0 == run.counts().1, "{mode:?}");
+    }
+    assert!(fs::read_dir(folder.path().join("cache")).unwrap().count() > 2);
+    let twice = result(&mut command(JITSAN, &["run", &main, "--extra-module", &module, "--extra-object", &object]));
+    assert!(twice.0 == Some(1) && twice.2.contains(&format!("is defined in both {module} and {object}")), "{twice:?}");
+}
+
+#[test]
+fn a_lazy_program_fails_only_when_it_calls_what_is_missing() {
+    let text = "declare void @gone()  declare i32 @putchar(i32)  define void @rare() { call void @gone()  ret void }
+        define i32 @fine() { ret i32 4 }  define void @main() { call i32 @putchar(i32 33)  call void @rare()  ret void }";
+    assert_eq!(run_text(text, &["--lazy", "-e", "fine"]).0, (Some(4), String::new(), String::new()));
+    let (status, printed, message) = run_text(text, &["--lazy"]).0;
+    assert!(status == Some(1) && printed == "!" && message.contains("`rare` in in.ll: missing gone"), "{message}");
+}
+
+#[test]
+fn llvms_own_options_reach_llvm() {
+    let text = "define i32 @main() {
+          %t = call <6 x i32> @llvm.matrix.transpose.v6i32(<6 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5>, i32 2, i32 3)
+          %n = extractelement <6 x i32> %t, i32 1  ret i32 %n
+        }";
+    let (joined, apart) = (["-matrix-default-layout=row-major"], ["--matrix-default-layout", "row-major"]);
+    assert_eq!([&[][..], &joined, &apart].map(|flags| run_text(text, flags).0.0), [Some(2), Some(3), Some(3)]);
+    for (flag, cause) in [("-matrix-default-layout=diagonal", "diagonal"), ("-made-up", "'--made-up'")] {
+        let (status, _, message) = run_text(text, &[flag]).0;
+        assert!(status == Some(125) && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_crash_prints_its_stack_and_ends_by_its_signal() {
+    let ways = [("raise", libc::SIGSEGV), ("abort", libc::SIGABRT), ("call", libc::SIGSEGV), ("divide", libc::SIGFPE)];
+    let (plain, with_lines) = (["-c", "-emit-llvm", "-fno-asynchronous-unwind-tables"], ["-c", "-emit-llvm", "-g"]);
+    let crash = |flags: &[&str], arguments: &[&str]| {
+        let output = output(command(JITSAN, &["run", &clang("crash.c", flags)]).args(arguments));
+        (output.status.signal(), text(&output.stderr))
+    };
+    for (way, signal) in ways {
+        let (ending, stack) = crash(&plain, &[way]);
+        assert_in_order(&stack, &["crashed with SIG", "in innermost (JIT code)", "in middle (JIT", "in main (JIT"]);
+        assert_eq!(ending, Some(signal));
+    }
+    assert_in_order(
+        &crash(&with_lines, &["--lazy", "divide"]).1,
+        &["#0 ", "in innermost at ", "crash.c:19", "in middle"],
+    );
+    let (ending, stack) = crash(&plain, &["recurse"]);
+    assert!(ending == Some(libc::SIGSEGV) && stack.contains("in innermost") && stack.contains("left out"), "{stack}");
 }
 
 #[test]

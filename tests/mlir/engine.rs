@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use jitsan::Registry;
 use jitsan::jit::{Cache, Error, Jit, OptLevel, Source};
-use jitsan::mlir::{ExecutionEngine, MemRef, Module, OwnedMemRef};
+use jitsan::mlir::{Bf16, ExecutionEngine, F16, MemRef, MemRefView, Module, OwnedMemRef, OwnedUnrankedMemRef};
 
 use crate::support::*;
 use crate::{LOWER, Program, library};
@@ -218,4 +218,93 @@ fn bad_source_is_an_error() {
     assert!(Module::parse("cut.mlirbc", b"ML\xefR\x0d").is_err());
     let unlowered = ExecutionEngine::new(&Module::parse("add.mlir", ADD).unwrap()).unwrap_err();
     assert!(matches!(unlowered, Error::Unlowered { line: 1, .. }), "{unlowered}");
+}
+
+#[test]
+fn several_results_bools_and_small_floats_come_back() {
+    let engine = engine(
+        "func.func @mixed(%n: i8, %h: f16, %b: bf16) -> (i1, f64, f16, memref<2xi8>, bf16, i8) attributes {llvm.emit_c_interface} {
+           %is = arith.cmpi eq, %n, %n : i8
+           %wide = arith.sitofp %n : i8 to f64
+           %twice = arith.addf %h, %h : f16
+           %pair = memref.alloc() : memref<2xi8>
+           linalg.fill ins(%n : i8) outs(%pair : memref<2xi8>)
+           return %is, %wide, %twice, %pair, %b, %n : i1, f64, f16, memref<2xi8>, bf16, i8
+         }
+         func.func @less(%a: i32, %b: i32) -> i1 attributes {llvm.emit_c_interface} {
+           %is = arith.cmpi slt, %a, %b : i32  return %is : i1
+         }
+         func.func @same(%h: f16) -> f16 attributes {llvm.emit_c_interface} { return %h : f16 }",
+    );
+    let (one, two) = (F16(0x3c00), F16(0x4000));
+    type Mixed = (bool, f64, F16, OwnedMemRef<i8, 1>, Bf16, i8);
+    let (is, wide, twice, pair, brain, last): Mixed =
+        unsafe { engine.invoke("mixed", (-3_i8, one, Bf16(0x3f80))).unwrap() };
+    assert_eq!((is, wide, twice, pair.get([1]), brain, last), (true, -3.0, two, Some(&-3), Bf16(0x3f80), -3));
+    assert_eq!([(1, 2), (2, 1)].map(|pair| unsafe { engine.invoke::<bool>("less", pair).unwrap() }), [true, false]);
+    assert_eq!(unsafe { engine.invoke::<F16>("same", (two,)).unwrap() }, two);
+    assert!(matches!(
+        unsafe { engine.invoke::<(bool, f64)>("mixed", (0_i8, one, Bf16(0))) },
+        Err(Error::Signature { .. })
+    ));
+    assert!(matches!(unsafe { engine.invoke::<F16>("same", (Bf16(0),)) }, Err(Error::Signature { .. })));
+}
+
+#[test]
+fn unranked_memrefs_and_shared_slices_go_in_and_come_out() {
+    static INPUT: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+    let text = "func.func @copy(%from: memref<2x3xf32>, %to: memref<*xf32>) -> memref<*xf32> attributes {llvm.emit_c_interface} {
+           %ranked = memref.cast %to : memref<*xf32> to memref<2x3xf32>
+           %new = memref.alloc() : memref<2x3xf32>
+           linalg.copy ins(%from : memref<2x3xf32>) outs(%ranked : memref<2x3xf32>)
+           linalg.copy ins(%from : memref<2x3xf32>) outs(%new : memref<2x3xf32>)
+           %unranked = memref.cast %new : memref<2x3xf32> to memref<*xf32>
+           return %unranked : memref<*xf32>
+         }";
+    // Bufferisation would give the result its rank.
+    let passes = "convert-linalg-to-loops,convert-scf-to-cf,convert-to-llvm,reconcile-unrealized-casts";
+    let engine = ExecutionEngine::new(&Module::parse("test.mlir", text).unwrap().lower(passes).unwrap()).unwrap();
+    let (from, mut output) = (MemRefView::new(&INPUT, [2, 3]).unwrap(), [0.0_f32; 6]);
+    let mut to = MemRef::new(&mut output, [2, 3]).unwrap();
+    let new: OwnedUnrankedMemRef<f32> = unsafe { engine.invoke("copy", (&from, &to.unranked_mut())).unwrap() };
+    assert!(new.rank() == 2 && new.ranked::<1>().is_none() && new.ranked::<2>().unwrap().iter().eq(&INPUT));
+    assert_eq!(output, INPUT);
+    assert!(MemRefView::strided(&INPUT, 1, [2], [5]).is_err());
+}
+
+#[test]
+fn engines_in_a_namespace_call_each_other_and_outlive_each_others_handles() {
+    let registry = Registry::detached();
+    let namespace = Jit::builder().registry(registry.clone()).build().unwrap().namespace("kernels");
+    let caller = "func.func private @add(i32, i32) -> i32
+        func.func @twice(%n: i32) -> i32 attributes {llvm.emit_c_interface} {
+          %r = call @add(%n, %n) : (i32, i32) -> i32  return %r : i32
+        }";
+    let destructor = |name: &str| {
+        format!(
+            "llvm.mlir.global_dtors dtors = [@{name}], priorities = [0 : i32], data = [#llvm.zero]
+             llvm.func internal @{name}() {{ llvm.return }}"
+        )
+    };
+    let join = |text: &str| ExecutionEngine::in_namespace(&lowered(&(destructor("end") + text)), &namespace);
+    let (caller, callee) = (join(caller).unwrap(), join(ADD).unwrap());
+    assert!(matches!(join(ADD), Err(Error::Duplicate { .. })));
+    let twice = || unsafe { caller.invoke::<i32>("twice", (21,)).unwrap() };
+    assert_eq!((twice(), drop(callee), twice(), registry.len()), (42, (), 42, 2));
+    drop(caller);
+    assert_eq!((namespace.symbols().len(), registry.len()), (0, 0));
+}
+
+#[test]
+fn what_would_mislead_the_engine_is_refused() {
+    let undefined_priority = "llvm.func @end() { llvm.return }
+        llvm.mlir.global appending @llvm.global_dtors() : !llvm.array<1 x struct<(i32, ptr, ptr)>> {
+          %rows = llvm.mlir.undef : !llvm.array<1 x struct<(i32, ptr, ptr)>>
+          llvm.return %rows : !llvm.array<1 x struct<(i32, ptr, ptr)>>
+        }";
+    let cases = [(undefined_priority, "priority"), ("llvm.mlir.global @jitsan.destructors(0 : i32) : i32", "the name")];
+    for (text, cause) in cases {
+        let error = ExecutionEngine::new(&lowered(text)).unwrap_err();
+        assert!(matches!(error, Error::Invalid { .. }) && error.to_string().contains(cause), "{error}");
+    }
 }

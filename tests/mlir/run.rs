@@ -219,3 +219,42 @@ fn a_library_may_use_the_async_runtime() {
     let [theirs, ours] = both_on(text, &format!("-entry-point-result=i32 -shared-libs={runtime},{user}"));
     assert_eq!((&ours, ours.0), (&theirs, Some(0)));
 }
+
+#[test]
+fn without_an_implicit_module_the_outcome_is_mlir_runners() {
+    for text in [THREE.to_owned(), format!("module {{ {THREE} }}"), "module {}  module {}".to_owned()] {
+        let [theirs, ours] = both_on(&text, "--no-implicit-module -entry-point-result=i32");
+        assert_eq!(ours, theirs, "{text}");
+    }
+}
+
+#[test]
+fn extra_modules_in_either_language_are_linked_and_may_be_lazy() {
+    let folder = tempfile::tempdir().unwrap();
+    let forwarding = |caller: &str, callee: &str| {
+        format!(
+            "llvm.func @{callee}() -> i32
+             llvm.func @{caller}() -> i32 {{ %0 = llvm.call @{callee}() : () -> i32  llvm.return %0 : i32 }}"
+        )
+    };
+    let leaf = "define i32 @leaf() { ret i32 9 }".to_owned();
+    for (name, text) in
+        [("a.mlir", forwarding("main", "branch")), ("b.mlir", forwarding("branch", "leaf")), ("c.ll", leaf)]
+    {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    for mode in ["-O2", "--lazy", "--isolate"] {
+        let flags = ["run", "a.mlir", "-extra-module=b.mlir", "-extra-module=c.ll", "-entry-point-result=i32", mode];
+        let run = check_with(&[], command(JITSAN, &flags).current_dir(&folder));
+        run.assert_clean();
+        assert!(run.stdout == "9\n" && run.counts().0 == run.counts().1, "{}", run.stderr);
+    }
+}
+
+#[test]
+fn a_crash_names_its_functions_and_ends_as_under_mlir_runner() {
+    let text = "llvm.func @raise(i32) -> i32
+        llvm.func @main() { %0 = llvm.mlir.constant(11 : i32) : i32  llvm.call @raise(%0) : (i32) -> i32  llvm.return }";
+    let [theirs, ours] = both_on(text, "-entry-point-result=void");
+    assert!(ours.0 == theirs.0 && ours.2.contains("SIGSEGV") && ours.2.contains("in main (JIT code)"), "{ours:?}");
+}

@@ -116,7 +116,7 @@ pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
     let mut hasher = DefaultHasher::new();
     (compiler, flags).hash(&mut hasher);
     let text = fs::read_to_string(subject(source)).unwrap();
-    let headers = ["toy_jit.h", "toy_frames.h", "toy_listener.h", "llvm_subject.h"]
+    let headers = ["toy_jit.h", "toy_frames.h", "toy_listener.h", "llvm_subject.h", "one_definition.hpp"]
         .into_iter()
         .filter(|header| text.contains(header));
     (&text, Vec::from_iter(headers.map(|header| fs::read(subject(header)).unwrap()))).hash(&mut hasher);
