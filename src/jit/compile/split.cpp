@@ -1,4 +1,4 @@
-// Copies parts of a module, which LLVM's C API cannot. src/jit/compile/split.rs declares these functions.
+// Takes a module apart, which LLVM's C API cannot. src/jit/compile/split.rs declares these functions.
 
 #include "llvm-c/Core.h"
 #include "llvm/IR/DebugInfoMetadata.h"
@@ -9,7 +9,7 @@ using namespace llvm;
 
 namespace {
 
-// Declares in a module just those global values that the code which is copied there refers to.
+// Declares in a module just those global values that the code which is moved there refers to.
 struct Declarer final : ValueMaterializer {
   Module &Into;
 
@@ -36,6 +36,15 @@ struct Declarer final : ValueMaterializer {
   }
 };
 
+// Takes a constant, and those that are built on it, out of all metadata.
+void forgetInMetadata(Constant &Value) {
+  if (Value.isUsedByMetadata())
+    ValueAsMetadata::handleRAUW(&Value, PoisonValue::get(Value.getType()));
+  for (User *Outer : Value.users())
+    if (isa<ConstantExpr, ConstantAggregate>(Outer))
+      forgetInMetadata(*cast<Constant>(Outer));
+}
+
 } // namespace
 
 extern "C" {
@@ -43,6 +52,7 @@ extern "C" {
 // A copy of a module in which the given functions are only declared.
 //
 // The copy takes over the debug information that belongs to no function, so that each function does not repeat it.
+// What is left names no global value, so the functions' own modules can share it with the whole.
 LLVMModuleRef jitsan_copy_without(LLVMModuleRef Whole, LLVMValueRef *Functions, size_t Count) {
   const SmallPtrSet<const Value *, 32> Left(unwrap(Functions), unwrap(Functions) + Count);
   ValueToValueMapTy Map;
@@ -54,11 +64,12 @@ LLVMModuleRef jitsan_copy_without(LLVMModuleRef Whole, LLVMValueRef *Functions, 
     Unit->replaceImportedEntities(nullptr);
     Unit->replaceMacros(nullptr);
   }
+  for_each(unwrap(Whole)->global_values(), forgetInMetadata);
   return wrap(Copy.release());
 }
 
-// A new module that defines one function. Unlike CloneModule, it takes time by the size of that function alone.
-LLVMModuleRef jitsan_copy_function(LLVMValueRef Wanted) {
+// Moves a function's body into a new module. Unlike CloneModule, it takes time by the size of that function alone.
+LLVMModuleRef jitsan_take_function(LLVMValueRef Wanted) {
   Function &Old = *unwrap<Function>(Wanted);
   const Module &Whole = *Old.getParent();
   auto *Part = new Module(Whole.getName(), Whole.getContext());
@@ -68,22 +79,24 @@ LLVMModuleRef jitsan_copy_function(LLVMValueRef Wanted) {
   Declarer Declare(*Part);
   ValueToValueMapTy Map;
   auto *New = cast<Function>(MapValue(&Old, Map, RF_None, nullptr, &Declare));
-  for (auto [From, To] : zip(Old.args(), New->args())) {
-    To.setName(From.getName());
-    Map[&From] = &To;
-  }
-  SmallVector<ReturnInst *> Returns;
-  CloneFunctionInto(New, &Old, Map, CloneFunctionChangeType::DifferentModule, Returns, "", nullptr, nullptr, &Declare);
+  New->copyAttributesFrom(&Old);
+  New->copyMetadata(&Old, 0);
+  New->stealArgumentListFrom(Old);
+  New->splice(New->end(), &Old);
+  RemapFunction(*New, Map, RF_IgnoreMissingLocals | RF_NoModuleLevelChanges, nullptr, &Declare);
   // Its own address is that of its stub, which is in another object.
   New->setVisibility(GlobalValue::DefaultVisibility);
   New->setDSOLocal(false);
 
-  if (const NamedMDNode *Flags = Whole.getModuleFlagsMetadata())
-    for (const MDNode *Flag : Flags->operands())
-      Part->getOrInsertModuleFlagsMetadata()->addOperand(MapMetadata(Flag, Map, RF_None, nullptr, &Declare));
-  // CloneFunctionInto adds this list even if there is no debug information, and a reader would warn of it.
-  if (NamedMDNode *Units = Part->getNamedMetadata("llvm.dbg.cu"); Units && Units->getNumOperands() == 0)
-    Units->eraseFromParent();
+  if (NamedMDNode *Units = Whole.getNamedMetadata("llvm.dbg.cu"))
+    for (MDNode *Unit : Units->operands())
+      Part->getOrInsertNamedMetadata("llvm.dbg.cu")->addOperand(Unit);
+  SmallVector<Module::ModuleFlagEntry> Flags;
+  Whole.getModuleFlagsMetadata(Flags);
+  // A call graph's profile is for a static linker, and must name functions.
+  for (const Module::ModuleFlagEntry &Flag : Flags)
+    if (Flag.Key->getString() != "CG Profile")
+      Part->addModuleFlag(Flag.Behavior, Flag.Key->getString(), Flag.Val);
   return wrap(Part);
 }
 }

@@ -3,6 +3,8 @@
 #![expect(unsafe_code, reason = "calls into LLVM")]
 
 use std::collections::HashSet;
+use std::mem;
+use std::ptr::NonNull;
 
 use inkwell::module::Module;
 use parking_lot::Mutex;
@@ -17,9 +19,11 @@ use crate::jit::source::globals::{self, Global, list};
 use crate::jit::source::ir::{self, Ir};
 use crate::jit::stack;
 
+const UNSPLITTABLE: &str = "it cannot be split into its functions";
+
 unsafe extern "C" {
     fn jitsan_copy_without(whole: LLVMModuleRef, functions: *mut LLVMValueRef, count: usize) -> LLVMModuleRef;
-    fn jitsan_copy_function(function: LLVMValueRef) -> LLVMModuleRef;
+    fn jitsan_take_function(function: LLVMValueRef) -> LLVMModuleRef;
 }
 
 /// A function that has been left out of the rest of its module.
@@ -40,7 +44,7 @@ pub struct Split {
 
 struct Whole {
     ir: Ir,
-    /// One for each part.
+    /// One for each part, and null once that has been taken.
     functions: Vec<LLVMValueRef>,
 }
 
@@ -78,11 +82,13 @@ impl Split {
         Ok((Self { parts, private, needs, whole: Mutex::new(Whole { ir, functions }) }, rest))
     }
 
-    /// A module that defines just this part, as bitcode.
-    pub fn part(&self, index: usize) -> Result<Vec<u8>, Error> {
-        let whole = self.whole.lock();
-        // SAFETY: the function is alive and has a body, we hold the lock on its context, and the copy is ours.
-        bitcode(&whole.ir.name, || unsafe { jitsan_copy_function(whole.functions[index]) })
+    /// A module that defines just this part, as bitcode. Each part can be taken once.
+    pub fn take_part(&self, index: usize) -> Result<Vec<u8>, Error> {
+        let Whole { ir, functions } = &mut *self.whole.lock();
+        let function = NonNull::new(mem::take(&mut functions[index]));
+        let function = function.ok_or_else(|| Error::compile(&ir.name, UNSPLITTABLE))?;
+        // SAFETY: the function is alive and has its body, we hold the lock on its context, and the new module is ours.
+        bitcode(&ir.name, || unsafe { jitsan_take_function(function.as_ptr()) })
     }
 }
 
@@ -90,7 +96,7 @@ impl Split {
 fn bitcode(name: &str, copy: impl FnOnce() -> LLVMModuleRef) -> Result<Vec<u8>, Error> {
     // SAFETY: both callers make a new module, in a context that outlives this call.
     let bytes = stack::run(|| ir::verified_bitcode(&unsafe { Module::new(copy()) }));
-    bytes.flatten().map_err(|why| Error::compile(name, format!("it cannot be split into its functions: {why}")))
+    bytes.flatten().map_err(|why| Error::compile(name, format!("{UNSPLITTABLE}: {why}")))
 }
 
 /// Lets other objects refer to a local value.

@@ -26,7 +26,8 @@ pub struct Entry {
 enum Progress {
     #[default]
     Waiting,
-    /// Linking has failed, and can be tried again.
+    /// It stays at one of these two if the next step fails, so that it can be tried again.
+    Taken(Vec<u8>),
     Compiled(Arc<[u8]>),
     Linked(Entry),
 }
@@ -55,18 +56,18 @@ impl LazyFunctions {
         engine: &Engine,
         name: &str,
         index: usize,
-        link: impl FnOnce(&[u8]) -> Result<Entry, Error>,
+        link: impl Fn(&[u8]) -> Result<Entry, Error>,
     ) -> Result<Entry, Error> {
         let mut progress = self.progress[index].lock();
-        let object = match &*progress {
-            Progress::Linked(entry) => return Ok(entry.clone()),
-            Progress::Compiled(object) => Arc::clone(object),
-            Progress::Waiting => {
-                engine.compile_bytes(name, Format::TrustedBitcode, &self.split.part(index)?, &self.recipe)?
-            }
-        };
-        let entry = link(&object);
-        *progress = entry.as_ref().map_or(Progress::Compiled(object), |entry| Progress::Linked(entry.clone()));
-        entry
+        loop {
+            *progress = match &*progress {
+                Progress::Waiting => Progress::Taken(self.split.take_part(index)?),
+                Progress::Taken(bitcode) => {
+                    Progress::Compiled(engine.compile_bytes(name, Format::TrustedBitcode, bitcode, &self.recipe)?)
+                }
+                Progress::Compiled(object) => Progress::Linked(link(object)?),
+                Progress::Linked(entry) => return Ok(entry.clone()),
+            };
+        }
     }
 }
