@@ -32,17 +32,21 @@ fn a_function_is_compiled_once_at_its_first_call_whichever_threads_call_it() {
 fn every_argument_and_errno_survive_the_compilation() {
     let (namespace, _) = namespace_with(Jit::builder().opt_level(OptLevel::O0));
     let text = "declare ptr @__errno_location()
-        define double @take(i64 %a, i64 %b, i64 %c, i64 %d, i64 %e, i64 %f, i64 %g, ptr nest %h, <16 x double> %v, double %w) {
+        define double @take(i64 %a, i64 %b, i64 %c, i64 %d, i64 %e, i64 %f, i64 %g, ptr nest %h, <16 x double> %v,
+            double %w) {
           %errno = call ptr @__errno_location()  %code = load i32, ptr %errno  %i = zext i32 %code to i64
-          %n = ptrtoint ptr %h to i64  %1 = add i64 %a, %b  %2 = add i64 %1, %c  %3 = add i64 %2, %d  %4 = add i64 %3, %e
-          %5 = add i64 %4, %f  %6 = add i64 %5, %g  %7 = add i64 %6, %n  %8 = add i64 %7, %i  %whole = sitofp i64 %8 to double
+          %n = ptrtoint ptr %h to i64  %1 = add i64 %a, %b  %2 = add i64 %1, %c  %3 = add i64 %2, %d
+              %4 = add i64 %3, %e
+          %5 = add i64 %4, %f  %6 = add i64 %5, %g  %7 = add i64 %6, %n  %8 = add i64 %7, %i
+              %whole = sitofp i64 %8 to double
           %start = fadd double %whole, %w
           %sum = call double @llvm.vector.reduce.fadd.v16f64(double %start, <16 x double> %v)
           ret double %sum
         }
         define i32 @f() {
           %errno = call ptr @__errno_location()  store i32 256, ptr %errno
-          %sum = call double @take(i64 1, i64 2, i64 4, i64 8, i64 16, i64 32, i64 64, ptr nest inttoptr (i64 128 to ptr),
+          %sum = call double @take(i64 1, i64 2, i64 4, i64 8, i64 16, i64 32, i64 64,
+              ptr nest inttoptr (i64 128 to ptr),
             <16 x double> splat (double 64.0), double 512.0)
           %n = fptosi double %sum to i32  ret i32 %n
         }";
@@ -54,7 +58,8 @@ fn a_split_module_means_what_the_whole_one_does() {
     let cases = [
         // A function has one address, inside itself too.
         "@kept = global ptr @g  define internal ptr @g() { ret ptr @g }
-         define i32 @f() { %a = call ptr @g()  %b = load ptr, ptr @kept  %is = icmp eq ptr %a, %b  %n = zext i1 %is to i32  ret i32 %n }",
+         define i32 @f() { %a = call ptr @g()  %b = load ptr, ptr @kept  %is = icmp eq ptr %a, %b
+             %n = zext i1 %is to i32  ret i32 %n }",
         "define internal i32 @abs(i32 %n) { ret i32 1 }  define i32 @f() { %n = call i32 @abs(i32 -5)  ret i32 %n }",
         "@0 = private constant i32 1  @.Lone = private global ptr @0
          define private i32 @1() { %p = load ptr, ptr @.Lone  %n = load i32, ptr %p  ret i32 %n }
@@ -65,8 +70,13 @@ fn a_split_module_means_what_the_whole_one_does() {
          define i32 @f() { %to = load volatile ptr, ptr @label  indirectbr ptr %to, [label %there]  there: ret i32 1 }",
         "@n = internal thread_local global i32 3  define internal void @set() { store i32 1, ptr @n  ret void }
          define i32 @f() { call void @set()  %n = load i32, ptr @n  ret i32 %n }",
+        // Metadata may name a value that the function's own module lacks.
+        "@table = internal global [2 x i32] zeroinitializer  define i32 @f() { ret i32 1, !note !0 }
+         !0 = !{ptr @table, ptr getelementptr (i8, ptr @table, i64 4)}
+         !llvm.module.flags = !{!1}  !1 = !{i32 5, !\"CG Profile\", !{!{ptr @f, ptr @f, i64 1}}}",
         "define available_externally i32 @toupper(i32 %n) { ret i32 %n }  declare extern_weak void @absent()
-         define i32 @f() { %p = ptrtoint ptr @absent to i32  %a = call i32 @toupper(i32 1)  %n = add i32 %a, %p  ret i32 %n }",
+         define i32 @f() { %p = ptrtoint ptr @absent to i32  %a = call i32 @toupper(i32 1)  %n = add i32 %a, %p
+             ret i32 %n }",
     ];
     for (text, level) in cases.into_iter().flat_map(|text| [(text, OptLevel::O0), (text, OptLevel::O2)]) {
         let (namespace, _) = namespace_with(Jit::builder().opt_level(level));

@@ -262,11 +262,11 @@ impl<'a> Object<'a> {
     pub fn for_linker(&self, is_overridden: impl Fn(&str) -> bool) -> Vec<u8> {
         let mut bytes = self.copy(|index, section| {
             section.sh_addr.set(LE, if is_loaded(section) { (index as u64) << 32 } else { 0 });
-            // Only debuggers need these, and their targets may be compressed.
-            if section.sh_type(LE) == elf::SHT_RELA
+            // Only other tools need these. Their targets may be compressed, and JITLink refuses any without addends.
+            if [elf::SHT_RELA, elf::SHT_REL].contains(&section.sh_type(LE))
                 && !self.sections.section(section.info_link(LE)).is_ok_and(is_loaded)
             {
-                section.sh_size.set(LE, 0);
+                section.sh_type.set(LE, elf::SHT_NULL);
             }
         });
         for (_, symbol) in self.globals().filter(|(name, _)| is_overridden(name)) {
