@@ -22,5 +22,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert!(object.functions(&addresses).all(|(_, code)| code.start <= code.end));
     assert!(object.imports().all(|import| !import.name.is_empty()));
     assert!(object.exports().all(|export| !export.name.is_empty()));
-    assert_eq!([object.for_linker(|name| name.len() % 2 == 0).len(), object.for_debuggers(&addresses).len()], [bytes.len(); 2]);
+    let copies = [object.for_linker(|name| name.len().is_multiple_of(2)), object.for_debuggers(&addresses)];
+    assert_eq!(copies.map(|copy| copy.len()), [bytes.len(); 2]);
 });

@@ -121,7 +121,7 @@ impl Jit {
     ///
     /// # Safety
     ///
-    /// As for [`define`](Self::define), for every address that it returns.
+    /// As for [`define`](Self::define), for every address that it returns. It must not unwind.
     #[expect(unsafe_code, reason = "the caller vouches for the symbols")]
     pub unsafe fn set_resolver(&self, resolver: impl Fn(&str) -> Option<NonNull<c_void>> + Send + Sync + 'static) {
         // The earlier resolver is dropped after the lock, since it may own modules.

@@ -245,7 +245,8 @@ fn a_module_compiles_to_the_same_bytes_whatever_came_before() {
 
 #[test]
 fn a_modules_own_data_layout_is_kept() {
-    let offset = "define i32 @f() { %p = getelementptr { i32, i64 }, ptr null, i32 0, i32 1  %n = ptrtoint ptr %p to i32  ret i32 %n }";
+    let offset = "define i32 @f() { %p = getelementptr { i32, i64 }, ptr null, i32 0, i32 1
+        %n = ptrtoint ptr %p to i32  ret i32 %n }";
     for (layout, expected) in [("", 8), ("e-i64:32", 4), ("e-m:o-i64:128", 16)] {
         for level in [OptLevel::O0, OptLevel::O2] {
             let source = ir(&format!("target datalayout = \"{layout}\" {offset}")).opt_level(level);

@@ -83,7 +83,8 @@ fn the_strongest_definition_wins_and_else_the_first() {
             let text = format!(
                 "@n = {linkage} global i32 {number}
                  define {linkage} i32 @f() {{ ret i32 {number}0 }}
-                 define i32 @sum{number}() {{ %n = load i32, ptr @n  %f = call i32 @f()  %r = add i32 %n, %f  ret i32 %r }}"
+                 define i32 @sum{number}() {{ %n = load i32, ptr @n  %f = call i32 @f()  %r = add i32 %n, %f
+                     ret i32 %r }}"
             );
             add(&namespace, "weak.ll", &text);
         }
@@ -98,7 +99,8 @@ fn a_comdat_and_its_constructor_are_kept_once_and_the_largest_common_wins() {
         format!(
             "$f = comdat any  $runs = comdat any
              @runs = global i32 0, comdat  @buffer = common global [{size} x i8] zeroinitializer
-             @llvm.global_ctors = appending global [1 x {{ i32, ptr, ptr }}] [{{ i32, ptr, ptr }} {{ i32 1, ptr @run, ptr @runs }}]
+             @llvm.global_ctors = appending global [1 x {{ i32, ptr, ptr }}] [{{ i32, ptr, ptr }} {{ i32 1, ptr @run,
+                 ptr @runs }}]
              define internal void @run() comdat($runs) {{ atomicrmw add ptr @runs, i32 1 monotonic  ret void }}
              define i32 @f() comdat {{ %runs = load i32, ptr @runs  ret i32 %runs }}"
         )

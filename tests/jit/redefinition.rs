@@ -108,7 +108,8 @@ fn a_failed_redefinition_changes_nothing() {
 #[test]
 fn versions_that_share_an_inline_variable_do_not_keep_each_other() {
     let (namespace, registry) = namespace_with(Jit::builder());
-    let text = "@n = linkonce_odr global i32 0  define i32 @f() { %old = atomicrmw add ptr @n, i32 1 monotonic  ret i32 %old }";
+    let text = "@n = linkonce_odr global i32 0  define i32 @f() { %old = atomicrmw add ptr @n, i32 1 monotonic
+        ret i32 %old }";
     let mut latest = None;
     for count in 0..5 {
         latest = Some(redefine(&namespace, ir(text)));

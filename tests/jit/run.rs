@@ -155,7 +155,8 @@ fn two_files_run_as_one_program_in_every_mode_and_are_clean_under_the_detector()
 #[test]
 fn a_lazy_program_fails_only_when_it_calls_what_is_missing() {
     let text = "declare void @gone()  declare i32 @putchar(i32)  define void @rare() { call void @gone()  ret void }
-        define i32 @fine() { ret i32 4 }  define void @main() { call i32 @putchar(i32 33)  call void @rare()  ret void }";
+        define i32 @fine() { ret i32 4 }  define void @main() { call i32 @putchar(i32 33)  call void @rare()
+            ret void }";
     assert_eq!(run_text(text, &["--lazy", "-e", "fine"]).0, (Some(4), String::new(), String::new()));
     let (status, printed, message) = run_text(text, &["--lazy"]).0;
     assert!(status == Some(1) && printed == "!" && message.contains("`rare` in in.ll: missing gone"), "{message}");
@@ -164,7 +165,8 @@ fn a_lazy_program_fails_only_when_it_calls_what_is_missing() {
 #[test]
 fn llvms_own_options_reach_llvm() {
     let text = "define i32 @main() {
-          %t = call <6 x i32> @llvm.matrix.transpose.v6i32(<6 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5>, i32 2, i32 3)
+          %t = call <6 x i32> @llvm.matrix.transpose.v6i32(<6 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5>,
+              i32 2, i32 3)
           %n = extractelement <6 x i32> %t, i32 1  ret i32 %n
         }";
     let (joined, apart) = (["-matrix-default-layout=row-major"], ["--matrix-default-layout", "row-major"]);

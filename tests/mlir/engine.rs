@@ -223,7 +223,8 @@ fn bad_source_is_an_error() {
 #[test]
 fn several_results_bools_and_small_floats_come_back() {
     let engine = engine(
-        "func.func @mixed(%n: i8, %h: f16, %b: bf16) -> (i1, f64, f16, memref<2xi8>, bf16, i8) attributes {llvm.emit_c_interface} {
+        "func.func @mixed(%n: i8, %h: f16, %b: bf16) -> (i1, f64, f16, memref<2xi8>, bf16, i8)
+            attributes {llvm.emit_c_interface} {
            %is = arith.cmpi eq, %n, %n : i8
            %wide = arith.sitofp %n : i8 to f64
            %twice = arith.addf %h, %h : f16
@@ -253,7 +254,8 @@ fn several_results_bools_and_small_floats_come_back() {
 #[test]
 fn unranked_memrefs_and_shared_slices_go_in_and_come_out() {
     static INPUT: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
-    let text = "func.func @copy(%from: memref<2x3xf32>, %to: memref<*xf32>) -> memref<*xf32> attributes {llvm.emit_c_interface} {
+    let text = "func.func @copy(%from: memref<2x3xf32>, %to: memref<*xf32>) -> memref<*xf32>
+        attributes {llvm.emit_c_interface} {
            %ranked = memref.cast %to : memref<*xf32> to memref<2x3xf32>
            %new = memref.alloc() : memref<2x3xf32>
            linalg.copy ins(%from : memref<2x3xf32>) outs(%ranked : memref<2x3xf32>)

@@ -254,7 +254,8 @@ fn extra_modules_in_either_language_are_linked_and_may_be_lazy() {
 #[test]
 fn a_crash_names_its_functions_and_ends_as_under_mlir_runner() {
     let text = "llvm.func @raise(i32) -> i32
-        llvm.func @main() { %0 = llvm.mlir.constant(11 : i32) : i32  llvm.call @raise(%0) : (i32) -> i32  llvm.return }";
+        llvm.func @main() { %0 = llvm.mlir.constant(11 : i32) : i32  llvm.call @raise(%0) : (i32) -> i32
+            llvm.return }";
     let [theirs, ours] = both_on(text, "-entry-point-result=void");
     assert!(ours.0 == theirs.0 && ours.2.contains("SIGSEGV") && ours.2.contains("in main (JIT code)"), "{ours:?}");
 }

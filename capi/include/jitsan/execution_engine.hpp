@@ -59,12 +59,9 @@ public:
 
     const auto Paths = llvm::map_to_vector(Options.sharedLibPaths, [](llvm::StringRef Path) { return wrap(Path); });
     const std::string Cpu = Machine->getTargetCPU().str(), Features = Machine->getTargetFeatureString().str();
-    const jitsan_mlir_options Chosen{static_cast<int>(Machine->getOptLevel()),
-                                     Cpu.empty() ? "x86-64" : Cpu.c_str(),
-                                     Features.c_str(),
-                                     Options.enableGDBNotificationListener,
-                                     static_cast<int>(Paths.size()),
-                                     Paths.data()};
+    const jitsan_mlir_options Chosen{
+        static_cast<int>(Machine->getOptLevel()), Cpu.empty() ? "x86-64" : Cpu.c_str(), Features.c_str(),
+        Options.enableGDBNotificationListener,    static_cast<int>(Paths.size()),       Paths.data()};
     void *const Made = jitsan_mlir_engine_from_ir(llvm::wrap(Module.get()), &Chosen);
     if (!Made)
       return lastError();

@@ -25,7 +25,7 @@ enum Convention {
     Print(ResultType),
 }
 
-/// The program that is running. It is never freed: threads, stream buffers and exit handlers may use it to the very end.
+/// The program that is running. It is never freed: threads, stream buffers and exit handlers may use it to the end.
 static RUNNING: OnceLock<Namespace> = OnceLock::new();
 
 pub fn run(options: Options, input: Input) -> std::result::Result<u8, Error> {

@@ -17,7 +17,8 @@ use crate::shared_library::file_in_memory;
 /// An error quotes this many bytes of what the worker has printed.
 const QUOTE_LIMIT: u64 = 1000;
 
-/// Where and within what limits to compile IR that is not trusted. See [`Builder::isolate`](crate::jit::Builder::isolate).
+/// Where and within what limits to compile IR that is not trusted. See
+/// [`Builder::isolate`](crate::jit::Builder::isolate).
 ///
 /// Each compilation starts a worker afresh, by `exec`. So the host's threads, locks and allocator play no part in it.
 /// It guards against accidents, and is no sandbox: the worker has the host's rights.

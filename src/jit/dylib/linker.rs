@@ -44,6 +44,20 @@ pub trait Surroundings {
 /// Where each module of a link has its own definitions, whether or not they have won.
 pub type Addresses = BTreeMap<Id, HashMap<String, Symbol>>;
 
+/// A module whose definitions have their addresses.
+struct Placement<'m> {
+    placed: Placed<'m>,
+    stubs: Vec<Stub>,
+}
+
+/// A module that is in memory, and not yet a part of the namespace.
+struct Outcome<'m, H> {
+    linked: Linked,
+    /// What each of its definitions has been taken for.
+    bindings: HashMap<&'m str, Binding>,
+    uses: Uses<H>,
+}
+
 /// What a module has turned out to use.
 struct Uses<H> {
     units: BTreeSet<Id>,
@@ -118,58 +132,53 @@ impl<S: Surroundings> Linker<'_, S> {
     pub fn link(&mut self, roots: impl IntoIterator<Item = Id>) -> Result<Addresses, Error> {
         let plan = self.plan(&Vec::from_iter(roots))?;
         let objects = plan.values().map(|module| module.parse()).collect::<Result<Vec<_>, _>>()?;
-        let (mut placed, mut addresses) = (Vec::new(), Addresses::new());
+        let (mut placements, mut addresses) = (Vec::new(), Addresses::new());
         for ((&unit, module), object) in plan.iter().zip(&objects) {
-            let (module, stubs, own) = self.place(unit, module, object)?;
-            placed.push((module, stubs));
-            addresses.insert(unit, own);
+            placements.push(self.place(unit, module, object, addresses.entry(unit).or_default())?);
         }
-        let loads = plan
-            .iter()
-            .zip(placed)
-            .map(|((&unit, module), (placed, stubs))| self.load(unit, module, placed, stubs, &addresses));
-        let loaded = loads.collect::<Result<Vec<_>, _>>()?;
+        let loads = plan.iter().zip(placements).map(|((&unit, module), it)| self.load(unit, module, it, &addresses));
+        let outcomes = loads.collect::<Result<Vec<_>, _>>()?;
 
-        for (&unit, (new, bindings, uses)) in plan.keys().zip(loaded) {
+        for (&unit, Outcome { linked, bindings, uses }) in plan.keys().zip(outcomes) {
             bindings.into_iter().for_each(|(name, binding)| self.state.symbols.bind(unit, name, binding));
-            new.loaded.lifetime.set_owner(self.outside.keeper(unit));
-            if let Body::Module { linked, .. } = &mut self.state.units[unit].body {
-                *linked = Some(new);
+            linked.loaded.lifetime.set_owner(self.outside.keeper(unit));
+            if let Body::Module { linked: place, .. } = &mut self.state.units[unit].body {
+                *place = Some(linked);
             }
             self.record(unit, uses);
         }
         Ok(addresses)
     }
 
+    /// It notes in `own` where the module's definitions are.
     fn place<'m>(
         &self,
         unit: Id,
         module: &'m Compiled,
         object: &'m Object<'m>,
-    ) -> Result<(Placed<'m>, Vec<Stub>, HashMap<String, Symbol>), Error> {
+        own: &mut HashMap<String, Symbol>,
+    ) -> Result<Placement<'m>, Error> {
         let lost = module.definitions.iter().filter(|definition| self.rival(unit, module, definition).is_some());
         // A lazy module's functions may need the handle, and have none of their own.
         let has_handle = module.lazy.is_some() || lifetime::needs_handle(object);
         let placed = Placed::new(&module.name, object, lost.map(|it| it.name.as_str()).collect(), has_handle)?;
-        let mut own: HashMap<_, _> = object.exports().map(|it| (it.name.to_owned(), placed.symbol(&it))).collect();
+        own.extend(object.exports().map(|it| (it.name.to_owned(), placed.symbol(&it))));
         let mut stubs = Vec::new();
         for (index, part) in module.lazy.iter().flat_map(|lazy| &lazy.split.parts).enumerate() {
             let stub = self.outside.lazy_stub(unit, index).map_err(|why| Error::link(&module.name, why))?;
             own.insert(part.name.clone(), Symbol { address: stub.address(), is_code: true });
             stubs.push(stub);
         }
-        Ok((placed, stubs, own))
+        Ok(Placement { placed, stubs })
     }
 
-    #[expect(clippy::type_complexity, reason = "its one caller takes the result apart")]
     fn load<'m>(
         &self,
         unit: Id,
         module: &'m Compiled,
-        placed: Placed<'_>,
-        stubs: Vec<Stub>,
+        Placement { placed, stubs }: Placement<'_>,
         addresses: &Addresses,
-    ) -> Result<(Linked, HashMap<&'m str, Binding>, Uses<S::Hold>), Error> {
+    ) -> Result<Outcome<'m, S::Hold>, Error> {
         let bind = |name: &str, owner: Id, strength| Binding { owner, symbol: addresses[&owner][name], strength };
         let settle = |name: &str, it: &Candidate| it.binding.unwrap_or_else(|| bind(name, it.unit, it.strength));
         let bindings: HashMap<_, _> = (module.definitions.iter())
@@ -198,7 +207,7 @@ impl<S: Surroundings> Linker<'_, S> {
         }
         let loaded = Arc::new(placed.load(&self.outside.engine().loader, find, self.outside.places())?);
         let exports = bindings.iter().map(|(&name, binding)| (name.to_owned(), binding.symbol)).collect();
-        Ok((Linked { loaded, exports, scope, stubs, parts: Vec::new() }, bindings, uses))
+        Ok(Outcome { linked: Linked { loaded, exports, scope, stubs, parts: Vec::new() }, bindings, uses })
     }
 
     /// The address of the namespace's own definition of `name`, or else of an imported one.

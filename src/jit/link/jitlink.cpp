@@ -1,7 +1,7 @@
 // Drives JITLink, ORC's linker, which LLVM's C API does not offer. src/jit/link/jitlink.rs declares these functions.
 
-#include "llvm-c/Error.h"
 #include "llvm/ExecutionEngine/JITLink/JITLink.h"
+#include "llvm-c/Error.h"
 #include "llvm/ExecutionEngine/Orc/SymbolStringPool.h"
 
 using namespace llvm;

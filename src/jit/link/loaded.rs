@@ -146,10 +146,9 @@ fn seal(name: &str, placement: &mut Placement) -> Result<Option<RegisteredTable>
     let code: Vec<_> = segments.iter().filter(|(_, it)| it.is_executable()).map(|(range, _)| range.clone()).collect();
     // SAFETY: the pages have not been protected, and nothing has been told of them.
     let is_sound = unsafe {
-        pages
-            .bytes(extra_code.clone())
-            .filter(|room| !room.is_empty())
-            .map(|room| room.copy_from_slice(&lifetime::stub()));
+        if let Some(room) = pages.bytes(extra_code.clone()).filter(|room| !room.is_empty()) {
+            room.copy_from_slice(&lifetime::stub());
+        }
         let table = pages.bytes(unwind_table.clone());
         unwind_table.is_empty() || table.is_some_and(|it| unwind_tables::claims_only(it, unwind_table.start, &code))
     };

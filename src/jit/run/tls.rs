@@ -172,7 +172,8 @@ pub fn bridge(symbol: &str) -> Option<u64> {
     }))
 }
 
-/// Runs `work`, which may use LLVM, between two steps of JIT code on this thread, and leaves that code's state as it was.
+/// Runs `work`, which may use LLVM, between two steps of JIT code on this thread, and leaves that code's state as it
+/// was.
 ///
 /// The code may be about to read `errno`. It may also be inside libstdc++'s `std::call_once`, which passes its callable
 /// in two thread-local variables that LLVM's own use of it would clear.

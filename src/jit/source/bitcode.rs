@@ -1,4 +1,5 @@
-//! Turns bitcode into text in a forked child, so that only the text parser, which checks everything, runs in our process.
+//! Turns bitcode into text in a forked child, so that only the text parser, which checks everything, runs in our
+//! process.
 //!
 //! LLVM's bitcode reader trusts its input. One wrong bit can make it corrupt the heap or ask for all memory.
 //!
