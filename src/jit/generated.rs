@@ -73,9 +73,9 @@ pub(crate) fn jit_of(namespace: &Namespace) -> Jit {
     Jit(Arc::clone(namespace.0.engine()))
 }
 
-/// Keeps something that the JIT's host symbols lead into, until the JIT and all its namespaces are gone.
-pub(crate) fn keep(jit: &Jit, dependency: impl Send + Sync + 'static) {
-    Arc::make_mut(&mut jit.0.loader.host.lock()).kept.push(Arc::new(dependency));
+/// Gives a namespace a runtime whose threads may be in its code until the runtime has been dropped.
+pub(crate) fn keep_runtime(namespace: &Namespace, runtime: impl Send + Sync + 'static) {
+    namespace.0.keep_runtime(Arc::new(runtime));
 }
 
 /// Where a module of this JIT would find `name`, if it does not define that itself.

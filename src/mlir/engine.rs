@@ -50,8 +50,11 @@ impl ExecutionEngine {
     /// Compiles a lowered module into a namespace, with the options of that namespace's JIT. It can then call, and be
     /// called by, the other engines and modules there.
     ///
-    /// Symbols and libraries that are given to the engine go to that JIT, and last as long as it does. Dropping the
-    /// engine [removes](Namespace::remove) its module, whose destructors run, in LLVM's order, once nothing uses it.
+    /// Symbols and libraries that are given to the engine go to that JIT. Dropping the engine
+    /// [removes](Namespace::remove) its module, whose destructors run, in LLVM's order, once nothing uses it.
+    ///
+    /// A library's destroy hook runs when the namespace ends. Its threads may be in any module until then, so a
+    /// namespace that has such a library frees no module before that.
     pub fn in_namespace(module: &Module, namespace: &Namespace) -> Result<Self, Error> {
         Self::join(module, namespace, false)
     }
@@ -99,17 +102,17 @@ impl ExecutionEngine {
     }
 
     /// Offers a shared library's symbols to the module. Its `__mlir_execution_engine_init` runs now, and its
-    /// `__mlir_execution_engine_destroy` when the engine is dropped.
+    /// `__mlir_execution_engine_destroy` when the engine, or the namespace that it is in, is dropped.
     ///
     /// # Safety
     ///
     /// The library's constructors and hooks must be safe to run, and its symbols must be what the module takes them
-    /// for.
+    /// for. No other namespace of the same JIT may use them after the destroy hook has run.
     pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         // SAFETY: the caller guarantees that the library's constructors and hooks are safe to run.
         let hooked = unsafe { library::load(&self.jit, path.as_ref())? };
-        match self.namespace {
-            Some(_) => generated::keep(&self.jit, hooked),
+        match &self.namespace {
+            Some(namespace) => hooked.into_iter().for_each(|hooked| generated::keep_runtime(namespace, hooked)),
             None => self.libraries.lock().extend(hooked),
         }
         Ok(())

@@ -168,6 +168,20 @@ fn async_and_openmp_engines_run_back_to_back_and_side_by_side() {
             assert_eq!(result, expected);
             earlier = Some(engine);
         }
+
+        // The async runtime's threads may be in the code until its hook has run, which a namespace leaves to its end.
+        let registry = Registry::detached();
+        let namespace = Jit::builder().registry(registry.clone()).build().unwrap().namespace(name);
+        let (engine, mut result) = (ExecutionEngine::in_namespace(&module, &namespace).unwrap(), 0);
+        unsafe { engine.load_library(&runtime).unwrap() };
+        unsafe { engine.invoke_packed("main", &mut [(&raw mut result).cast()]).unwrap() };
+        drop(engine);
+        assert_eq!(
+            (result, namespace.symbols().len(), registry.len()),
+            (expected, 0, usize::from(name == "async.mlir"))
+        );
+        drop(namespace);
+        assert!(registry.is_empty());
     }
     assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:mlir_async_runtime"));
 }

@@ -33,13 +33,14 @@ pub struct Owner(Arc<Dylib>);
 
 /// A namespace, as its own code refers to it.
 struct Dylib {
-    // The code is dropped before the engine, which may keep the libraries that it calls.
     state: Mutex<State<Arc<Hold>>>,
     engine: Arc<Engine>,
     name: String,
     /// Constructors run one batch at a time, so that two batches never wait for each other's modules.
     constructing: ReentrantMutex<()>,
     imports: Mutex<Vec<Arc<Owner>>>,
+    /// Their threads may be in any module until they have been dropped, so no member is freed before that.
+    runtimes: Mutex<Vec<KeepAlive>>,
     itself: Weak<Self>,
     owner: Weak<Owner>,
 }
@@ -60,6 +61,7 @@ impl Owner {
                 state: Mutex::new(State::new()),
                 constructing: ReentrantMutex::new(()),
                 imports: Mutex::default(),
+                runtimes: Mutex::default(),
                 itself: Weak::clone(itself),
                 owner: Weak::clone(owner),
             }))
@@ -94,6 +96,11 @@ impl Owner {
         self.0.state.lock().archives.push(archive);
     }
 
+    #[cfg(feature = "mlir22")]
+    pub fn keep_runtime(&self, runtime: KeepAlive) {
+        self.0.runtimes.lock().push(runtime);
+    }
+
     /// Whether the module, or one of its functions, was still in this namespace.
     pub fn remove(self: &Arc<Self>, module: &Hold) -> bool {
         if !Arc::ptr_eq(self, &module.owner) {
@@ -102,7 +109,9 @@ impl Owner {
         let mut state = self.0.state.lock();
         let expelled = state.expel(module.unit);
         let was_member = !expelled.is_empty();
-        Dylib::release(state, expelled);
+        if self.0.runtimes.lock().is_empty() {
+            Dylib::release(state, expelled);
+        }
         was_member
     }
 
@@ -235,6 +244,9 @@ impl Drop for Owner {
     fn drop(&mut self) {
         // SAFETY: no handle is left to call or to free a module through.
         unsafe { self.finalize() };
+        // Their threads may still make first calls, so they end while the namespace is whole.
+        let runtimes = mem::take(&mut *self.0.runtimes.lock());
+        drop(runtimes);
     }
 }
 

@@ -41,15 +41,12 @@ pub struct Host {
     pub symbols: HashMap<String, u64>,
     pub resolver: Option<Arc<Resolver>>,
     pub libraries: Vec<HostLibrary>,
-    /// What the symbols lead into, and must not outlive.
-    #[allow(dead_code, reason = "only the MLIR engine adds to it")]
-    pub kept: Vec<Arc<dyn Send + Sync>>,
     searches_process: bool,
 }
 
 impl Host {
     pub fn new(searches_process: bool) -> Self {
-        Self { symbols: HashMap::new(), resolver: None, libraries: Vec::new(), kept: Vec::new(), searches_process }
+        Self { symbols: HashMap::new(), resolver: None, libraries: Vec::new(), searches_process }
     }
 
     pub fn find(&self, name: &str) -> Option<u64> {
