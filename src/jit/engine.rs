@@ -38,7 +38,11 @@ impl Engine {
         recipe
     }
 
-    pub fn compile(&self, source: &Source, recipe: &Recipe) -> Result<Arc<[u8]>, Error> {
+    pub fn compile(&self, source: &Source) -> Result<Arc<[u8]>, Error> {
+        self.compile_by(source, &self.recipe_for(source))
+    }
+
+    pub fn compile_by(&self, source: &Source, recipe: &Recipe) -> Result<Arc<[u8]>, Error> {
         let (name, bytes) = (&source.name, source.bytes()?);
         match source.format {
             None => self.accept(name, bytes.into()),

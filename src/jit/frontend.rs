@@ -45,7 +45,7 @@ impl Jit {
     /// ```
     pub fn add(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let source = source.into();
-        let object = self.0.compile(&source, &self.0.recipe_for(&source))?;
+        let object = self.0.compile(&source)?;
         Ok(Module::alone(Arc::clone(&self.0), source.name, object))
     }
 

@@ -9,7 +9,7 @@ pub use llvm_sys_191 as sys;
 #[cfg(feature = "llvm22")]
 pub use llvm_sys_221 as sys;
 use sys::error::LLVMErrorRef;
-use sys::prelude::{LLVMMemoryBufferRef, LLVMModuleRef, LLVMValueRef};
+use sys::prelude::{LLVMAttributeRef, LLVMContextRef, LLVMMemoryBufferRef, LLVMModuleRef, LLVMValueRef};
 use sys::target_machine::LLVMTargetMachineRef;
 
 unsafe extern "C" {
@@ -76,6 +76,19 @@ pub unsafe fn text(start: *const u8, length: usize) -> String {
     // SAFETY: the caller guarantees that the bytes are there.
     let bytes = if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } };
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// An attribute that has no value, such as `noinline`.
+///
+/// # Safety
+///
+/// `context` is alive, and LLVM has such an attribute.
+pub unsafe fn attribute(context: LLVMContextRef, name: &str) -> LLVMAttributeRef {
+    // SAFETY: the name has that length, and the caller vouches for the rest.
+    unsafe {
+        let kind = sys::core::LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len());
+        sys::core::LLVMCreateEnumAttribute(context, kind, 0)
+    }
 }
 
 /// A name for C. A NUL in it, which C cannot carry, is spelled out.

@@ -61,8 +61,8 @@ impl Namespace {
     /// It is refused if it has a strong definition of a name that has one already, or whose weak definition has been
     /// linked.
     pub fn add(&self, source: impl Into<Source>) -> Result<Module, Error> {
-        let (source, engine) = (source.into(), self.0.engine());
-        let object = engine.compile(&source, &engine.recipe_for(&source))?;
+        let source = source.into();
+        let object = self.0.engine().compile(&source)?;
         self.add_object(source.name, object)
     }
 
@@ -109,7 +109,7 @@ impl Namespace {
     /// [`Module::initialize`] too.
     pub unsafe fn redefine(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let (source, engine) = (source.into(), self.0.engine());
-        let object = engine.compile(&source, &Recipe { is_replaceable: true, ..engine.recipe_for(&source) })?;
+        let object = engine.compile_by(&source, &Recipe { is_replaceable: true, ..engine.recipe_for(&source) })?;
         // SAFETY: the caller vouches for the constructors and for the new functions.
         enter(Compiled::new(source.name, object, None, true)?, |module| unsafe { self.0.redefine(module) })
     }

@@ -109,7 +109,6 @@ unsafe fn add_packed(
     function: LLVMValueRef,
     name: &CString,
 ) -> LLVMValueRef {
-    const NO_INLINE: &str = "noinline";
     let unnamed = c"".as_ptr();
     // SAFETY: the caller passes a function of this module, and a builder of its context.
     unsafe {
@@ -129,8 +128,7 @@ unsafe fn add_packed(
         let call = LLVMBuildCall2(builder, kind, function, arguments.as_mut_ptr(), arguments.len() as u32, unnamed);
         LLVMSetInstructionCallConv(call, LLVMGetFunctionCallConv(function));
         // Inlining would compile every function twice to save one call.
-        let no_inline = LLVMGetEnumAttributeKindForName(NO_INLINE.as_ptr().cast(), NO_INLINE.len());
-        LLVMAddCallSiteAttribute(call, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(context, no_inline, 0));
+        LLVMAddCallSiteAttribute(call, LLVMAttributeFunctionIndex, llvm::attribute(context, "noinline"));
         if LLVMGetTypeKind(LLVMGetReturnType(kind)) != LLVMTypeKind::LLVMVoidTypeKind {
             LLVMBuildStore(builder, call, slot(arguments.len()));
         }

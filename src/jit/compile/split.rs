@@ -13,7 +13,7 @@ use sys::prelude::{LLVMModuleRef, LLVMValueRef};
 use sys::{LLVMAttributeFunctionIndex, LLVMLinkage};
 
 use crate::jit::error::Error;
-use crate::jit::llvm::sys;
+use crate::jit::llvm::{self, sys};
 use crate::jit::run::tls;
 use crate::jit::source::globals::{self, Global, list};
 use crate::jit::source::ir::{self, Ir};
@@ -101,7 +101,6 @@ fn bitcode(name: &str, copy: impl FnOnce() -> LLVMModuleRef) -> Result<Vec<u8>, 
 
 /// Lets other objects refer to a local value.
 fn promote(global: Global<'_>) {
-    const NO_BUILTIN: &str = "nobuiltin";
     // The assembler would keep no symbol for these names.
     if global.name().is_empty() || global.name().starts_with(".L") {
         global.rename("local");
@@ -112,12 +111,7 @@ fn promote(global: Global<'_>) {
         // SAFETY: the function, its module and their context are alive.
         unsafe {
             let context = LLVMGetModuleContext(LLVMGetGlobalParent(global.raw()));
-            let kind = LLVMGetEnumAttributeKindForName(NO_BUILTIN.as_ptr().cast(), NO_BUILTIN.len());
-            LLVMAddAttributeAtIndex(
-                global.raw(),
-                LLVMAttributeFunctionIndex,
-                LLVMCreateEnumAttribute(context, kind, 0),
-            );
+            LLVMAddAttributeAtIndex(global.raw(), LLVMAttributeFunctionIndex, llvm::attribute(context, "nobuiltin"));
         }
     }
 }

@@ -207,7 +207,7 @@ impl Owner {
     pub fn keys(&self) -> Vec<crate::Key> {
         let state = self.0.state.lock();
         let linked = state.units.iter().filter_map(|(_, unit)| unit.linked());
-        linked.flat_map(|it| it.parts.iter().chain([&*it.loaded])).map(|it| it.registration.key()).collect()
+        linked.flat_map(super::unit::Linked::objects).map(|it| it.registration.key()).collect()
     }
 
     /// # Safety
@@ -403,7 +403,7 @@ impl Hold {
     /// The bytes of memory that the module takes once it is linked, with the lazy functions that have been compiled.
     pub fn size(&self) -> Option<u64> {
         let state = self.dylib().state.lock();
-        state.units[self.unit].linked().map(|it| it.parts.iter().chain([&*it.loaded]).map(Loaded::size).sum())
+        state.units[self.unit].linked().map(|it| it.objects().map(Loaded::size).sum())
     }
 
     /// Notes that calls which are not pinned may reach the unit from now on.

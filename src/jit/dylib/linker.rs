@@ -89,8 +89,8 @@ impl<S: Surroundings> Linker<'_, S> {
         let Some((index, source)) = members.find_map(|(index, it)| Some((index, it.member(name)?))) else {
             return Ok(false);
         };
-        let (source, engine) = (source?, self.outside.engine());
-        let object = engine.compile(&source, &engine.recipe_for(&source))?;
+        let source = source?;
+        let object = self.outside.engine().compile(&source)?;
         self.state.add(Compiled::new(source.name, object, None, false)?)?;
         self.state.archives[index].forget_member(name);
         Ok(true)

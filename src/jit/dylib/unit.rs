@@ -79,6 +79,13 @@ pub struct Linked {
     pub parts: Vec<Loaded>,
 }
 
+impl Linked {
+    /// Its own object, and those of the lazy functions that have been called.
+    pub fn objects(&self) -> impl Iterator<Item = &Loaded> {
+        self.parts.iter().chain([&*self.loaded])
+    }
+}
+
 pub enum Body {
     Module { compiled: Arc<Compiled>, linked: Option<Linked> },
     Stub { name: String, stub: Arc<Stub>, version: Id },
