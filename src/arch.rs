@@ -8,8 +8,9 @@ use object::elf;
 /// What messages call it.
 pub const NAME: &str = "x86-64";
 
-/// The `e_machine` of its ELF files.
+/// The `e_machine` of its ELF files, and the `object` crate's name for that.
 pub const MACHINE: elf::Machine = elf::EM_X86_64;
+pub const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
 
 /// LLVM's target triple, and its name for the oldest CPU of that target.
 pub const TRIPLE: &str = "x86_64-unknown-linux-gnu";
@@ -20,6 +21,9 @@ pub const PAGE: u64 = 4096;
 
 /// The instruction that a debugger writes for a breakpoint: `int3`.
 pub const BREAKPOINT: u8 = 0xcc;
+
+/// The relocation whose target must be within 2 GiB, since no stub or table can stand in between.
+pub const NEARBY: elf::RelocationType = elf::R_X86_64_PC32;
 
 /// How many bytes a relocation writes.
 pub fn relocation_width(kind: elf::RelocationType) -> u64 {

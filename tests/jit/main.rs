@@ -11,6 +11,7 @@ mod debugging;
 mod errors;
 mod isolation;
 mod lazy;
+mod memory;
 mod modules;
 mod namespaces;
 mod profiling;

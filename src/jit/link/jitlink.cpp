@@ -10,7 +10,8 @@ using namespace llvm::jitlink;
 namespace {
 
 struct Segment {
-  uint64_t Protection, Size, Address;
+  uint64_t Protection, Size, Alignment, Address;
+  char *Bytes;
 };
 
 // What the caller of jitsan_link_begin is asked and told. Each function is given Data.
@@ -48,13 +49,14 @@ struct Link final : JITLinkMemoryManager {
     BasicLayout Layout(Graph);
     SmallVector<Segment> Wanted;
     for (auto &[Group, Part] : Layout.segments())
-      Wanted.push_back({static_cast<uint64_t>(Group.getMemProt()), Part.ContentSize + Part.ZeroFillSize, 0});
+      Wanted.push_back({static_cast<uint64_t>(Group.getMemProt()), Part.ContentSize + Part.ZeroFillSize,
+                        Part.Alignment.value(), 0, nullptr});
     if (!Caller.Allocate(Caller.Data, Wanted.data(), Wanted.size()))
       return Done(createStringError("there is no memory for it"));
     const Segment *Given = Wanted.data();
     for (auto &[Group, Part] : Layout.segments()) {
-      Part.Addr = orc::ExecutorAddr(Given++->Address);
-      Part.WorkingMem = Part.Addr.toPtr<char *>();
+      Part.Addr = orc::ExecutorAddr(Given->Address);
+      Part.WorkingMem = Given++->Bytes;
     }
     if (Error Problem = Layout.apply())
       return Done(std::move(Problem));

@@ -11,8 +11,8 @@ use std::ffi::{c_char, c_void};
 use std::ops::Range;
 use std::{io, ptr, slice};
 
-use super::memory::{Pages, Protection};
-use crate::arch::PAGE;
+use super::memory::{Draft, Need, Place};
+use super::pages::Protection;
 use crate::jit::llvm::{self, sys::error::LLVMErrorRef};
 
 /// The alignment of the room that a caller asks for beside the object's code.
@@ -23,7 +23,10 @@ struct Segment {
     /// `orc::MemProt`, whose bits are those of `mmap`.
     protection: u64,
     size: u64,
+    alignment: u64,
     address: u64,
+    /// Where to write what will be at that address.
+    bytes: *mut u8,
 }
 
 #[repr(C)]
@@ -57,10 +60,7 @@ pub struct External {
 /// Where the parts of an object are.
 #[derive(Default)]
 pub struct Placement {
-    /// Still writable throughout. An object with nothing to load has none.
-    pub pages: Option<Pages>,
-    /// What each part of the pages is to be.
-    pub segments: Vec<(Range<u64>, Protection)>,
+    pub memory: Draft,
     /// By index, and 0 for a section that is not loaded.
     pub sections: Vec<u64>,
     pub commons: HashMap<String, u64>,
@@ -68,31 +68,26 @@ pub struct Placement {
     pub externals: Vec<External>,
     /// The room for code of the caller's own.
     pub extra_code: Range<u64>,
+    place: Place,
     refusal: Option<io::Error>,
 }
 
 impl Placement {
-    /// Gives each segment pages of its own, one after the other.
     fn allocate(&mut self, segments: &mut [Segment]) -> io::Result<()> {
-        let extra = self.extra_code.end;
-        let is_code = |segment: &Segment| Protection::from_bits(segment.protection) == Protection::CODE;
-        let lacks_code = extra > 0 && !segments.iter().any(is_code);
-        let mut only_extra = lacks_code.then_some(Segment { protection: Protection::CODE.bits(), size: 0, address: 0 });
-        let mut end = 0;
-        for segment in segments.iter_mut().chain(&mut only_extra) {
-            (segment.address, end) = (end, end + segment.size);
-            if is_code(segment) {
-                end = end.next_multiple_of(CODE_ALIGNMENT) + extra;
-                self.extra_code = end - extra..end;
-            }
-            end = end.next_multiple_of(PAGE);
-            self.segments.push((segment.address..end, Protection::from_bits(segment.protection)));
+        let need = |it: &Segment| Need {
+            protection: Protection::from_bits(it.protection),
+            size: it.size,
+            alignment: it.alignment,
+        };
+        let extra = Need { protection: Protection::CODE, size: self.extra_code.end, alignment: CODE_ALIGNMENT };
+        let needs: Vec<_> = segments.iter().map(need).chain((extra.size > 0).then_some(extra)).collect();
+        self.memory = Draft::new(&needs, self.place)?;
+        let mut ranges = Vec::from_iter(self.memory.segments().map(|(range, _)| range)).into_iter();
+        for (segment, range) in segments.iter_mut().zip(&mut ranges) {
+            segment.address = range.start;
+            segment.bytes = self.memory.bytes(range).expect("a segment has its bytes").as_mut_ptr();
         }
-        let start = self.pages.insert(Pages::new(end.max(PAGE))?).range().start;
-        segments.iter_mut().for_each(|segment| segment.address += start);
-        for range in self.segments.iter_mut().map(|(range, _)| range).chain([&mut self.extra_code]) {
-            *range = start + range.start..start + range.end;
-        }
+        self.extra_code = ranges.next().unwrap_or_default();
         Ok(())
     }
 }
@@ -121,7 +116,7 @@ unsafe extern "C" fn external(placement: &mut Placement, name: *const u8, length
     placement.externals.push(External { name: unsafe { llvm::text(name, length) }, is_weak });
 }
 
-/// JITLink's state, which points into the object and into the placement's pages.
+/// JITLink's state, which points into the object and into the placement's memory.
 struct Begun(*mut c_void);
 
 impl Drop for Begun {
@@ -140,9 +135,15 @@ pub struct Link {
 
 impl Link {
     /// Places `object`, which comes from `Object::for_linker`, with room for `extra_code` more bytes of code.
-    pub fn begin(name: &str, object: Vec<u8>, sections: usize, extra_code: usize) -> Result<Self, String> {
+    pub fn begin(
+        name: &str,
+        object: Vec<u8>,
+        sections: usize,
+        extra_code: usize,
+        place: Place,
+    ) -> Result<Self, String> {
         let mut placement =
-            Placement { sections: vec![0; sections], extra_code: 0..extra_code as u64, ..Placement::default() };
+            Placement { sections: vec![0; sections], extra_code: 0..extra_code as u64, place, ..Placement::default() };
         let mut client = Client { data: &mut placement, allocate, section, common, unwind_table, external };
         let (name, mut begun) = (llvm::c_name(name), Begun(ptr::null_mut()));
         // SAFETY: the object has been checked and outlives `begun`, and the client is used only during this call.
@@ -151,7 +152,7 @@ impl Link {
             llvm::take_error(jitsan_link_begin(name.as_ptr(), object.as_ptr(), object.len(), client, &mut begun.0))
         };
         // JITLink asks for no memory if the object has nothing to load.
-        if outcome.is_ok() && placement.pages.is_none() && extra_code > 0 {
+        if outcome.is_ok() && placement.memory.is_empty() && extra_code > 0 {
             placement.refusal = placement.allocate(&mut []).err();
         }
         match placement.refusal.take() {
@@ -167,7 +168,7 @@ impl Link {
     /// Applies the relocations, given the address of each of the placement's externals.
     pub fn finish(self, addresses: &[u64]) -> Result<Placement, String> {
         assert_eq!(addresses.len(), self.placement.externals.len());
-        // SAFETY: there is an address for each external, and the pages are still mapped and writable.
+        // SAFETY: there is an address for each external, and the memory is still a draft.
         unsafe { llvm::take_error(jitsan_link_finish(self.begun.0, addresses.as_ptr())) }.map(|()| self.placement)
     }
 }

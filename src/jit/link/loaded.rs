@@ -1,6 +1,6 @@
 //! One object's way into memory: it is placed, and then loaded once the symbols that it uses have addresses.
 
-#![expect(unsafe_code, reason = "writes and reads the memory of an object that is being linked")]
+#![expect(unsafe_code, reason = "hands on the tables of an object that has been linked")]
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::host::Host;
 use super::jitlink::{Link, Placement};
-use super::memory::Pages;
+use super::memory::{Memory, Place};
 use super::unwinder::RegisteredTable;
 use crate::jit::error::Error;
 use crate::jit::outputs;
@@ -17,6 +17,9 @@ use crate::jit::run::tls;
 use crate::jit::source::object::{Export, Object};
 use crate::jit::source::unwind_tables;
 use crate::{Registration, Registry};
+
+/// libgcc 12 walks past this many unwind tables in a few microseconds.
+const FEW_TABLES: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Symbol {
@@ -50,13 +53,13 @@ pub struct Loaded {
     _thread_locals: tls::ModuleVariables,
     pub registration: Registration,
     _unwind_table: Option<RegisteredTable>,
-    pages: Option<Pages>,
+    memory: Memory,
 }
 
 impl Loaded {
     /// The bytes of memory that its code and data take.
     pub fn size(&self) -> u64 {
-        self.pages.as_ref().map(Pages::range).map_or(0, |range| range.end - range.start)
+        self.memory.size()
     }
 }
 
@@ -74,7 +77,10 @@ impl<'a> Placed<'a> {
         overridden.sort_unstable();
         let copy = object.for_linker(|name| overridden.binary_search(&name).is_ok());
         let extra_code = if has_handle { lifetime::stub().len() } else { 0 };
-        let link = Link::begin(name, copy, object.section_count(), extra_code).map_err(|why| Error::link(name, why))?;
+        let is_near = RegisteredTable::count() < FEW_TABLES || object.expects_imports_nearby();
+        let place = if is_near { Place::NearLibraries } else { Place::BelowExecutable };
+        let link =
+            Link::begin(name, copy, object.section_count(), extra_code, place).map_err(|why| Error::link(name, why))?;
         Ok(Self { name, object, link, overridden, has_handle })
     }
 
@@ -121,11 +127,11 @@ impl<'a> Placed<'a> {
         let handle = self.handle();
         let Self { name, object, link, overridden, .. } = self;
         let mut placement = link.finish(addresses).map_err(|message| Error::link(name, explain(message, object)))?;
-        let unwind_table = seal(name, &mut placement)?;
-        let Placement { mut pages, sections, .. } = placement;
+        let sections = std::mem::take(&mut placement.sections);
+        let (memory, unwind_table) = seal(name, placement)?;
         if loader.perf_map {
             // A perf map cannot say that code has gone.
-            pages.iter_mut().for_each(Pages::never_reuse);
+            memory.never_reuse();
             outputs::extend_perf_map(object.functions(&sections))?;
         }
         let registration =
@@ -136,30 +142,24 @@ impl<'a> Placed<'a> {
         // SAFETY: the link has succeeded, so every loaded section is in memory.
         let lifetime = unsafe { Lifetime::new(handle, tables, &sections) };
         let thread_locals = tls::ModuleVariables(object.data(&sections).collect());
-        Ok(Loaded { lifetime, _thread_locals: thread_locals, registration, _unwind_table: unwind_table, pages })
+        Ok(Loaded { lifetime, _thread_locals: thread_locals, registration, _unwind_table: unwind_table, memory })
     }
 }
 
-/// Checks the relocated unwind table, protects the pages, and registers the table.
-fn seal(name: &str, placement: &mut Placement) -> Result<Option<RegisteredTable>, Error> {
-    let Placement { pages: Some(pages), segments, unwind_table, extra_code, .. } = placement else { return Ok(None) };
-    let code: Vec<_> = segments.iter().filter(|(_, it)| it.is_executable()).map(|(range, _)| range.clone()).collect();
-    // SAFETY: the pages have not been protected, and nothing has been told of them.
-    let is_sound = unsafe {
-        if let Some(room) = pages.bytes(extra_code.clone()).filter(|room| !room.is_empty()) {
-            room.copy_from_slice(&lifetime::stub());
-        }
-        let table = pages.bytes(unwind_table.clone());
-        unwind_table.is_empty() || table.is_some_and(|it| unwind_tables::claims_only(it, unwind_table.start, &code))
-    };
-    if !is_sound {
+/// Checks the relocated unwind table, protects the memory, and registers the table.
+fn seal(name: &str, placement: Placement) -> Result<(Memory, Option<RegisteredTable>), Error> {
+    let Placement { mut memory, unwind_table, extra_code, .. } = placement;
+    let code: Vec<_> = memory.segments().filter(|(_, it)| it.is_executable()).map(|(range, _)| range).collect();
+    if let Some(room) = memory.bytes(extra_code) {
+        room.copy_from_slice(&lifetime::stub());
+    }
+    let table = memory.bytes(unwind_table.clone());
+    if !unwind_table.is_empty() && !table.is_some_and(|it| unwind_tables::claims_only(it, unwind_table.start, &code)) {
         return Err(Error::invalid(name, "its unwind tables are damaged, or claim code that is not its own"));
     }
-    for (range, protection) in segments {
-        pages.protect(range.clone(), *protection).map_err(|why| Error::link(name, why))?;
-    }
-    // SAFETY: the table has been checked, and `Loaded` withdraws it before it frees the pages.
-    Ok((!unwind_table.is_empty()).then(|| unsafe { RegisteredTable::new(unwind_table.start) }))
+    let memory = memory.seal().map_err(|why| Error::link(name, format!("cannot put it into memory: {why}")))?;
+    // SAFETY: the table has been checked, and is withdrawn before the memory is freed.
+    Ok((memory, (!unwind_table.is_empty()).then(|| unsafe { RegisteredTable::new(unwind_table.start) })))
 }
 
 fn explain(message: String, object: &Object<'_>) -> String {

@@ -1,175 +1,209 @@
-//! The pages that JIT code and data live in.
-//!
-//! They come from one reserved range of addresses, so that 32-bit offsets reach from any module to any other. Objects
-//! use such offsets for hidden symbols, as they may in a static link.
+//! The memory of one object. Its small segments share pages with those of other objects.
 
-#![expect(unsafe_code, reason = "maps memory")]
+#![expect(unsafe_code, reason = "fills memory, and protects it")]
 
-use std::collections::BTreeMap;
-use std::ffi::c_int;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Weak};
 use std::{io, ptr, slice};
 
 use parking_lot::Mutex;
 
-use crate::jit::address_space;
+use super::pages::{Pages, Protection, Zone};
+use super::patch::Patcher;
+use crate::arch::{BREAKPOINT, PAGE};
 
-/// It costs addresses and no memory. What does not fit is mapped wherever the kernel likes.
-const ARENA_SIZE: u64 = 1 << 30;
+/// A larger segment would share its page with little else.
+const LARGEST_PACKED: u64 = PAGE / 2;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Protection(c_int);
+/// Neighbours never share a cache line.
+const PACKED_ALIGNMENT: u64 = 64;
 
-impl Protection {
-    pub const CODE: Self = Self(libc::PROT_READ | libc::PROT_EXEC);
-    pub const DATA: Self = Self(libc::PROT_READ | libc::PROT_WRITE);
-    const NONE: Self = Self(libc::PROT_NONE);
+/// The room that is left below the executable. No link should succeed or fail by how near that happens to be.
+const EXECUTABLE_GAP: u64 = 4 << 30;
 
-    pub fn from_bits(bits: u64) -> Self {
-        Self(bits as c_int & (Self::CODE.0 | Self::DATA.0))
+/// What a segment needs.
+#[derive(Clone, Copy)]
+pub struct Need {
+    pub protection: Protection,
+    pub size: u64,
+    /// A power of two, up to the size of a page.
+    pub alignment: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Place {
+    /// Within reach of the libraries' data, as a rule.
+    #[default]
+    NearLibraries,
+    /// libgcc 12 looks for an address's unwind table in a list, from the highest table down to that address. So it never
+    /// walks past the tables here for a frame of the host's. New code goes below the old, which it sorts fastest.
+    BelowExecutable,
+}
+
+impl Place {
+    /// Pages for the caller to fill and protect. `size` is a multiple of the size of a page.
+    pub fn writable_pages(self, size: u64) -> io::Result<Pages> {
+        let in_zone = self.pool(Protection::DATA).and_then(|pool| pool.zone.take(size, Protection::DATA));
+        in_zone.map_or_else(|| Pages::anywhere(size, Protection::DATA), Ok)
     }
 
-    pub fn bits(self) -> u64 {
-        self.0 as u64
-    }
-
-    pub fn is_executable(self) -> bool {
-        self.0 & libc::PROT_EXEC != 0
+    fn pool(self, protection: Protection) -> Option<&'static Pool> {
+        static NEAR: LazyLock<[Pool; 3]> = LazyLock::new(|| Zone::reserve(None).map(Pool::new));
+        static BELOW: LazyLock<[Pool; 3]> = LazyLock::new(|| {
+            // SAFETY: it only reads what the kernel has given the process.
+            let executable = unsafe { libc::getauxval(libc::AT_PHDR) } / PAGE * PAGE;
+            Zone::reserve(executable.checked_sub(EXECUTABLE_GAP)).map(Pool::new)
+        });
+        let pools = match self {
+            Self::NearLibraries => &NEAR,
+            Self::BelowExecutable => &BELOW,
+        };
+        pools.iter().find(|pool| pool.zone.protection == protection)
     }
 }
 
-struct Arena {
-    whole: Range<u64>,
-    /// From the start of each free range to its end. No two touch.
-    free: Mutex<BTreeMap<u64, u64>>,
-}
-
-static ARENA: LazyLock<Arena> = LazyLock::new(|| {
-    let size = address_space::affordable(ARENA_SIZE);
-    // SAFETY: without an address, it replaces nothing.
-    let whole = unsafe { map(None, size, Protection::NONE) }.map_or(0..0, |start| start..start + size);
-    Arena { free: Mutex::new([(whole.start, whole.end)].into()), whole }
-});
-
-impl Arena {
-    fn take(&self, size: u64) -> Option<u64> {
-        let mut free = self.free.lock();
-        let (&start, &end) = free.iter().find(|&(start, end)| end - start >= size)?;
-        free.remove(&start);
-        free.extend((start + size < end).then_some((start + size, end)));
-        Some(start)
-    }
-
-    fn give_back(&self, Range { start, end }: Range<u64>) {
-        let mut free = self.free.lock();
-        let end = free.remove(&end).unwrap_or(end);
-        let before = free.range(..start).next_back().filter(|&(_, &before_end)| before_end == start);
-        let start = before.map_or(start, |(&before, _)| before);
-        free.insert(start, end);
-    }
-}
-
-/// # Safety
-///
-/// Nothing may still use what is mapped at `at`.
-unsafe fn map(at: Option<u64>, size: u64, protection: Protection) -> io::Result<u64> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | at.map_or(0, |_| libc::MAP_FIXED);
-    let at = ptr::without_provenance_mut(at.unwrap_or(0) as usize);
-    // SAFETY: the caller guarantees that what this replaces is out of use.
-    let start = unsafe { libc::mmap(at, size as usize, protection.0, flags, -1, 0) };
-    if start == libc::MAP_FAILED {
-        return Err(out_of_memory());
-    }
-    if protection == Protection::NONE {
-        // SAFETY: it only keeps the empty range out of core files.
-        unsafe { libc::madvise(start, size as usize, libc::MADV_DONTDUMP) };
-    }
-    Ok(start.expose_provenance() as u64)
-}
-
-fn out_of_memory() -> io::Error {
-    let why = io::Error::last_os_error();
-    io::Error::other(format!("cannot map memory for it: {why}; the process may have reached vm.max_map_count"))
-}
-
-/// Whole pages, which begin as zeroes that can be written. Dropping it frees them.
-pub struct Pages {
-    range: Range<u64>,
-    is_reusable: bool,
-}
-
-impl Pages {
-    /// `size` is a multiple of the size of a page.
-    pub fn new(size: u64) -> io::Result<Self> {
-        let in_arena = ARENA.take(size);
-        // SAFETY: a range that was free in the arena is ours, and holds nothing.
-        let start = unsafe { map(in_arena, size, Protection::DATA) }
-            .inspect_err(|_| in_arena.into_iter().for_each(|start| ARENA.give_back(start..start + size)))?;
-        Ok(Self { range: start..start + size, is_reusable: true })
-    }
-
-    pub fn range(&self) -> Range<u64> {
-        self.range.clone()
-    }
-
-    /// `None` unless all of `part` is inside.
+struct Pool {
+    zone: Zone,
+    /// The page that is being filled, and the end of its unused part.
     ///
-    /// # Safety
-    ///
-    /// No code may use the pages yet, and none may have been protected.
-    pub unsafe fn bytes(&mut self, part: Range<u64>) -> Option<&mut [u8]> {
-        let start = ptr::with_exposed_provenance_mut(part.start as usize);
-        // SAFETY: the part is mapped, and the caller guarantees that it is writable and that nothing else uses it.
-        self.holds(&part).then(|| unsafe { slice::from_raw_parts_mut(start, (part.end - part.start) as usize) })
+    /// Room is reused only once its whole page has been mapped anew. An emulator does not notice a [`Patcher`], and
+    /// would go on running its translation of the earlier code.
+    open: Mutex<(Weak<Pages>, u64)>,
+}
+
+impl Pool {
+    fn new(zone: Zone) -> Self {
+        Self { zone, open: Mutex::default() }
     }
 
-    fn holds(&self, part: &Range<u64>) -> bool {
-        self.range.start <= part.start && part.start <= part.end && part.end <= self.range.end
-    }
-
-    pub fn protect(&mut self, part: Range<u64>, protection: Protection) -> io::Result<()> {
-        assert!(self.holds(&part));
-        if part.is_empty() || protection == Protection::DATA {
-            return Ok(());
+    fn take(&'static self, need: Need, can_patch: bool) -> Option<Piece> {
+        let is_writable = need.protection == Protection::DATA;
+        if need.size > LARGEST_PACKED || !(is_writable || can_patch) {
+            let pages = self.zone.take(need.size.next_multiple_of(PAGE), Protection::DATA)?;
+            return Some(Piece::new(pages.range().start, need, Arc::new(pages)));
         }
-        let start = ptr::without_provenance_mut(part.start as usize);
-        // SAFETY: the pages are ours, and no reference into them is alive.
-        let failed = unsafe { libc::mprotect(start, (part.end - part.start) as usize, protection.0) } != 0;
-        if failed { Err(out_of_memory()) } else { Ok(()) }
+        let (open, end) = &mut *self.open.lock();
+        let below = |end: u64| (end - need.size) & !(need.alignment.max(PACKED_ALIGNMENT) - 1);
+        let page = match open.upgrade().filter(|page| page.range().start + need.size <= *end) {
+            Some(page) => page,
+            None => {
+                let page = Arc::new(self.zone.take(PAGE, need.protection)?);
+                // The CPU fetches ahead, and is slow at the very end of a page if the next is not mapped.
+                (*open, *end) = (Arc::downgrade(&page), page.range().end - PACKED_ALIGNMENT);
+                page
+            }
+        };
+        *end = below(*end);
+        Some(Piece {
+            draft: (!is_writable).then(|| vec![0; need.size as usize].into()),
+            ..Piece::new(*end, need, page)
+        })
+    }
+}
+
+/// The room for one segment.
+struct Piece {
+    range: Range<u64>,
+    protection: Protection,
+    pages: Arc<Pages>,
+    /// What it is to hold, if its page is protected already.
+    draft: Option<Box<[u8]>>,
+}
+
+impl Piece {
+    fn new(start: u64, need: Need, pages: Arc<Pages>) -> Self {
+        Self { range: start..start + need.size, protection: need.protection, pages, draft: None }
+    }
+
+    fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+/// Segments that are being written. They begin as zeroes.
+#[derive(Default)]
+pub struct Draft(Vec<Piece>);
+
+impl Draft {
+    pub fn new(needs: &[Need], place: Place) -> io::Result<Self> {
+        // Even an empty segment has an address that is no other's.
+        let needs = needs.iter().map(|&need| Need { size: need.size.max(1), ..need });
+        let (can_patch, mut pieces) = (Patcher::is_available(), Vec::with_capacity(needs.len()));
+        pieces.extend(needs.clone().map_while(|need| place.pool(need.protection)?.take(need, can_patch)));
+        if pieces.len() == needs.len() {
+            return Ok(Self(pieces));
+        }
+        // The segments must be within reach of each other, so if one finds no room, all go elsewhere.
+        let rounded = |need: Need| need.size.next_multiple_of(PAGE);
+        let pages = Arc::new(Pages::anywhere(needs.clone().map(rounded).sum(), Protection::DATA)?);
+        let mut end = pages.range().start;
+        let next = |need| {
+            end += rounded(need);
+            Piece::new(end - rounded(need), need, Arc::clone(&pages))
+        };
+        Ok(Self(needs.map(next).collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each segment's addresses, in the order of the needs.
+    pub fn segments(&self) -> impl Iterator<Item = (Range<u64>, Protection)> {
+        self.0.iter().map(|piece| (piece.range.clone(), piece.protection))
+    }
+
+    /// What will be at these addresses. It gives `None` unless they are all in one segment.
+    pub fn bytes(&mut self, part: Range<u64>) -> Option<&mut [u8]> {
+        let piece = self.0.iter_mut().find(|piece| piece.range.contains(&part.start))?;
+        let (start, size) = (piece.range.start, piece.size() as usize);
+        let whole = match &mut piece.draft {
+            Some(draft) => draft,
+            // SAFETY: the piece is ours alone, and is writable until it is sealed.
+            None => unsafe { slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(start as usize), size) },
+        };
+        whole.get_mut((part.start - start) as usize..part.end.checked_sub(start)? as usize)
+    }
+
+    /// Puts everything in place, under its protection.
+    pub fn seal(mut self) -> io::Result<Memory> {
+        let patcher = self.0.iter().any(|piece| piece.draft.is_some()).then(Patcher::open).transpose()?;
+        for piece in self.0.iter_mut().filter(|piece| piece.protection != Protection::DATA) {
+            let Range { start, end } = piece.range;
+            // SAFETY: nothing uses the piece yet. One that has no draft has its pages to itself.
+            unsafe {
+                match piece.draft.take().zip(patcher.as_ref()) {
+                    Some((draft, patcher)) => patcher.write(start, &draft)?,
+                    None => piece.pages.protect(start..end.next_multiple_of(PAGE), piece.protection)?,
+                }
+            }
+        }
+        Ok(Memory(self.0.into()))
+    }
+}
+
+/// Segments that are in use. Dropping it frees them.
+pub struct Memory(Box<[Piece]>);
+
+impl Memory {
+    pub fn size(&self) -> u64 {
+        self.0.iter().map(Piece::size).sum()
     }
 
     /// Keeps other code from ever having these addresses. The memory is still given back.
-    pub fn never_reuse(&mut self) {
-        self.is_reusable = false;
+    pub fn never_reuse(&self) {
+        self.0.iter().for_each(|piece| piece.pages.never_reuse());
     }
 }
 
-impl Drop for Pages {
+impl Drop for Memory {
+    /// Code whose page lives on is overwritten, so that a call through a dangling pointer traps.
     fn drop(&mut self) {
-        let (start, size) = (self.range.start, self.range.end - self.range.start);
-        // SAFETY: the pages are ours, and their owner is done with them. If either call fails, they leak.
-        unsafe {
-            if self.is_reusable && !ARENA.whole.contains(&start) {
-                libc::munmap(ptr::without_provenance_mut(start as usize), size as usize);
-            } else if map(Some(start), size, Protection::NONE).is_ok() && self.is_reusable {
-                ARENA.give_back(self.range());
-            }
+        let stays = |piece: &&Piece| piece.size() <= LARGEST_PACKED && Arc::strong_count(&piece.pages) > 1;
+        for piece in self.0.iter().filter(|piece| piece.protection == Protection::CODE).filter(stays) {
+            let traps = vec![BREAKPOINT; piece.size() as usize];
+            // SAFETY: the piece is ours, and its owner is done with it.
+            let _ = Patcher::open().and_then(|patcher| unsafe { patcher.write(piece.range.start, &traps) });
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_lowest_room_is_taken_and_freed_neighbours_merge() {
-        let arena = Arena { whole: 0..10, free: Mutex::new([(0, 10)].into()) };
-        assert_eq!([2, 3, 4, 2].map(|size| arena.take(size)), [Some(0), Some(2), Some(5), None]);
-        [0..2, 5..9].into_iter().for_each(|range| arena.give_back(range));
-        assert_eq!([6, 5].map(|size| arena.take(size)), [None, Some(5)]);
-        [5..10, 2..5].into_iter().for_each(|range| arena.give_back(range));
-        assert_eq!(arena.take(10), Some(0));
     }
 }

@@ -4,11 +4,12 @@
 
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering;
-use std::{io, mem};
+use std::{io, mem, slice};
 
 use parking_lot::Mutex;
 
-use super::memory::{Pages, Protection};
+use super::memory::Place;
+use super::pages::Protection;
 use super::trampoline::{self, Resolver, STUB_SIZE, Slot};
 use crate::arch::PAGE;
 
@@ -21,12 +22,14 @@ const _: () = assert!(size_of::<Slot>() == STUB_SIZE);
 static FREE: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 fn add_block(free: &mut Vec<u64>) -> io::Result<()> {
-    let mut pages = Pages::new(2 * BLOCK)?;
+    let pages = Place::NearLibraries.writable_pages(2 * BLOCK)?;
     let code = pages.range().start..pages.range().start + BLOCK;
-    // SAFETY: the pages are new.
-    let bytes = unsafe { pages.bytes(code.clone()) }.unwrap_or_default();
-    bytes.as_chunks_mut().0.fill(trampoline::stub(BLOCK as u32));
-    pages.protect(code.clone(), Protection::CODE)?;
+    // SAFETY: the pages are new and writable, and nothing is written to the first half later.
+    unsafe {
+        let stubs = ptr::with_exposed_provenance_mut(code.start as usize);
+        slice::from_raw_parts_mut(stubs, BLOCK as usize / STUB_SIZE).fill(trampoline::stub(BLOCK as u32));
+        pages.protect(code.clone(), Protection::CODE)?;
+    }
     mem::forget(pages);
     free.extend(code.step_by(STUB_SIZE));
     Ok(())

@@ -176,6 +176,15 @@ impl<'a> Object<'a> {
         undefined.map(|(name, symbol)| Import { name, is_weak: symbol.is_weak(), is_hidden: is_hidden(symbol) })
     }
 
+    /// Whether it reaches something that it does not define by a 32-bit offset, as an executable's objects may.
+    pub fn expects_imports_nearby(&self) -> bool {
+        let relocations = self.sections.iter().filter_map(|section| section.rela(LE, self.bytes).ok()?);
+        let direct = relocations.flat_map(|(all, _)| all).filter(|it| it.r_type(LE, false) == arch::NEARBY);
+        direct
+            .filter_map(|relocation| self.symbols.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize)).ok())
+            .any(|symbol| symbol.is_undefined(LE))
+    }
+
     pub fn exports(&self) -> impl Iterator<Item = Export<'a>> {
         self.globals().filter_map(|(name, symbol)| {
             let is_hidden = is_hidden(symbol);

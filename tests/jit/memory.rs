@@ -1,0 +1,157 @@
+//! Many small modules, which share pages.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Output;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, fs, panic, thread};
+
+use jitsan::jit::{Jit, Module, Source};
+
+use crate::support::*;
+use crate::{call_f, constant, ir};
+
+const COUNTER: &str = "@n = global i32 0  @step = constant i32 1
+    define i32 @f() nounwind {
+      %by = load volatile i32, ptr @step  %old = atomicrmw add ptr @n, i32 %by monotonic  ret i32 %old
+    }";
+
+/// Runs the current test again in a process of its own, and there does `work`. Only the first process returns.
+fn in_own_process(wrapper: &[&str], work: impl FnOnce()) -> Output {
+    const INSIDE: &str = "JITSAN_TEST_IS_ALONE";
+    if env::var_os(INSIDE).is_some() {
+        work();
+        println!("the work is done");
+        std::process::exit(0);
+    }
+    let mut itself = command("env", wrapper);
+    itself.arg(env::current_exe().unwrap()).args(["--nocapture", "--exact", thread::current().name().unwrap()]);
+    output(itself.env(INSIDE, "1"))
+}
+
+#[track_caller]
+fn assert_passes_alone(wrapper: &[&str], work: impl FnOnce()) {
+    let output = in_own_process(wrapper, work);
+    assert!(output.status.success() && text(&output.stdout).contains("the work is done"), "{}", text(&output.stderr));
+}
+
+fn copies(source: Source, count: usize) -> Vec<Module> {
+    let jit = Jit::new().unwrap();
+    let object = Source::object("copy.o", jit.add(source).unwrap().object());
+    (0..count).map(|_| jit.add(object.clone()).and_then(|module| module.link().map(|()| module)).unwrap()).collect()
+}
+
+/// How many mappings there are, and the resident kilobytes of code that is in no file.
+fn mappings_and_code() -> (usize, u64) {
+    let all = fs::read_to_string("/proc/self/smaps").unwrap();
+    assert!(!all.contains(" rwx"));
+    let (mut count, mut kilobytes, mut is_code) = (0, 0, false);
+    for words in all.lines().map(|line| Vec::from_iter(line.split_whitespace())) {
+        match words[..] {
+            ["Rss:", size, _] if is_code => kilobytes += size.parse::<u64>().unwrap(),
+            [range, rights, ..] if range.contains('-') => {
+                (count, is_code) = (count + 1, rights == "r-xp" && words.len() == 5)
+            }
+            _ => {}
+        }
+    }
+    (count, kilobytes)
+}
+
+#[test]
+fn a_hundred_thousand_modules_with_variables_take_few_mappings_and_give_their_memory_back() {
+    assert_passes_alone(&[], || {
+        let (before, _) = mappings_and_code();
+        let mut modules = copies(ir(COUNTER), 100_000);
+        assert!((0..2).all(|round| modules.iter().all(|module| call_f(module) == round)));
+        let (mappings, code) = mappings_and_code();
+        assert!(mappings < before + 100 && code < 100_000 / 10, "{mappings} mappings, {code} kB");
+
+        // The holes are more than may each have a mapping.
+        let mut number = 0..;
+        modules.retain(|_| number.next().unwrap() % 150 == 0);
+        let (mappings, left) = mappings_and_code();
+        assert!(mappings < before + 4000 && left < code / 2, "{mappings} mappings, {left} kB");
+        assert!(modules.iter().all(|module| call_f(module) == 2));
+        assert!(copies(ir(COUNTER), 1000).iter().all(|module| call_f(module) == 0));
+        drop(modules);
+        assert_eq!(mappings_and_code().1, 0);
+    });
+}
+
+#[test]
+fn a_process_that_cannot_write_to_its_own_code_gets_whole_pages_and_no_more_mappings() {
+    assert_passes_alone(&[], || {
+        let (before, _) = mappings_and_code();
+        let first = copies(ir(COUNTER), 1);
+        let limit =
+            |files| unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: files, rlim_max: 64 }) };
+        limit(0);
+        let modules = copies(ir(COUNTER), 2000);
+        limit(64);
+        assert!(modules.iter().chain(&first).all(|module| call_f(module) == 0));
+        let (mappings, code) = mappings_and_code();
+        assert!(mappings < before + 100 && code >= 2000 * 4, "{mappings} mappings, {code} kB");
+    });
+}
+
+#[test]
+fn a_call_to_freed_code_traps_though_its_page_lives_on() {
+    let output = in_own_process(&["prlimit", "--core=0"], || {
+        let mut modules = copies(constant(1), 3);
+        let dangling = modules.remove(1).address("f").unwrap();
+        unsafe { std::mem::transmute::<_, extern "C" fn() -> i32>(dangling)() };
+    });
+    assert_eq!(output.status.signal(), Some(libc::SIGTRAP));
+}
+
+#[test]
+fn a_forked_child_adds_and_frees_code_without_touching_its_parents() {
+    assert_passes_alone(&[], || {
+        let mut modules = copies(constant(1), 2);
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            modules[0] = copies(constant(2), 1).remove(0);
+            unsafe { libc::_exit(call_f(&modules[0]) + call_f(&modules[1])) };
+        }
+        let mut status = 0;
+        unsafe { libc::waitpid(child, &mut status, 0) };
+        assert_eq!((status >> 8, call_f(&modules[0]), call_f(&copies(constant(5), 1)[0])), (3, 1, 5));
+    });
+}
+
+fn caller() -> Source {
+    ir("define void @f(ptr %back) uwtable { call void %back()  fence seq_cst  ret void }")
+}
+
+#[test]
+fn panics_pass_through_a_module_while_thousands_of_its_neighbours_come_and_go() {
+    extern "C-unwind" fn throw() {
+        panic::resume_unwind(Box::new(()));
+    }
+    let passes = |module: &Module| {
+        let f = module.function::<unsafe extern "C-unwind" fn(extern "C-unwind" fn())>("f").unwrap();
+        panic::catch_unwind(panic::AssertUnwindSafe(|| unsafe { f.call(throw) })).is_err()
+    };
+    assert_passes_alone(&[], || {
+        let (modules, is_done) = (copies(caller(), 1500), AtomicBool::new(false));
+        // libgcc 12 walks past every table that lies above a frame's address.
+        let is_above = |module: &&Module| module.address("f").unwrap().addr().get() > throw as *const () as usize;
+        assert_eq!(modules.iter().filter(is_above).count(), 1000);
+        thread::scope(|scope| {
+            let thrower =
+                scope.spawn(|| modules.iter().cycle().take_while(|_| !is_done.load(Ordering::Relaxed)).all(passes));
+            let all_pass = (0..100).all(|_| copies(caller(), 30).iter().all(passes));
+            is_done.store(true, Ordering::Relaxed);
+            assert!(all_pass && thrower.join().unwrap());
+        });
+    });
+}
+
+#[test]
+fn an_object_that_expects_the_c_library_nearby_is_put_there_beside_thousands_of_modules() {
+    let nearby = r#"module asm ".globl f; f: xorl %eax, %eax; cmpq $0, environ(%rip); setne %al; ret""#;
+    assert_passes_alone(&[], || {
+        let _crowd = copies(caller(), 1100);
+        assert_eq!(call_f(&copies(ir(nearby), 1)[0]), 1);
+    });
+}
