@@ -32,6 +32,8 @@ impl Jit {
 #[must_use]
 pub struct Builder {
     level: OptLevel,
+    codegen: Option<OptLevel>,
+    threads: usize,
     passes: Option<String>,
     cpu: Option<String>,
     features: String,
@@ -50,6 +52,20 @@ impl Builder {
     /// How hard to optimise. The default is [`OptLevel::O2`].
     pub fn opt_level(self, level: OptLevel) -> Self {
         Self { level, ..self }
+    }
+
+    /// How hard code generation tries, whatever the level of the IR passes. By default it follows that level.
+    pub fn codegen_level(self, level: OptLevel) -> Self {
+        Self { codegen: Some(level), ..self }
+    }
+
+    /// How many threads may optimise and compile one module. By default only the caller's does.
+    ///
+    /// A thread gets at least 20,000 instructions, and a copy of the whole module to take them from. Only small
+    /// functions are inlined from one thread's share into another's. A module is not shared out under
+    /// [`passes`](Self::passes) or [`isolate`](Self::isolate), or if assembly may name its local symbols.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
     }
 
     /// The IR passes to run in place of the level's, written as for `opt -passes`, such as `mem2reg,instcombine`.
@@ -143,9 +159,11 @@ impl Builder {
 
     /// Checks the options.
     pub fn build(self) -> Result<Jit, Error> {
-        let target = Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?;
+        let mut target = Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?;
+        target.codegen = self.codegen.unwrap_or(self.level);
         Ok(Jit(Arc::new(Engine {
-            recipe: Recipe { target, passes: self.passes, is_replaceable: false },
+            recipe: Recipe { target, passes: self.passes, is_replaceable: false, threads: self.threads.max(1) },
+            codegen: self.codegen,
             isolation: self.isolation,
             on_lazy_failure: self.on_lazy_failure,
             transform: self.transform,

@@ -13,12 +13,15 @@ use super::source::Source;
 use super::source::ir::{self, Ir};
 use super::source::object::Object;
 use super::source::parse::{self, Format};
+use super::target::OptLevel;
 
 pub(super) type Transform = dyn Fn(&inkwell::module::Module<'_>) -> Result<(), String> + Send + Sync;
 pub(super) type FailureHandler = dyn Fn(&Error) -> AfterFailure + Send + Sync;
 
 pub(super) struct Engine {
     pub recipe: Recipe,
+    /// The level of code generation, if the user has chosen one.
+    pub codegen: Option<OptLevel>,
     pub transform: Option<Arc<Transform>>,
     pub cache: Option<Cache>,
     pub isolation: Option<Isolation>,
@@ -32,7 +35,7 @@ impl Engine {
     pub fn recipe_for(&self, source: &Source) -> Recipe {
         let mut recipe = self.recipe.clone();
         if let Some(level) = source.level {
-            (recipe.target.level, recipe.target.codegen, recipe.passes) = (level, level, None);
+            (recipe.target.level, recipe.target.codegen, recipe.passes) = (level, self.codegen.unwrap_or(level), None);
         }
         recipe.passes = source.passes.clone().or(recipe.passes);
         recipe

@@ -33,7 +33,7 @@ pub(crate) unsafe trait Generator {
 
 fn recipe(engine: &Engine, generator: &impl Generator) -> Recipe {
     let mut recipe = engine.recipe.clone();
-    recipe.target.codegen = generator.codegen(recipe.target.level);
+    recipe.target.codegen = engine.codegen.unwrap_or_else(|| generator.codegen(recipe.target.level));
     recipe
 }
 

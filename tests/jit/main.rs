@@ -14,6 +14,7 @@ mod lazy;
 mod memory;
 mod modules;
 mod namespaces;
+mod parallel;
 mod profiling;
 mod redefinition;
 mod run;

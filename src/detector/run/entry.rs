@@ -15,6 +15,9 @@ use crate::jit::{self, AfterFailure, Builder, Cache, Isolation, Jit, Namespace, 
 /// The bytes that `--object-cache-dir` may come to hold.
 const CACHE_LIMIT: u64 = 1 << 30;
 
+/// Each thread needs a copy of the module.
+const DEFAULT_THREAD_LIMIT: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum ResultType {
     F32,
@@ -55,6 +58,7 @@ impl Options {
             .opt_level(OptLevel::ALL[usize::from(*level.unwrap_or(&0))])
             .cpu(self.cpu.as_deref().unwrap_or("native"))
             .features(self.features.join(","))
+            .threads(self.threads())
             .perf_map(self.perf_map)
             .search_process(self.searches_process)
             .on_lazy_failure(give_up)
@@ -73,6 +77,9 @@ impl Options {
                 }
                 Ok(())
             });
+        if let Some(level) = self.codegen_level {
+            builder = builder.codegen_level(OptLevel::ALL[usize::from(level)]);
+        }
         if self.is_isolated {
             builder = builder.isolate(Isolation::new("/proc/self/exe"));
         }
@@ -80,6 +87,12 @@ impl Options {
             builder = builder.cache(Cache::on_disk(folder, 0, CACHE_LIMIT)?);
         }
         Ok((builder, found))
+    }
+
+    fn threads(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(DEFAULT_THREAD_LIMIT);
+        // LLVM's own options may have it print or time what it does, which it expects to do on one thread.
+        self.threads.unwrap_or_else(|| if self.llvm_options.is_empty() { cores() } else { 1 })
     }
 
     /// Adds a file in one of LLVM's formats.

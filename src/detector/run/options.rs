@@ -14,6 +14,9 @@ pub struct Options {
     pub libraries: Vec<PathBuf>,
     /// Every optimisation level that was given, each from 0 to 3.
     pub levels: Vec<u8>,
+    /// From 0 to 3.
+    pub codegen_level: Option<u8>,
+    pub threads: Option<usize>,
     pub architecture: Option<String>,
     pub cpu: Option<String>,
     /// Each is a list with commas.

@@ -22,12 +22,14 @@ pub struct Recipe {
     pub passes: Option<String>,
     /// Whether the module's functions can be replaced, also for the module's own calls.
     pub is_replaceable: bool,
+    /// How many threads may share a large module.
+    pub threads: usize,
 }
 
+/// The module has been through [`prepare_linkage`].
 pub fn compile(ir: Ir, recipe: &Recipe) -> Result<Vec<u8>, Error> {
     let (name, machine) = (ir.name.clone(), Machine::take(&recipe.target)?);
     let work = move || {
-        prepare_linkage(&ir.module(), recipe.is_replaceable);
         optimise(&ir, &machine, recipe)?;
         let object = emit(&ir, &machine)?;
         machine.give_back();
@@ -38,7 +40,7 @@ pub fn compile(ir: Ir, recipe: &Recipe) -> Result<Vec<u8>, Error> {
 }
 
 /// Keeps the optimiser from assuming what holds in a static link and not here.
-fn prepare_linkage(module: &Module<'_>, is_replaceable: bool) {
+pub fn prepare_linkage(module: &Module<'_>, is_replaceable: bool) {
     for global in globals::all(module) {
         // The host may ask for a definition that nothing in the module uses.
         match global.linkage() {

@@ -1,8 +1,9 @@
-// Takes a module apart, which LLVM's C API cannot. src/jit/compile/split.rs declares these functions.
+// Takes a module apart, which LLVM's C API cannot. split.rs and partition.rs declare these functions.
 
 #include "llvm-c/Core.h"
 #include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Transforms/IPO/FunctionImport.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 
 using namespace llvm;
@@ -98,5 +99,31 @@ LLVMModuleRef jitsan_take_function(LLVMValueRef Wanted) {
     if (Flag.Key->getString() != "CG Profile")
       Part->addModuleFlag(Flag.Behavior, Flag.Key->getString(), Flag.Val);
   return wrap(Part);
+}
+
+bool jitsan_is_interposable(LLVMValueRef Value) { return unwrap<GlobalValue>(Value)->isInterposable(); }
+
+// It deletes an alias, which a declaration replaces, and a list such as that of the constructors.
+void jitsan_make_declaration(LLVMValueRef Value) {
+  GlobalValue &Old = *unwrap<GlobalValue>(Value);
+  if (Old.hasAppendingLinkage() || !convertToDeclaration(Old))
+    Old.eraseFromParent();
+}
+
+// Keeps debuggers from finding, in this module's object, the variables that another's defines.
+// Those that have no place in memory are kept if KeepsConstants.
+void jitsan_keep_own_variables(LLVMModuleRef Share, bool KeepsConstants) {
+  SmallVector<DIGlobalVariableExpression *> Defined;
+  for (const GlobalVariable &Variable : unwrap(Share)->globals())
+    if (!Variable.isDeclarationForLinker())
+      Variable.getDebugInfo(Defined);
+  const SmallPtrSet<const Metadata *, 32> Own(Defined.begin(), Defined.end());
+  for (DICompileUnit *Unit : unwrap(Share)->debug_compile_units()) {
+    SmallVector<Metadata *> Kept;
+    for (DIGlobalVariableExpression *Variable : Unit->getGlobalVariables())
+      if (Own.contains(Variable) || (KeepsConstants && Variable->getExpression()->isConstant()))
+        Kept.push_back(Variable);
+    Unit->replaceGlobalVariables(MDTuple::get(Unit->getContext(), Kept));
+  }
 }
 }

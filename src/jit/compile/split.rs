@@ -15,7 +15,7 @@ use sys::{LLVMAttributeFunctionIndex, LLVMLinkage};
 use crate::jit::error::Error;
 use crate::jit::llvm::{self, sys};
 use crate::jit::run::tls;
-use crate::jit::source::globals::{self, Global, list};
+use crate::jit::source::globals::{self, Global};
 use crate::jit::source::ir::{self, Ir};
 use crate::jit::stack;
 
@@ -123,15 +123,11 @@ fn is_used(global: Global<'_>) -> bool {
 
 /// An alias, a label's address and data in front of a function all need the function to be in their own object.
 fn can_be_left_out(function: Global<'_>) -> bool {
-    let function = function.raw();
-    // SAFETY: the function is alive, and so are its blocks and their users.
+    let raw = function.raw();
+    // SAFETY: the function is alive, and so are its users.
     unsafe {
-        let users = |value| list(LLVMGetFirstUse(value), LLVMGetNextUse).map(|used| LLVMGetUser(used));
         let kinds: [unsafe extern "C" fn(_) -> _; 3] = [LLVMIsAGlobalAlias, LLVMIsAGlobalIFunc, LLVMIsAConstantExpr];
-        let is_aliased = users(function).any(|user| kinds.iter().any(|kind| !kind(user).is_null()));
-        let blocks = list(LLVMGetFirstBasicBlock(function), LLVMGetNextBasicBlock);
-        let has_labels =
-            blocks.flat_map(|block| users(LLVMBasicBlockAsValue(block))).any(|it| !LLVMIsABlockAddress(it).is_null());
-        !is_aliased && !has_labels && LLVMHasPrefixData(function) == 0 && LLVMHasPrologueData(function) == 0
+        let is_aliased = globals::users(raw).any(|user| kinds.iter().any(|kind| !kind(user).is_null()));
+        !is_aliased && !function.has_labels() && LLVMHasPrefixData(raw) == 0 && LLVMHasPrologueData(raw) == 0
     }
 }

@@ -52,7 +52,7 @@ impl Request<&[u8]> {
     pub fn send(&self, mut to: impl Write) -> io::Result<()> {
         let flags = [self.format == Format::Text, self.recipe.is_some()].map(u8::from);
         send(&mut to, &[self.name.as_bytes(), &flags, &self.memory.to_le_bytes(), self.bytes])?;
-        let Some(Recipe { target, passes, is_replaceable }) = &self.recipe else { return Ok(()) };
+        let Some(Recipe { target, passes, is_replaceable, .. }) = &self.recipe else { return Ok(()) };
         let Target { cpu, features, level, codegen, pic } = target;
         let flags = [*level as u8, *codegen as u8, (*pic).into(), passes.is_some().into(), (*is_replaceable).into()];
         send(to, &[cpu.as_bytes(), features.as_bytes(), passes.as_deref().unwrap_or("").as_bytes(), &flags])
@@ -70,7 +70,7 @@ impl Request<Vec<u8>> {
             let (level, codegen) = (*OptLevel::ALL.get(usize::from(level))?, *OptLevel::ALL.get(usize::from(codegen))?);
             let target = Target { cpu: text(&cpu), features: text(&features), level, codegen, pic: pic != 0 };
             let passes = (has_passes != 0).then(|| text(&passes));
-            recipe = Some(Recipe { target, passes, is_replaceable: is_replaceable != 0 });
+            recipe = Some(Recipe { target, passes, is_replaceable: is_replaceable != 0, threads: 1 });
         }
         let format = if is_text != 0 { Format::Text } else { Format::TrustedBitcode };
         Some(Self { name: text(&name), format, bytes, recipe, memory: u64::from_le_bytes(memory.try_into().ok()?) })

@@ -27,6 +27,14 @@ pub unsafe fn list<T>(first: *mut T, next: unsafe extern "C" fn(*mut T) -> *mut 
     std::iter::successors(some(first), move |&item| some(unsafe { next(item) }))
 }
 
+/// # Safety
+///
+/// `value` is alive, and keeps its uses while the iterator is in use.
+pub unsafe fn users(value: LLVMValueRef) -> impl Iterator<Item = LLVMValueRef> {
+    // SAFETY: the caller guarantees that the uses are alive.
+    unsafe { list(LLVMGetFirstUse(value), LLVMGetNextUse).map(|used| LLVMGetUser(used)) }
+}
+
 pub fn all<'a>(module: &'a Module<'_>) -> Vec<Global<'a>> {
     let module = module.as_mut_ptr();
     // SAFETY: the module is alive, and nothing changes it before the lists have been collected.
@@ -70,6 +78,16 @@ impl Global<'_> {
     pub fn is_function(self) -> bool {
         // SAFETY: the value is alive.
         !unsafe { LLVMIsAFunction(self.0) }.is_null()
+    }
+
+    /// Whether it is a function in which a label's address is taken.
+    pub fn has_labels(self) -> bool {
+        // SAFETY: only a function is asked for its blocks, which are alive with their users.
+        self.is_function()
+            && unsafe {
+                let blocks = list(LLVMGetFirstBasicBlock(self.0), LLVMGetNextBasicBlock);
+                blocks.flat_map(|it| users(LLVMBasicBlockAsValue(it))).any(|it| !LLVMIsABlockAddress(it).is_null())
+            }
     }
 
     pub fn is_thread_local(self) -> bool {

@@ -92,6 +92,14 @@ pub struct Arguments {
     #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3))]
     levels: Vec<u8>,
 
+    /// How hard code generation tries, from 0 to 3, in place of the -O level. lli's is 2.
+    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3))]
+    codegen_level: Option<u8>,
+
+    /// How many threads may compile one large module. The default is one for each core, up to four.
+    #[arg(long, value_name = "N")]
+    compile_threads: Option<usize>,
+
     /// The architecture, which must be this machine's: x86_64.
     #[arg(long)]
     march: Option<String>,
@@ -152,6 +160,8 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
         result_type: arguments.entry_point_result,
         libraries: arguments.shared_libs.into_iter().filter(|path| !path.as_os_str().is_empty()).collect(),
         levels: arguments.levels,
+        codegen_level: arguments.codegen_level,
+        threads: arguments.compile_threads,
         architecture: arguments.march,
         cpu: arguments.mcpu,
         features: arguments.mattr,

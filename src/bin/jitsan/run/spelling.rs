@@ -12,9 +12,8 @@ use crate::exit::CliError;
 use crate::files::cannot_read;
 
 /// The options of lli that choose how it does its work and not what the program does, and whether each needs a value.
-const IGNORED: [(&str, bool); 10] = [
+const IGNORED: [(&str, bool); 9] = [
     ("code-model", true),
-    ("compile-threads", true),
     ("disable-lazy-compilation", false),
     ("emulated-tls", false),
     ("enable-cache-manager", false),

@@ -1,0 +1,222 @@
+//! Shares a large module out, so that several threads can optimise and compile it at once.
+//!
+//! A walk from the exported functions down through their callees is cut into stretches of equal size, so that most
+//! calls stay in one share. Each share also sees the others' small functions and constants, as under ThinLTO.
+
+#![expect(unsafe_code, reason = "calls into LLVM")]
+
+use std::collections::{HashMap, HashSet};
+use std::ptr;
+
+use inkwell::module::Module;
+use sys::comdat::{LLVMGetComdat, LLVMSetComdat};
+use sys::core::*;
+use sys::prelude::{LLVMModuleRef, LLVMValueRef};
+use sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMVisibility};
+
+use super::merge::PROMOTED;
+use crate::jit::llvm::sys;
+use crate::jit::source::globals::{self, Global, list};
+
+/// A share of fewer instructions is not worth the copying of the module.
+const SMALLEST_SHARE: usize = 20_000;
+
+/// A function of more instructions is seldom inlined, so other shares do not see its body.
+const LARGEST_COPY: usize = 100;
+
+unsafe extern "C" {
+    fn jitsan_make_declaration(value: LLVMValueRef);
+    fn jitsan_is_interposable(value: LLVMValueRef) -> bool;
+    fn jitsan_keep_own_variables(module: LLVMModuleRef, keeps_constants: bool);
+}
+
+/// A definition.
+struct Node<'a> {
+    global: Global<'a>,
+    instructions: usize,
+    /// The definitions that it refers to.
+    uses: Vec<usize>,
+    /// Whether it must be in the first share, with the others that must.
+    is_pinned: bool,
+}
+
+/// A variable has none.
+fn instructions(global: Global<'_>) -> Vec<LLVMValueRef> {
+    if !global.is_function() {
+        return Vec::new();
+    }
+    // SAFETY: the function is alive, and so are its blocks and their instructions.
+    unsafe {
+        let blocks = list(LLVMGetFirstBasicBlock(global.raw()), LLVMGetNextBasicBlock);
+        blocks.flat_map(|block| list(LLVMGetFirstInstruction(block), LLVMGetNextInstruction)).collect()
+    }
+}
+
+/// The global values that these refer to, also through constants, and whether one of those is a label's address.
+///
+/// # Safety
+///
+/// The users are alive.
+unsafe fn references(mut users: Vec<LLVMValueRef>) -> (Vec<LLVMValueRef>, bool) {
+    let (mut found, mut seen, mut has_label) = (Vec::new(), HashSet::new(), false);
+    while let Some(user) = users.pop() {
+        // SAFETY: the user is alive, and so is each of its operands that is not null.
+        unsafe {
+            if !LLVMIsABlockAddress(user).is_null() {
+                has_label = true;
+                continue;
+            }
+            let operands = (0..LLVMGetNumOperands(user)).map(|index| LLVMGetOperand(user, index as u32));
+            for constant in operands.filter(|&it| !LLVMIsAConstant(it).is_null() && seen.insert(it)) {
+                if LLVMIsAGlobalValue(constant).is_null() { users.push(constant) } else { found.push(constant) }
+            }
+        }
+    }
+    (found, has_label)
+}
+
+/// It gives `None` if something in the module needs all of it in one object.
+fn graph<'a>(module: &'a Module<'_>) -> Option<Vec<Node<'a>>> {
+    let mut length = 0;
+    // SAFETY: the module is alive.
+    let has_ifunc = unsafe {
+        LLVMGetModuleInlineAsm(module.as_mut_ptr(), &raw mut length);
+        !LLVMGetFirstGlobalIFunc(module.as_mut_ptr()).is_null()
+    };
+    if has_ifunc || length > 0 {
+        return None;
+    }
+    let definitions: Vec<_> = globals::all(module).into_iter().filter(|global| !global.is_external()).collect();
+    let indices: HashMap<_, _> = definitions.iter().enumerate().map(|(index, it)| (it.raw(), index)).collect();
+    let (mut nodes, mut pinned, mut comdats) = (Vec::new(), Vec::new(), HashMap::new());
+    for (index, global) in definitions.iter().copied().enumerate() {
+        let (raw, mut users) = (global.raw(), instructions(global));
+        let instructions = users.len();
+        users.push(raw);
+        // SAFETY: all are alive, and only a global object is asked for its comdat.
+        let ((found, has_label), comdat, has_section) = unsafe {
+            let comdat = if LLVMIsAGlobalObject(raw).is_null() { None } else { Some(LLVMGetComdat(raw)) };
+            (references(users), comdat, !LLVMGetSection(raw).is_null())
+        };
+        let uses: Vec<_> = found.iter().rev().filter_map(|it| indices.get(it).copied()).collect();
+        // Assembly may name such a value, and nothing says where.
+        if global.name().ends_with(".used") && uses.iter().any(|&it| definitions[it].is_local()) {
+            return None;
+        }
+        // An alias needs its aliasee, and a constructor its key.
+        if comdat.is_none() || global.linkage() == LLVMLinkage::LLVMAppendingLinkage {
+            pinned.extend(uses.iter().chain([&index]));
+        }
+        if let Some(other) = comdat.filter(|it| !it.is_null()).and_then(|comdat| comdats.insert(comdat, index)) {
+            pinned.extend([other, index]);
+        }
+        let is_pinned = has_label || has_section || global.is_thread_local() || global.has_labels();
+        nodes.push(Node { global, instructions, uses, is_pinned });
+    }
+    pinned.into_iter().for_each(|index: usize| nodes[index].is_pinned = true);
+    Some(nodes)
+}
+
+/// Which share defines each node.
+fn owners(nodes: &[Node<'_>], count: usize, total: usize) -> Vec<usize> {
+    let mut owners = vec![None; nodes.len()];
+    let mut done: usize = nodes.iter().filter(|node| node.is_pinned).map(|node| node.instructions).sum();
+    let mut waiting: Vec<_> = (0..nodes.len()).rev().filter(|&index| !nodes[index].global.is_local()).collect();
+    while let Some(index) = waiting.pop() {
+        let node = &nodes[index];
+        if owners[index].is_none() {
+            owners[index] = Some(if node.is_pinned { 0 } else { (done * count / total).min(count - 1) });
+            done += if node.is_pinned { 0 } else { node.instructions };
+            waiting.extend(node.uses.iter().rev());
+        }
+    }
+    owners.into_iter().map(Option::unwrap_or_default).collect()
+}
+
+/// Whether the optimiser of another share should see what this is.
+fn is_worth_copying(node: &Node<'_>) -> bool {
+    let raw = node.global.raw();
+    // SAFETY: the value is alive, and is asked only what its kind can answer.
+    unsafe {
+        let has = |name: &str| {
+            let kind = LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len());
+            !LLVMGetEnumAttributeAtIndex(raw, LLVMAttributeFunctionIndex, kind).is_null()
+        };
+        if node.is_pinned || jitsan_is_interposable(raw) {
+            false
+        } else if node.global.is_function() {
+            has("alwaysinline") || (node.instructions <= LARGEST_COPY && !has("noinline") && !has("presplitcoroutine"))
+        } else {
+            LLVMIsGlobalConstant(raw) != 0
+        }
+    }
+}
+
+/// What one thread compiles.
+pub struct Share {
+    is_first: bool,
+    /// The names of the values that it defines, and of those that it may look into.
+    own: HashSet<String>,
+    copies: HashSet<String>,
+}
+
+/// Makes the local values global that several shares need. It changes nothing unless it gives two or more.
+pub fn share_out(module: &Module<'_>, at_most: usize, is_optimised: bool) -> Option<Vec<Share>> {
+    let nodes = graph(module)?;
+    let total = nodes.iter().map(|node| node.instructions).sum();
+    let count = Some(at_most.min(total / SMALLEST_SHARE)).filter(|&count| count > 1)?;
+    let owners = owners(&nodes, count, total);
+    let own = |share: usize| (0..nodes.len()).zip(&owners).filter(move |&(_, &it)| it == share).map(|(index, _)| index);
+
+    let (mut crossing, mut copies) = (vec![false; nodes.len()], vec![Vec::new(); count]);
+    for (share, copies) in copies.iter_mut().enumerate() {
+        let (mut waiting, mut seen) = (Vec::from_iter(own(share)), HashSet::new());
+        while let Some(user) = waiting.pop() {
+            for &used in nodes[user].uses.iter().filter(|&&used| owners[used] != share && seen.insert(used)) {
+                crossing[used] = true;
+                if is_optimised && is_worth_copying(&nodes[used]) {
+                    copies.push(used);
+                    waiting.push(used);
+                }
+            }
+        }
+    }
+    for (index, global) in nodes.iter().map(|node| node.global).enumerate().filter(|(_, it)| it.is_local()) {
+        let name = global.name();
+        // The assembler would keep no symbol for these names.
+        let stem = if name.is_empty() || name.starts_with(".L") { format!("local.{index}") } else { name.clone() };
+        if crossing[index] {
+            global.rename(&(stem + PROMOTED));
+            global.set_linkage(LLVMLinkage::LLVMExternalLinkage);
+            // SAFETY: the value is alive.
+            unsafe { LLVMSetVisibility(global.raw(), LLVMVisibility::LLVMHiddenVisibility) };
+        } else if name.is_empty() {
+            global.rename(&stem);
+        }
+    }
+    let names = |indices: &[usize]| indices.iter().map(|&index| nodes[index].global.name()).collect();
+    let share = |(share, copies): (usize, &Vec<usize>)| Share {
+        is_first: share == 0,
+        own: names(&Vec::from_iter(own(share))),
+        copies: names(copies),
+    };
+    Some(copies.iter().enumerate().map(share).collect())
+}
+
+impl Share {
+    /// Takes the other shares' definitions out of a copy of the module.
+    pub fn keep_in(&self, module: &Module<'_>) {
+        let is_foreign = |global: &Global<'_>| !global.is_external() && !self.own.contains(&global.name());
+        let foreign = globals::all(module).into_iter().filter(is_foreign);
+        let (copies, others): (Vec<_>, Vec<_>) = foreign.partition(|it| self.copies.contains(&it.name()));
+        // SAFETY: the module and its values are alive, and none is used once it has been made a declaration.
+        unsafe {
+            for copy in copies {
+                copy.set_linkage(LLVMLinkage::LLVMAvailableExternallyLinkage);
+                LLVMSetComdat(copy.raw(), ptr::null_mut());
+            }
+            others.into_iter().for_each(|other| jitsan_make_declaration(other.raw()));
+            jitsan_keep_own_variables(module.as_mut_ptr(), self.is_first);
+        }
+    }
+}
