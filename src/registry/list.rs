@@ -78,14 +78,20 @@ impl AtHook<'_, Native> {
     }
 }
 
+impl<P: Platform> AtHook<'_, P> {
+    /// The relevant entry's image.
+    pub fn image(&self) -> &[u8] {
+        let entry = self.0.relevant.get();
+        // SAFETY: `EntryList::announce` has just set `relevant` to a node that it borrows for as long as we live.
+        unsafe { std::slice::from_raw_parts((*entry).image, (*entry).size) }
+    }
+}
+
 #[cfg(feature = "loom")]
 impl<P: Platform> AtHook<'_, P> {
     /// What a debugger reads here: whether to register, the relevant entry's address, and its image.
     pub fn read(&self) -> (bool, usize, &[u8]) {
-        let entry = self.0.relevant.get();
-        // SAFETY: `EntryList::announce` has just set `relevant` to a node that it borrows for as long as we live.
-        let image = unsafe { std::slice::from_raw_parts((*entry).image, (*entry).size) };
-        (self.0.action.get() == Action::Register as u32, entry.addr(), image)
+        (self.0.action.get() == Action::Register as u32, self.0.relevant.get().addr(), self.image())
     }
 
     /// Walks the list as a debugger that attaches now would.

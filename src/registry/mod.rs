@@ -22,6 +22,7 @@ pub(crate) mod list;
 #[cfg(all(test, feature = "loom"))]
 mod models;
 mod occupancy;
+mod on_demand;
 mod on_disk;
 mod placement;
 mod port;

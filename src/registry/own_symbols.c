@@ -45,6 +45,10 @@ struct symbols jitsan_own_symbols(struct symbols other, const void *asker) {
   return (struct symbols){&__jit_debug_descriptor, __jit_debug_register_code};
 }
 
+/* The gdb extension has breakpoints in these two, and reads the argument. See on_demand.rs. */
+void jitsan_on_demand(const struct descriptor *descriptor) { __asm__ volatile("nop" ::"r"(descriptor) : "memory"); }
+void jitsan_changed(const struct descriptor *descriptor) { __asm__ volatile("nop; nop" ::"r"(descriptor) : "memory"); }
+
 /* For people to call after attaching a debugger that watches the other pair. */
 void jitsan_show_debugger(void) {
   if (!rival.descriptor || !rival.hook)

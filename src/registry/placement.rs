@@ -9,9 +9,9 @@ use std::sync::atomic::AtomicU8;
 
 use super::library::OwnLibrary;
 use super::list::{AtHook, Descriptor, EntryList, Port};
+use super::on_demand::{Extension, OnDemand, Signal, has_breakpoint};
 use super::port::{Pair, Pairs};
 use super::tracer::{Tracer, tracer};
-use crate::arch;
 use crate::sync::Native;
 
 /// Where a registry keeps its list. `docs/registry.md` says what each debugger sees of each.
@@ -83,9 +83,8 @@ impl Pair<Native> for Symbols {
     }
 
     fn watcher(&self) -> Option<Tracer> {
-        // SAFETY: code is readable on x86-64 Linux. A debugger may change it at any time, hence the volatile read.
-        let has_breakpoint = unsafe { (self.hook as *const u8).read_volatile() } == arch::BREAKPOINT;
-        has_breakpoint.then(tracer).flatten()
+        // SAFETY: the hook is a function, which stays loaded.
+        unsafe { has_breakpoint(self.hook as *const u8) }.then(tracer).flatten()
     }
 }
 
@@ -104,12 +103,13 @@ impl Port<Native> for Descriptor<Native> {
 pub(super) fn private() -> (EntryList<Native>, Placement, Option<OwnLibrary>) {
     // Only a pair that was bound at link or load time, which cannot be unloaded before we are.
     let rival = jitsan_foreign_symbols();
-    match own_symbols(rival) {
-        Some((own, library)) => {
-            (EntryList::new(Pairs { own, rival: Symbols::new(rival) }), Placement::Private, library)
-        }
-        None => (EntryList::new(Descriptor::new()), Placement::Detached, None),
-    }
+    let Some((own, extension, library)) = own_symbols(rival) else {
+        return (EntryList::new(Descriptor::new()), Placement::Detached, None);
+    };
+    let port = Pairs { own, rival: Symbols::new(rival) };
+    let list =
+        if extension.is_present() { EntryList::new(OnDemand::new(port, extension)) } else { EntryList::new(port) };
+    (list, Placement::Private, library)
 }
 
 /// Each copy of jitsan in a process has its own, and is known by its address.
@@ -120,17 +120,26 @@ fn ask(accessor: Accessor, rival: RawSymbols) -> Option<Symbols> {
 }
 
 #[cfg(target_feature = "crt-static")]
-fn own_symbols(rival: RawSymbols) -> Option<(Symbols, Option<OwnLibrary>)> {
-    Some((ask(jitsan_own_symbols, rival)?, None))
+fn own_symbols(rival: RawSymbols) -> Option<(Symbols, Extension, Option<OwnLibrary>)> {
+    unsafe extern "C" {
+        safe fn jitsan_on_demand(descriptor: &Descriptor<Native>);
+        safe fn jitsan_changed(descriptor: &Descriptor<Native>);
+    }
+    let [on_demand, changed]: [Signal; 2] = [jitsan_on_demand, jitsan_changed];
+    Some((ask(jitsan_own_symbols, rival)?, Extension { on_demand, changed }, None))
 }
 
 #[cfg(not(target_feature = "crt-static"))]
-fn own_symbols(rival: RawSymbols) -> Option<(Symbols, Option<OwnLibrary>)> {
+fn own_symbols(rival: RawSymbols) -> Option<(Symbols, Extension, Option<OwnLibrary>)> {
     OwnLibrary::copies(rival.descriptor).find_map(|library| {
-        // SAFETY: `own_symbols.c` defines it with this type.
-        let accessor =
-            unsafe { mem::transmute::<*mut c_void, Option<Accessor>>(library.symbol(c"jitsan_own_symbols")) };
-        Some((ask(accessor?, rival)?, Some(library)))
+        // SAFETY: `own_symbols.c` defines them with these types.
+        let (accessor, [on_demand, changed]) = unsafe {
+            let signal = |name| mem::transmute::<*mut c_void, Option<Signal>>(library.symbol(name));
+            let accessor = mem::transmute::<*mut c_void, Option<Accessor>>(library.symbol(c"jitsan_own_symbols"));
+            (accessor, [c"jitsan_on_demand", c"jitsan_changed"].map(signal))
+        };
+        let extension = Extension { on_demand: on_demand?, changed: changed? };
+        Some((ask(accessor?, rival)?, extension, Some(library)))
     })
 }
 

@@ -14,6 +14,9 @@ mod lazy;
 mod memory;
 mod modules;
 mod namespaces;
+// Nothing in it depends on the version of LLVM.
+#[cfg(feature = "llvm22")]
+mod on_demand;
 mod parallel;
 mod profiling;
 mod redefinition;

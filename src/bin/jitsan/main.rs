@@ -4,6 +4,7 @@ mod check;
 mod doctor;
 mod exit;
 mod files;
+mod gdb;
 mod inspect;
 mod output;
 mod proxy;
@@ -52,6 +53,7 @@ enum Command {
     Replay(stress::ReplayArguments),
     Report(report::Arguments),
     Run(run::Arguments),
+    Gdb(gdb::Arguments),
     Doctor(doctor::Arguments),
     /// Print a script that makes a shell complete jitsan's commands and options.
     #[command(after_help = "\
@@ -96,6 +98,10 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Erro
             Err(failure) => return Ok(Err(failure)),
         }
     }
+    if words.get(1).is_some_and(|command| command == "gdb") {
+        let rest = words.split_off(2);
+        words.extend(gdb::respell(rest));
+    }
     Ok(match Arguments::try_parse_from(words)?.command {
         Command::Check(arguments) => check::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
@@ -103,6 +109,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Erro
         Command::Replay(arguments) => stress::replay(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Run(arguments) => run::run(arguments),
+        Command::Gdb(arguments) => gdb::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
