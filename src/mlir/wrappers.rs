@@ -116,6 +116,10 @@ unsafe fn add_packed(
         let mut pointer = LLVMPointerTypeInContext(context, 0);
         let packed_kind = LLVMFunctionType(LLVMVoidTypeInContext(context), &raw mut pointer, 1, 0);
         let wrapper = LLVMAddFunction(module, name.as_ptr(), packed_kind);
+        // There is nothing in it to optimise, and trying would take as long as for a small function of the user's.
+        for attribute in ["noinline", "optnone"] {
+            LLVMAddAttributeAtIndex(wrapper, LLVMAttributeFunctionIndex, llvm::attribute(context, attribute));
+        }
         LLVMPositionBuilderAtEnd(builder, LLVMAppendBasicBlockInContext(context, wrapper, unnamed));
 
         let slot = |index: usize| {
