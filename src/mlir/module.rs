@@ -125,8 +125,11 @@ impl Module {
 
     #[cfg(feature = "cli")]
     pub(crate) fn is_symbol_table(&self) -> bool {
-        // SAFETY: the operation is alive.
-        unsafe { sys::jitsan_mlir_is_symbol_table(self.operation) }
+        // SAFETY: the operation is alive, and a table is ours.
+        unsafe {
+            let table = sys::mlirSymbolTableCreate(self.operation);
+            (!table.is_null()).then(|| sys::mlirSymbolTableDestroy(table)).is_some()
+        }
     }
 
     pub(super) fn translation(&self) -> Translation<'_> {

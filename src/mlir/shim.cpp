@@ -40,10 +40,6 @@ MlirOperation jitsan_mlir_parse(MlirContext Context, MlirStringRef Source, MlirS
   return wrap(parseSourceFile<ModuleOp>(Sources, unwrap(Context)).release().getOperation());
 }
 
-bool jitsan_mlir_is_symbol_table(MlirOperation Operation) {
-  return unwrap(Operation)->hasTrait<OpTrait::SymbolTable>();
-}
-
 // The first file, line and column in a location of any kind. The file is null if it has none.
 MlirStringRef jitsan_mlir_place(MlirLocation Location, unsigned *Line, unsigned *Column) {
   auto Place = unwrap(Location)->findInstanceOf<FileLineColRange>();

@@ -81,6 +81,10 @@ unsafe extern "C" {
     pub fn mlirOperationGetContext(_: Operation) -> Context;
     pub fn mlirOperationGetLocation(_: Operation) -> Location;
     pub fn mlirOperationGetName(_: Operation) -> Identifier;
+    #[cfg(feature = "cli")]
+    pub fn mlirSymbolTableCreate(_: Operation) -> *mut c_void;
+    #[cfg(feature = "cli")]
+    pub fn mlirSymbolTableDestroy(table: *mut c_void);
     pub fn mlirOperationVerify(_: Operation) -> bool;
     fn mlirOperationWalk(_: Operation, _: Visitor, data: *mut c_void, order: c_int);
     pub fn mlirOperationWriteBytecode(_: Operation, _: Printer, data: *mut c_void);
@@ -96,8 +100,6 @@ unsafe extern "C" {
     pub fn jitsan_mlir_add_engine_translations(_: Context);
     pub fn jitsan_mlir_has_translation(_: Operation) -> bool;
     pub fn jitsan_mlir_parse(_: Context, source: StringRef, name: StringRef, adds_module: bool) -> Operation;
-    #[cfg(feature = "cli")]
-    pub fn jitsan_mlir_is_symbol_table(_: Operation) -> bool;
     pub fn jitsan_mlir_place(_: Location, line: &mut c_uint, column: &mut c_uint) -> StringRef;
     pub fn jitsan_mlir_init_library(
         init: *mut c_void,
