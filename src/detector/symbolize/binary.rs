@@ -8,14 +8,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use addr2line::Loader;
-use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, Sym};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, Rela, SectionHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
 use super::debug_file::{self, DebugFile};
 use super::mapped::{Mapped, Stamp};
 use crate::detector::arch::{self, PAGE};
 use crate::detector::trace::Module;
-use crate::elf::Header;
+use crate::elf::{Header, Section};
 
 /// Past this many mapped files, those that nothing refers to are dropped. A build under watch may run thousands.
 const KEPT_FILES: usize = 256;
@@ -79,9 +79,13 @@ impl Binary {
         let &(index, _) = self.main.find(elf::SHT_DYNSYM, name).first()?;
         let sections = self.main.sections();
         let dynamic = sections.iter().filter(|section| section.sh_flags(LE).contains(elf::SHF_ALLOC));
-        let tables = dynamic.filter_map(|section| section.rela(LE, self.bytes()).ok().flatten());
-        // Linkers put the many relative relocations first.
-        let mut all = tables.flat_map(|(table, _)| table.iter().rev());
+        // Linkers put the many relative relocations first, and say how many they are.
+        let (main_table, relative) = (self.dynamic_value(elf::DT_RELA), self.dynamic_value(elf::DT_RELACOUNT));
+        let named = |section: &Section| {
+            let skipped = relative.filter(|_| main_table == Some(section.sh_addr(LE))).unwrap_or(0);
+            section.rela(LE, self.bytes()).ok()??.0.get(skipped as usize..)
+        };
+        let mut all = dynamic.filter_map(named).flat_map(|table| table.iter().rev());
         let found = all.find(|r| r.r_sym(LE, false) as usize == index && kinds.contains(&r.r_type(LE, false)))?;
         Some(found.r_offset(LE))
     }
@@ -96,6 +100,12 @@ impl Binary {
             };
             table.iter().filter(covers).filter_map(move |symbol| table.symbol_name(LE, symbol).ok())
         })
+    }
+
+    /// The value of the first entry with this tag in the dynamic section.
+    pub(super) fn dynamic_value(&self, tag: elf::DynamicTag) -> Option<u64> {
+        let entries = self.segments().iter().filter_map(|segment| segment.dynamic(LE, self.bytes()).ok()?);
+        entries.flatten().find(|entry| entry.d_tag(LE) == tag).map(|entry| entry.d_val(LE))
     }
 
     pub(super) fn segments(&self) -> &[elf::ProgramHeader64<LE>] {

@@ -1,7 +1,7 @@
 //! How a file's symbols are bound and used.
 
 use memchr::memmem;
-use object::read::elf::{Dyn, ProgramHeader, SectionHeader, Sym};
+use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, SymbolIndex, elf};
 
 use super::{Binary, Debugger};
@@ -55,8 +55,7 @@ impl Binary {
     }
 
     pub fn needs_libraries(&self) -> bool {
-        let entries = self.segments().iter().filter_map(|segment| segment.dynamic(LE, self.bytes()).ok()?);
-        entries.flatten().any(|entry| entry.d_tag(LE) == elf::DT_NEEDED)
+        self.dynamic_value(elf::DT_NEEDED).is_some()
     }
 
     /// The flags at each of its calls of `dlopen`, where they are a constant.

@@ -7,7 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, MmapMut};
-use object::read::elf::{ElfFile64, FileHeader, SectionHeader, SectionTable, Sym, SymbolTable, VersionTable};
+use object::read::elf::{
+    ElfFile64, FileHeader, GnuHashTable, SectionHeader, SectionTable, Sym, SymbolTable, VersionTable,
+};
 use object::{LittleEndian as LE, Object, elf};
 
 use super::truncation;
@@ -100,8 +102,39 @@ impl Mapped {
         self.sections().symbols(LE, &*self.bytes, kind).unwrap_or_default()
     }
 
-    /// The symbols called `name`, with their indices. Most files lack the string, and then no symbol is read.
+    /// The symbols called `name`, with their indices.
     pub fn find(&self, kind: elf::SectionType, name: &str) -> Vec<(usize, &elf::Sym64<LE>)> {
+        let Some(hashes) = self.hashes(kind) else { return self.search(kind, name) };
+        // The hash table leaves out the symbols at the start, which are the imports.
+        let table = self.symbols(kind);
+        let unhashed = table.iter().enumerate().take(hashes.symbol_base() as usize);
+        let named = unhashed.filter(|(_, symbol)| table.symbol_name(LE, symbol) == Ok(name.as_bytes()));
+        named.chain(self.look_up(&hashes, name)).collect()
+    }
+
+    /// The definitions of `name`.
+    pub fn defined(&self, kind: elf::SectionType, name: &str) -> Vec<&elf::Sym64<LE>> {
+        let found = match self.hashes(kind) {
+            Some(hashes) => Vec::from_iter(self.look_up(&hashes, name)),
+            None => self.search(kind, name),
+        };
+        found.into_iter().map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).collect()
+    }
+
+    /// The dynamic linker's hash table, which finds an exported symbol without a search.
+    fn hashes(&self, kind: elf::SectionType) -> Option<GnuHashTable<'_, Header>> {
+        let table = (kind == elf::SHT_DYNSYM).then(|| self.sections().gnu_hash(LE, &*self.bytes))?;
+        table.ok()?.map(|(hashes, _)| hashes)
+    }
+
+    fn look_up<'a>(&'a self, hashes: &GnuHashTable<'a, Header>, name: &str) -> Option<(usize, &'a elf::Sym64<LE>)> {
+        let (name, symbols) = (name.as_bytes(), self.symbols(elf::SHT_DYNSYM));
+        let found = hashes.find(LE, name, elf::gnu_hash(name), None, &symbols, &VersionTable::default());
+        found.map(|(index, symbol)| (index.0, symbol))
+    }
+
+    /// Most files lack the string, and then no symbol is read.
+    fn search(&self, kind: elf::SectionType, name: &str) -> Vec<(usize, &elf::Sym64<LE>)> {
         let table = self.symbols(kind);
         let strings = self.sections().section(table.string_section()).and_then(|s| s.data(LE, &*self.bytes));
         let needle = [name.as_bytes(), b"\0"].concat();
@@ -111,16 +144,5 @@ impl Mapped {
         }
         let named = |symbol: &elf::Sym64<LE>| offsets.binary_search(&(symbol.st_name(LE) as usize)).is_ok();
         table.iter().enumerate().filter(|(_, symbol)| named(symbol)).collect()
-    }
-
-    /// The definitions of `name`. The dynamic linker's hash table finds an exported one without a search.
-    pub fn defined(&self, kind: elf::SectionType, name: &str) -> Vec<&elf::Sym64<LE>> {
-        let hashes = self.sections().gnu_hash(LE, &*self.bytes).ok().flatten().filter(|_| kind == elf::SHT_DYNSYM);
-        let Some((hashes, _)) = hashes else {
-            return self.find(kind, name).into_iter().map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).collect();
-        };
-        let (name, symbols) = (name.as_bytes(), self.symbols(kind));
-        let found = hashes.find(LE, name, elf::gnu_hash(name), None, &symbols, &VersionTable::default());
-        found.map(|(_, it)| it).filter(|it| !it.is_undefined(LE)).into_iter().collect()
     }
 }
