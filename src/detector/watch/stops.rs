@@ -4,7 +4,7 @@
 //! but two of those signals merge into one, so a sweep of all threads is owed after each.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
@@ -16,12 +16,18 @@ const FEW_THREADS: usize = 64;
 /// With more, we rest for this many times as long as the last sweep took.
 const REST: u32 = 9;
 
+/// While stops follow each other within this time, we poll for the next. Being woken takes about as long.
+const BURST: Duration = Duration::from_micros(30);
+
 #[derive(Default)]
 pub struct Stops {
     /// The threads to ask first.
     likely: Vec<Pid>,
     rest_until: Option<Instant>,
     is_swept: bool,
+    /// When we first found that no thread had stopped, and whether the wait before that was short.
+    idle_since: Option<Instant>,
+    is_in_burst: bool,
 }
 
 impl Stops {
@@ -31,12 +37,12 @@ impl Stops {
         self.likely.extend(Some(thread).filter(|thread| thread.as_raw() > 0 && !self.likely.contains(thread)));
     }
 
-    /// The next stop among so many threads, without waiting. `ECHILD` says that none is left.
+    /// The next stop among so many threads, without sleeping. `ECHILD` says that none is left.
     pub fn next(&mut self, threads: usize) -> io::Result<Option<(Pid, Stop)>> {
         if threads <= FEW_THREADS {
             self.likely.clear();
             (self.rest_until, self.is_swept) = (None, false);
-            return sys::poll(None);
+            return self.next_of_few();
         }
         while let Some(thread) = self.likely.pop() {
             if let Ok(Some(stop)) = sys::poll(Some(thread)) {
@@ -51,6 +57,19 @@ impl Stops {
         self.is_swept = stop.is_none();
         self.rest_until = self.is_swept.then(|| start + start.elapsed() * REST);
         Ok(stop)
+    }
+
+    fn next_of_few(&mut self) -> io::Result<Option<(Pid, Stop)>> {
+        loop {
+            let stop = sys::poll(None)?;
+            let is_soon = self.idle_since.get_or_insert_with(Instant::now).elapsed() < BURST;
+            if stop.is_some() {
+                (self.idle_since, self.is_in_burst) = (None, is_soon);
+            }
+            if stop.is_some() || !(self.is_in_burst && is_soon) {
+                return Ok(stop);
+            }
+        }
     }
 
     /// When to ask again, though no signal has come.
