@@ -63,7 +63,7 @@ impl Builder {
     ///
     /// A thread gets at least 20,000 instructions, and a copy of the whole module to take them from. Only small
     /// functions are inlined from one thread's share into another's. A module is not shared out under
-    /// [`passes`](Self::passes) or [`isolate`](Self::isolate), or if assembly may name its local symbols.
+    /// [`passes`](Self::passes) or [`isolate`](Self::isolate), or if it has assembly.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }

@@ -5,7 +5,7 @@ use std::fs;
 use jitsan::jit::{Jit, OptLevel, Source};
 
 use crate::support::*;
-use crate::{LLVM, assert_in_order, clang};
+use crate::{LLVM, assert_in_order, clang, ir};
 
 fn large(flags: &[&str]) -> String {
     clang("large.cpp", &[&["-c", "-emit-llvm", "-fPIC"], flags].concat())
@@ -49,4 +49,23 @@ fn the_level_of_code_generation_is_independent_of_the_optimisers() {
     assert_eq!(mixed, object(Jit::builder().codegen_level(OptLevel::O2), source.clone().opt_level(OptLevel::O0)));
     assert_ne!(mixed, object(at(OptLevel::O0), source));
     assert_eq!(jitsan(ROOT, &["run", "--codegen-level=4"]).0, 125);
+}
+
+#[test]
+fn each_share_reaches_unnamed_variables_and_what_an_inlined_body_uses() {
+    let function = |name: &str, variable: u32| {
+        let padding = "store i32 0, ptr %room\n".repeat(20_000);
+        format!(
+            "define i32 @{name}() noinline {{
+               %room = alloca i32  {padding}
+               %own = load i32, ptr @{variable}  %other = call i32 @elsewhere()  %sum = add i32 %own, %other  ret i32 %sum
+             }}"
+        )
+    };
+    let rest = "@0 = global i32 1  @1 = global i32 2  @kept = private global i32 40
+        define available_externally i32 @elsewhere() { %n = load volatile i32, ptr @kept  ret i32 %n }";
+    let text = [rest, &function("first", 0), &function("second", 1)].join("\n");
+    let module = Jit::builder().opt_level(OptLevel::O1).threads(2).build().unwrap().add(ir(&text)).unwrap();
+    let call = |name| unsafe { module.function::<unsafe extern "C" fn() -> i32>(name).unwrap().call() };
+    assert_eq!(["first", "second"].map(call), [41, 42]);
 }

@@ -39,7 +39,7 @@ template <unsigned Number> [[gnu::noinline]] static unsigned step(unsigned Value
     if (Value % 7 == 0)
       throw std::runtime_error(Names[Number % 2]);
   } catch (const std::exception &Error) {
-    Value += Error.what()[0];
+    Value += Error.what()[0] + std::string(Error.what()).size();
   }
   return alias(jump(Value)) + ++Depth + shared()++;
 }

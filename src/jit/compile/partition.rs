@@ -38,6 +38,8 @@ struct Node<'a> {
     uses: Vec<usize>,
     /// Whether it must be in the first share, with the others that must.
     is_pinned: bool,
+    /// Whether a share that does not define it may refer to it.
+    is_crossing: bool,
 }
 
 /// A variable has none.
@@ -52,30 +54,40 @@ fn instructions(global: Global<'_>) -> Vec<LLVMValueRef> {
     }
 }
 
-/// The global values that these refer to, also through constants, and whether one of those is a label's address.
-///
-/// # Safety
-///
-/// The users are alive.
-unsafe fn references(mut users: Vec<LLVMValueRef>) -> (Vec<LLVMValueRef>, bool) {
-    let (mut found, mut seen, mut has_label) = (Vec::new(), HashSet::new(), false);
-    while let Some(user) = users.pop() {
-        // SAFETY: the user is alive, and so is each of its operands that is not null.
-        unsafe {
-            if !LLVMIsABlockAddress(user).is_null() {
-                has_label = true;
-                continue;
-            }
-            let operands = (0..LLVMGetNumOperands(user)).map(|index| LLVMGetOperand(user, index as u32));
-            for constant in operands.filter(|&it| !LLVMIsAConstant(it).is_null() && seen.insert(it)) {
-                if LLVMIsAGlobalValue(constant).is_null() { users.push(constant) } else { found.push(constant) }
-            }
-        }
-    }
-    (found, has_label)
+/// What some values refer to, also through constants.
+#[derive(Default)]
+struct References {
+    globals: Vec<LLVMValueRef>,
+    has_label: bool,
+    has_assembly: bool,
 }
 
-/// It gives `None` if something in the module needs all of it in one object.
+impl References {
+    /// Those of a definition and of its instructions, with the number of these.
+    fn of(global: Global<'_>) -> (Self, usize) {
+        let (mut found, mut seen, mut users) = (Self::default(), HashSet::new(), instructions(global));
+        let count = users.len();
+        users.push(global.raw());
+        while let Some(user) = users.pop() {
+            // SAFETY: the user is alive, and so is each of its operands that is not null.
+            unsafe {
+                for operand in (0..LLVMGetNumOperands(user)).map(|index| LLVMGetOperand(user, index as u32)) {
+                    if LLVMIsAConstant(operand).is_null() {
+                        found.has_assembly |= !LLVMIsAInlineAsm(operand).is_null();
+                    } else if !LLVMIsABlockAddress(operand).is_null() {
+                        found.has_label = true;
+                    } else if seen.insert(operand) {
+                        if LLVMIsAGlobalValue(operand).is_null() { &mut users } else { &mut found.globals }
+                            .push(operand);
+                    }
+                }
+            }
+        }
+        (found, count)
+    }
+}
+
+/// It gives `None` if the module has assembly, which may name any symbol or label, and may count on being inlined.
 fn graph<'a>(module: &'a Module<'_>) -> Option<Vec<Node<'a>>> {
     let mut length = 0;
     // SAFETY: the module is alive.
@@ -86,23 +98,21 @@ fn graph<'a>(module: &'a Module<'_>) -> Option<Vec<Node<'a>>> {
     if has_ifunc || length > 0 {
         return None;
     }
-    let definitions: Vec<_> = globals::all(module).into_iter().filter(|global| !global.is_external()).collect();
+    let (external, definitions): (Vec<_>, Vec<_>) = globals::all(module).into_iter().partition(|it| it.is_external());
     let indices: HashMap<_, _> = definitions.iter().enumerate().map(|(index, it)| (it.raw(), index)).collect();
+    let uses =
+        |found: &References| Vec::from_iter(found.globals.iter().rev().filter_map(|it| indices.get(it).copied()));
     let (mut nodes, mut pinned, mut comdats) = (Vec::new(), Vec::new(), HashMap::new());
     for (index, global) in definitions.iter().copied().enumerate() {
-        let (raw, mut users) = (global.raw(), instructions(global));
-        let instructions = users.len();
-        users.push(raw);
-        // SAFETY: all are alive, and only a global object is asked for its comdat.
-        let ((found, has_label), comdat, has_section) = unsafe {
-            let comdat = if LLVMIsAGlobalObject(raw).is_null() { None } else { Some(LLVMGetComdat(raw)) };
-            (references(users), comdat, !LLVMGetSection(raw).is_null())
-        };
-        let uses: Vec<_> = found.iter().rev().filter_map(|it| indices.get(it).copied()).collect();
-        // Assembly may name such a value, and nothing says where.
-        if global.name().ends_with(".used") && uses.iter().any(|&it| definitions[it].is_local()) {
+        let ((found, instructions), raw) = (References::of(global), global.raw());
+        if found.has_assembly {
             return None;
         }
+        // SAFETY: the value is alive, and only a global object is asked for its comdat.
+        let (comdat, has_section) = unsafe {
+            ((!LLVMIsAGlobalObject(raw).is_null()).then(|| LLVMGetComdat(raw)), !LLVMGetSection(raw).is_null())
+        };
+        let uses = uses(&found);
         // An alias needs its aliasee, and a constructor its key.
         if comdat.is_none() || global.linkage() == LLVMLinkage::LLVMAppendingLinkage {
             pinned.extend(uses.iter().chain([&index]));
@@ -110,10 +120,14 @@ fn graph<'a>(module: &'a Module<'_>) -> Option<Vec<Node<'a>>> {
         if let Some(other) = comdat.filter(|it| !it.is_null()).and_then(|comdat| comdats.insert(comdat, index)) {
             pinned.extend([other, index]);
         }
-        let is_pinned = has_label || has_section || global.is_thread_local() || global.has_labels();
-        nodes.push(Node { global, instructions, uses, is_pinned });
+        let is_pinned = found.has_label || has_section || global.is_thread_local() || global.has_labels();
+        nodes.push(Node { global, instructions, uses, is_pinned, is_crossing: false });
     }
     pinned.into_iter().for_each(|index: usize| nodes[index].is_pinned = true);
+    // Every share keeps the bodies that are `available_externally`, and may inline them.
+    for used in external.into_iter().flat_map(|global| uses(&References::of(global).0)) {
+        nodes[used].is_crossing = true;
+    }
     Some(nodes)
 }
 
@@ -152,6 +166,14 @@ fn is_worth_copying(node: &Node<'_>) -> bool {
     }
 }
 
+fn promote(local: Global<'_>) {
+    // The assembler would keep no symbol for a name that begins so.
+    local.rename(&format!("{}{PROMOTED}", local.name().trim_start_matches(".L")));
+    local.set_linkage(LLVMLinkage::LLVMExternalLinkage);
+    // SAFETY: the value is alive.
+    unsafe { LLVMSetVisibility(local.raw(), LLVMVisibility::LLVMHiddenVisibility) };
+}
+
 /// What one thread compiles.
 pub struct Share {
     is_first: bool,
@@ -162,36 +184,32 @@ pub struct Share {
 
 /// Makes the local values global that several shares need. It changes nothing unless it gives two or more.
 pub fn share_out(module: &Module<'_>, at_most: usize, is_optimised: bool) -> Option<Vec<Share>> {
-    let nodes = graph(module)?;
+    let mut nodes = graph(module)?;
     let total = nodes.iter().map(|node| node.instructions).sum();
     let count = Some(at_most.min(total / SMALLEST_SHARE)).filter(|&count| count > 1)?;
     let owners = owners(&nodes, count, total);
-    let own = |share: usize| (0..nodes.len()).zip(&owners).filter(move |&(_, &it)| it == share).map(|(index, _)| index);
+    let own = |share: usize| (0..).zip(&owners).filter(move |&(_, &it)| it == share).map(|(index, _)| index);
 
-    let (mut crossing, mut copies) = (vec![false; nodes.len()], vec![Vec::new(); count]);
+    let mut copies = vec![Vec::new(); count];
     for (share, copies) in copies.iter_mut().enumerate() {
-        let (mut waiting, mut seen) = (Vec::from_iter(own(share)), HashSet::new());
+        let (mut waiting, mut foreign) = (Vec::<usize>::from_iter(own(share)), HashSet::new());
         while let Some(user) = waiting.pop() {
-            for &used in nodes[user].uses.iter().filter(|&&used| owners[used] != share && seen.insert(used)) {
-                crossing[used] = true;
+            for &used in nodes[user].uses.iter().filter(|&&used| owners[used] != share && foreign.insert(used)) {
                 if is_optimised && is_worth_copying(&nodes[used]) {
                     copies.push(used);
                     waiting.push(used);
                 }
             }
         }
+        foreign.into_iter().for_each(|used| nodes[used].is_crossing = true);
     }
-    for (index, global) in nodes.iter().map(|node| node.global).enumerate().filter(|(_, it)| it.is_local()) {
-        let name = global.name();
-        // The assembler would keep no symbol for these names.
-        let stem = if name.is_empty() || name.starts_with(".L") { format!("local.{index}") } else { name.clone() };
-        if crossing[index] {
-            global.rename(&(stem + PROMOTED));
-            global.set_linkage(LLVMLinkage::LLVMExternalLinkage);
-            // SAFETY: the value is alive.
-            unsafe { LLVMSetVisibility(global.raw(), LLVMVisibility::LLVMHiddenVisibility) };
-        } else if name.is_empty() {
-            global.rename(&stem);
+    for (index, node) in nodes.iter().enumerate() {
+        // Shares know each other's values by name.
+        if node.global.name().is_empty() {
+            node.global.rename(&format!("unnamed.{index}"));
+        }
+        if node.is_crossing && node.global.is_local() {
+            promote(node.global);
         }
     }
     let names = |indices: &[usize]| indices.iter().map(|&index| nodes[index].global.name()).collect();
