@@ -8,7 +8,7 @@ use std::{env, fs, panic, thread};
 use jitsan::jit::{Jit, Module, Source};
 
 use crate::support::*;
-use crate::{call_f, constant, ir};
+use crate::{call, call_f, constant, ir};
 
 const COUNTER: &str = "@n = global i32 0  @step = constant i32 1
     define i32 @f() nounwind {
@@ -99,7 +99,7 @@ fn a_call_to_freed_code_traps_though_its_page_lives_on() {
     let output = in_own_process(&["prlimit", "--core=0"], || {
         let mut modules = copies(constant(1), 3);
         let dangling = modules.remove(1).address("f").unwrap();
-        unsafe { std::mem::transmute::<_, extern "C" fn() -> i32>(dangling)() };
+        unsafe { std::mem::transmute::<*mut libc::c_void, extern "C" fn() -> i32>(dangling.as_ptr())() };
     });
     assert_eq!(output.status.signal(), Some(libc::SIGTRAP));
 }
@@ -148,10 +148,18 @@ fn panics_pass_through_a_module_while_thousands_of_its_neighbours_come_and_go() 
 }
 
 #[test]
-fn an_object_that_expects_the_c_library_nearby_is_put_there_beside_thousands_of_modules() {
+fn direct_references_reach_other_modules_and_the_c_library_beside_a_thousand_modules() {
     let nearby = r#"module asm ".globl f; f: xorl %eax, %eax; cmpq $0, environ(%rip); setne %al; ret""#;
     assert_passes_alone(&[], || {
-        let _crowd = copies(caller(), 1100);
+        let (namespace, hidden) = (Jit::new().unwrap().namespace("near"), "@n = linkonce_odr hidden global i32 7");
+        let reads = |name: &str| {
+            namespace
+                .add(ir(&format!("{hidden}  define i32 @{name}() {{ %n = load volatile i32, ptr @n  ret i32 %n }}")))
+                .unwrap();
+            call(&namespace, name)
+        };
+        let (before, _crowd) = (reads("before"), copies(caller(), 1100));
+        assert_eq!([before, reads("after")], [7, 7]);
         assert_eq!(call_f(&copies(ir(nearby), 1)[0]), 1);
     });
 }

@@ -9,10 +9,7 @@ use super::symbols::Definition;
 use crate::jit::error::Error;
 use crate::jit::link::stub::Stub;
 use crate::jit::link::{Loaded, Symbol};
-use crate::jit::source::object::{Object, Strength};
-
-/// Each object has this pointer to its personality routine. Sharing it would only tie unrelated modules together.
-const PERSONALITY_POINTER: &str = "DW.ref.";
+use crate::jit::source::object::{Object, PERSONALITY_POINTER, Strength};
 
 /// A module as it comes from the compiler.
 pub struct Compiled {

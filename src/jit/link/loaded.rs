@@ -77,7 +77,7 @@ impl<'a> Placed<'a> {
         overridden.sort_unstable();
         let copy = object.for_linker(|name| overridden.binary_search(&name).is_ok());
         let extra_code = if has_handle { lifetime::stub().len() } else { 0 };
-        let is_near = RegisteredTable::count() < FEW_TABLES || object.expects_imports_nearby();
+        let is_near = RegisteredTable::count() < FEW_TABLES || object.needs_neighbours();
         let place = if is_near { Place::NearLibraries } else { Place::BelowExecutable };
         let link =
             Link::begin(name, copy, object.section_count(), extra_code, place).map_err(|why| Error::link(name, why))?;

@@ -16,6 +16,9 @@ pub const SIZE_LIMIT: u64 = 1 << 31;
 /// The priority of constructors and destructors that state none. It is the last.
 const DEFAULT_PRIORITY: u32 = 65535;
 
+/// Each object has this pointer to its personality routine. Sharing it would only tie unrelated modules together.
+pub const PERSONALITY_POINTER: &str = "DW.ref.";
+
 pub struct Import<'a> {
     pub name: &'a str,
     pub is_weak: bool,
@@ -176,8 +179,12 @@ impl<'a> Object<'a> {
         undefined.map(|(name, symbol)| Import { name, is_weak: symbol.is_weak(), is_hidden: is_hidden(symbol) })
     }
 
-    /// Whether it reaches something that it does not define by a 32-bit offset, as an executable's objects may.
-    pub fn expects_imports_nearby(&self) -> bool {
+    /// Whether a 32-bit offset may have to lead from another object into it, or out of it.
+    pub fn needs_neighbours(&self) -> bool {
+        self.exports().any(|it| it.is_hidden && !it.name.starts_with(PERSONALITY_POINTER)) || self.has_direct_imports()
+    }
+
+    fn has_direct_imports(&self) -> bool {
         let relocations = self.sections.iter().filter_map(|section| section.rela(LE, self.bytes).ok()?);
         let direct = relocations.flat_map(|(all, _)| all).filter(|it| it.r_type(LE, false) == arch::NEARBY);
         direct
