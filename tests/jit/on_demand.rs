@@ -62,6 +62,20 @@ fn breakpoints_are_found_in_code_that_is_loaded_already_and_in_code_to_come() {
 }
 
 #[test]
+fn cpp_functions_are_found_by_the_names_that_gdb_gives_them() {
+    let names = ["_ZN12_GLOBAL__N_15firstEv", "_Z6secondB5cxx11v", "_ZN5ThirdclEv"];
+    let functions = names.map(|name| format!("define void @{name}() {{ ret void }}\n")).concat();
+    let calls = names.map(|name| format!("call void @{name}()\n")).concat();
+    let folder = tempfile::tempdir().unwrap();
+    write_files(&folder, &[("names.ll", &format!("{functions} define i32 @main() {{ {calls} ret i32 0 }}"))]);
+    let program = command(JITSAN, &["run", "--lazy", &folder.path().join("names.ll").display().to_string()]);
+    for name in ["(anonymous namespace)::first", "second[abi:cxx11]", "Third::operator()"] {
+        let printed = on_demand(GDBS[0], &format!("set language c++\nbreak {name}\nrun"), &program);
+        assert_in_order(&printed, &["Breakpoint 1, ", name]);
+    }
+}
+
+#[test]
 fn code_at_a_reused_address_has_its_own_name_and_breakpoints() {
     let folder = tempfile::tempdir().unwrap();
     let mut program = Command::new(example("reload"));

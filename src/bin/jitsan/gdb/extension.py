@@ -73,11 +73,16 @@ class Image:
 
 def name_in(location: str) -> re.Pattern[bytes] | None:
     """What the image of a breakpoint's file or function must hold, be it plain or mangled."""
-    location = re.split(r" (?:if|thread|task) ", re.sub("['\"]", "", location))[0]
+    location = re.split(
+        r" (?:if|thread|task) ", re.sub(r"""['"]|\(anonymous namespace\)::|\[abi:\w+\]""", "", location)
+    )[0]
     file = re.match(r"(?:.*-source (.+?)(?: -|$)|([^:]+):(?!:))", location)
     if file:
         return re.compile(re.escape(os.fsencode(os.path.basename((file[1] or file[2]).strip()))))
-    function = re.sub(r"<.*>|\(.*|(?<=\boperator)\W.*", "", location)
+    # An operator's mangled name is a code, which any image may hold.
+    if re.search(r"\boperator\b", location):
+        return re.compile(b"_Z")
+    function = re.sub(r"<.*>|\(.*", "", location)
     words = re.findall(r"(?<![\w.$-])[^\W\d][\w.$]*", function)
     if not words:
         return None
@@ -136,7 +141,7 @@ class Entries:
         """Gives gdb those that it lacks, and says how many they were."""
         hidden = [image for image in dict.fromkeys(images) if image.file is None]
         for image in hidden:
-            descriptor, image.file = tempfile.mkstemp(dir=self.folder.name, prefix="entry-")
+            descriptor, image.file = tempfile.mkstemp(dir=os.path.realpath(self.folder.name), prefix="entry-")
             with open(descriptor, "wb") as file:
                 file.write(image.data)
             try:
