@@ -1,6 +1,6 @@
 //! Streams that we share with the program, and must take as it leaves them.
 
-use std::io::{self, Write};
+use std::io::{self, LineWriter, Write};
 use std::os::fd::AsFd;
 
 use anstream::AutoStream;
@@ -28,6 +28,6 @@ impl<W: Write + AsFd> Write for Patient<W> {
 
 /// Standard error, less the colours where they are not wanted.
 pub fn stderr() -> impl Write {
-    let stream: Box<dyn Write> = Box::new(Patient(io::stderr()));
+    let stream: Box<dyn Write> = Box::new(LineWriter::new(Patient(io::stderr())));
     AutoStream::new(stream, AutoStream::choice(&io::stderr()))
 }

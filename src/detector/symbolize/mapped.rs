@@ -5,12 +5,14 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use memmap2::{Mmap, MmapMut};
 use object::read::elf::{
     ElfFile64, FileHeader, GnuHashTable, SectionHeader, SectionTable, Sym, SymbolTable, VersionTable,
 };
 use object::{LittleEndian as LE, Object, elf};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::truncation;
 use crate::elf::Header;
@@ -39,11 +41,18 @@ pub(super) struct Mapped {
     /// `None` for one that was unpacked from another.
     stamp: Option<Stamp>,
     pub bytes: Mmap,
+    /// A byte for the name of each symbol in `.symtab`, and in `.dynsym`. A search reads only the names that may match.
+    digests: [OnceLock<Vec<u8>>; 2],
 }
 
 impl Mapped {
     pub fn new(file: &File, path: PathBuf) -> io::Result<Self> {
-        Ok(Self { stamp: Some(file.metadata()?.into()), path, bytes: truncation::map(file)? })
+        Ok(Self {
+            stamp: Some(file.metadata()?.into()),
+            path,
+            bytes: truncation::map(file)?,
+            digests: Default::default(),
+        })
     }
 
     pub fn open(path: PathBuf) -> Option<Self> {
@@ -57,7 +66,12 @@ impl Mapped {
         lzma_rust2::XzReader::new(packed, true).take(MINI_DEBUG_LIMIT).read_to_end(&mut unpacked).ok()?;
         let mut bytes = MmapMut::map_anon(unpacked.len()).ok()?;
         bytes.copy_from_slice(&unpacked);
-        Some(Self { path: self.path.clone(), stamp: None, bytes: bytes.make_read_only().ok()? })
+        Some(Self {
+            path: self.path.clone(),
+            stamp: None,
+            bytes: bytes.make_read_only().ok()?,
+            digests: Default::default(),
+        })
     }
 
     fn stamp_at_path(&self) -> Option<Stamp> {
@@ -133,16 +147,17 @@ impl Mapped {
         found.map(|(index, symbol)| (index.0, symbol))
     }
 
-    /// Most files lack the string, and then no symbol is read.
     fn search(&self, kind: elf::SectionType, name: &str) -> Vec<(usize, &elf::Sym64<LE>)> {
         let table = self.symbols(kind);
-        let strings = self.sections().section(table.string_section()).and_then(|s| s.data(LE, &*self.bytes));
-        let needle = [name.as_bytes(), b"\0"].concat();
-        let offsets: Vec<usize> = memchr::memmem::find_iter(strings.unwrap_or_default(), &needle).collect();
-        if offsets.is_empty() {
-            return Vec::new();
-        }
-        let named = |symbol: &elf::Sym64<LE>| offsets.binary_search(&(symbol.st_name(LE) as usize)).is_ok();
-        table.iter().enumerate().filter(|(_, symbol)| named(symbol)).collect()
+        let name_of = |symbol| table.symbol_name(LE, symbol).unwrap_or_default();
+        let digests = self.digests[usize::from(kind == elf::SHT_DYNSYM)]
+            .get_or_init(|| table.iter().map(|symbol| digest(name_of(symbol))).collect());
+        let likely = memchr::memchr_iter(digest(name.as_bytes()), digests);
+        let symbols = likely.filter_map(|index| Some((index, table.symbols().get(index)?)));
+        symbols.filter(|(_, symbol)| name_of(symbol) == name.as_bytes()).collect()
     }
+}
+
+fn digest(name: &[u8]) -> u8 {
+    xxh3_64(name) as u8
 }
