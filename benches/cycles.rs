@@ -1,71 +1,106 @@
-//! The cycles that only Rust can run. `scripts/bench` calls this as `cycles mcjit|jitsan|cached COUNT [FILE]`.
+//! The work that only Rust can do. Each mode prints a figure, and then what the code returned.
 //!
-//! It prints the nanoseconds for one cycle of create, compile, call and destroy, and then what the function returned.
+//! - `cycles mcjit|jitsan COUNT FILE`: nanoseconds to create, compile at O0, call and destroy, given an LLVM module
+//! - `cycles cached COUNT FILE`: the same for an MLIR module, on a cache hit
+//! - `cycles whole THREADS FILE`: nanoseconds to compile an LLVM module at O2, and call `main`
+//! - `cycles live COUNT FILE`: resident bytes for each of that many copies of an LLVM module
 
 #![expect(unsafe_code, reason = "calls JIT code")]
 
 use std::error::Error;
-use std::time::Instant;
+use std::fs;
+use std::time::{Duration, Instant};
 
 use jitsan::jit::inkwell::OptimizationLevel;
 use jitsan::jit::inkwell::context::Context;
-use jitsan::jit::{Cache, Jit, OptLevel, inkwell};
-use jitsan::mlir::{ExecutionEngine, Module};
+use jitsan::jit::inkwell::module::Module;
+use jitsan::jit::{Cache, Jit, OptLevel, Source};
+use jitsan::mlir::{self, ExecutionEngine};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
-type Add = unsafe extern "C" fn(i32, i32) -> i32;
+type Main = unsafe extern "C" fn() -> i32;
 
-/// MCJIT keeps the module that it is given, so both build a new one for each cycle.
-fn adder(context: &Context) -> Result<inkwell::module::Module<'_>> {
-    let (module, builder, int) = (context.create_module("add"), context.create_builder(), context.i32_type());
-    let function = module.add_function("add", int.fn_type(&[int.into(); 2], false), None);
-    builder.position_at_end(context.append_basic_block(function, "entry"));
-    let terms = function.get_params();
-    builder.build_return(Some(&builder.build_int_add(
-        terms[0].into_int_value(),
-        terms[1].into_int_value(),
-        "sum",
-    )?))?;
-    Ok(module)
+fn read<'a>(file: &str, context: &'a Context) -> Result<Module<'a>> {
+    Ok(Module::parse_bitcode_from_path(file, context).map_err(|it| it.to_string())?)
 }
 
-fn mcjit() -> Result<i32> {
-    let context = Context::create();
-    let engine = adder(&context)?.create_jit_execution_engine(OptimizationLevel::None).map_err(|it| it.to_string())?;
-    // SAFETY: that is the function's type.
-    Ok(unsafe { engine.get_function::<Add>("add")?.call(2, 3) })
+fn mcjit(module: Module<'_>) -> Result<i32> {
+    let engine = module.create_jit_execution_engine(OptimizationLevel::None).map_err(|it| it.to_string())?;
+    // SAFETY: each benchmark's `main` has this type.
+    Ok(unsafe { engine.get_function::<Main>("main")?.call() })
 }
 
-fn jitsan() -> Result<i32> {
-    let context = Context::create();
-    let module = Jit::builder().opt_level(OptLevel::O0).build()?.add(&adder(&context)?)?;
-    // SAFETY: that is the function's type.
-    Ok(unsafe { module.function::<Add>("add")?.call(2, 3) })
+fn jitsan(module: Module<'_>) -> Result<i32> {
+    call(&Jit::builder().opt_level(OptLevel::O0).build()?.add(&module)?)
 }
 
-fn cached(module: &Module, cache: &Cache) -> Result<i32> {
+fn call(module: &jitsan::jit::Module) -> Result<i32> {
+    // SAFETY: each benchmark's `main` has this type.
+    Ok(unsafe { module.function::<Main>("main")?.call() })
+}
+
+fn cached(module: &mlir::Module, cache: &Cache) -> Result<i32> {
     let (engine, mut result) = (ExecutionEngine::with_options(module, Jit::builder().cache(cache.clone()))?, 0);
     // SAFETY: each benchmark's `main` takes nothing and returns an i32.
     unsafe { engine.invoke_packed("main", &mut [(&raw mut result).cast()])? };
     Ok(result)
 }
 
-fn time(count: &str, cycle: impl Fn() -> Result<i32>) -> Result<()> {
-    let (count, result, start) = (count.parse::<u32>()?, cycle()?, Instant::now());
-    (0..count).try_for_each(|_| cycle().map(drop))?;
-    println!("{} {result}", (start.elapsed() / count).as_nanos());
-    Ok(())
+fn timed(work: impl FnOnce() -> Result<i32>) -> Result<(Duration, i32)> {
+    let start = Instant::now();
+    work().map(|result| (start.elapsed(), result))
+}
+
+/// The mean time of all cycles but the first.
+fn mean(count: u32, cycle: impl Fn() -> Result<(Duration, i32)>) -> Result<(u128, i32)> {
+    let (_, result) = cycle()?;
+    let total = (0..count).map(|_| Ok(cycle()?.0)).sum::<Result<Duration>>()?;
+    Ok(((total / count).as_nanos(), result))
+}
+
+/// MCJIT uses its module up, so both sides get a new one for each cycle, before the clock starts.
+fn cycles(count: u32, file: &str, engine: fn(Module<'_>) -> Result<i32>) -> Result<(u128, i32)> {
+    mean(count, || {
+        let context = Context::create();
+        let module = read(file, &context)?;
+        timed(|| engine(module))
+    })
+}
+
+fn resident_bytes() -> Result<u128> {
+    let status = fs::read_to_string("/proc/self/statm")?;
+    Ok(4096 * status.split(' ').nth(1).unwrap_or_default().parse::<u128>()?)
+}
+
+fn live(count: u32, file: &str) -> Result<(u128, i32)> {
+    let (jit, context) = (Jit::builder().opt_level(OptLevel::O0).build()?, Context::create());
+    let source = Source::from(&read(file, &context)?);
+    let (result, before) = (call(&jit.add(source.clone())?)?, resident_bytes()?);
+    let add = |_| jit.add(source.clone()).map_err(Into::into).and_then(|module| call(&module).map(|_| module));
+    let modules = (0..count).map(add).collect::<Result<Vec<_>>>()?;
+    Ok((resident_bytes()?.saturating_sub(before) / modules.len() as u128, result))
 }
 
 fn main() -> Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["mcjit", count] => time(count, mcjit),
-        ["jitsan", count] => time(count, jitsan),
-        ["cached", count, file] => {
-            let (module, cache) = (Module::parse(file, std::fs::read(file)?)?, Cache::in_memory(1 << 20));
-            time(count, || cached(&module, &cache))
+    let [mode, count, file] = &words[..] else { return Err("run scripts/bench".into()) };
+    let count = count.parse()?;
+    let (figure, result) = match mode.as_str() {
+        "mcjit" => cycles(count, file, mcjit)?,
+        "jitsan" => cycles(count, file, jitsan)?,
+        "cached" => {
+            let (module, cache) = (mlir::Module::parse(file, fs::read(file)?)?, Cache::in_memory(1 << 20));
+            mean(count, || timed(|| cached(&module, &cache)))?
         }
-        _ => Err("run scripts/bench".into()),
-    }
+        "whole" => {
+            let (jit, context) = (Jit::builder().threads(count as usize).build()?, Context::create());
+            let module = read(file, &context)?;
+            let (taken, result) = timed(|| call(&jit.add(&module)?))?;
+            (taken.as_nanos(), result)
+        }
+        "live" => live(count, file)?,
+        _ => return Err("run scripts/bench".into()),
+    };
+    println!("{figure} {result}");
+    Ok(())
 }

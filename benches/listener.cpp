@@ -2,11 +2,14 @@
 //        listener flat LIVE THREADS             the same through jitsan's registry, beside LIVE other entries
 //        listener bytes LIVE                    heap bytes for each entry, beyond its image
 //        listener keep COUNT                    registers COUNT objects through LLVM's listener, for the detector
-//        listener compile FUNCTIONS             the same for 100, and then nanoseconds to compile a module
-//        listener malloc COUNT                  the same, and then nanoseconds for each of COUNT mallocs and frees
+//        listener crash COUNT llvm|jitsan       the same through either listener, and then aborts in the last one
+//        listener compile KEYS FILE             the same as `keep`, and then nanoseconds to compile a module
+//        listener malloc KEYS COUNT             the same, and then nanoseconds for each of COUNT mallocs and frees
 
 #include "../tests/subjects/llvm_subject.h"
 #include "jitsan.hpp"
+
+#include "llvm/IRReader/IRReader.h"
 
 #include <chrono>
 #include <malloc.h>
@@ -69,6 +72,34 @@ struct Copies {
 
 static size_t heap() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 
+// It gives the last one.
+static InMemory &keep(JITEventListener &Listener, MemoryBufferRef Buffer, uint64_t Count) {
+  for (;;) {
+    auto *Kept = new InMemory(Buffer);
+    Listener.notifyObjectLoaded(reinterpret_cast<uint64_t>(Kept), *Kept->Object, *Kept->Info);
+    if (Count-- <= 1)
+      return *Kept;
+  }
+}
+
+static double afterKeeping(StringRef Mode, InMemory &Last, const char *Word) {
+  if (Mode == "crash") {
+    Last.Loader.finalizeWithMemoryManagerLocking();
+    jitTargetAddressToFunction<void (*)(void (*)())>(Last.Loader.getSymbol("f7").getAddress())(abort);
+  }
+  auto Compile = [&](uint64_t) {
+    auto Context = std::make_unique<LLVMContext>();
+    SMDiagnostic Diagnostic;
+    auto Parsed = parseIRFile(Word, Diagnostic, *Context);
+    compile({std::move(Parsed), std::move(Context)});
+  };
+  auto Allocate = [](uint64_t Number) {
+    void *volatile Block = malloc(Number);
+    free(Block);
+  };
+  return Mode == "compile" ? timeSteps(1, 1, Compile) : Mode == "malloc" ? timeSteps(1, atoi(Word), Allocate) : 0;
+}
+
 static double measure(StringRef Mode, char **Words) {
   const auto Buffer = objectWith(Mode == "pair" ? atoi(Words[1]) : FewFunctions);
   const InMemory Code(*Buffer);
@@ -81,18 +112,10 @@ static double measure(StringRef Mode, char **Words) {
     });
   }
   const uint64_t Count = atoi(Words[0]);
-  if (Mode == "keep" || Mode == "compile" || Mode == "malloc") {
-    for (uint64_t Number = 0; Number < (Mode == "keep" ? Count : 100); ++Number) {
-      const auto *Kept = new InMemory(*Buffer);
-      Llvm->notifyObjectLoaded(reinterpret_cast<uint64_t>(Kept), *Kept->Object, *Kept->Info);
-    }
-    auto Allocate = [](uint64_t Number) {
-      void *volatile Block = malloc(Number);
-      free(Block);
-    };
-    if (Mode == "compile")
-      return timeSteps(1, 1, [&](uint64_t) { objectWith(static_cast<int>(Count)); });
-    return Mode == "malloc" ? timeSteps(1, Count, Allocate) : 0;
+  if (Mode != "flat" && Mode != "bytes") {
+    auto *Listener =
+        Mode == "crash" && StringRef(Words[1]) == "jitsan" ? jitsan::createGDBRegistrationListener() : Llvm;
+    return afterKeeping(Mode, keep(*Listener, *Buffer, Count), Words[1]);
   }
   // The entries that come and go lie scattered among those that stay.
   const Copies Many{Code};

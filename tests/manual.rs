@@ -14,7 +14,7 @@ use support::*;
 /// How the commands begin that work in the checkout, each with a part of it and what that becomes to take less time.
 const IN_THE_CHECKOUT: [(&str, &str, &str); 7] = [
     ("scripts/demo", "", ""),
-    ("scripts/bench", "--rounds 9 --json ", "--smoke --json ~/"),
+    ("scripts/bench", "--json ", "--smoke --json ~/"),
     ("cargo install --locked --path .", "--path", "--debug --root ~ --path"),
     ("capi/install", "capi", "PROFILE=dev capi"),
     ("cargo run -p jitsan-loom-tests", "", ""),
@@ -122,14 +122,14 @@ fn every_rule_and_option_is_in_the_manual() {
     for rule in jitsan::detector::check::Rule::ALL {
         assert!(manual.contains(&format!("## {rule}\n")) && manual.contains(&format!("[{rule}]\n")), "{rule}");
     }
-    for name in ["check", "inspect", "stress", "replay", "report", "run", "doctor"] {
+    for name in ["check", "inspect", "stress", "replay", "report", "run", "gdb", "doctor"] {
         let help = stdout(&mut command(JITSAN, &[name, "--help"]));
         let options = help
             .split_whitespace()
             .filter_map(|word| word.strip_prefix("--")?.split(['=', '[', ',', '.', '`', ']']).next());
-        for option in options
-            .filter(|option| !["", "help", "e", "lib", "convert-to-llvm", "gtest_filter", "args"].contains(option))
-        {
+        for option in options.filter(|option| {
+            !["", "help", "e", "lib", "convert-to-llvm", "gtest_filter", "args", "port"].contains(option)
+        }) {
             assert!(manual.contains(&format!("--{option}")), "{name} --{option}");
         }
     }

@@ -1,0 +1,55 @@
+"""The ways to get one figure out of one command."""
+
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+# A figure, and what the work computed, which both sides must agree on.
+Sample = tuple[float, str]
+Measure = Callable[[], Sample]
+
+
+def run(command: str, has_jit: bool = True) -> str:
+    done = subprocess.run(command.split(), capture_output=True, text=True, check=False)
+    if done.returncode != 0 or (has_jit and "no JIT was seen" in done.stderr):
+        sys.exit(f"{command} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def printed(command: str, has_jit: bool = True) -> Measure:
+    """The command's own figure, which begins a line. All else that it prints is its result."""
+
+    def measure() -> Sample:
+        output = run(command, has_jit)
+        line = re.findall(r"^([\d.]+) ?(.*)\n", output, re.MULTILINE)
+        others = re.sub(r"^[\d.]+ ?.*\n", "", output, flags=re.MULTILINE)
+        ((figure, result),) = line
+        return float(figure), others + result
+
+    return measure
+
+
+def timed(command: str, times: int = 1, result: str = "") -> Measure:
+    """Nanoseconds for the whole process. Its result is what it prints of the pattern `result`, which must be there."""
+
+    def measure() -> Sample:
+        start = time.perf_counter_ns()
+        outputs = [run(command) for _ in range(times)]
+        taken = (time.perf_counter_ns() - start) / times
+        found = re.search(result, outputs[-1])
+        return taken, found[0] if found else sys.exit(f"{command} did not print {result}:\n{outputs[-1]}")
+
+    return measure
+
+
+def peak_memory(command: str) -> Measure:
+    """Bytes in the largest of its processes."""
+
+    def measure() -> Sample:
+        run(f"time --format=%M --output=peak {command}")
+        return 1024 * float(Path("peak").read_text()), ""
+
+    return measure
