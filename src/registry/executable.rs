@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::fs::File;
 
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSymbol, ReadCache, SymbolKind};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ReadCache, SymbolKind};
 
 use super::list::Descriptor;
 use crate::shared_library::is_in_executable;
@@ -24,11 +24,13 @@ pub(super) fn has_global_descriptor(bound: *const c_void) -> bool {
             return Some(true);
         }
         let symbols = if is_stripped { elf.dynamic_symbols() } else { elf.symbols() };
-        // Some JITs' descriptors have further fields. The size spares reading most names.
+        // Each name is a read of its own, and C++ has thousands of constant tables that are as large as a descriptor.
+        let constants = [".rodata", ".data.rel.ro"].map(|name| elf.section_by_name(name).map(|it| it.index()));
+        // Some JITs' descriptors have further fields.
         let sizes = size_of::<Descriptor<Native>>() as u64..=64;
-        let mut likely = symbols.filter(|it| {
-            it.is_global() && it.kind() == SymbolKind::Data && it.is_definition() && sizes.contains(&it.size())
-        });
+        let mut likely = symbols
+            .filter(|it| it.is_global() && it.kind() == SymbolKind::Data && it.is_definition())
+            .filter(|it| sizes.contains(&it.size()) && !constants.contains(&it.section_index()));
         Some(likely.any(|symbol| symbol.name() == Ok("__jit_debug_descriptor")))
     };
     // A local descriptor is read by every gdb but one.
