@@ -11,7 +11,8 @@ pub(crate) fn check(name: &str, text: &[u8], comment: &[u8]) -> Result<(), Error
     loop {
         match bytes.as_slice() {
             [] => return Ok(()),
-            rest if rest.starts_with(comment) => drop(bytes.find(|&&byte| byte == b'\n')),
+            // `starts_with` would call `memcmp` for each byte of the text.
+            rest if rest.iter().take(comment.len()).eq(comment) => drop(bytes.find(|&&byte| byte == b'\n')),
             [b'-', b'>', ..] | [b'<', b'=', ..] => drop(bytes.nth(1)),
             [first, ..] => {
                 bytes.next();
