@@ -34,8 +34,8 @@ def jit_layer(divisor: int, large: list[str]) -> list[Figure]:
     def inkwell(file: str) -> Pair:
         return printed(f"./cycles mcjit {cycles} {file}"), printed(f"./cycles jitsan {cycles} {file}")
 
-    def first_call(lli: str, ours: str) -> list[Pair]:
-        files = [file.replace(".bc", "-optimised.bc") for file in large]
+    def first_call(lli: str, ours: str, ending: str = "bc") -> list[Pair]:
+        files = [file.replace(".bc", f"-optimised.{ending}") for file in large]
         return [(timed(f"{lli} {file}", result=".+"), timed(f"{run} {ours} {file}", result=".+")) for file in files]
 
     def beside_lljit(theirs: str, ours: str, files: list[str]) -> list[Pair]:
@@ -54,6 +54,7 @@ def jit_layer(divisor: int, large: list[str]) -> list[Figure]:
         *(Figure(f"code-O{level}", [engines(f"call kernel.mlir {level} {cycles}")], 0.95) for level in range(4)),
         Figure("code-tiny", [engines("call scalar.mlir 0 30000000")], at_least=0.95),
         Figure("first-call", first_call("lli-22", "--lazy"), at_least=5),
+        Figure("first-call-text", first_call("lli-22", "--lazy", "ll"), at_least=5),
         Figure("first-call-lazy", first_call("lli-22 --jit-kind=orc-lazy", "--lazy --codegen-level=2"), at_least=1.5),
         Figure("big-module", beside_lljit("whole 1", "./cycles whole 2", large), at_least=1.6),
         Figure("live-modules", beside_lljit(f"live {live}", f"./cycles live {live}", small), at_least=1.5, unit="B"),
