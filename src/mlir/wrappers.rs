@@ -62,6 +62,21 @@ unsafe fn parameters(kind: LLVMTypeRef) -> Vec<LLVMTypeRef> {
     }
 }
 
+/// Whether unoptimised code passes a function's values on as they are. It would widen a `bfloat`, for one, and narrow
+/// it again by a call that libgcc 12 lacks.
+unsafe fn is_plain(kind: LLVMTypeRef) -> bool {
+    use LLVMTypeKind::*;
+    // SAFETY: the caller passes a function's type.
+    unsafe {
+        parameters(kind).into_iter().chain([LLVMGetReturnType(kind)]).all(|it| {
+            matches!(
+                LLVMGetTypeKind(it),
+                LLVMVoidTypeKind | LLVMPointerTypeKind | LLVMIntegerTypeKind | LLVMFloatTypeKind | LLVMDoubleTypeKind
+            )
+        })
+    }
+}
+
 unsafe fn gather_destructors(module: LLVMModuleRef, builder: LLVMBuilderRef) -> Result<(), String> {
     // SAFETY: the caller passes a verified module, in which this global is an array of priorities, functions and data.
     unsafe {
@@ -116,9 +131,11 @@ unsafe fn add_packed(
         let mut pointer = LLVMPointerTypeInContext(context, 0);
         let packed_kind = LLVMFunctionType(LLVMVoidTypeInContext(context), &raw mut pointer, 1, 0);
         let wrapper = LLVMAddFunction(module, name.as_ptr(), packed_kind);
-        // There is nothing in it to optimise, and trying would take as long as for a small function of the user's.
-        for attribute in ["noinline", "optnone"] {
-            LLVMAddAttributeAtIndex(wrapper, LLVMAttributeFunctionIndex, llvm::attribute(context, attribute));
+        // Optimising it would take as long as for a small function of the user's.
+        if is_plain(kind) {
+            for attribute in ["noinline", "optnone"] {
+                LLVMAddAttributeAtIndex(wrapper, LLVMAttributeFunctionIndex, llvm::attribute(context, attribute));
+            }
         }
         LLVMPositionBuilderAtEnd(builder, LLVMAppendBasicBlockInContext(context, wrapper, unnamed));
 
