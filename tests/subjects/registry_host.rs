@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use std::{env, io, panic, ptr, thread};
 
 use jitsan::registry::ShareError;
@@ -84,8 +85,15 @@ fn beside_llvm(rounds: usize) {
 fn forks(count: usize) {
     let done = AtomicBool::new(false);
     let mut failed = 0;
+    // The lock is not fair. A traced thread that never rested could keep each fork waiting for seconds.
+    let churn_in_bursts = || {
+        while !done.load(Ordering::Relaxed) {
+            churn_for(100);
+            thread::sleep(Duration::from_micros(1));
+        }
+    };
     thread::scope(|scope| {
-        (0..3).for_each(|_| drop(scope.spawn(|| churn(|| !done.load(Ordering::Relaxed)))));
+        (0..3).for_each(|_| drop(scope.spawn(churn_in_bursts)));
         for _ in 0..count {
             let child = unsafe { fork() };
             if child == 0 {
