@@ -68,11 +68,12 @@ impl Relay {
     }
 
     /// Call this while the program is suspended. If we were told to stop as well, we do, so that the shell sees it.
-    pub fn join_suspension(&mut self, signals: &Signals) {
-        if let Some(signal) = self.stop.take() {
-            self.ours.retain(|(pending, _)| pending.number != signal);
-            signals.suspend(signal);
-        }
+    /// It returns whether we did.
+    pub fn join_suspension(&mut self, signals: &Signals) -> bool {
+        let Some(signal) = self.stop.take() else { return false };
+        self.ours.retain(|(pending, _)| pending.number != signal);
+        signals.suspend(signal);
+        true
     }
 }
 

@@ -114,8 +114,12 @@ impl<'a> Tracer<'a> {
                 }
             }
             self.on_time();
-            if self.root_is_suspended && idle {
-                self.relay.join_suspension(signals);
+            if self.root_is_suspended && idle && self.relay.join_suspension(signals) {
+                // If our SIGCONT were read after the program had run, it would cancel the program's next suspension.
+                while let Some(signal) = signals.wait(Some(Duration::ZERO)) {
+                    self.on_own_signal(signal);
+                }
+                continue;
             }
             let deadlines = [self.races.deadline(), self.relay.deadline(), self.stops.deadline(), self.time_is_up_at];
             let deadline = deadlines.into_iter().flatten().min();
