@@ -77,6 +77,31 @@ fn a_command_that_fails_only_under_ptrace_is_not_blamed() {
     assert!(run.status == 125 && run.stderr.contains("fails under ptrace and passes without"), "{}", run.stderr);
 }
 
+/// Takes a lock, and leaves it with a child whose many pages make it slow to die.
+const LEAVE_A_LOCK: &str = r#"exec 9>>"$0" && flock --nonblock 9 && python3 -c "import mmap, os, signal
+ready, tell = os.pipe()
+if os.fork() == 0:
+    pages = mmap.mmap(-1, 512 << 20, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+    os.write(tell, b'.')
+    signal.pause()
+os.read(ready, 1)""#;
+
+#[test]
+fn what_a_run_leaves_behind_is_gone_before_the_next() {
+    let lock = tempfile::NamedTempFile::new().unwrap();
+    stress("--rounds 3 --jobs 1", command("sh", &["-c", LEAVE_A_LOCK]).arg(lock.path())).assert_clean(3);
+    lock.as_file().try_lock().unwrap();
+}
+
+#[test]
+fn what_a_run_without_ptrace_leaves_behind_is_gone_too() {
+    let lock = tempfile::NamedTempFile::new().unwrap();
+    let script = format!("grep -q TracerPid:.0 /proc/self/status && {LEAVE_A_LOCK}");
+    let run = stress("--rounds 1 --jobs 1", command("sh", &["-c", &script]).arg(lock.path()));
+    lock.as_file().try_lock().unwrap();
+    assert!(run.status == 125 && run.stderr.contains("fails under ptrace and passes without"), "{}", run.stderr);
+}
+
 #[test]
 fn replay_keeps_the_suppressions() {
     let folder = tempfile::tempdir().unwrap();

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
+use procfs::process::{Stat, all_processes};
 use tempfile::TempDir;
 
 use super::Error;
@@ -36,6 +38,21 @@ fn new_folder() -> io::Result<(TempDir, Output)> {
 fn start(mut command: Command, folder: &Path) -> io::Result<Child> {
     let inlet = Output::inlet(folder)?;
     command.stdin(Stdio::null()).stdout(inlet.try_clone()?).stderr(inlet).process_group(0).spawn()
+}
+
+/// Kills a process group, and waits until its members have let go of the locks and ports that the next run may need.
+fn end_group(group: Pid) {
+    // Orphans are not ours to wait for, and may stay zombies for ever. One that runs as another user was not killed.
+    let is_dying = |member: Stat| {
+        member.pgrp == group.as_raw()
+            && (member.state != 'Z' || member.num_threads > 1)
+            && kill(Pid::from_raw(member.pid), None).is_ok()
+    };
+    while killpg(group, Signal::SIGKILL).is_ok()
+        && all_processes().into_iter().flatten().any(|process| process.and_then(|it| it.stat()).is_ok_and(is_dying))
+    {
+        thread::sleep(SHORTEST_WAIT);
+    }
 }
 
 pub struct Runner {
@@ -107,7 +124,7 @@ impl Runner {
         let mut child = start(command, folder.path())?;
         let waited = self.wait(&mut child, &mut follower, &output);
         // Also if it has ended, since it may have left children.
-        let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
+        end_group(Pid::from_raw(child.id().cast_signed()));
         let status = child.wait()?;
         let progress = follower.finish(&output, folder.path())?;
         Ok((waited?.is_none() && status.success()).then_some(progress))

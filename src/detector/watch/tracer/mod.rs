@@ -152,6 +152,10 @@ impl<'a> Tracer<'a> {
     }
 
     fn is_done(&self) -> bool {
+        if self.killing {
+            // After its exit stop, a process still holds the locks and ports that the next run may need.
+            return self.threads.is_empty();
+        }
         // A leader that has exited reports nothing more while the threads that we let go of are alive.
         (self.root_is_gone || self.leaving) && self.threads.values().all(|thread| thread.exiting)
     }
@@ -178,7 +182,9 @@ impl<'a> Tracer<'a> {
 
     fn kill_all(&mut self) {
         self.killing = true;
-        self.processes().into_iter().for_each(|process| sys::kill(process, libc::SIGKILL));
+        // A leader that has exited counts too, since it is not gone while a thread that cannot be traced lives.
+        let processes: BTreeSet<_> = self.threads.values().map(|thread| thread.id.process).collect();
+        processes.into_iter().for_each(|process| sys::kill(process, libc::SIGKILL));
     }
 
     fn on_stop(&mut self, tid: Pid, stop: Stop) {
