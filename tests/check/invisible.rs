@@ -168,6 +168,20 @@ fn a_child_that_outlives_the_program_is_let_go_unharmed() {
 }
 
 #[test]
+fn the_child_of_a_process_that_is_killed_as_it_forks_is_followed() {
+    let run = check_with(&["--timeout", DEADLINE_SECONDS], &command(processes(), &["killed_in_a_fork"]));
+    run.assert_clean();
+    assert_eq!((&*run.stdout, run.counts()), ("the orphan finished\n", (1, 1)));
+}
+
+#[test]
+fn a_thread_that_is_killed_as_it_execs_is_not_waited_for() {
+    let run = check_with(&["--timeout", DEADLINE_SECONDS], &command(processes(), &["killed_in_an_exec"]));
+    run.assert_clean();
+    assert!(run.counts() == (1, 1) && !run.stderr.contains("outlived"), "{}", run.stderr);
+}
+
+#[test]
 fn jitsan_does_not_wait_for_a_daemon() {
     // The daemon lives until we close its input, which we do only once jitsan has ended.
     let mut jitsan = command(JITSAN, &["check", "--", "sh", "-c", "exec 3<&0; (cat <&3; echo survived) &"]);

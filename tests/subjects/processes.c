@@ -278,6 +278,71 @@ static void outliving_child(void) {
   usleep(20000);
 }
 
+/* It gives up after a minute or so, since a suspended tracer enforces no time limit. */
+static int reaches_state(pid_t process, char wanted) {
+  char path[32], state = 0;
+  snprintf(path, sizeof path, "/proc/%d/stat", process);
+  for (int tries = 0; state != wanted && tries < 60000; ++tries, usleep(1000)) {
+    FILE *stat = fopen(path, "r");
+    REQUIRE(stat && fscanf(stat, "%*s %*s %c", &state) == 1);
+    fclose(stat);
+  }
+  return state == wanted;
+}
+
+static pid_t tracer;
+static int line_to_parent[2];
+
+static void have_tracer_suspended(void) {
+  REQUIRE(write(line_to_parent[1], "", 1) == 1);
+  REQUIRE(reaches_state(tracer, 'T'));
+}
+
+/* Kills a child at a stop that the tracer has not seen and now never will, and waits for all its descendants. */
+static void kill_unseen(void (*run_child)(void)) {
+  tracer = getppid();
+  REQUIRE(pipe(line_to_parent) == 0);
+  const pid_t child = fork();
+  if (child == 0)
+    run_child();
+  close(line_to_parent[1]);
+  char byte;
+  REQUIRE(read(line_to_parent[0], &byte, 1) == 1);
+  kill(tracer, SIGSTOP);
+  const int has_stopped = reaches_state(child, 't');
+  kill(child, SIGKILL);
+  kill(tracer, SIGCONT);
+  REQUIRE(has_stopped && read(line_to_parent[0], &byte, 1) == 0 && waitpid(child, 0, 0) == child);
+}
+
+static void fork_unseen(void) {
+  have_tracer_suspended();
+  if (fork() == 0)
+    cycle(), say("the orphan finished");
+  _exit(0);
+}
+
+static void killed_in_a_fork(void) { kill_unseen(fork_unseen); }
+
+static void *exec_unseen(void *unused) {
+  REQUIRE(reaches_state(getpid(), 'Z'));
+  have_tracer_suspended();
+  /* The C library's function may have a breakpoint in it. */
+  syscall(SYS_execve, arguments[0], arguments, 0);
+  return unused;
+}
+
+static void leave_exec_to_a_thread(void) {
+  pthread_t thread;
+  pthread_create(&thread, 0, exec_unseen, 0);
+  pthread_exit(0);
+}
+
+static void killed_in_an_exec(void) {
+  cycle();
+  kill_unseen(leave_exec_to_a_thread);
+}
+
 /* Answers each line of input, and each SIGINT, SIGTERM and SIGRTMIN, with how many of those it has had.
  * A line that begins with z makes it suspend itself first. */
 static void echo(void) {
@@ -316,6 +381,8 @@ int main(int argc, char **argv) {
                                              SCENARIO(leader_exits_first),
                                              SCENARIO(exit_amid_threads),
                                              SCENARIO(outliving_child),
+                                             SCENARIO(killed_in_a_fork),
+                                             SCENARIO(killed_in_an_exec),
                                              SCENARIO(echo),
                                              {0}});
 }

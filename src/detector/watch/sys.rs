@@ -7,8 +7,10 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 use std::{io, ptr};
 
+use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use crate::detector::trace::Exit;
@@ -131,6 +133,20 @@ impl From<libc::siginfo_t> for SignalInfo {
 /// The signal that a thread is stopped for.
 pub fn signal_info(tid: Pid) -> Option<SignalInfo> {
     ptrace::getsiginfo(tid).ok().map(SignalInfo::from)
+}
+
+/// The new thread at a [`Stop::Spawned`], or a thread's former id at a [`Stop::Exec`].
+///
+/// A thread that is killed moves on to its exit stop by itself, where the same request gives its status.
+pub fn thread_named_by_event(tid: Pid) -> Option<Pid> {
+    let named = Pid::from_raw(ptrace::getevent(tid).ok()? as i32);
+    (signal_info(tid)?.code >> 8 != libc::PTRACE_EVENT_EXIT).then_some(named)
+}
+
+/// Whether we trace this thread, and have yet to hear of its end.
+pub fn is_traced(tid: Pid) -> bool {
+    let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
+    waitid(Id::Pid(tid), only_look) != Err(Errno::ECHILD)
 }
 
 /// Signals that we block and then wait for. No handler runs, so none can slip in just before we sleep.

@@ -6,7 +6,7 @@ use std::ptr;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use crate::detector::arch::{Registers, VFORK_CALLS};
+use crate::detector::arch::{Registers, SPAWNING_CALLS, VFORK_CALLS};
 use crate::detector::trace::Address;
 
 /// The two codes of a futex wait that was woken by a signal or by us, and will go on waiting.
@@ -27,6 +27,12 @@ pub fn endless_wait(registers: &Registers) -> Option<Address> {
 /// Whether a thread has stopped as it returns from `execve`. The kernel's result is `ENOSYS` on the way in.
 pub fn has_left_exec(registers: Registers) -> bool {
     registers.system_call() == Some(libc::SYS_execve) && registers.result().cast_signed() != -i64::from(libc::ENOSYS)
+}
+
+/// The child that a thread has made, if it has stopped on its way back from making one.
+pub fn child_made(registers: Registers) -> Option<Pid> {
+    let child = i32::try_from(registers.result()).ok().filter(|&child| child > 0)?;
+    SPAWNING_CALLS.contains(&registers.system_call()?).then_some(Pid::from_raw(child))
 }
 
 /// The `CLONE_*` flags of the call with which a thread has just made a child.

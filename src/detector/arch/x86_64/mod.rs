@@ -31,5 +31,8 @@ pub use self::registers::{Registers, SIGNAL_RETURN, SYSTEM_CALL, interrupted};
 pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS};
 pub use crate::arch::{MACHINE, NAME, PAGE, TRIPLE};
 
+/// The system calls that make a thread or a process.
+pub const SPAWNING_CALLS: &[c_long] = &[libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork, libc::SYS_vfork];
+
 /// The system calls that fork without copying memory, which not every CPU has.
 pub const VFORK_CALLS: &[c_long] = &[libc::SYS_vfork];

@@ -25,7 +25,23 @@ impl Tracer<'_> {
     }
 
     pub(super) fn on_spawn(&mut self, tid: Pid) {
-        let Ok(child) = ptrace::getevent(tid).map(|child| Pid::from_raw(child as i32)) else { return };
+        let Some(child) = sys::thread_named_by_event(tid) else { return };
+        self.add_child(tid, child);
+        self.arm(tid);
+        self.resume(tid, 0);
+        self.catch_up_with(child);
+    }
+
+    /// A thread that is killed as it forks comes to its exit stop without a report of its child, which lives on.
+    pub(super) fn claim_orphan(&mut self, tid: Pid) {
+        let child = target::registers(tid).and_then(syscalls::child_made);
+        if let Some(child) = child.filter(|&child| !self.threads.contains_key(&child) && sys::is_traced(child)) {
+            self.add_child(tid, child);
+            self.catch_up_with(child);
+        }
+    }
+
+    fn add_child(&mut self, tid: Pid, child: Pid) {
         let &Thread { id: thread @ ThreadId { process, number, .. }, program, ref lineage, .. } = &self.threads[&tid];
         let (registers, mut lineage) = (target::registers(tid), lineage.clone());
         let flags = registers.map_or(0, |registers| syscalls::clone_flags(tid, &registers));
@@ -59,20 +75,21 @@ impl Tracer<'_> {
         if self.killing {
             sys::kill(process, libc::SIGKILL);
         }
-        self.arm(tid);
-        self.resume(tid, 0);
+    }
+
+    fn catch_up_with(&mut self, child: Pid) {
         self.stops.expect(child);
         match self.unclaimed.remove(&child) {
             Some(stop) => self.on_stop(child, stop),
             // It was killed, and reaped by us, before we knew whose it was.
-            None if nix::sys::signal::kill(child, None).is_err() => self.on_gone(child, Exit::Signal(libc::SIGKILL)),
+            None if !sys::is_traced(child) => self.on_gone(child, Exit::Signal(libc::SIGKILL)),
             None => {}
         }
     }
 
     /// The thread that called `exec` has taken over the leader's id, and all the others are dead.
     pub(super) fn on_exec(&mut self, leader: Pid) {
-        let caller = ptrace::getevent(leader).map_or(leader, |caller| Pid::from_raw(caller as i32));
+        let caller = sys::thread_named_by_event(leader).unwrap_or(leader);
         self.leave_program(leader, false);
         self.leave_program(caller, false);
         let (number, lineage) = self.threads.remove(&caller).map(|it| (it.id.number, it.lineage)).unwrap_or_default();
@@ -118,6 +135,14 @@ impl Tracer<'_> {
     pub(super) fn on_gone(&mut self, tid: Pid, exit: Exit) {
         self.leave_program(tid, false);
         let process = self.threads.remove(&tid).map(|thread| thread.id.process);
+        if process == Some(tid) {
+            // One that was killed as it called `exec` has ended under the leader's id, and we still know it by its own.
+            let renamed = self.threads.values().find(|thread| thread.id.process == tid).map(|thread| thread.id.tid);
+            if let Some(renamed) = renamed {
+                self.leave_program(renamed, false);
+                self.threads.remove(&renamed);
+            }
+        }
         // The first thread is the last to be reported, unless it had ended before we came.
         let is_last = || tid == self.root || self.threads.values().all(|thread| thread.id.process != self.root);
         if self.leaving || process != Some(self.root) || !is_last() || std::mem::replace(&mut self.root_is_gone, true) {

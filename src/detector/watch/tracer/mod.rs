@@ -235,6 +235,7 @@ impl<'a> Tracer<'a> {
             Stop::Spawned => self.on_spawn(tid),
             Stop::Exec => self.on_exec(tid),
             Stop::Exiting => {
+                self.claim_orphan(tid);
                 self.trap(tid).into_iter().for_each(Trap::part);
                 self.leave_program(tid, true);
                 self.threads.entry(tid).and_modify(|thread| thread.exiting = true);
