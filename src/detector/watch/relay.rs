@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::sys::{self, SignalInfo, Signals};
+use super::sys::{SignalInfo, Signals};
 
 /// Long enough for a busy machine to schedule the program, and too short for a person to notice.
 const GRACE: Duration = Duration::from_millis(50);
@@ -50,21 +50,21 @@ impl Relay {
             self.stop = Some(signal.number);
         }
         if signal.code <= 0 || signal.code == libc::SI_KERNEL {
-            let now = Instant::now();
-            self.theirs.retain(|&(_, due)| due > now);
             pair(signal, &mut self.theirs, &mut self.ours);
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.ours.first().map(|&(_, due)| due)
+        [self.ours.first(), self.theirs.first()].into_iter().flatten().map(|&(_, due)| due).min()
     }
 
-    /// Sends the signals whose grace is over to each of `processes`.
-    pub fn forward(&mut self, now: Instant, processes: &[Pid]) {
-        for (signal, _) in self.ours.extract_if(.., |&mut (_, due)| due <= now) {
-            processes.iter().for_each(|&process| sys::kill(process, signal.number));
-        }
+    /// Ends each grace that was over by `heard_until`, and gives the signals to pass on.
+    ///
+    /// All that either side had received by then must have been told. A grace does not end by the clock alone, since
+    /// it may be we who were kept from running.
+    pub fn settle(&mut self, heard_until: Instant) -> Vec<c_int> {
+        self.theirs.retain(|&(_, due)| due > heard_until);
+        self.ours.extract_if(.., |&mut (_, due)| due <= heard_until).map(|(signal, _)| signal.number).collect()
     }
 
     /// Call this while the program is suspended. If we were told to stop as well, we do, so that the shell sees it.
@@ -79,9 +79,37 @@ impl Relay {
 
 /// Cancels `signal` against its copy on the other side, or leaves it to wait for one.
 fn pair(signal: SignalInfo, this: &mut Vec<(SignalInfo, Instant)>, other: &mut Vec<(SignalInfo, Instant)>) {
-    let now = Instant::now();
-    match other.iter().position(|&(copy, due)| copy == signal && due > now) {
+    match other.iter().position(|&(copy, _)| copy == signal) {
         Some(index) => drop(other.remove(index)),
-        None => this.push((signal, now + GRACE)),
+        None => this.push((signal, Instant::now() + GRACE)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIGNAL: SignalInfo = SignalInfo { number: libc::SIGINT, code: libc::SI_USER, sender: 2 };
+    const OURS: fn(&mut Relay) = |relay| relay.we_received(SIGNAL, false);
+    const THEIRS: fn(&mut Relay) = |relay| relay.program_received(SIGNAL, Pid::from_raw(3));
+
+    #[test]
+    fn a_signal_to_the_group_is_not_repeated_however_late_we_hear_of_its_copy() {
+        for (first, second) in [(OURS, THEIRS), (THEIRS, OURS)] {
+            let mut relay = Relay::default();
+            first(&mut relay);
+            std::thread::sleep(GRACE);
+            second(&mut relay);
+            assert_eq!(relay.deadline(), None);
+        }
+    }
+
+    #[test]
+    fn an_earlier_signal_to_the_program_does_not_swallow_one_to_us() {
+        let mut relay = Relay::default();
+        THEIRS(&mut relay);
+        assert!(relay.settle(relay.deadline().unwrap()).is_empty());
+        OURS(&mut relay);
+        assert_eq!(relay.settle(relay.deadline().unwrap()), [libc::SIGINT]);
     }
 }

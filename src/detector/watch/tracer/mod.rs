@@ -102,7 +102,7 @@ impl<'a> Tracer<'a> {
 
     pub fn run(mut self, signals: &Signals) -> Result<Run, Error> {
         while !self.is_done() {
-            let mut idle = false;
+            let (turn_began, mut idle) = (Instant::now(), false);
             for _ in 0..STOPS_PER_TURN {
                 match self.stops.next(self.threads.len()) {
                     Ok(Some((tid, stop))) => self.on_stop(tid, stop),
@@ -114,11 +114,14 @@ impl<'a> Tracer<'a> {
                 }
             }
             self.on_time();
+            if self.relay.deadline().is_some_and(|due| due <= turn_began) {
+                self.relay_signals(signals, turn_began);
+                // That may have taken the SIGCHLD that was to wake us.
+                continue;
+            }
             if self.root_is_suspended && idle && self.relay.join_suspension(signals) {
                 // If our SIGCONT were read after the program had run, it would cancel the program's next suspension.
-                while let Some(signal) = signals.wait(Some(Duration::ZERO)) {
-                    self.on_own_signal(signal);
-                }
+                self.read_own_signals(signals);
                 continue;
             }
             let deadlines = [self.races.deadline(), self.relay.deadline(), self.stops.deadline(), self.time_is_up_at];
@@ -133,6 +136,21 @@ impl<'a> Tracer<'a> {
             program.close(closing, &mut self.session);
         }
         Ok(self.session.run)
+    }
+
+    /// Passes on the signals that the program had not got by itself when we began to look at its stops.
+    fn relay_signals(&mut self, signals: &Signals, turn_began: Instant) {
+        self.read_own_signals(signals);
+        for signal in self.relay.settle(turn_began) {
+            let processes = if self.root_is_gone { self.processes() } else { vec![self.root] };
+            processes.into_iter().for_each(|process| sys::kill(process, signal));
+        }
+    }
+
+    fn read_own_signals(&mut self, signals: &Signals) {
+        while let Some(signal) = signals.wait(Some(Duration::ZERO)) {
+            self.on_own_signal(signal);
+        }
     }
 
     fn on_own_signal(&mut self, signal: SignalInfo) {
@@ -169,10 +187,6 @@ impl<'a> Tracer<'a> {
         let now = Instant::now();
         for tid in self.races.release(Some(now), &mut self.session.run.races) {
             self.resume(tid, 0);
-        }
-        if self.relay.deadline().is_some_and(|due| due <= now) {
-            let processes = if self.root_is_gone { self.processes() } else { vec![self.root] };
-            self.relay.forward(now, &processes);
         }
         if self.time_is_up_at.take_if(|&mut due| due <= now).is_some() {
             self.session.run.timed_out = !self.is_attached();
