@@ -40,19 +40,15 @@ fn start(mut command: Command, folder: &Path) -> io::Result<Child> {
     command.stdin(Stdio::null()).stdout(inlet.try_clone()?).stderr(inlet).process_group(0).spawn()
 }
 
-/// Kills a process group, and waits until its members have let go of the locks and ports that the next run may need.
-fn end_group(group: Pid) {
+/// Whether some member of a process group that has been killed may still hold a lock or a port.
+fn is_dying(group: Pid) -> bool {
     // Orphans are not ours to wait for, and may stay zombies for ever. One that runs as another user was not killed.
     let is_dying = |member: Stat| {
         member.pgrp == group.as_raw()
             && (member.state != 'Z' || member.num_threads > 1)
             && kill(Pid::from_raw(member.pid), None).is_ok()
     };
-    while killpg(group, Signal::SIGKILL).is_ok()
-        && all_processes().into_iter().flatten().any(|process| process.and_then(|it| it.stat()).is_ok_and(is_dying))
-    {
-        thread::sleep(SHORTEST_WAIT);
-    }
+    all_processes().into_iter().flatten().any(|process| process.and_then(|it| it.stat()).is_ok_and(is_dying))
 }
 
 pub struct Runner {
@@ -124,7 +120,10 @@ impl Runner {
         let mut child = start(command, folder.path())?;
         let waited = self.wait(&mut child, &mut follower, &output);
         // Also if it has ended, since it may have left children.
-        end_group(Pid::from_raw(child.id().cast_signed()));
+        let group = Pid::from_raw(child.id().cast_signed());
+        while killpg(group, Signal::SIGKILL).is_ok() && is_dying(group) && !self.is_interrupted() {
+            thread::sleep(SHORTEST_WAIT);
+        }
         let status = child.wait()?;
         let progress = follower.finish(&output, folder.path())?;
         Ok((waited?.is_none() && status.success()).then_some(progress))
