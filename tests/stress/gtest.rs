@@ -110,8 +110,10 @@ fn a_test_that_fails_only_under_ptrace_is_left_out_with_a_note() {
 
 #[test]
 fn ctrl_c_reports_the_best_so_far() {
+    // On a busy machine, an innocent test may reach the time limit before the one that hangs.
+    let victim_hung = format!("rerunning for test {VICTIM}");
     for (fault, limit, last_words, status) in
-        [("hang", "2", "rerunning for test", 66), ("hang-alone", DEADLINE_SECONDS, "stressing", 130)]
+        [("hang", "2", &*victim_hung, 66), ("hang-alone", DEADLINE_SECONDS, "stressing", 130)]
     {
         let children = tempfile::NamedTempFile::new().unwrap();
         let tests = with(suite(fault, &[]), &[("CHILDREN", children.path().to_str().unwrap())]);

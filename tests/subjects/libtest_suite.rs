@@ -69,7 +69,8 @@ mod with_a_long_name {
     fn use_alone() {
         if fault("together") {
             USERS.fetch_add(1, SeqCst);
-            std::thread::sleep(std::time::Duration::from_millis(100));
+            let patience: u64 = std::env::var("PATIENCE").map_or(1, |it| it.parse().unwrap());
+            std::thread::sleep(std::time::Duration::from_millis(100 * patience));
             assert!(USERS.compare_exchange(1, 0, SeqCst, SeqCst).is_ok());
         }
     }
