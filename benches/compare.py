@@ -67,8 +67,8 @@ def main() -> None:
         parser.error(f"the names are {', '.join(figure.name for figure in everything)}")
 
     os.chdir(os.environ["BENCH_FOLDER"])
-    # MLIR's engine leaves perf dumps there.
-    os.environ["JITDUMPDIR"] = os.getcwd()
+    # jitsan writes no perf dumps. MLIR's C API has no switch for them, but gives up if it cannot make their folder.
+    os.environ["JITDUMPDIR"] = os.devnull
     print("A speedup (>=) is the peer's figure over ours. A cost (<=) is ours over its baseline.")
     print(f"{'':26} {'first':9}  {'second':9} {'ratio':>8}  {'99% interval':15} rounds  goal")
     ratios: dict[str, dict[str, float]] = {"speedups": {}, "costs": {}}

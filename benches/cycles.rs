@@ -51,10 +51,17 @@ fn timed(work: impl FnOnce() -> Result<i32>) -> Result<(Duration, i32)> {
     work().map(|result| (start.elapsed(), result))
 }
 
-/// The mean time of all cycles but the first.
+/// The mean time of all cycles but the first, and the result that they all agree on.
 fn mean(count: u32, cycle: impl Fn() -> Result<(Duration, i32)>) -> Result<(u128, i32)> {
     let (_, result) = cycle()?;
-    let total = (0..count).map(|_| Ok(cycle()?.0)).sum::<Result<Duration>>()?;
+    let mut total = Duration::ZERO;
+    for _ in 0..count {
+        let (taken, again) = cycle()?;
+        if again != result {
+            return Err(format!("one cycle computed {result}, and another {again}").into());
+        }
+        total += taken;
+    }
     Ok(((total / count).as_nanos(), result))
 }
 

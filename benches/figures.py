@@ -7,6 +7,9 @@ from measures import Measure, peak_memory, printed, timed
 
 HERE = Path(__file__).resolve().parent
 
+# The pattern for all that a command prints.
+ALL = "(?s).+"
+
 # The two sides of one workload.
 Pair = tuple[Measure, Measure]
 
@@ -36,7 +39,7 @@ def jit_layer(divisor: int, large: list[str]) -> list[Figure]:
 
     def first_call(lli: str, ours: str, ending: str = "bc") -> list[Pair]:
         files = [file.replace(".bc", f"-optimised.{ending}") for file in large]
-        return [(timed(f"{lli} {file}", result=".+"), timed(f"{run} {ours} {file}", result=".+")) for file in files]
+        return [(timed(f"{lli} {file}", result=ALL), timed(f"{run} {ours} {file}", result=ALL)) for file in files]
 
     def beside_lljit(theirs: str, ours: str, files: list[str]) -> list[Pair]:
         return [(printed(f"./lljit {theirs} {file}"), printed(f"{ours} {file}")) for file in files]
@@ -61,7 +64,7 @@ def jit_layer(divisor: int, large: list[str]) -> list[Figure]:
         Figure("host-throw", beside_lljit(f"throw {live}", f"./lljit throw-on-jitsan {live}", small[:1]), at_least=10),
         Figure(
             "run-memory",
-            [(peak_memory(f"{run} {matmul}"), peak_memory(f"mlir-runner-22 {matmul}"))],
+            [(peak_memory(f"{run} {matmul}", ALL), peak_memory(f"mlir-runner-22 {matmul}", ALL))],
             at_most=1,
             unit="B",
         ),
@@ -103,11 +106,14 @@ def detector(divisor: int, large: list[str]) -> list[Figure]:
         more, fewer = (printed(f"{check} ./growth {scenario} {count // divisor // part}") for part in (1, 10))
         return Figure(f"growth-{scenario}", [(more, fewer)], at_most=12)
 
-    many, few = (f"{check} ./events keep {count}" for count in (10 * events, events))
+    # With twice as many, not every entry's frees could be watched.
+    many, few = (f"{check} ./events keep {count // divisor}" for count in (100_000, 10_000))
     stops = printed(f"{check} ./events churn {events}"), printed(f"./events bare {events}")
-    under_gdb = timed(f"gdb -batch -nx -ex run --args {keep}"), timed(f"{check} {keep}")
+    # gdb succeeds whatever becomes of the program, which prints this as its last act.
+    ended = r"(?m)^0\.0+$"
+    under_gdb = timed(f"gdb -batch -nx -ex run --args {keep}", result=ended), timed(f"{check} {keep}", result=ended)
     return [
-        Figure("check-numba", [(timed(f"{check} {numba}"), timed(numba))], at_most=1.08),
+        Figure("check-numba", [(timed(f"{check} {numba}", result=ALL), timed(numba, result=ALL))], at_most=1.08),
         Figure("check-startup", [(timed(f"{check} {lli}", 10), timed(lli, 10))], at_most=1.3),
         Figure("check-event", [stops], at_most=2),
         Figure("check-frees", [watched(f"./listener compile 1000 {file}") for file in large], at_most=1.15),

@@ -8,8 +8,7 @@
 
 #include "../tests/subjects/llvm_subject.h"
 #include "jitsan.hpp"
-
-#include "llvm/IRReader/IRReader.h"
+#include "read_module.h"
 
 #include <chrono>
 #include <malloc.h>
@@ -46,7 +45,7 @@ template <class F> static double timeSteps(int Threads, uint64_t Steps, F Step) 
   for (int Thread = 0; Thread < Threads; ++Thread)
     Running.emplace_back([=] {
       for (uint64_t Number = 0; Number < Steps; ++Number)
-        Step(Number % 1024 * Threads + Thread);
+        Step(Number * Threads + Thread);
     });
   for (std::thread &Thread : Running)
     Thread.join();
@@ -87,14 +86,9 @@ static double afterKeeping(StringRef Mode, InMemory &Last, const char *Word) {
     Last.Loader.finalizeWithMemoryManagerLocking();
     jitTargetAddressToFunction<void (*)(void (*)())>(Last.Loader.getSymbol("f7").getAddress())(abort);
   }
-  auto Compile = [&](uint64_t) {
-    auto Context = std::make_unique<LLVMContext>();
-    SMDiagnostic Diagnostic;
-    auto Parsed = parseIRFile(Word, Diagnostic, *Context);
-    compile({std::move(Parsed), std::move(Context)});
-  };
+  auto Compile = [&](uint64_t) { compile(readModule(Word)); };
   auto Allocate = [](uint64_t Number) {
-    void *volatile Block = malloc(Number);
+    void *volatile Block = malloc(Number % 1024);
     free(Block);
   };
   return Mode == "compile" ? timeSteps(1, 1, Compile) : Mode == "malloc" ? timeSteps(1, atoi(Word), Allocate) : 0;
@@ -107,8 +101,9 @@ static double measure(StringRef Mode, char **Words) {
   if (Mode == "pair") {
     auto *Listener = StringRef(Words[0]) == "llvm" ? Llvm : jitsan::createGDBRegistrationListener();
     return timeSteps(1, 1'000'000'000 / (Buffer->getBufferSize() + 10'000), [&](uint64_t Number) {
-      Listener->notifyObjectLoaded(Number * 256 + 256, *Code.Object, *Code.Info);
-      Listener->notifyFreeingObject(Number * 256 + 256);
+      const uint64_t Key = (Number % 1024 + 1) * 256;
+      Listener->notifyObjectLoaded(Key, *Code.Object, *Code.Info);
+      Listener->notifyFreeingObject(Key);
     });
   }
   const uint64_t Count = atoi(Words[0]);
@@ -126,7 +121,8 @@ static double measure(StringRef Mode, char **Words) {
     return static_cast<double>(heap() - Before) / static_cast<double>(Count) -
            static_cast<double>(Buffer->getBufferSize());
   return timeSteps(atoi(Words[1]), 200'000, [&](uint64_t Number) {
-    const uint64_t Between = 2 * Number * std::max<uint64_t>(1, Count / 2048) + 1;
+    // The factor is prime to a million, so no place is taken twice.
+    const uint64_t Between = 2 * (Number * 618'033 % 1'000'000) + 1;
     Many.load(Between);
     jitsan_notify_freeing_object(Between * 256);
   });

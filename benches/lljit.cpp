@@ -7,8 +7,8 @@
 
 #include "../tests/subjects/llvm_subject.h"
 #include "jitsan.h"
+#include "read_module.h"
 
-#include "llvm/IRReader/IRReader.h"
 #include "llvm/Passes/PassBuilder.h"
 
 #include <chrono>
@@ -26,13 +26,6 @@ static double residentBytes() {
   double Size = 0, Resident = 0;
   std::ifstream("/proc/self/statm") >> Size >> Resident;
   return Resident * getpagesize();
-}
-
-static ThreadSafeModule read(const char *File) {
-  auto Context = std::make_unique<LLVMContext>();
-  SMDiagnostic Diagnostic;
-  auto Parsed = parseIRFile(File, Diagnostic, *Context);
-  return {std::move(Parsed), std::move(Context)};
 }
 
 static void optimise(Module &Code) {
@@ -106,12 +99,12 @@ int main(int argc, char **argv) {
         Mode == "throw-on-jitsan" ? addAndCallOnJitsan(std::move(Source)) : addAndCall(Jit, std::move(Source), Number);
   };
 
-  ThreadSafeModule First = read(File);
+  ThreadSafeModule First = readModule(File);
   double Figure = nanoseconds([&] { Add(std::move(First), 0); });
   if (Mode != "whole") {
     const double Before = residentBytes();
     for (int Number = 1; Number <= Count; ++Number)
-      Add(read(File), Number);
+      Add(readModule(File), Number);
     Figure = (residentBytes() - Before) / Count;
   }
   if (Mode.starts_with("throw")) {

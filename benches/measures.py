@@ -14,7 +14,8 @@ Measure = Callable[[], Sample]
 
 def run(command: str, has_jit: bool = True) -> str:
     done = subprocess.run(command.split(), capture_output=True, text=True, check=False)
-    if done.returncode != 0 or (has_jit and "no JIT was seen" in done.stderr):
+    is_blind = "not checked: frees" in done.stderr or (has_jit and "no JIT was seen" in done.stderr)
+    if done.returncode != 0 or is_blind:
         sys.exit(f"{command} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
 
@@ -32,6 +33,11 @@ def printed(command: str, has_jit: bool = True) -> Measure:
     return measure
 
 
+def result_in(output: str, pattern: str, command: str) -> str:
+    found = re.search(pattern, output)
+    return found[0] if found else sys.exit(f"{command} did not print {pattern}:\n{output}")
+
+
 def timed(command: str, times: int = 1, result: str = "") -> Measure:
     """Nanoseconds for the whole process. Its result is what it prints of the pattern `result`, which must be there."""
 
@@ -39,17 +45,16 @@ def timed(command: str, times: int = 1, result: str = "") -> Measure:
         start = time.perf_counter_ns()
         outputs = [run(command) for _ in range(times)]
         taken = (time.perf_counter_ns() - start) / times
-        found = re.search(result, outputs[-1])
-        return taken, found[0] if found else sys.exit(f"{command} did not print {result}:\n{outputs[-1]}")
+        return taken, result_in(outputs[-1], result, command)
 
     return measure
 
 
-def peak_memory(command: str) -> Measure:
-    """Bytes in the largest of its processes."""
+def peak_memory(command: str, result: str = "") -> Measure:
+    """Bytes in the largest of its processes. Its result is as for `timed`."""
 
     def measure() -> Sample:
-        run(f"time --format=%M --output=peak {command}")
-        return 1024 * float(Path("peak").read_text()), ""
+        output = run(f"time --format=%M --output=peak {command}")
+        return 1024 * float(Path("peak").read_text()), result_in(output, result, command)
 
     return measure
