@@ -58,6 +58,18 @@ fn the_server_outlives_a_jitsan_that_is_killed_outright() {
 }
 
 #[test]
+fn a_thread_may_exec_though_its_leader_had_ended_before_we_came() {
+    let mut server = Server::start(&mut command(build_c("processes.c", &[]), &["exec_without_a_leader"]));
+    assert_eq!(server.answer(), "ready");
+    let mut attachment = Attachment::to(server.id(), &[]);
+    server.say("go");
+    wait_until(|| attachment.jitsan.try_wait().unwrap().is_some());
+    let run = attachment.finish();
+    run.assert_clean();
+    assert_eq!(run.counts(), (2, 2));
+}
+
+#[test]
 fn a_change_that_was_under_way_is_no_finding() {
     for (before, after) in [
         ("add a", "withdraw a"),

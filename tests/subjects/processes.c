@@ -332,16 +332,27 @@ static void *exec_unseen(void *unused) {
   return unused;
 }
 
-static void leave_exec_to_a_thread(void) {
+static void hand_over_to(void *(*successor)(void *)) {
   pthread_t thread;
-  pthread_create(&thread, 0, exec_unseen, 0);
+  pthread_create(&thread, 0, successor, 0);
   pthread_exit(0);
 }
+
+static void leave_exec_to_a_thread(void) { hand_over_to(exec_unseen); }
 
 static void killed_in_an_exec(void) {
   cycle();
   kill_unseen(leave_exec_to_a_thread);
 }
+
+static void *exec_when_told(void *unused) {
+  REQUIRE(reaches_state(getpid(), 'Z'));
+  say("ready");
+  getchar();
+  return exec_again(unused);
+}
+
+static void exec_without_a_leader(void) { hand_over_to(exec_when_told); }
 
 /* Answers each line of input, and each SIGINT, SIGTERM and SIGRTMIN, with how many of those it has had.
  * A line that begins with z makes it suspend itself first. */
@@ -383,6 +394,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(outliving_child),
                                              SCENARIO(killed_in_a_fork),
                                              SCENARIO(killed_in_an_exec),
+                                             SCENARIO(exec_without_a_leader),
                                              SCENARIO(echo),
                                              {0}});
 }

@@ -133,16 +133,14 @@ impl Tracer<'_> {
     }
 
     pub(super) fn on_gone(&mut self, tid: Pid, exit: Exit) {
+        // A thread that was killed as it called `exec` has ended under its leader's id, and we know it by its own.
+        if self.threads.get(&tid).is_none_or(|thread| thread.id.process == tid)
+            && let Some(renamed) = self.threads.values().find(|it| it.id.process == tid && it.id.tid != tid)
+        {
+            self.on_gone(renamed.id.tid, exit);
+        }
         self.leave_program(tid, false);
         let process = self.threads.remove(&tid).map(|thread| thread.id.process);
-        if process == Some(tid) {
-            // One that was killed as it called `exec` has ended under the leader's id, and we still know it by its own.
-            let renamed = self.threads.values().find(|thread| thread.id.process == tid).map(|thread| thread.id.tid);
-            if let Some(renamed) = renamed {
-                self.leave_program(renamed, false);
-                self.threads.remove(&renamed);
-            }
-        }
         // The first thread is the last to be reported, unless it had ended before we came.
         let is_last = || tid == self.root || self.threads.values().all(|thread| thread.id.process != self.root);
         if self.leaving || process != Some(self.root) || !is_last() || std::mem::replace(&mut self.root_is_gone, true) {

@@ -205,7 +205,9 @@ impl<'a> Tracer<'a> {
         let Some(thread) = self.threads.get_mut(&tid) else {
             self.unclaimed.remove(&tid);
             match stop {
-                Stop::Gone(_) => {}
+                // A thread that calls `exec` takes its leader's id, also if we have let that go or never knew it.
+                Stop::Exec => self.on_exec(tid),
+                Stop::Gone(exit) => self.on_gone(tid, exit),
                 // Its parent was killed with it and will never claim it, and the process cannot end until it does.
                 Stop::Exiting => sys::resume(tid, Resume::Continue, 0),
                 _ => drop(self.unclaimed.insert(tid, stop)),
