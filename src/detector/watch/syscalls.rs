@@ -29,10 +29,11 @@ pub fn has_left_exec(registers: Registers) -> bool {
     registers.system_call() == Some(libc::SYS_execve) && registers.result().cast_signed() != -i64::from(libc::ENOSYS)
 }
 
-/// The child that a thread has made, if it has stopped on its way back from making one.
-pub fn child_made(registers: Registers) -> Option<Pid> {
+/// The process that a thread has made, if it has stopped on its way back from making one.
+pub fn process_made(tid: Pid, registers: &Registers) -> Option<Pid> {
     let child = i32::try_from(registers.result()).ok().filter(|&child| child > 0)?;
-    SPAWNING_CALLS.contains(&registers.system_call()?).then_some(Pid::from_raw(child))
+    let has_spawned = SPAWNING_CALLS.contains(&registers.system_call()?);
+    (has_spawned && clone_flags(tid, registers) & libc::CLONE_THREAD == 0).then_some(Pid::from_raw(child))
 }
 
 /// The `CLONE_*` flags of the call with which a thread has just made a child.

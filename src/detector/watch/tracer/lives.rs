@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use nix::sys::ptrace;
 use nix::unistd::Pid;
+use procfs::process::Process;
 
 use super::Tracer;
 use crate::detector::target::{self, LiveProcess};
@@ -34,8 +35,11 @@ impl Tracer<'_> {
 
     /// A thread that is killed as it forks comes to its exit stop without a report of its child, which lives on.
     pub(super) fn claim_orphan(&mut self, tid: Pid) {
-        let child = target::registers(tid).and_then(syscalls::child_made);
-        if let Some(child) = child.filter(|&child| !self.threads.contains_key(&child) && sys::is_traced(child)) {
+        let Some(result) = target::registers(tid).and_then(|it| syscalls::process_made(tid, &it)) else { return };
+        // The result is an id in the thread's own PID namespace. The list has our ids, but no child of `CLONE_PARENT`.
+        let listed = Process::new(tid.as_raw()).and_then(|process| process.task_from_tid(tid.as_raw())?.children());
+        let mut children = listed.into_iter().flatten().map(|id| Pid::from_raw(id.cast_signed())).chain([result]);
+        if let Some(child) = children.find(|&child| !self.threads.contains_key(&child) && sys::is_traced(child)) {
             self.add_child(tid, child);
             self.catch_up_with(child);
         }
