@@ -54,6 +54,11 @@ impl Relay {
         }
     }
 
+    /// Whether we have a signal whose copy the program may yet get.
+    pub fn awaits_copy(&self) -> bool {
+        !self.ours.is_empty()
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         [self.ours.first(), self.theirs.first()].into_iter().flatten().map(|&(_, due)| due).min()
     }

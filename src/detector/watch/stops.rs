@@ -37,11 +37,16 @@ impl Stops {
         self.likely.extend(Some(thread).filter(|thread| thread.as_raw() > 0 && !self.likely.contains(thread)));
     }
 
+    /// Has the next look take in every thread, whatever it costs.
+    pub fn hurry(&mut self) {
+        (self.rest_until, self.is_swept) = (None, false);
+    }
+
     /// The next stop among so many threads, without sleeping. `ECHILD` says that none is left.
     pub fn next(&mut self, threads: usize) -> io::Result<Option<(Pid, Stop)>> {
         if threads <= FEW_THREADS {
             self.likely.clear();
-            (self.rest_until, self.is_swept) = (None, false);
+            self.hurry();
             return self.next_of_few();
         }
         while let Some(thread) = self.likely.pop() {

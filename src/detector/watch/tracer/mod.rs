@@ -103,6 +103,9 @@ impl<'a> Tracer<'a> {
     pub fn run(mut self, signals: &Signals) -> Result<Run, Error> {
         while !self.is_done() {
             let (turn_began, mut idle) = (Instant::now(), false);
+            if self.relay.awaits_copy() {
+                self.stops.hurry();
+            }
             for _ in 0..STOPS_PER_TURN {
                 match self.stops.next(self.threads.len()) {
                     Ok(Some((tid, stop))) => self.on_stop(tid, stop),
