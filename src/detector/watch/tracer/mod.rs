@@ -29,6 +29,9 @@ use crate::detector::trace::{Manner, Run, Watchpoints};
 /// However busy the program keeps us, timers and our own signals get a turn after this many stops.
 const STOPS_PER_TURN: usize = 64;
 
+/// A process that we have killed is waited for this long. It may be stuck closing a file whose server is gone.
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
+
 pub struct Tracer<'a> {
     options: &'a Options,
     protocols: NewProtocols,
@@ -38,6 +41,7 @@ pub struct Tracer<'a> {
     root_is_gone: bool,
     /// We are detaching: from what the program has left running, or from one that we have attached to.
     leaving: bool,
+    /// The program's time limit, or once we are killing, the end of our wait for that to finish.
     time_is_up_at: Option<Instant>,
     /// Every process has been sent SIGKILL, and so must any that is born now.
     killing: bool,
@@ -173,7 +177,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn is_done(&self) -> bool {
-        if self.killing {
+        if self.killing && self.time_is_up_at.is_some() {
             // After its exit stop, a process still holds the locks and ports that the next run may need.
             return self.threads.is_empty();
         }
@@ -191,14 +195,14 @@ impl<'a> Tracer<'a> {
         for tid in self.races.release(Some(now), &mut self.session.run.races) {
             self.resume(tid, 0);
         }
-        if self.time_is_up_at.take_if(|&mut due| due <= now).is_some() {
+        if self.time_is_up_at.take_if(|&mut due| due <= now).is_some() && !self.killing {
             self.session.run.timed_out = !self.is_attached();
             if self.is_attached() { self.start_leaving() } else { self.kill_all() }
         }
     }
 
     fn kill_all(&mut self) {
-        self.killing = true;
+        (self.killing, self.time_is_up_at) = (true, Some(Instant::now() + TIME_TO_DIE));
         // A leader that has exited counts too, since it is not gone while a thread that cannot be traced lives.
         let processes: BTreeSet<_> = self.threads.values().map(|thread| thread.id.process).collect();
         processes.into_iter().for_each(|process| sys::kill(process, libc::SIGKILL));
