@@ -201,3 +201,12 @@ fn a_timeout_shows_where_each_thread_was() {
     let in_workers = run.json["threads"].as_array().unwrap().iter().filter(|it| has_frame(it, "work", "server.c"));
     assert!(in_workers.count() >= 6 && run.stderr.contains(": sleep 100"), "{}", run.stderr);
 }
+
+#[test]
+fn a_thread_that_is_killed_at_a_breakpoint_keeps_its_stack() {
+    let queue = command(build_c("processes.c", &["-O0"]), &["queue_at_the_hook"]);
+    let attempt = |factor: u32| check_with(&[&format!("--timeout={factor}")], &queue);
+    let run = patiently(attempt, |run| run.stdout.lines().count() == 8);
+    let whole = run.json["threads"].as_array().unwrap().iter().filter(|it| has_frame(it, "main", "processes.c"));
+    assert_eq!(whole.count(), 8, "{}", run.stderr);
+}

@@ -261,6 +261,15 @@ static void exit_amid_threads(void) {
   cycle_for((void *)20);
 }
 
+/* At any moment, most of eight processes are waiting for the tracer at the hook. */
+static void queue_at_the_hook(void) {
+  fork(), fork(), fork();
+  cycle();
+  say("busy");
+  for (;;)
+    cycle();
+}
+
 /* The child is busy at the hook when its parent ends, goes on for a while, and then says so. */
 static void outliving_child(void) {
   pid_t parent = getpid();
@@ -391,6 +400,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(exec_from_a_thread),
                                              SCENARIO(leader_exits_first),
                                              SCENARIO(exit_amid_threads),
+                                             SCENARIO(queue_at_the_hook),
                                              SCENARIO(outliving_child),
                                              SCENARIO(killed_in_a_fork),
                                              SCENARIO(killed_in_an_exec),

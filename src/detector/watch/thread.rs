@@ -29,6 +29,8 @@ pub struct Thread {
     pub passing: Option<(Address, Address)>,
     /// That breakpoint is lifted for it just now.
     pub stepping: bool,
+    /// Its PC and its stack pointer as we left them at its last breakpoint.
+    pub sent_to: Option<(Address, Address)>,
     pub errand: Option<Errand>,
     /// Its calls of `realloc` on watched blocks, outermost first.
     pub resizing: Vec<Resizing>,
@@ -46,6 +48,7 @@ impl Thread {
             restart: Restart::default(),
             passing: None,
             stepping: false,
+            sent_to: None,
             errand: None,
             resizing: Vec::new(),
         }

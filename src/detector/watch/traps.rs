@@ -72,6 +72,7 @@ impl Trap<'_, '_> {
         }
         let space = &self.program.space;
         self.thread.passing = (!space.breakpoints.emulate(&*space.target, &mut registers)).then_some(here);
+        self.thread.sent_to = Some((registers.pc(), registers.sp()));
         target::set_registers(self.thread.id.tid, registers);
         true
     }
@@ -130,9 +131,18 @@ impl Trap<'_, '_> {
     /// Gives the protocols a last look at the thread.
     pub fn part(self) {
         if let Some(registers) = self.program.space.target.registers(self.thread.id.tid) {
+            let registers = self.at_unseen_breakpoint(registers).unwrap_or(registers);
             let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
             self.program.tell_all(self.session, |protocol, context| protocol.parting(&stop, context));
         }
+    }
+
+    /// A thread that was killed at a breakpoint before we saw to it is past an instruction that it has not run.
+    fn at_unseen_breakpoint(&self, mut registers: Registers) -> Option<Registers> {
+        let is_our_doing = self.thread.sent_to == Some((registers.pc(), registers.sp()));
+        registers.rewind_to_breakpoint();
+        let hit = self.program.space.breakpoints.hit(&*self.program.space.target, registers.pc());
+        (!is_our_doing && matches!(hit, Some(Hit::Live(_)))).then_some(registers)
     }
 
     /// Installs the free filters of the files that the thread has loaded, and says whether it must first run an errand.
