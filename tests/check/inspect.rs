@@ -210,3 +210,11 @@ fn a_thread_that_is_killed_at_a_breakpoint_keeps_its_stack() {
     let whole = run.json["threads"].as_array().unwrap().iter().filter(|it| has_frame(it, "main", "processes.c"));
     assert_eq!(whole.count(), 8, "{}", run.stderr);
 }
+
+#[test]
+fn our_free_filter_is_not_taken_for_jit_code() {
+    let crowd = command(build_c("processes.c", &[]), &["crowd_in_free"]);
+    let is_in_filter = |run: &Checked| run.stderr.contains("in [jitsan's filter]");
+    let run = patiently(|factor| check_with(&[&format!("--timeout={factor}")], &crowd), is_in_filter);
+    assert!(is_in_filter(&run) && !run.stderr.contains("in no entry"), "{}", run.stderr);
+}

@@ -270,6 +270,16 @@ static void queue_at_the_hook(void) {
     cycle();
 }
 
+/* Some of 16 processes are likely to be inside the free filter. */
+static void crowd_in_free(void) {
+  add(make("kept"));
+  fork(), fork(), fork(), fork();
+  for (;;) {
+    void *volatile block = malloc(40);
+    free(block);
+  }
+}
+
 /* The child is busy at the hook when its parent ends, goes on for a while, and then says so. */
 static void outliving_child(void) {
   pid_t parent = getpid();
@@ -401,6 +411,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(leader_exits_first),
                                              SCENARIO(exit_amid_threads),
                                              SCENARIO(queue_at_the_hook),
+                                             SCENARIO(crowd_in_free),
                                              SCENARIO(outliving_child),
                                              SCENARIO(killed_in_a_fork),
                                              SCENARIO(killed_in_an_exec),

@@ -56,7 +56,7 @@ impl JitStacks {
     pub fn thread(&mut self, stop: &Stopped<'_>, space: &mut Space) -> ThreadEvent {
         let frames = Vec::from_iter(self.walk(stop, space).into_iter().map(|at| self.unwinder.frame(at.0)));
         let outside = frames.iter().enumerate().filter(|(_, frame)| frame.module.is_none());
-        let outside = outside.map(|(index, it)| (index, self.describe(Address(it.address), &*space.target))).collect();
+        let outside = outside.map(|(index, it)| (index, self.describe(Address(it.address), space))).collect();
         let site = Site { stack: Stack::new(frames.into()), ..stop.site(space) };
         ThreadEvent { tid: stop.thread.tid.as_raw().cast_unsigned(), site, outside }
     }
@@ -76,9 +76,8 @@ impl JitStacks {
             let points = self.unwinder.walk(&registers, memory);
             let mut addresses = Vec::from_iter(points.into_iter().map(|point| point.inside()));
             // Nothing says where the caller of such a frame is.
-            addresses.truncate(
-                addresses.iter().position(|&at| self.unread_at(at).is_some()).map_or(MAX_FRAMES, |it| it + 1),
-            );
+            let is_last = |&at: &Address| self.unread_at(at).is_some() || space.frees.filter_at(at).is_some();
+            addresses.truncate(addresses.iter().position(is_last).map_or(MAX_FRAMES, |it| it + 1));
             let mut new = addresses.iter().filter(|&&at| space.module_at(at).is_none() && self.tried.insert(at));
             let table_for = |&at: &Address| Some((at, claims(&self.images, at).next()?.object(memory).table_for(at)?));
             match new.find_map(table_for) {
@@ -88,13 +87,15 @@ impl JitStacks {
         }
     }
 
-    fn describe(&self, at: Address, memory: &dyn Memory) -> OutsideFrame {
+    fn describe(&self, at: Address, space: &Space) -> OutsideFrame {
+        let memory = &*space.target;
         let (claims, bare) =
             (Vec::from_iter(claims(&self.images, at)), Location { address: at.0, ..Location::default() });
         let Some(newest) = claims.first() else {
             let vdso = self.vdso.filter(|vdso| at.0.wrapping_sub(vdso.0) < VDSO_SIZE).map(|it| ("[vdso]".into(), it.0));
             let file = self.unread_at(at).map(|it| (it.path.display().to_string(), it.start.wrapping_sub(it.offset)));
-            let (module, start) = vdso.or(file).unzip();
+            let filter = space.frees.filter_at(at).map(|start| ("[jitsan's filter]".into(), start.0));
+            let (module, start) = vdso.or(file).or(filter).unzip();
             let placement = (module.is_none() && !self.is_partial).then_some(Placement::Unlisted);
             let locations = vec![Location { module, address: at.0.wrapping_sub(start.unwrap_or(0)), ..bare }];
             return OutsideFrame { locations, placement, claims: Vec::new() };

@@ -86,6 +86,12 @@ impl Frees {
         self.gaps.retain(|(cause, _)| !span.contains(cause));
     }
 
+    /// The start of the filter whose code is at `address`.
+    pub fn filter_at(&self, address: Address) -> Option<Address> {
+        let mut starts = self.filtered.iter().map(|it| it.filter.0).chain(self.opens.iter().map(|it| it.filter.entry));
+        starts.find(|start| address.0.wrapping_sub(start.0) < Filter::SIZE)
+    }
+
     /// Why the program could free a watched address unseen, if it could.
     pub fn gap(&self) -> Option<&str> {
         let has_heap = self.filtered.iter().any(|function| function.effect == Effect::Frees);
