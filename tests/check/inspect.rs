@@ -204,11 +204,14 @@ fn a_timeout_shows_where_each_thread_was() {
 
 #[test]
 fn a_thread_that_is_killed_at_a_breakpoint_keeps_its_stack() {
-    let queue = command(build_c("processes.c", &["-O0"]), &["queue_at_the_hook"]);
-    let attempt = |factor: u32| check_with(&[&format!("--timeout={factor}")], &queue);
-    let run = patiently(attempt, |run| run.stdout.lines().count() == 8);
-    let whole = run.json["threads"].as_array().unwrap().iter().filter(|it| has_frame(it, "main", "processes.c"));
-    assert_eq!(whole.count(), 8, "{}", run.stderr);
+    // The hook begins with a `push` in one, and is a lone `ret` in the other.
+    for level in ["-O0", "-O1"] {
+        let queue = command(build_c("processes.c", &[level]), &["queue_at_the_hook"]);
+        let attempt = |factor: u32| check_with(&[&format!("--timeout={factor}")], &queue);
+        let run = patiently(attempt, |run| run.stdout.lines().count() == 8);
+        let whole = run.json["threads"].as_array().unwrap().iter().filter(|it| has_frame(it, "main", "processes.c"));
+        assert_eq!(whole.count(), 8, "{}", run.stderr);
+    }
 }
 
 #[test]

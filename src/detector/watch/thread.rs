@@ -7,7 +7,7 @@ use super::frees::Resizing;
 use super::harness::Lineage;
 use super::restart::Restart;
 use super::thread_id::ThreadId;
-use crate::detector::arch::DebugRegisters;
+use crate::detector::arch::{DebugRegisters, Registers};
 use crate::detector::trace::Address;
 
 /// Names an address space and its protocols.
@@ -29,8 +29,8 @@ pub struct Thread {
     pub passing: Option<(Address, Address)>,
     /// That breakpoint is lifted for it just now.
     pub stepping: bool,
-    /// Its PC and its stack pointer as we left them at its last breakpoint.
-    pub sent_to: Option<(Address, Address)>,
+    /// Its registers at its last breakpoint, and the PC and the stack pointer with which we sent it on from there.
+    pub last_breakpoint: Option<(Registers, (Address, Address))>,
     pub errand: Option<Errand>,
     /// Its calls of `realloc` on watched blocks, outermost first.
     pub resizing: Vec<Resizing>,
@@ -48,7 +48,7 @@ impl Thread {
             restart: Restart::default(),
             passing: None,
             stepping: false,
-            sent_to: None,
+            last_breakpoint: None,
             errand: None,
             resizing: Vec::new(),
         }

@@ -70,9 +70,9 @@ impl Trap<'_, '_> {
         {
             self.arrive(role, &registers);
         }
-        let space = &self.program.space;
+        let (space, arrived_with) = (&self.program.space, registers);
         self.thread.passing = (!space.breakpoints.emulate(&*space.target, &mut registers)).then_some(here);
-        self.thread.sent_to = Some((registers.pc(), registers.sp()));
+        self.thread.last_breakpoint = Some((arrived_with, (registers.pc(), registers.sp())));
         target::set_registers(self.thread.id.tid, registers);
         true
     }
@@ -131,18 +131,23 @@ impl Trap<'_, '_> {
     /// Gives the protocols a last look at the thread.
     pub fn part(self) {
         if let Some(registers) = self.program.space.target.registers(self.thread.id.tid) {
-            let registers = self.at_unseen_breakpoint(registers).unwrap_or(registers);
+            let registers = self.at_breakpoint(registers).unwrap_or(registers);
             let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
             self.program.tell_all(self.session, |protocol, context| protocol.parting(&stop, context));
         }
     }
 
-    /// A thread that was killed at a breakpoint before we saw to it is past an instruction that it has not run.
-    fn at_unseen_breakpoint(&self, mut registers: Registers) -> Option<Registers> {
-        let is_our_doing = self.thread.sent_to == Some((registers.pc(), registers.sp()));
+    /// The registers to unwind from, for a thread that has not run since a breakpoint. If we have seen to that, it may
+    /// be at another function's `ret`. If not, it is past an instruction that has not been run.
+    fn at_breakpoint(&self, mut registers: Registers) -> Option<Registers> {
+        if let Some((arrived_with, sent_to)) = self.thread.last_breakpoint
+            && sent_to == (registers.pc(), registers.sp())
+        {
+            return Some(arrived_with);
+        }
         registers.rewind_to_breakpoint();
         let hit = self.program.space.breakpoints.hit(&*self.program.space.target, registers.pc());
-        (!is_our_doing && matches!(hit, Some(Hit::Live(_)))).then_some(registers)
+        matches!(hit, Some(Hit::Live(_))).then_some(registers)
     }
 
     /// Installs the free filters of the files that the thread has loaded, and says whether it must first run an errand.
