@@ -3,7 +3,7 @@
  * `keep` registers COUNT functions. The other two print the nanoseconds for each of COUNT stops: `churn` calls the
  * hook, and `bare` has a child run into a breakpoint, and does nothing but let it go on. */
 
-#include "../tests/subjects/toy_jit.h"
+#include "../tests/subjects/toy/toy_jit.h"
 
 #include <sys/ptrace.h>
 #include <sys/wait.h>

@@ -95,7 +95,7 @@ def registry(divisor: int) -> list[Figure]:
 
 
 def detector(divisor: int, large: list[str]) -> list[Figure]:
-    check, numba = "./jitsan check --", f"python/bin/python {HERE.parent}/tests/subjects/numba_ten.py"
+    check, numba = "./jitsan check --", f"python/bin/python {HERE.parent}/tests/subjects/runtimes/numba_ten.py"
     million, events = 1_000_000 // divisor, 20_000 // divisor
     lli, keep = "lli-22 --jit-linker=rtdyld empty.ll", f"./listener keep {4000 // divisor}"
 

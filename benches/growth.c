@@ -1,6 +1,6 @@
 /* Usage: growth SCENARIO COUNT. Each prints the nanoseconds that some work takes beside COUNT of something else. */
 
-#include "../tests/subjects/toy_jit.h"
+#include "../tests/subjects/toy/toy_jit.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

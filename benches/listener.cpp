@@ -6,7 +6,7 @@
 //        listener compile KEYS FILE             the same as `keep`, and then nanoseconds to compile a module
 //        listener malloc KEYS COUNT             the same, and then nanoseconds for each of COUNT mallocs and frees
 
-#include "../tests/subjects/llvm_subject.h"
+#include "../tests/subjects/llvm/llvm_subject.h"
 #include "jitsan.hpp"
 #include "read_module.h"
 

@@ -5,7 +5,7 @@
 //        lljit throw COUNT FILE              nanoseconds for a throw in the host, beside those copies
 //        lljit throw-on-jitsan COUNT FILE    the same with the copies on jitsan
 
-#include "../tests/subjects/llvm_subject.h"
+#include "../tests/subjects/llvm/llvm_subject.h"
 #include "jitsan.h"
 #include "read_module.h"
 

@@ -1,4 +1,4 @@
-//! Runs "unit tests" back to back, each in a new JIT: the tests of `tests/subjects/missing_free.cpp`, on jitsan.
+//! Runs "unit tests" back to back, each in a new JIT: the tests of `tests/subjects/llvm/missing_free.cpp`, on jitsan.
 
 use jitsan::jit::{Jit, Source};
 

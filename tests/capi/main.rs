@@ -169,8 +169,7 @@ fn preloading_cures_a_missing_free_with_no_rebuild() {
 
 #[test]
 fn preloading_reaches_stock_mlir_runner() {
-    let program =
-        preloading(&command("mlir-runner-22", &[&subject("mlir/thread_local.mlir"), "-entry-point-result=i32"]));
+    let program = preloading(&command("mlir-runner-22", &[&subject("thread_local.mlir"), "-entry-point-result=i32"]));
     let run = check_with(&[], &program);
     run.assert_clean();
     assert_eq!((run.stdout.as_str(), run.counts()), ("9\n", (3, 3)));

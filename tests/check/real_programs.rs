@@ -62,7 +62,7 @@ fn mlir_runner() {
     let lowered = folder.path().join("lowered.mlir");
     let passes =
         ["--convert-linalg-to-loops", "--convert-scf-to-cf", "--convert-to-llvm", "--reconcile-unrealized-casts"];
-    fs::write(&lowered, stdout(command("mlir-opt-22", &passes).arg(subject("mlir/matmul.mlir")))).unwrap();
+    fs::write(&lowered, stdout(command("mlir-opt-22", &passes).arg(subject("matmul.mlir")))).unwrap();
     let mut runner = command("mlir-runner-22", &["--entry-point-result=i32"]);
     let run = compare(runner.arg(lowered).env("JITDUMPDIR", folder.path()));
     run.assert_clean();

@@ -20,7 +20,7 @@ struct Program {
 
 impl Program {
     fn named(name: &str) -> Self {
-        let path = support::subject(&format!("mlir/{name}"));
+        let path = support::subject(name);
         Self { text: fs::read_to_string(&path).unwrap(), path }
     }
 

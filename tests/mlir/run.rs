@@ -188,7 +188,7 @@ fn an_unlowered_operation_is_named_with_its_line() {
 fn gdb_breaks_on_a_line_of_mlir() {
     let program = Program::named("matmul.mlir");
     let pipeline = format!("--pass-pipeline={}", program.pipeline());
-    for (file, folder) in [(&*program.path, ROOT.to_owned()), ("matmul.mlir", subject("mlir"))] {
+    for (file, folder) in [(&*program.path, ROOT.to_owned()), ("matmul.mlir", format!("{ROOT}/tests/subjects/mlir"))] {
         let mut run = command(JITSAN, &["run", file, "-g", &pipeline, "-entry-point-result=i32"]);
         let printed = gdb("break matmul.mlir:3\nrun\nbacktrace 2\ncontinue", run.current_dir(folder));
         for part in

@@ -1,4 +1,4 @@
-//! Plans for `tests/subjects/plan.c`: small JIT programs that are correct, unless one fault has been planted.
+//! Plans for `tests/subjects/toy/plan.c`: small JIT programs that are correct, unless one fault has been planted.
 //!
 //! The numbers stand for the values of that file's enumerations.
 

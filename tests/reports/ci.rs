@@ -100,7 +100,10 @@ fn sarif_points_into_the_repository_with_fingerprints_that_survive_a_move() {
         let (root, source) = (tempfile::tempdir().unwrap(), format!("{padding}{source}"));
         write_files(&root, &[(".git/HEAD", ""), ("my src/faults.c", &source), ("build/made", "")]);
         let build = root.path().join("build");
-        stdout(command("gcc", &["-g", "-pthread", "-I", &subject(""), "../my src/faults.c"]).current_dir(&build));
+        stdout(
+            command("gcc", &["-g", "-pthread", "-I", &format!("{ROOT}/tests/subjects/toy"), "../my src/faults.c"])
+                .current_dir(&build),
+        );
         let script = "./a.out overlap; ./a.out image_freed";
         assert_eq!(jitsan(&build, &["check", "--sarif=run.sarif", "--trace=trace", "sh", "-c", script]).0, 66);
         assert_eq!(jitsan(&build, &["report", "--sarif=again.sarif", "trace"]).0, 66);

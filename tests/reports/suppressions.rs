@@ -39,7 +39,7 @@ fn llvms_own_faults_are_named_and_the_advised_line_suppresses_them() {
 #[test]
 fn functions_modules_and_files_match_and_unused_lines_are_counted() {
     let faults = build_c("faults.c", &[]);
-    for line in ["code-overlap:^overlap$", "code-overlap:^faults$", "*:subjects/fau*.c", " Code-Overlap : main # why"] {
+    for line in ["code-overlap:^overlap$", "code-overlap:^faults$", "*:toy/fau*.c", " Code-Overlap : main # why"] {
         let run = suppressing(format!("list-race:*\n{line}\n"), &faults, &["overlap"]);
         run.assert_clean();
         assert!(run.stderr.contains("1 occurrence suppressed; 1 of 2 suppressions unused: line 1 (list-race:*)"));

@@ -22,8 +22,12 @@ pub const JITSAN: &str = env!("CARGO_BIN_EXE_jitsan");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
+/// The one file of this name in the folders of `tests/subjects`.
 pub fn subject(name: &str) -> String {
-    format!("{ROOT}/tests/subjects/{name}")
+    let folders = fs::read_dir(format!("{ROOT}/tests/subjects")).unwrap();
+    let found = Vec::from_iter(folders.map(|folder| folder.unwrap().path().join(name)).filter(|path| path.exists()));
+    assert_eq!(found.len(), 1, "{name}: {found:?}");
+    found[0].display().to_string()
 }
 
 /// A file that a released jitsan wrote or read. These are never regenerated.

@@ -31,7 +31,7 @@ impl Server {
         Self { answers: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
-    /// `tests/subjects/server.c`, once it has obeyed `orders`.
+    /// `tests/subjects/toy/server.c`, once it has obeyed `orders`.
     pub fn toy(orders: &str) -> Self {
         let mut server = Self::start(&mut Command::new(build_c("server.c", &["-lgcc_s"])));
         server.order(orders);

@@ -1,7 +1,7 @@
 // Forty tests that each load code through LLVM's GDB listener. Unless FIXED is set, one forgets to unregister.
 // So does the kernel whose number is in LEAKY_KERNEL.
 
-#include "llvm_subject.h"
+#include "../llvm/llvm_subject.h"
 
 #include <gtest/gtest.h>
 

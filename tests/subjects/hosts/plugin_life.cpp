@@ -3,7 +3,7 @@
 // Takes jitsan's JITLink plugin through failure, transfer and removal, and prints how many entries there are after
 // each. OBJECT is stepping.c, compiled.
 
-#include "llvm_subject.h"
+#include "../llvm/llvm_subject.h"
 
 #include "jitsan.hpp"
 

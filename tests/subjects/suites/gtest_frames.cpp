@@ -1,6 +1,6 @@
 // One test leaves an unwind table behind, and another throws.
 
-#include "toy_frames.h"
+#include "../toy/toy_frames.h"
 
 #include <gtest/gtest.h>
 

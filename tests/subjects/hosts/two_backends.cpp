@@ -4,7 +4,7 @@
 // of two such libraries and destroys the second.
 
 #ifdef BACKEND
-#include "llvm_subject.h"
+#include "../llvm/llvm_subject.h"
 
 extern "C" __attribute__((visibility("default"))) void backend(bool Keep) {
   InitializeNativeTarget();

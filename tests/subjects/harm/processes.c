@@ -1,6 +1,6 @@
 /* Usage: processes SCENARIO. Each does something that a tracer might disturb, and checks that it worked. */
 
-#include "toy_jit.h"
+#include "../toy/toy_jit.h"
 
 #include <dlfcn.h>
 #include <errno.h>

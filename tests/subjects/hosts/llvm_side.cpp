@@ -1,6 +1,6 @@
 // LLVM's own listener, for registry_host.rs to run beside.
 
-#include "llvm_subject.h"
+#include "../llvm/llvm_subject.h"
 
 extern "C" {
 
