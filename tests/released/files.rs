@@ -1,4 +1,4 @@
-//! Traces, stress reports and suppressions of version 1.
+//! The traces, reports and suppressions that releases have written.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -28,6 +28,57 @@ fn the_traces_have_every_kind_of_record() {
     for kind in [records, events, notices_and_moments].iter().flat_map(|kinds| kinds.split(' ')) {
         assert!(traces.contains(&format!("\"{kind}\"")), "{kind}");
     }
+}
+
+#[test]
+fn the_traces_of_version_2_have_every_kind_of_record() {
+    let traces = ["v2.trace", "v2.attach.trace"].map(|name| fs::read_to_string(fixture(name)).unwrap()).concat();
+    let kinds = "frame stack command event unwind perf thread end opened forked found settled hook wrong_hook unread \
+                 shadowed freeing released aborted_load after_destructor freed audit met fork_locked ended closed \
+                 register unregister nothing invalid birth unloading last registered withdrawn lost unwinding lines \
+                 replaced foreign";
+    for kind in kinds.split(' ') {
+        assert!(traces.contains(&format!("\"{kind}\"")), "{kind}");
+    }
+}
+
+#[test]
+fn a_trace_of_version_2_gives_the_report_that_its_release_gave() {
+    for name in ["v2", "v2.attach"] {
+        let (status, text, now) = report(&[&fixture(&format!("{name}.trace"))]);
+        assert_eq!(status, 66, "{text}");
+        let then = json(fixture(&format!("{name}.json")));
+        for field in ["found", "registered", "unregistered", "unwind", "perf", "incomplete", "threads", "races"] {
+            assert_covers(&now[field], &then[field]);
+        }
+        for (list, fields) in
+            [("findings", &["rule", "severity", "count", "follows", "events"][..]), ("unchecked", &["what", "count"])]
+        {
+            let outline = |report: &Value| {
+                let items = report[list].as_array().unwrap().iter();
+                Value::from_iter(items.map(|item| Value::from_iter(fields.iter().map(|field| item[field].clone()))))
+            };
+            assert_covers(&outline(&now), &outline(&then));
+        }
+    }
+}
+
+#[test]
+fn the_reports_of_single_runs_open_whole() {
+    for name in ["v2.json", "v2.attach.json", "v2.inspect.json"] {
+        let (status, text, rewritten) = report(&[&fixture(name)]);
+        assert_eq!(status, 66, "{text}");
+        let mut then = json(fixture(name));
+        // `report` shows an inspection as the run that it is.
+        then.as_object_mut().unwrap().remove("entries");
+        assert_covers(&rewritten, &then);
+    }
+}
+
+#[test]
+fn written_suppressions_still_silence_their_trace() {
+    let (status, text, json) = report(&[&fixture("v2.trace"), "--suppressions", &fixture("v2.supp")]);
+    assert!(status == 0 && rules(&json).is_empty() && text.contains("; 0 of "), "{text}");
 }
 
 #[test]
@@ -65,6 +116,7 @@ fn assert_covers(now: &Value, then: &Value) {
 fn stress_reports_open_whole() {
     for (name, expected, says) in [
         ("v1.stress.json", 66, "test Backend.Forgets left this entry"),
+        ("v2.stress.json", 0, "warning[test-leak]"),
         ("v1.error.stress.json", 125, "stopped early: cannot run ./once"),
     ] {
         let (status, text, rewritten) = report(&[&fixture(name), "--junit=xml"]);
