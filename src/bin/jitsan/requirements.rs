@@ -38,7 +38,7 @@ pub struct Demands {
     #[command(flatten)]
     required: Requirements,
 
-    /// Exit with 68 if there is no error and something could not be checked.
+    /// Exit with 68 if there is no error and something could not be checked, or no JIT was seen.
     #[arg(long)]
     deny_unchecked: bool,
 }
@@ -51,8 +51,18 @@ pub struct Refusal {
 
 impl Demands {
     pub fn judge(&self, report: &Report) -> Option<Refusal> {
-        let missing = self.required.complain(&report.seen()).map(|why| Refusal { status: exit::NO_JIT, why });
-        let unchecked = || Refusal { status: exit::UNCHECKED, why: "not everything was checked".to_owned() };
-        missing.or((self.deny_unchecked && !report.unchecked.is_empty()).then(unchecked))
+        if let Some(why) = self.required.complain(&report.seen()) {
+            return Some(Refusal { status: exit::NO_JIT, why });
+        }
+        // A program that has failed keeps its own status, which says more than that it got to no JIT.
+        let has_failed = report.exit_signal.is_some() || report.exit_code.is_some_and(|code| code != 0);
+        let why = if !report.unchecked.is_empty() {
+            "not everything was checked"
+        } else if report.seen().is_nothing() && report.findings.is_empty() && !has_failed {
+            "nothing was checked"
+        } else {
+            return None;
+        };
+        self.deny_unchecked.then(|| Refusal { status: exit::UNCHECKED, why: why.to_owned() })
     }
 }

@@ -12,7 +12,7 @@ use super::entries::Entries;
 use super::evidence::{Evidence, Occurrence};
 use super::fault::Fault;
 use super::progress::{Progress, Sighting};
-use crate::detector::trace::{Address, Audit, Damage, Ending, Flaw, Image, Moment, Part, Site, Unchecked};
+use crate::detector::trace::{Address, Audit, BlindSpot, Damage, Ending, Flaw, Image, Moment, Part, Site, Unchecked};
 
 /// A thread that has told the hook of a change, and then gone on to register this many batches, will never make it.
 const STRIKES: u32 = 2;
@@ -224,8 +224,7 @@ impl Suspects {
             undecided += u64::from(!suspect.judged);
         }
         name_together(&mut found);
-        let why = "a thread that was cut short may have been halfway through changing them";
-        unchecked.add("entries that were out of step with the hook, or badly linked, at the end", undecided, why);
+        unchecked.add(BlindSpot::CutShort, undecided);
 
         // After a crash, a debugger reads the list from the core file.
         let lasting = ending.is_some_and(|ending| ending.by_signal);

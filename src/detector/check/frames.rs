@@ -12,7 +12,7 @@ use super::fault::Fault;
 use super::findings::Findings;
 use super::frames_fault::FramesFault;
 use crate::detector::trace::{
-    Address, FramesObservation, Image, Loss, Module, Site, Table, TableFlaw, Unit, UnwinderKind,
+    Address, BlindSpot, FramesObservation, Image, Loss, Module, Site, Table, TableFlaw, Unit, UnwinderKind,
 };
 
 /// So many withdrawals are remembered, to show the first of two.
@@ -116,12 +116,10 @@ impl FramesRules {
             FramesObservation::Registered { site, table } => self.register(site, table, twins, &mut found),
             &FramesObservation::Withdrawn { ref site, start, is_empty } => {
                 if self.doubtful.remove(&start) {
-                    let why = "another thread had just registered or deregistered them when the fork copied them";
-                    findings.unchecked.add("unwind tables that a forked child has deregistered", 1, why);
+                    findings.unchecked.add(BlindSpot::TablesAtFork, 1);
                 } else if self.may_be_unseen(start) {
                     self.remember_withdrawal(start, site);
-                    let why = "they may have been registered before jitsan attached";
-                    findings.unchecked.add("unwind tables that were deregistered", 1, why);
+                    findings.unchecked.add(BlindSpot::TablesAtAttach, 1);
                 } else {
                     found.extend(self.withdraw(site, start, is_empty));
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::detector::trace::{Address, Unchecked};
+use crate::detector::trace::{Address, BlindSpot, Unchecked};
 
 /// No more withdrawals than this are remembered.
 const LIMIT: usize = 1 << 14;
@@ -24,7 +24,6 @@ impl Latecomer {
     }
 
     pub fn report(&self, unchecked: &mut Unchecked) {
-        let why = "they may belong to a change that was under way when jitsan attached";
-        unchecked.add("entries that were out of step with the hook", self.excused, why);
+        unchecked.add(BlindSpot::ChangeAtAttach, self.excused);
     }
 }

@@ -13,7 +13,8 @@ use super::latecomer::Latecomer;
 use super::opaque::OpaqueEntries;
 use super::surveys;
 use crate::detector::trace::{
-    Address, Audit, Damage, Ending, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release, Site,
+    Address, Audit, BlindSpot, Damage, Ending, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release,
+    Site,
 };
 
 pub(super) struct ListRules {
@@ -241,8 +242,7 @@ impl ListRules {
     }
 
     pub fn close(mut self, findings: &mut Findings) {
-        let why = "the list was in the middle of a change, or already damaged, when the fork copied it";
-        findings.unchecked.add("calls of the hook in forked children", self.unjudged, why);
+        findings.unchecked.add(BlindSpot::TornFork, self.unjudged);
         self.opaque.report(&mut findings.unchecked);
         self.latecomer.iter().for_each(|latecomer| latecomer.report(&mut findings.unchecked));
         if self.keys.is_unsettled() {

@@ -1,6 +1,6 @@
 //! Counts the entries that `code-overlap` can say nothing about, because their images are in an unknown format.
 
-use crate::detector::trace::{Address, Format, Image, Unchecked};
+use crate::detector::trace::{Address, BlindSpot, Format, Image, Unchecked};
 
 /// One that comes and goes while the list holds nothing else can have overlapped nothing, and is not counted.
 #[derive(Default)]
@@ -24,7 +24,6 @@ impl OpaqueEntries {
     }
 
     pub fn report(&self, unchecked: &mut Unchecked) {
-        let why = "their code ranges cannot be read, so one that outlives its code goes unnoticed";
-        unchecked.add("entries in a custom format", self.count + u64::from(self.alone.is_some()), why);
+        unchecked.add(BlindSpot::CustomFormat, self.count + u64::from(self.alone.is_some()));
     }
 }

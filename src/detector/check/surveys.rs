@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::entries::{Entries, TrackedEntry};
 use super::evidence::Occurrence;
 use super::fault::Fault;
-use crate::detector::trace::{Damage, FoundEntry, ImageDefect, Site, Survey, Unchecked};
+use crate::detector::trace::{BlindSpot, Damage, FoundEntry, ImageDefect, Site, Survey, Unchecked};
 
 pub(super) fn tracked(found: &FoundEntry, site: &Site) -> Arc<TrackedEntry> {
     let (address, image) = (found.entry, Arc::clone(&found.image));
@@ -23,9 +23,7 @@ pub(super) fn judge(survey: &Survey, entries: &mut Entries, unchecked: &mut Unch
         };
         let own = match (found.damage, &found.image.defect) {
             (Some(Damage::CodeUnmapped), _) if !found.is_running && !survey.has_listener => {
-                let why =
-                    "a JIT may run its code in another process, or withdraw dead code only when it needs the place";
-                unchecked.add("entries whose code is not mapped", 1, why);
+                unchecked.add(BlindSpot::UnmappedCode, 1);
                 None
             }
             // The owner of the newest entry may be about to withdraw it.
@@ -44,8 +42,7 @@ pub(super) fn judge(survey: &Survey, entries: &mut Entries, unchecked: &mut Unch
         }
         entries.insert(&entry);
     }
-    let why = "a thread may have been halfway through changing them";
-    unchecked.add("entries that were badly linked or unfinished when jitsan came", undecided as u64, why);
+    unchecked.add(BlindSpot::UnfinishedAtAttach, undecided as u64);
 
     let links = survey.flaws.iter().map(|&flaw| (Fault::Broken(flaw), flaw.entry()));
     let version = survey.entries.first().filter(|_| survey.version != 1);

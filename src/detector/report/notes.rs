@@ -2,7 +2,7 @@
 
 use super::words::{counted, signal_name, some_of};
 use crate::detector::check::{Suppression, Verdict};
-use crate::detector::trace::{Exit, Manner, Run, Unchecked, Watchpoints};
+use crate::detector::trace::{BlindSpot, Exit, Manner, Run, Unchecked, Watchpoints};
 
 /// How to turn registration on, by part of the name of a loaded file. Hosts come before the LLVM that they load.
 const SWITCHES: [(&str, &str); 9] = [
@@ -64,29 +64,25 @@ pub(super) fn blind_spots(verdict: &Verdict, run: Result<&Run, &String>) -> Unch
     let run = match run {
         Ok(run) => run,
         Err(why) => {
-            unchecked.add("the rest of the run", 1, why);
+            unchecked.add_because(BlindSpot::TraceCut, 1, why);
             return unchecked;
         }
     };
     unchecked.merge(&run.unchecked);
-    let why = "its frees cannot be seen, nor its earlier keys, unwind tables and lines of its perf map";
-    unchecked.add(
-        "some of the state of the process that jitsan attached to",
-        (run.manner == Manner::Attached).into(),
-        why,
-    );
-    run.incomplete.iter().for_each(|why| unchecked.add("the rest of the process's memory", 1, why));
+    unchecked.add(BlindSpot::Attached, u64::from(run.manner == Manner::Attached));
+    if let Some(why) = &run.incomplete {
+        unchecked.add_because(BlindSpot::CoreCut, 1, why);
+    }
     let why = format!("these could not be looked into: {}", some_of(run.unsearched.iter()));
-    unchecked.add("files and processes", run.unsearched.len() as u64, &why);
+    unchecked.add_because(BlindSpot::Unreadable, run.unsearched.len() as u64, &why);
     let processes =
         if run.left_running == 1 { "1 process".to_owned() } else { format!("{} processes", run.left_running) };
     let why = format!("{processes} outlived the program and went on unwatched; --wait-for-children watches to the end");
-    unchecked.add("the rest of what some processes did", run.left_running as u64, &why);
-    let why = "the hardware has too few watchpoints, so a race on these could show only at the hook";
-    unchecked.add("stores to some descriptors", run.races.unwatched as u64, why);
+    unchecked.add_because(BlindSpot::Outlived, run.left_running as u64, &why);
+    unchecked.add(BlindSpot::FewWatchpoints, run.races.unwatched as u64);
     if !verdict.saw_gdb {
         let why = format!("a JIT in these has no symbols to be found by: {}", some_of(run.stripped.iter()));
-        unchecked.add("stripped files", run.stripped.len() as u64, &why);
+        unchecked.add_because(BlindSpot::Stripped, run.stripped.len() as u64, &why);
     }
     unchecked
 }
@@ -144,7 +140,7 @@ fn races(run: &Run) -> String {
 
 /// A note for each blind spot.
 pub(super) fn unchecked(unchecked: &Unchecked) -> impl Iterator<Item = String> {
-    unchecked.iter().map(|spot| format!("not checked: {} ({}), because {}", spot.what, spot.count, spot.why))
+    unchecked.iter().map(|it| format!("not checked: {} ({}), because {} [{}]", it.what, it.count, it.why, it.id))
 }
 
 /// Ends a summary, so that "no findings" stands alone only when nothing went unchecked.

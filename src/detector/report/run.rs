@@ -9,8 +9,8 @@ use super::notes;
 use super::seen::Seen;
 use super::threads::ThreadStack;
 use super::words::some_of;
-use crate::detector::check::{PerfCounts, Severity, Suppression, UnwindCounts, Verdict};
-use crate::detector::trace::{Exit, Manner, Names, Run, Unchecked, Watchpoints};
+use crate::detector::check::{PerfCounts, Severity, Suppression, Suppressions, UnwindCounts, Verdict};
+use crate::detector::trace::{BlindSpot, Exit, Manner, Names, Run, Unchecked, Watchpoints};
 
 /// A run's verdict with its stacks named. Its serialised form is the `--json` file, which `docs/formats.md` describes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,6 +87,8 @@ impl Report {
             sites_held: races.sites_held,
             watchpoints: races.watchpoints == Watchpoints::Working,
         });
+        let (mut unchecked, mut suppressions) = (notes::blind_spots(verdict, run), verdict.suppressions.clone());
+        let accepted = Suppressions::accept(&mut suppressions, &mut unchecked);
         Self {
             schema: 1,
             command,
@@ -98,9 +100,9 @@ impl Report {
             perf: verdict.perf,
             saw_gdb: verdict.saw_gdb,
             findings: Finding::all(&verdict.findings, run.is_ok_and(|run| run.has_jit_loader), names),
-            unchecked: notes::blind_spots(verdict, run),
-            suppressed: verdict.suppressed,
-            suppressions: verdict.suppressions.clone(),
+            unchecked,
+            suppressed: verdict.suppressed.saturating_add(accepted),
+            suppressions,
             exit_code,
             exit_signal,
             timed_out: run.is_ok_and(|run| run.timed_out),
@@ -115,7 +117,7 @@ impl Report {
     pub fn note_skipped(&mut self, kinds: &BTreeSet<String>) {
         if !kinds.is_empty() {
             let why = format!("the trace has {} records, which only a newer jitsan can check", some_of(kinds.iter()));
-            self.unchecked.add("kinds of record", kinds.len() as u64, &why);
+            self.unchecked.add_because(BlindSpot::NewerRecords, kinds.len() as u64, &why);
             self.incomplete = Some(self.incomplete.take().map_or(why.clone(), |other| format!("{other}; {why}")));
         }
     }

@@ -29,7 +29,7 @@ impl Seen {
         }
     }
 
-    pub(super) fn is_nothing(&self) -> bool {
+    pub fn is_nothing(&self) -> bool {
         ![Interface::Gdb, Interface::Unwind, Interface::Perf].into_iter().any(|interface| self.has(interface))
     }
 

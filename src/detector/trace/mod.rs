@@ -4,6 +4,7 @@
 
 mod address;
 mod audit;
+mod blind_spot;
 pub mod file;
 mod frames;
 mod image;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::address::Address;
 pub use self::audit::{Audit, Damage, Ending, Flaw, Moment, Unlisted};
+pub use self::blind_spot::BlindSpot;
 pub use self::frames::{FramesEvent, FramesObservation, Loss, Table, TableFlaw, Unit, UnwinderId, UnwinderKind};
 pub use self::image::{Format, Image, ImageDefect};
 pub use self::list::{ListEvent, ListId, ListenerKey, Notice, Observation, Part, Point, Release};

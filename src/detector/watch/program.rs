@@ -10,7 +10,7 @@ use super::protocol::{Closing, Context, Fork, Protocol, Stopped};
 use super::session::Session;
 use super::space::Space;
 use crate::detector::target::LiveProcess;
-use crate::detector::trace::Address;
+use crate::detector::trace::{Address, BlindSpot};
 
 pub struct Program {
     pub space: Space,
@@ -120,8 +120,7 @@ impl Program {
         let matters =
             |at, role| matches!(role, Role::Protocol(owner) if hit.is_none_or(|hit| hit.0 == owner && hit.1 != at));
         if !self.protocols.is_empty() && breakpoints.any_is_lost(&**target, matters) {
-            let why = "they dropped or rewrote the pages of code that held jitsan's breakpoints";
-            session.run.unchecked.add("the rest of what some processes did", 1, why);
+            session.run.unchecked.add(BlindSpot::BreakpointsLost, 1);
             self.close(Closing::Abandoned, session);
             self.space.disarm();
         }
@@ -181,8 +180,7 @@ impl Program {
         if has_lost_loader
             || (self.protocols.iter().any(|it| it.wants_last_look()) && frees.has_lost_a_filter(&**target))
         {
-            let why = "they dropped or rewrote the pages of code that held jitsan's traps";
-            session.run.unchecked.add("the later frees or libraries of some processes", 1, why);
+            session.run.unchecked.add(BlindSpot::FiltersLost, 1);
         }
         let caller = self.exec_caller.and_then(|(_, departure)| departure);
         let departures: Vec<_> = self.departures.iter().copied().chain(caller).collect();

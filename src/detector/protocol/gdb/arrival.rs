@@ -7,7 +7,9 @@ use super::chain::Chain;
 use super::ledger::{CodeWatch, Ledger};
 use super::settling::{Settling, adopt};
 use super::stacks::{self, JitStacks};
-use crate::detector::trace::{Address, Event, Format, FoundEntry, Image, Manner, Observation, Survey, ThreadEvent};
+use crate::detector::trace::{
+    Address, BlindSpot, Event, Format, FoundEntry, Image, Manner, Observation, Survey, ThreadEvent,
+};
 use crate::detector::watch::{Arrival, Context, Lookout, Outlook, Space, Stopped};
 
 impl GdbInterface {
@@ -44,12 +46,11 @@ impl GdbInterface {
 
     fn survey(&mut self, descriptor: Address, arrival: &Arrival<'_>, context: &mut Context<'_, '_>) -> Option<Survey> {
         let chain = Chain::read(&*context.space.target, descriptor);
-        let why = "the list is longer than jitsan reads, or leads into memory that the core lacks";
-        context.session.run.unchecked.add(
-            "the rest of some lists",
-            chain.as_ref().is_none_or(|it| it.is_partial).into(),
-            why,
-        );
+        context
+            .session
+            .run
+            .unchecked
+            .add(BlindSpot::LongList, u64::from(chain.as_ref().is_none_or(|it| it.is_partial)));
         let (mut chain, list) = (chain?, self.lists.open(descriptor, context)?);
         let Context { space, session, .. } = context;
 
@@ -75,7 +76,7 @@ impl GdbInterface {
         let entries = Vec::from_iter(chain.entries.iter().map(|(at, entry)| adopt(ledger, memory, *at, entry, watch)));
         let unread = entries.iter().filter(|entry| entry.image.defect.is_some() && entry.damage.is_none());
         let unread = unread.filter(|it| memory.lacks(&it.image.span()));
-        session.run.unchecked.add("the images of some entries", unread.count() as u64, "the core lacks their memory");
+        session.run.unchecked.add(BlindSpot::ImagesNotInCore, unread.count() as u64);
 
         let site = space.unseen_site(arrival.threads.first()?.thread);
         let is_at_rest = chain.has_caught_up() && chain.torn_links.is_empty() && !chain.is_partial;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::list::WatchedList;
 use super::structures::{JitCodeEntry, JitDescriptor};
-use crate::detector::trace::{Address, Notice, Observation, Part, Release, Site};
+use crate::detector::trace::{Address, BlindSpot, Notice, Observation, Part, Release, Site};
 use crate::detector::watch::{Contender, Context, Freed, Session, Stopped, TrapKind};
 
 /// The heap of a program that is not position-independent lies below this, among the values of counters and hashes.
@@ -23,7 +23,7 @@ impl WatchedList {
         let pointer = key.filter(is_mapped);
         self.has_numeric_keys |= key != pointer;
         if let Some(why) = pointer.and(context.space.frees.gap()) {
-            context.session.run.unchecked.add("frees of listener keys", 1, why);
+            context.session.run.unchecked.add_because(BlindSpot::KeyFrees, 1, why);
         }
         let image = (image.size > 0 && image.defect.is_none()).then_some(image.address);
         for (part, address) in

@@ -9,25 +9,8 @@ use super::structures::{JitDescriptor, NO_ACTION, REGISTER, UNREGISTER};
 use super::symbols::GdbSymbols;
 use crate::detector::protocol::credit::Occasion;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, Moment, Notice, Observation, Part};
+use crate::detector::trace::{Address, BlindSpot, Moment, Notice, Observation, Part};
 use crate::detector::watch::{Context, Stopped, TrapKind};
-
-/// What goes unchecked, and why.
-const FOLDED: (&str, &str) = (
-    "calls of the hook that announce nothing new",
-    "the linker has folded the hook with another function, so a wrong or repeated notice looks like a call of that",
-);
-const FOLDED_RACES: (&str, &str) =
-    ("races at the hook", "the linker has folded the hook with another function, which any thread may call");
-const KEYS: (&str, &str) = ("the keys of LLVM's listener", "createGDBRegistrationListener has been stripped");
-const CHANGED: (&str, &str) = (
-    "images that had been overwritten by the time of their withdrawal",
-    "that is legal once the entry is unlinked, and nothing shows which came first",
-);
-const LONG_LIST: (&str, &str) = (
-    "the rest of the list at some registrations",
-    "it was too long to read each time, so damage may be found late, or missed if it is undone",
-);
 
 impl GdbInterface {
     /// It returns `None` if the call announces nothing that can be read.
@@ -39,12 +22,12 @@ impl GdbInterface {
         let list = self.lists.open(at, context)?;
         if folded && !is_fresh_announcement(&*context.space.target, &list.ledger, descriptor) {
             // Before its first announcement, nothing shows that the program has a JIT at all.
-            context.session.run.unchecked.add(FOLDED.0, u64::from(descriptor.action != NO_ACTION), FOLDED.1);
+            context.session.run.unchecked.add(BlindSpot::FoldedHook, u64::from(descriptor.action != NO_ACTION));
             return None;
         }
         if !std::mem::replace(&mut list.used, true) {
-            context.session.run.unchecked.add(FOLDED_RACES.0, folded.into(), FOLDED_RACES.1);
-            context.session.run.unchecked.add(KEYS.0, hides_a_listener.into(), KEYS.1);
+            context.session.run.unchecked.add(BlindSpot::FoldedHookRaces, u64::from(folded));
+            context.session.run.unchecked.add(BlindSpot::ListenerKeys, u64::from(hides_a_listener));
         }
         list.last = descriptor;
         list.note_user(stop.thread.number);
@@ -79,7 +62,7 @@ impl GdbInterface {
         if memory.is_gone() {
             return None;
         }
-        session.run.unchecked.add(CHANGED.0, has_changed.into(), CHANGED.1);
+        session.run.unchecked.add(BlindSpot::ChangedImage, u64::from(has_changed));
         self.debtors.set(stop.thread.number, precedes_links);
         list.follow(&notice, context);
         if key.is_some() {
@@ -92,7 +75,7 @@ impl GdbInterface {
             && image.defect.is_none()
         {
             let why = format!("each is larger than {} MiB", IMAGE_LIMIT >> 20);
-            session.run.unchecked.add("the code ranges of some images, and changes past their first MiB", 1, &why);
+            session.run.unchecked.add_because(BlindSpot::HugeImage, 1, &why);
         }
         if let Some(hook) = self.files.wrong_hook(hook, at) {
             list.emit(session, Observation::WrongHook { site: site.clone(), hook });
@@ -110,8 +93,6 @@ impl GdbInterface {
         let occasion = if registering { Occasion::Registration { growth } } else { Occasion::Withdrawal };
         if !list.is_torn(stop) && list.audit_is_due(occasion, !looks_right) {
             list.audit(memory, Moment::Hook { site: site.clone(), registering, alone: space.threads == 1 }, session);
-        } else if registering && !list.is_short() {
-            session.run.unchecked.add(LONG_LIST.0, 1, LONG_LIST.1);
         }
         // A folded hook is also called by threads that have nothing to do with the list.
         if !folded {

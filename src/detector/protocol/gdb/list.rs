@@ -11,7 +11,7 @@ use super::structures::JitDescriptor;
 use crate::detector::protocol::credit::{Credit, Occasion, SHORT_LIST};
 use crate::detector::target::Memory;
 use crate::detector::trace::{
-    Address, Audit, Damage, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,
+    Address, Audit, BlindSpot, Damage, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,
 };
 use crate::detector::watch::{Closing, Contender, Context, Fork, Session, Stopped, TrapKind};
 
@@ -130,11 +130,7 @@ impl WatchedList {
     pub fn close(mut self, closing: Closing, session: &mut Session<'_>) {
         match self.ending.take().filter(|_| closing == Closing::Ended) {
             Some(ending) if self.opened => emit(session, self.id, Observation::Ended(ending)),
-            None if self.used && closing == Closing::Ended => session.run.unchecked.add(
-                "the last state of some lists",
-                1,
-                "their process or library was gone before they could be read again",
-            ),
+            None if self.used && closing == Closing::Ended => session.run.unchecked.add(BlindSpot::ListEnd, 1),
             _ => {}
         }
         if self.opened {
@@ -178,8 +174,7 @@ impl WatchedList {
         self.settling.take_if(|settling| settling.is_over);
         if session.is_leaving {
             let count = audit.damaged.extract_if(.., |&mut (_, damage)| damage == Damage::CodeUnmapped).count();
-            let why = "their owners may have been about to withdraw them when jitsan detached";
-            session.run.unchecked.add("entries whose code had been unmapped", count as u64, why);
+            session.run.unchecked.add(BlindSpot::UnmappedAtDetach, count as u64);
         }
         let is_clean = audit.is_clean();
         if self.opened || !is_clean {

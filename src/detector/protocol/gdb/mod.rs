@@ -36,7 +36,7 @@ use self::structures::JitDescriptor;
 use self::symbols::GdbSymbols;
 pub use self::symbols::{DESCRIPTOR, HOOK};
 use super::listener::{Listeners, MethodCall};
-use crate::detector::trace::{Address, Event, ListenerKey, Observation};
+use crate::detector::trace::{Address, BlindSpot, Event, ListenerKey, Observation};
 use crate::detector::watch::{
     Arrival, Closing, Context, Fork, Freed, LastLook, LoadedModule, Lookout, Outlook, Protocol, Session, Space,
     Stopped, TrapKind,
@@ -234,9 +234,5 @@ impl Protocol for GdbInterface {
 }
 
 fn note_unexplained_hang(session: &mut Session<'_>) {
-    session.run.unchecked.add(
-        "threads of forked children that were left waiting in code that registers",
-        1,
-        "nothing shows whether they were waiting for a lock that the parent held at the fork",
-    );
+    session.run.unchecked.add(BlindSpot::ForkWait, 1);
 }

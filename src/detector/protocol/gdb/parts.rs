@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::detector::trace::{Address, Part};
+use crate::detector::trace::{Address, BlindSpot, Part};
 use crate::detector::watch::{Context, Space};
 
 #[derive(Clone, Default)]
@@ -20,7 +20,7 @@ impl WatchedParts {
                 self.by_entry.insert((entry, part), address);
                 self.by_address.insert((address, part, entry));
             }
-            Err(why) => session.run.unchecked.add("frees of keys, entries, images and code", 1, &why),
+            Err(why) => session.run.unchecked.add_because(BlindSpot::Frees, 1, &why),
         }
     }
 

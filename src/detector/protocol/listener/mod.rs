@@ -14,7 +14,7 @@ use self::existing::ExistingListener;
 use self::symbols::Factories;
 pub use self::symbols::is_hidden_in;
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, ListenerKey, Site};
+use crate::detector::trace::{Address, BlindSpot, ListenerKey, Site};
 use crate::detector::watch::{Call, Context, LoadedModule, Stopped};
 
 /// Where these are in a `JITEventListener`'s vtable. The deleting destructor lies between them.
@@ -160,7 +160,7 @@ impl Listeners {
             if let Some(method) = context.space.target.pointer(vtable.offset(offset))
                 && let Err(why) = self.plant(method, place, context)
             {
-                context.session.run.unchecked.add("methods of LLVM's listener", 1, &why.to_string());
+                context.session.run.unchecked.add_because(BlindSpot::ListenerMethods, 1, &why.to_string());
             }
         }
     }

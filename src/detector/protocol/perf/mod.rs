@@ -16,7 +16,7 @@ use std::rc::Rc;
 use nix::unistd::Pid;
 
 use self::map_file::{Changes, MAP_LIMIT, MapFile};
-use crate::detector::trace::{Address, Event, PerfEvent, PerfObservation, Site};
+use crate::detector::trace::{Address, BlindSpot, Event, PerfEvent, PerfObservation, Site};
 use crate::detector::watch::{Closing, Context, Fork, LoadedModule, Opening, Protocol, Session, Stopped};
 
 /// A process that has another's map open stops at this many writes at most.
@@ -73,7 +73,7 @@ impl PerfMaps {
         }
         lines.chunks(LINES_PER_EVENT).for_each(|lines| self.emit(PerfObservation::Lines(lines.into()), session));
         let why = format!("only the first {} MiB are read", MAP_LIMIT >> 20);
-        session.run.unchecked.add("the end of a perf map", is_over_limit.into(), &why);
+        session.run.unchecked.add_because(BlindSpot::MapTooLarge, u64::from(is_over_limit), &why);
         true
     }
 
@@ -93,7 +93,7 @@ impl PerfMaps {
             if !self.planted.contains(&(at, function)) {
                 match context.plant(at) {
                     Ok(()) => self.planted.push((at, function)),
-                    Err(why) => context.session.run.unchecked.add("writes to perf maps", 1, &why.to_string()),
+                    Err(why) => context.session.run.unchecked.add_because(BlindSpot::MapWrites, 1, &why.to_string()),
                 }
             }
         }
@@ -113,7 +113,7 @@ impl PerfMaps {
         if self.writes_left == 0 {
             let is_held = !std::mem::take(&mut self.foreign).is_disjoint(&open_maps(stop.thread.tid));
             let why = format!("each had another's map open, and only its first {WATCHED_WRITES} writes were watched");
-            context.session.run.unchecked.add("later writes of some processes to perf maps", is_held.into(), &why);
+            context.session.run.unchecked.add_because(BlindSpot::LaterMapWrites, u64::from(is_held), &why);
         }
         self.place_breakpoints(context);
     }
@@ -169,8 +169,7 @@ impl Protocol for PerfMaps {
         };
         let truncates = flags & libc::O_TRUNC != 0;
         if !self.is_opened && !shares_our_names(stop.thread.tid) {
-            let why = "their processes have a /tmp or process ids of their own";
-            return context.session.run.unchecked.add("some perf maps", 1, why);
+            return context.session.run.unchecked.add(BlindSpot::MapElsewhere, 1);
         }
         if map != self.own.map {
             self.foreign.insert(map);
@@ -184,8 +183,7 @@ impl Protocol for PerfMaps {
             self.emit(PerfObservation::Opened { site: stop.site(context.space) }, context.session);
             self.place_breakpoints(context);
         } else if flags & libc::O_APPEND == 0 && open_maps(stop.thread.tid).contains(&map) {
-            let why = "it was opened again without O_APPEND, so the two writers may have overwritten each other";
-            context.session.run.unchecked.add("lines of a perf map", 1, why);
+            context.session.run.unchecked.add(BlindSpot::MapOpenedTwice, 1);
         }
         if truncates {
             self.catch_up(context.session);
@@ -217,10 +215,9 @@ impl Protocol for PerfMaps {
 
     fn close(mut self: Box<Self>, _: Closing, session: &mut Session<'_>) {
         let is_unread = !self.catch_up(session) && self.is_opened && self.suspect.is_none();
-        session.run.unchecked.add("the lines of a perf map", is_unread.into(), "it was gone before it could be read");
+        session.run.unchecked.add(BlindSpot::MapGone, u64::from(is_unread));
         if self.has_events {
-            let why = "it was not seen to be opened through the C library by its usual path";
-            session.run.unchecked.add("whether a perf map was truncated or shared", u64::from(!self.is_opened), why);
+            session.run.unchecked.add(BlindSpot::MapOpenedUnseen, u64::from(!self.is_opened));
             self.emit(PerfObservation::Closed, session);
         }
     }

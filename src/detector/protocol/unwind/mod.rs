@@ -13,7 +13,7 @@ use std::rc::Rc;
 use self::symbols::{Entry, UnwinderSymbols};
 pub use self::symbols::{REGISTER_FRAME, kind_of};
 use self::unwinder::WatchedUnwinder;
-use crate::detector::trace::{Address, FramesObservation, Site};
+use crate::detector::trace::{Address, BlindSpot, FramesObservation, Site};
 use crate::detector::watch::{
     Arrival, Call, Closing, Context, Fork, Freed, LastLook, LoadedModule, Protocol, Session, Space, Stopped, is_crash,
 };
@@ -168,8 +168,10 @@ impl Protocol for UnwindTables {
     fn close(self: Box<Self>, closing: Closing, session: &mut Session<'_>) {
         let is_unread = closing == Closing::Ended && !self.has_had_last_look;
         for unwinder in self.unwinders {
-            let count = u64::from(is_unread && unwinder.is_used && unwinder.has_tables());
-            session.run.unchecked.add("the last state of some unwind tables", count, "their process was gone too soon");
+            session
+                .run
+                .unchecked
+                .add(BlindSpot::TableEnd, u64::from(is_unread && unwinder.is_used && unwinder.has_tables()));
             unwinder.close(self.by_signal, self.crash.clone().filter(|_| self.by_signal), session);
         }
     }

@@ -10,7 +10,7 @@ use crate::detector::arch::PAGE;
 use crate::detector::protocol::credit::{Credit, Occasion};
 use crate::detector::target::{Cached, Memory};
 use crate::detector::trace::{
-    Address, Event, FramesEvent, FramesObservation, Loss, Release, Site, Table, TableFlaw, Unit, UnwinderId,
+    Address, BlindSpot, Event, FramesEvent, FramesObservation, Loss, Release, Site, Table, TableFlaw, Unit, UnwinderId,
 };
 use crate::detector::watch::{Context, Fork, Freed, LoadedModule, Session, Space};
 
@@ -109,15 +109,12 @@ impl WatchedUnwinder {
         let growth = footprint.as_ref().map_or(0, Footprint::cost);
         if self.credit.allows(cost, Occasion::Registration { growth }, false) {
             self.audit(context);
-        } else {
-            let why = "there were too many to read each time, so a change may be found late, or missed if it is undone";
-            context.session.run.unchecked.add("the other unwind tables at some registrations", 1, why);
         }
         if context.space.target.is_gone() {
             return;
         }
         let why = format!("each is an array of tables, is over {} MiB, or uses a rare encoding", TABLE_LIMIT >> 20);
-        context.session.run.unchecked.add("parts of some unwind tables", is_partial.into(), &why);
+        context.session.run.unchecked.add_because(BlindSpot::TableParts, u64::from(is_partial), &why);
 
         self.note_call(&site, start);
         if table.is_empty {
@@ -129,13 +126,11 @@ impl WatchedUnwinder {
         let code = pages.map(|functions| functions[0].start).filter(|&at| context.space.target.byte(at).is_some());
         let mut watched = Vec::from_iter([start].into_iter().chain(code).filter(|_| footprint.is_some()));
         if let Some(why) = context.space.frees.gap().filter(|_| !watched.is_empty()) {
-            context.session.run.unchecked.add("frees of unwind tables and their code", 1, why);
+            context.session.run.unchecked.add_because(BlindSpot::TableFrees, 1, why);
         }
         watched.retain(|&at| {
             let watching = context.space.frees.watch(at, &*context.space.target);
-            watching
-                .map_err(|why| context.session.run.unchecked.add("frees of unwind tables and their code", 1, &why))
-                .is_ok()
+            watching.map_err(|why| context.session.run.unchecked.add_because(BlindSpot::TableFrees, 1, &why)).is_ok()
         });
         let tables = Rc::make_mut(&mut self.tables);
         tables.by_watched.extend(watched.iter().map(|&at| (at, start)));
