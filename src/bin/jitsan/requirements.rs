@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use clap::ValueEnum;
-use jitsan::detector::report::{Interface, Report, Seen};
+use jitsan::detector::check::{Counts, Interface};
+use jitsan::detector::report::Report;
 
 use crate::{exit, streams};
 
@@ -20,7 +21,7 @@ pub struct Requirements {
 
 impl Requirements {
     /// Says on standard error what was not seen, and returns the last of that.
-    pub fn complain(&self, seen: &Seen) -> Option<String> {
+    pub fn complain(&self, seen: &Counts) -> Option<String> {
         let required = self.require.iter().copied().chain(self.require_jit.then_some(Interface::Gdb));
         let missing = required.filter(|&interface| !seen.has(interface)).filter_map(|it| it.to_possible_value());
         let mut complaints: Vec<_> =
@@ -51,14 +52,14 @@ pub struct Refusal {
 
 impl Demands {
     pub fn judge(&self, report: &Report) -> Option<Refusal> {
-        if let Some(why) = self.required.complain(&report.seen()) {
+        if let Some(why) = self.required.complain(&report.counts) {
             return Some(Refusal { status: exit::NO_JIT, why });
         }
         // A program that has failed keeps its own status, which says more than that it got to no JIT.
         let has_failed = report.exit_signal.is_some() || report.exit_code.is_some_and(|code| code != 0);
         let why = if !report.unchecked.is_empty() {
             "not everything was checked"
-        } else if report.seen().is_nothing() && report.findings.is_empty() && !has_failed {
+        } else if report.counts.is_nothing() && report.findings.is_empty() && !has_failed {
             "nothing was checked"
         } else {
             return None;

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::detector::check::Evidence;
+use crate::detector::check::{Evidence, Role};
 use crate::detector::trace::{Location, Names};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NamedEvent {
-    pub role: String,
+    pub role: Role,
     pub process: u32,
     #[serde(default)]
     pub command: Vec<String>,
@@ -26,12 +26,12 @@ pub struct NamedEvent {
 impl NamedEvent {
     /// Whether its stack begins in LLVM's listener, which a stripped LLVM has no name for.
     pub(super) fn is_in_listener(&self) -> bool {
-        self.role == "destroyed" || (self.key.is_some() && self.role != "freed")
+        self.role == Role::Destroyed || (self.key.is_some() && self.role != Role::Freed)
     }
 
     pub(super) fn new(evidence: &Evidence, names: &mut dyn Names) -> Self {
         Self {
-            role: evidence.role.to_owned(),
+            role: evidence.role,
             process: evidence.site.process,
             command: evidence.site.command.to_vec(),
             thread: evidence.site.thread,

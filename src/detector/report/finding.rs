@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::event::NamedEvent;
 use super::{known, narrowing, stack};
-use crate::detector::check::{self, Cause, Rule, Severity};
+use crate::detector::check::{self, Cause, Role, Rule, Severity};
 use crate::detector::trace::{Frame, Names, Site};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ impl Finding {
         let is_runtime_dylds = events.first().is_some_and(known::is_through_runtime_dyld);
         let seen = check::Circumstances { has_jit_loader, listener_is_attached, is_runtime_dylds };
         let check::Explanation { mut message, reason, effect, fix } = finding.fault.explain(seen);
-        let mut tests = events.iter().filter(|event| event.role != "freed").map(|event| &event.test);
+        let mut tests = events.iter().filter(|event| event.role != Role::Freed).map(|event| &event.test);
         if let (Some(Some(first)), Some(Some(second))) = (tests.next(), tests.next())
             && (rule.shows_a_leak() || rule.shows_a_leaked_table())
             && first != second

@@ -61,7 +61,7 @@ impl Report {
         };
         let (mut status, message) = match refusal.map(str::to_owned).or(ending).or(self.incomplete.clone()) {
             Some(why) => (TestCaseStatus::non_success(NonSuccessKind::Error), why),
-            None if self.seen().is_nothing() => (TestCaseStatus::skipped(), self.summary()),
+            None if self.counts.is_nothing() => (TestCaseStatus::skipped(), self.summary()),
             None => return TestCaseStatus::success(),
         };
         status.set_message(inert(&message));

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::finding::Finding;
 use super::run::Report;
 use super::stress::{Kind, StressReport, TestFailure, Unshrunk};
-use crate::detector::check::{PerfCounts, Suppression, UnwindCounts};
+use crate::detector::check::Suppression;
 
 pub(super) fn add_suppressions(known: &mut Vec<Suppression>, lines: Vec<Suppression>) {
     for new in lines {
@@ -89,16 +89,9 @@ impl StressReport {
 
     /// Counts what the detector has seen in one run of the tests.
     pub fn add_run(&mut self, run: &Report) {
-        self.add_counts(run.registered, run.unwind, run.perf);
+        self.counts.add(&run.counts);
         self.unchecked.merge(&run.unchecked);
         self.add_suppressions(run.suppressed, run.suppressions.clone());
-    }
-
-    fn add_counts(&mut self, registered: u64, unwind: UnwindCounts, perf: PerfCounts) {
-        self.registered = self.registered.saturating_add(registered);
-        self.unwind.registered = self.unwind.registered.saturating_add(unwind.registered);
-        self.unwind.unregistered = self.unwind.unregistered.saturating_add(unwind.unregistered);
-        self.perf.lines = self.perf.lines.saturating_add(perf.lines);
     }
 
     pub fn add_note(&mut self, note: String) {
@@ -115,7 +108,7 @@ impl StressReport {
         }
         self.rounds = self.rounds.saturating_add(other.rounds);
         self.runs = self.runs.saturating_add(other.runs);
-        self.add_counts(other.registered, other.unwind, other.perf);
+        self.counts.add(&other.counts);
         self.unchecked.merge(&other.unchecked);
         self.interrupted |= other.interrupted;
         self.error = self.error.take().or(other.error);

@@ -9,7 +9,7 @@ use crate::detector::check::LISTED_PROCESSES;
 impl Report {
     pub fn merge(&mut self, mut other: Self) {
         // Why one run has seen no JIT says nothing of a whole that has.
-        match (self.seen().is_nothing(), other.seen().is_nothing()) {
+        match (self.counts.is_nothing(), other.counts.is_nothing()) {
             (true, false) => self.notes.retain(|note| !is_about_no_jit(note)),
             (false, true) => other.notes.retain(|note| !is_about_no_jit(note)),
             _ => {}
@@ -17,18 +17,8 @@ impl Report {
         if self.command != other.command {
             self.command.clear();
         }
-        for (own, theirs) in [
-            (&mut self.found, other.found),
-            (&mut self.registered, other.registered),
-            (&mut self.unregistered, other.unregistered),
-            (&mut self.unwind.registered, other.unwind.registered),
-            (&mut self.unwind.unregistered, other.unwind.unregistered),
-            (&mut self.perf.lines, other.perf.lines),
-            (&mut self.suppressed, other.suppressed),
-        ] {
-            *own = own.saturating_add(theirs);
-        }
-        self.saw_gdb |= other.saw_gdb;
+        self.counts.add(&other.counts);
+        self.suppressed = self.suppressed.saturating_add(other.suppressed);
         self.timed_out |= other.timed_out;
         if self.exit_code == Some(0) {
             (self.exit_code, self.exit_signal) = (other.exit_code, other.exit_signal);

@@ -13,7 +13,7 @@ mod notes;
 mod repository;
 mod run;
 mod sarif;
-mod seen;
+
 mod stack;
 pub mod stress;
 mod stress_text;
@@ -28,6 +28,6 @@ pub use self::finding::Finding;
 pub use self::inspection::{Inspection, Listing};
 pub use self::repository::Repository;
 pub use self::run::Report;
-pub use self::seen::{Interface, Seen};
+
 pub use self::timeline::{Timeline, TimelineBuilder};
 pub use self::words::{Inert, counted, file_name, signal_name, some_of};

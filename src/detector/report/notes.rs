@@ -1,7 +1,7 @@
 //! Says what a run could not show, so that silence is not taken for success.
 
 use super::words::{counted, signal_name, some_of};
-use crate::detector::check::{Suppression, Verdict};
+use crate::detector::check::{Counts, Interface, Suppression, Verdict};
 use crate::detector::trace::{BlindSpot, Exit, Manner, Run, Unchecked, Watchpoints};
 
 /// How to turn registration on, by part of the name of a loaded file. Hosts come before the LLVM that they load.
@@ -33,9 +33,9 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
         }
         _ => {}
     }
-    if !verdict.saw_jit() {
+    if verdict.counts.is_nothing() && verdict.findings.is_empty() {
         notes.push(why_no_jit(run));
-    } else if !verdict.saw_gdb {
+    } else if !verdict.counts.saw_gdb {
         notes.push(format!("debuggers were told of no code: {}", why_no_jit(run)));
     } else if run.manner == Manner::Inspected {
         notes.push(
@@ -80,7 +80,7 @@ pub(super) fn blind_spots(verdict: &Verdict, run: Result<&Run, &String>) -> Unch
     let why = format!("{processes} outlived the program and went on unwatched; --wait-for-children watches to the end");
     unchecked.add_because(BlindSpot::Outlived, run.left_running as u64, &why);
     unchecked.add(BlindSpot::FewWatchpoints, run.races.unwatched as u64);
-    if !verdict.saw_gdb {
+    if !verdict.counts.saw_gdb {
         let why = format!("a JIT in these has no symbols to be found by: {}", some_of(run.stripped.iter()));
         unchecked.add_because(BlindSpot::Stripped, run.stripped.len() as u64, &why);
     }
@@ -136,6 +136,19 @@ fn races(run: &Run) -> String {
         Watchpoints::Silent => "never fired",
     };
     format!("{exercised}. Hardware watchpoints {why}, so a list-race could show only as a notify-race")
+}
+
+/// Says what was checked besides the debuggers' lists.
+pub(super) fn also_checked(counts: &Counts) -> Option<String> {
+    let mut parts = Vec::new();
+    if counts.has(Interface::Unwind) {
+        let registered = counted(counts.unwind.registered, "unwind table");
+        parts.push(format!("{registered} registered and {} deregistered", counts.unwind.unregistered));
+    }
+    if counts.has(Interface::Perf) {
+        parts.push(format!("{} in perf maps", counted(counts.perf.lines, "line")));
+    }
+    (!parts.is_empty()).then(|| format!("also checked: {}", parts.join("; ")))
 }
 
 /// A note for each blind spot.

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
 use super::notes;
-use super::seen::Seen;
+
 use super::threads::ThreadStack;
 use super::words::some_of;
-use crate::detector::check::{PerfCounts, Severity, Suppression, Suppressions, UnwindCounts, Verdict};
+use crate::detector::check::{Counts, Severity, Suppression, Suppressions, Verdict};
 use crate::detector::trace::{BlindSpot, Exit, Manner, Names, Run, Unchecked, Watchpoints};
 
 /// A run's verdict with its stacks named. Its serialised form is the `--json` file, which `docs/formats.md` describes.
@@ -20,17 +20,8 @@ pub struct Report {
     pub command: Vec<String>,
     #[serde(default)]
     pub(super) manner: Manner,
-    /// The entries that were listed before jitsan came.
-    #[serde(default)]
-    pub found: u64,
-    pub registered: u64,
-    pub unregistered: u64,
-    #[serde(default)]
-    pub unwind: UnwindCounts,
-    #[serde(default)]
-    pub perf: PerfCounts,
-    #[serde(default)]
-    pub(super) saw_gdb: bool,
+    #[serde(flatten)]
+    pub counts: Counts,
     pub findings: Vec<Finding>,
     #[serde(default)]
     pub unchecked: Unchecked,
@@ -93,12 +84,7 @@ impl Report {
             schema: 1,
             command,
             manner: run.map(|run| run.manner).unwrap_or_default(),
-            found: verdict.found,
-            registered: verdict.registered,
-            unregistered: verdict.unregistered,
-            unwind: verdict.unwind,
-            perf: verdict.perf,
-            saw_gdb: verdict.saw_gdb,
+            counts: verdict.counts,
             findings: Finding::all(&verdict.findings, run.is_ok_and(|run| run.has_jit_loader), names),
             unchecked,
             suppressed: verdict.suppressed.saturating_add(accepted),
@@ -120,10 +106,6 @@ impl Report {
             self.unchecked.add_because(BlindSpot::NewerRecords, kinds.len() as u64, &why);
             self.incomplete = Some(self.incomplete.take().map_or(why.clone(), |other| format!("{other}; {why}")));
         }
-    }
-
-    pub fn seen(&self) -> Seen {
-        Seen { gdb: self.saw_gdb || self.registered > 0, unwind: self.unwind, perf: self.perf }
     }
 
     pub fn count(&self, severity: Severity) -> usize {

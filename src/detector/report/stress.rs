@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
-use super::seen::Seen;
+
 use super::timeline::Timeline;
-use crate::detector::check::{PerfCounts, Suppression, UnwindCounts};
+use crate::detector::check::{Counts, Suppression};
 use crate::detector::trace::Unchecked;
 
 pub const SCHEMA: u32 = 1;
@@ -42,11 +42,8 @@ pub struct StressReport {
     /// Every time that the tests were started, in rounds and afterwards.
     pub runs: u64,
     /// In the rounds.
-    pub registered: u64,
-    #[serde(default)]
-    pub unwind: UnwindCounts,
-    #[serde(default)]
-    pub perf: PerfCounts,
+    #[serde(flatten)]
+    pub counts: Counts,
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
     /// The lines that would suppress the findings of every round.
@@ -208,10 +205,6 @@ impl StressReport {
             _ => None,
         };
         Unshrunk { suite, cause: cause.to_owned(), message: format!("{cause} failed"), test }
-    }
-
-    pub fn seen(&self) -> Seen {
-        Seen { gdb: self.registered > 0, unwind: self.unwind, perf: self.perf }
     }
 
     /// The failures, with those that are grouped under others.

@@ -129,7 +129,7 @@ impl StressReport {
         if !not_run.is_empty() && self.rounds > 0 && !self.replayed {
             notes.push(format!("{} skipped or never reached: {}", not_run.len(), some_of(not_run.into_iter())));
         }
-        if self.seen().is_nothing() && self.rounds > 0 {
+        if self.counts.is_nothing() && self.rounds > 0 {
             notes.push("no JIT was seen, so only the tests' own results count".to_owned());
         }
         notes.extend(notes::unchecked(&self.unchecked));

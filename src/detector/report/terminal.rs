@@ -8,7 +8,7 @@ use super::run::Report;
 use super::styles::{BOLD, DIM, style};
 use super::words::{Inert, command_line, counted, some_of};
 use super::{notes, stack, threads};
-use crate::detector::check::{Rule, Severity};
+use crate::detector::check::{Role, Rule, Severity};
 use crate::detector::trace::{Manner, Site};
 
 /// Each root cause in full, with its consequences under it.
@@ -27,7 +27,7 @@ pub(super) fn write_findings(findings: &[Finding], out: &mut dyn Write) -> io::R
             };
             write!(out, "  {BOLD}{link}{BOLD:#} ")?;
             other.write_headline(out)?;
-            for freed in other.events.iter().filter(|event| is_earlier && event.role == "freed") {
+            for freed in other.events.iter().filter(|event| is_earlier && event.role == Role::Freed) {
                 stack::lines(&other.events, freed)
                     .iter()
                     .try_for_each(|line| writeln!(out, "      {}", Inert(line)))?;
@@ -62,21 +62,21 @@ impl Report {
             (errors, warnings) => format!("{}, {}", counted(errors, "error"), counted(warnings, "warning")),
         };
         let caveat = notes::caveat(&self.unchecked);
-        if self.seen().is_nothing() && self.findings.is_empty() {
+        if self.counts.is_nothing() && self.findings.is_empty() {
             return "no JIT was seen, so nothing was checked".to_owned();
         }
-        let calls = format!("{} registered, {} unregistered", self.registered, self.unregistered);
+        let calls = format!("{} registered, {} unregistered", self.counts.registered, self.counts.unregistered);
         match self.manner {
-            Manner::Started if self.found == 0 => format!("{findings}{caveat} ({calls})"),
-            Manner::Inspected => format!("{findings}{caveat} ({} listed)", self.found),
-            _ => format!("{findings}{caveat} ({} listed before, {calls})", self.found),
+            Manner::Started if self.counts.found == 0 => format!("{findings}{caveat} ({calls})"),
+            Manner::Inspected => format!("{findings}{caveat} ({} listed)", self.counts.found),
+            _ => format!("{findings}{caveat} ({} listed before, {calls})", self.counts.found),
         }
     }
 
     pub(super) fn all_notes(&self) -> Vec<String> {
         let suppressions = notes::suppressions(self.suppressed, &self.suppressions);
         notes::unchecked(&self.unchecked)
-            .chain(self.seen().note())
+            .chain(notes::also_checked(&self.counts))
             .chain(suppressions)
             .chain(self.notes.clone())
             .collect()
@@ -151,44 +151,15 @@ impl Finding {
 
 impl NamedEvent {
     pub(super) fn title(&self) -> String {
-        let (verb, remark) = match self.role.as_str() {
-            "load" => ("loads", ""),
-            "load-again" => ("loads", "  <- the same key"),
-            "load-meanwhile" => ("loads", "  <- meanwhile"),
-            "freed" if self.key.is_some() => return "frees the key's memory  <- still registered".to_owned(),
-            "freed" => ("frees the memory", "  <- still registered"),
-            "late-free" => ("frees its object", "  <- too late"),
-            "destroyed" => ("destroys the listener", ""),
-            "late-call" => ("calls it", "  <- too late"),
-            "holder" => ("calls the hook", "  <- has the lock at the fork"),
-            "fork" => ("forks", ""),
-            "blocked" => ("waits for the lock in the child", "  <- for ever"),
-            "register" if self.thread == Site::UNSEEN_THREAD => ("registered", ""),
-            "register" => ("registers", ""),
-            "listed" => ("registered", ""),
-            "listed-over" => ("registered", "  <- over it"),
-            "register-next" => ("goes on to register", ""),
-            "register-again" => ("registers", "  <- again"),
-            "register-over" => ("registers", "  <- over it"),
-            "register-elsewhere" if self.thread == Site::UNSEEN_THREAD => ("registered", "  <- in another descriptor"),
-            "register-elsewhere" => ("registers", "  <- in another descriptor"),
-            "unregister" => ("unregisters it", ""),
-            "register-frames" if self.code.is_some() => ("registers the unwind table of", ""),
-            "register-frames" => ("registers the unwind table", ""),
-            "deregister-frames" => ("deregisters it", ""),
-            "unwind" => ("unwinds", "  <- with that table still registered"),
-            "crash" => ("crashes", ""),
-            "open-map" => ("opens the map", ""),
-            "truncate-map" => ("truncates it", ""),
-            "write-map" => ("writes to it", "  <- from another process"),
-            "noticed" if self.code.is_some() => ("calls the hook, which has not been told of", ""),
-            "noticed" => ("calls the hook", "  <- first seen here"),
-            "held-at-write" => ("writes first_entry, and is held there", ""),
-            "held-at-hook" => ("calls the hook, and is held there", ""),
-            "write" => ("writes first_entry", "  <- meanwhile"),
-            "hook-meanwhile" => ("calls the hook", "  <- meanwhile"),
-            _ => ("calls the hook", ""),
+        let (verb, remark) = self.role.words();
+        let (verb, remark) = match self.role {
+            Role::Freed if self.key.is_some() => return format!("frees the key's memory  <- {remark}"),
+            Role::Register | Role::RegisterElsewhere if self.thread == Site::UNSEEN_THREAD => ("registered", remark),
+            Role::RegisterFrames if self.code.is_some() => ("registers the unwind table of", remark),
+            Role::Noticed if self.code.is_some() => ("calls the hook, which has not been told of", ""),
+            _ => (verb, remark),
         };
+        let remark = if remark.is_empty() { String::new() } else { format!("  <- {remark}") };
         let code = self.code.as_ref().map(|code| format!(" {code}")).unwrap_or_default();
         let key = self.key.as_ref().map(|key| format!(" under key {key}")).unwrap_or_default();
         let test = self.test.as_ref().map(|test| format!(" in test {test}")).unwrap_or_default();

@@ -176,7 +176,7 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let report = stress::stress(&plan, &runner, &|update| display.show(update))?;
     drop(display);
     let status = outputs.write_stress(&report)?;
-    Ok(if status == 0 && arguments.required.complain(&report.seen()).is_some() { exit::NO_JIT } else { status })
+    Ok(if status == 0 && arguments.required.complain(&report.counts).is_some() { exit::NO_JIT } else { status })
 }
 
 fn recorded_suppressions(saved: &StressReport) -> io::Result<NamedTempFile> {

@@ -281,5 +281,5 @@ fn a_forked_child_inherits_entries_and_then_goes_its_own_way() {
     let forked = Observation::Forked { process: 2, parent: ListId(1) };
     let events = [(1, opened(1, 1)), (1, register(A).into()), (2, forked), (2, unregister(A)), (1, unregister(A))];
     let verdict = verdict(events);
-    assert_eq!((summary(&verdict), verdict.registered, verdict.unregistered), (String::new(), 1, 2));
+    assert_eq!((summary(&verdict), verdict.counts.registered, verdict.counts.unregistered), (String::new(), 1, 2));
 }

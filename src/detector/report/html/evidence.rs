@@ -1,6 +1,6 @@
 //! Finds the parts of a timeline that the findings are about.
 
-use crate::detector::check::Rule;
+use crate::detector::check::{Role, Rule};
 use crate::detector::report::event::NamedEvent;
 use crate::detector::report::finding::Finding;
 use crate::detector::report::timeline::{Clash, Life, Link, Timeline};
@@ -20,15 +20,15 @@ fn entry_of(event: &NamedEvent, timeline: &Timeline) -> Option<usize> {
     let lives = || timeline.entries.iter().enumerate();
     let is_at = |thread: u32, time: u64| (thread, time) == (event.thread, event.time_ns);
     let has_its_name = |life: &Life| timeline.shows_tables || event.code.as_ref().is_none_or(|code| *code == life.name);
-    match event.role.as_str() {
+    match event.role {
         // This call of the hook was about some other entry than the one at fault.
-        "noticed" => None,
-        "held-at-hook" | "hook-meanwhile" | "held-at-write" | "write" => {
+        Role::Noticed => None,
+        Role::HeldAtHook | Role::HookMeanwhile | Role::HeldAtWrite | Role::Write => {
             let contender = timeline.contenders.iter().find(|it| is_at(it.thread, it.time))?;
             (contender.entry < timeline.entries.len()).then_some(contender.entry)
         }
         // The table is not drawn, but the entry that it is named after is, and a JIT registers the two together.
-        "register-frames" if !timeline.shows_tables => {
+        Role::RegisterFrames if !timeline.shows_tables => {
             let twins = lives().filter(|(_, life)| event.code.as_ref() == Some(&life.name) && timeline.left_out == 0);
             twins.min_by_key(|(_, life)| life.start.abs_diff(event.time_ns)).map(|(index, _)| index)
         }

@@ -1,10 +1,16 @@
 //! Every fault that can be found, with its rule and its severity.
 
+mod gdb;
+mod perf;
+mod unwind;
+mod wording;
+
 use std::mem::{Discriminant, discriminant};
 
-use super::frames_fault::FramesFault;
-use super::perf_fault::PerfFault;
-use super::rule::{Cause, Rule, Severity};
+pub use self::perf::PerfFault;
+pub use self::unwind::FramesFault;
+pub use self::wording::{Circumstances, Explanation};
+use crate::detector::check::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Address, Damage, Flaw};
 
 /// `name`, `old` and `new` say what the JIT code concerned is called.
@@ -108,7 +114,7 @@ pub enum Fault {
     },
 }
 
-pub(super) type Variant = (Discriminant<Fault>, Option<Discriminant<FramesFault>>, Rule);
+pub type Variant = (Discriminant<Fault>, Option<Discriminant<FramesFault>>, Rule);
 
 impl Fault {
     pub fn rule(&self) -> Rule {
@@ -146,15 +152,15 @@ impl Fault {
             | Self::Stale { lasting: false, .. }
             | Self::DuplicateImage { .. }
             | Self::SplitDescriptor { .. }
-            | Self::Frames(FramesFault::Stale { matters: false, .. })
-            | Self::Perf(_)
             | Self::TestLeak { .. } => Severity::Warning,
+            Self::Frames(fault) => fault.severity(),
+            Self::Perf(_) => Severity::Warning,
             _ => Severity::Error,
         }
     }
 
     /// What tells it from every other kind of fault.
-    pub(super) fn variant(&self) -> Variant {
+    pub fn variant(&self) -> Variant {
         (discriminant(self), if let Self::Frames(fault) = self { Some(discriminant(fault)) } else { None }, self.rule())
     }
 
@@ -163,7 +169,7 @@ impl Fault {
     }
 
     /// Whether the entry at fault is still listed though its code has gone.
-    pub(super) fn has_lost_code(&self) -> bool {
+    pub fn has_lost_code(&self) -> bool {
         matches!(
             self,
             Self::KeyReused { cause: Cause::MissingFree, .. }

@@ -7,7 +7,7 @@ const WRITTEN_LENGTH: usize = 200;
 
 /// As in the sanitizers: any part of a name, with `*` for any text, and `^` and `$` for the name's ends.
 #[derive(Clone)]
-pub(super) struct Pattern {
+pub struct Pattern {
     /// What lies between the stars, of which there is one at each end that is not anchored.
     parts: Vec<String>,
 }

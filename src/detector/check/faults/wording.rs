@@ -21,6 +21,6 @@ pub struct Explanation {
     pub fix: String,
 }
 
-pub(super) fn say(message: String, effect: &str, fix: &str) -> Explanation {
+pub fn say(message: String, effect: &str, fix: &str) -> Explanation {
     Explanation { message, reason: None, effect: effect.to_owned(), fix: fix.to_owned() }
 }

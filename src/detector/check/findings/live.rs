@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::evidence::Occurrence;
 use super::finding::Finding;
-use super::findings::PLACES_PER_FAULT;
-use super::rule::{Rule, Severity};
+
 use super::suppressions::Suppressions;
-use super::tally::{Place, Tally};
+use super::tally::{PLACES_PER_FAULT, Place, Tally};
+use crate::detector::check::rule::{Rule, Severity};
 use crate::detector::trace::{Frame, Module, Names};
 
-pub(super) struct Live {
+pub struct Live {
     /// This is a copy, so that the report does not count a match twice.
     suppressions: Suppressions,
     shown: HashMap<(Rule, Severity), HashSet<Option<Frame>>>,

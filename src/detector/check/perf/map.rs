@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::evidence::{Evidence, Occurrence};
-use super::fault::Fault;
-use super::findings::Findings;
-use super::perf_fault::PerfFault;
+use crate::detector::check::faults::{Fault, PerfFault};
+use crate::detector::check::findings::{Evidence, Findings, Occurrence};
+use crate::detector::check::role::Role;
 use crate::detector::trace::{Address, Module, PerfLine, PerfObservation, Site};
 
 #[derive(Default)]
@@ -37,19 +36,22 @@ impl PerfRules {
                 self.lost.extend(std::mem::take(&mut self.current).into_values());
             }
             PerfObservation::Foreign { site } if self.is_in_use => {
-                found.push((PerfFault::Foreign { map, writer: site.process }, Some(Evidence::new("write-map", site))));
+                found.push((
+                    PerfFault::Foreign { map, writer: site.process },
+                    Some(Evidence::new(Role::WriteMap, site)),
+                ));
             }
             PerfObservation::Foreign { .. } => {}
             PerfObservation::Closed => {
                 let (lost, then) = (std::mem::take(&mut self.lost), self.truncated.take());
                 let example = lost.iter().min_by_key(|line| (line.start, &line.name)).map(|line| line.name.clone());
                 let fault = example.map(|example| PerfFault::Truncated { map, lines: lost.len(), example });
-                found.extend(fault.map(|fault| (fault, then.map(|site| Evidence::new("truncate-map", &site)))));
+                found.extend(fault.map(|fault| (fault, then.map(|site| Evidence::new(Role::TruncateMap, &site)))));
                 self.current = BTreeMap::new();
             }
         }
         for (fault, then) in found {
-            let evidence = self.opened.iter().map(|site| Evidence::new("open-map", site)).chain(then).collect();
+            let evidence = self.opened.iter().map(|site| Evidence::new(Role::OpenMap, site)).chain(then).collect();
             findings.add(&owner, Occurrence { fault: Fault::Perf(fault), origin: None, evidence });
         }
     }

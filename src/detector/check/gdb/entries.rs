@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::code_map::CodeMap;
-use super::evidence::{Evidence, Occurrence};
-use super::fault::Fault;
+use crate::detector::check::code_map::CodeMap;
+use crate::detector::check::faults::Fault;
+use crate::detector::check::findings::{Evidence, Occurrence};
+use crate::detector::check::role::Role;
 use crate::detector::trace::{Address, Damage, Format, Frame, Image, ListenerKey, Part, Site};
 
 /// One registration.
 #[derive(Debug)]
-pub(super) struct TrackedEntry {
+pub struct TrackedEntry {
     pub address: Address,
     pub site: Site,
     pub image: Arc<Image>,
@@ -24,19 +25,19 @@ impl TrackedEntry {
         self.image.name()
     }
 
-    pub fn evidence(&self, role: &'static str) -> Evidence {
+    pub fn evidence(&self, role: Role) -> Evidence {
         let key = self.key.map(|key| key.key);
         let role = match role {
             _ if !self.site.is_unseen() => role,
-            "register" => "listed",
-            _ => "listed-over",
+            Role::Register => Role::Listed,
+            _ => Role::ListedOver,
         };
         Evidence { role, site: self.site.clone(), key, image: Some(Arc::clone(&self.image)) }
     }
 
     /// A fault of this entry's, shown by its registration and by what came `then`.
     pub fn blame(&self, fault: Fault, then: Option<Evidence>) -> Occurrence {
-        let evidence = [self.evidence("register")].into_iter().chain(then).collect();
+        let evidence = [self.evidence(Role::Register)].into_iter().chain(then).collect();
         Occurrence { fault, origin: self.origin.clone(), evidence }
     }
 
@@ -46,7 +47,7 @@ impl TrackedEntry {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Entries {
+pub struct Entries {
     by_address: HashMap<Address, Arc<TrackedEntry>>,
     code: CodeMap,
     /// The images that have no code ranges to be found by: `(image, fingerprint) -> entry`.
@@ -67,7 +68,7 @@ impl Entries {
     /// As [`TrackedEntry::blame`], with the free of the first of `parts` that the entry was seen to lose.
     fn blame(&self, entry: &TrackedEntry, fault: Fault, parts: &[Part], then: Option<Evidence>) -> Occurrence {
         let freed = parts.iter().find_map(|&part| self.frees.get(&(entry.address, part)));
-        let mut occurrence = entry.blame(fault, freed.map(|site| Evidence::new("freed", site)));
+        let mut occurrence = entry.blame(fault, freed.map(|site| Evidence::new(Role::Freed, site)));
         occurrence.evidence.extend(then);
         occurrence
     }
@@ -79,7 +80,7 @@ impl Entries {
             Damage::CodeUnmapped => Part::Code,
             Damage::EntryChanged | Damage::EntryFreed => Part::Entry,
         };
-        let withdrawn = then.as_ref().is_some_and(|then| then.role == "unregister");
+        let withdrawn = then.as_ref().is_some_and(|then| then.role == Role::Unregister);
         let fault = Fault::Stale { name: entry.name(), damage, lasting, keyed: entry.key.is_some(), withdrawn };
         Some(self.blame(entry, fault, &[part], then))
     }
@@ -92,10 +93,10 @@ impl Entries {
         let parts = [Part::Code, Part::Image];
         let is_dead = parts.iter().any(|&part| self.has_lost(old.address, part)) || old.image.format == Format::Beam;
         Some(if old.has_same_image(new) && !is_dead {
-            old.blame(Fault::DuplicateImage { name: old.name() }, Some(new.evidence("register-again")))
+            old.blame(Fault::DuplicateImage { name: old.name() }, Some(new.evidence(Role::RegisterAgain)))
         } else {
             let fault = Fault::Overlap { at, old: old.name(), new: new.name(), keyed: old.key.is_some() };
-            self.blame(old, fault, &parts, Some(new.evidence("register-over")))
+            self.blame(old, fault, &parts, Some(new.evidence(Role::RegisterOver)))
         })
     }
 

@@ -1,28 +1,33 @@
 //! Counts each fault once per place, and puts consequences under their causes.
 
+mod evidence;
+mod finding;
+mod live;
+mod pattern;
+mod suppressions;
+mod tally;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::evidence::Occurrence;
-use super::fault::Fault;
-use super::finding::Finding;
-use super::tally::{Kind, Place, Tally};
+pub use self::evidence::{Evidence, Occurrence};
+pub use self::finding::{Culprit, Finding, LISTED_PROCESSES};
+pub use self::live::Live;
+pub use self::suppressions::{Suppression, Suppressions};
+use self::tally::{Kind, PLACES_PER_FAULT, Place, Tally};
 use crate::detector::trace::{Module, Unchecked};
-
-/// After this many places for one kind of fault, further places are counted together.
-pub(super) const PLACES_PER_FAULT: usize = 8;
 
 /// After this many different stacks, further ones are counted under the first that came from their place.
 const STACKS: usize = 1 << 16;
 
 /// Says whether a tally's occurrences, which all have the same test and stacks, are to be left out.
-pub(super) type Suppress<'a> = dyn FnMut(&Tally) -> bool + 'a;
+pub type Suppress<'a> = dyn FnMut(&Tally) -> bool + 'a;
 
 /// The stacks of an occurrence's events, and the test at fault.
 type Parties = (Vec<u64>, Option<Arc<str>>);
 
 #[derive(Default)]
-pub(super) struct Findings {
+pub struct Findings {
     /// One for each place and set of parties, since a suppression may match some parties and not others.
     tallies: Vec<Tally>,
     index: HashMap<(Place, Parties), usize>,
@@ -68,8 +73,8 @@ impl Findings {
         }
     }
 
-    pub fn has_any_of_a_list(&self) -> bool {
-        self.tallies.iter().any(|tally| !matches!(tally.first.fault, Fault::Frames(_) | Fault::Perf(_)))
+    pub fn len(&self) -> usize {
+        self.tallies.len()
     }
 
     /// Takes out what is suppressed and what follows from that, and says how many occurrences those are.

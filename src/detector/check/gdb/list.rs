@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::audits::Suspects;
 use super::entries::{Entries, TrackedEntry};
-use super::evidence::{Evidence, Occurrence};
-use super::fault::Fault;
-use super::findings::Findings;
 use super::keys::Keys;
 use super::latecomer::Latecomer;
 use super::opaque::OpaqueEntries;
 use super::surveys;
+use crate::detector::check::faults::Fault;
+use crate::detector::check::findings::{Evidence, Findings, Occurrence};
+use crate::detector::check::role::Role;
 use crate::detector::trace::{
     Address, Audit, BlindSpot, Damage, Ending, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release,
     Site,
@@ -119,12 +119,13 @@ impl ListRules {
             &Observation::Freed { ref site, entry, part, how, linked } => self.freed(site, entry, part, how, linked),
             Observation::AfterDestructor { destroyed, site, key, is_free } => {
                 let method = if *is_free { "notifyFreeingObject" } else { "notifyObjectLoaded" };
-                let evidence = vec![Evidence::new("destroyed", destroyed), Evidence::of_key("late-call", site, *key)];
+                let evidence =
+                    vec![Evidence::new(Role::Destroyed, destroyed), Evidence::of_key(Role::LateCall, site, *key)];
                 let origin = site.stack.get(1).cloned();
                 found.push(Occurrence { fault: Fault::ListenerDestroyed { method }, origin, evidence });
             }
             Observation::ForkLocked { holder, fork, blocked } => {
-                let evidence = [("holder", holder), ("fork", fork), ("blocked", blocked)];
+                let evidence = [(Role::Holder, holder), (Role::Fork, fork), (Role::Blocked, blocked)];
                 let evidence = evidence.map(|(role, site)| Evidence::new(role, site)).into();
                 found.push(Occurrence { fault: Fault::ForkLocked { holder: holder.thread }, origin: None, evidence });
             }
@@ -167,7 +168,7 @@ impl ListRules {
     }
 
     fn register(&mut self, entry: Arc<TrackedEntry>, found: &mut Vec<Occurrence>) {
-        let (image, latest) = (&entry.image, entry.evidence("register-next"));
+        let (image, latest) = (&entry.image, entry.evidence(Role::RegisterNext));
         self.suspects.went_on(&self.entries, &latest, found);
         self.latest = Some(latest);
         found.extend(image.defect.as_ref().map(|defect| {
@@ -190,7 +191,7 @@ impl ListRules {
             let again = !had_left && old.has_same_image(&entry) && old.image.address == image.address;
             let name = old.name();
             let fault = if again { Fault::DuplicateRegister { name } } else { Fault::LeftSilently { name } };
-            found.push(old.blame(fault, Some(entry.evidence("register-again"))));
+            found.push(old.blame(fault, Some(entry.evidence(Role::RegisterAgain))));
         }
         found.extend(entries.collision(&entry).filter(|_| image.defect.is_none()));
         self.opaque.registered(entry.address, image, entries.is_empty());
@@ -222,7 +223,7 @@ impl ListRules {
         };
         let earlier = self.suspects.take_damage(at).map(|damage| (damage, false));
         if let Some((damage, lasting)) = damage.or(earlier) {
-            found.extend(self.entries.stale(at, damage, lasting, Some(Evidence::new("unregister", site))));
+            found.extend(self.entries.stale(at, damage, lasting, Some(Evidence::new(Role::Unregister, site))));
         }
         Rc::make_mut(&mut self.entries).remove(at);
     }
@@ -252,18 +253,18 @@ impl ListRules {
         }
         let mut found = self.suspects.close(self.ending.as_ref(), &self.entries, &mut findings.unchecked);
         let codeless = self.codeless.iter().filter(|_| self.ending.is_some()).filter_map(|&at| self.entries.get(at));
-        found.extend(codeless.filter_map(|it| Occurrence::test_leak(&it.evidence("register"), it.origin.as_ref())));
+        found.extend(codeless.filter_map(|it| Occurrence::test_leak(&it.evidence(Role::Register), it.origin.as_ref())));
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
     }
 }
 
 fn at_hook(fault: Fault, site: &Site) -> Occurrence {
-    Occurrence { fault, origin: site.stack.get(1).cloned(), evidence: vec![Evidence::new("hook", site)] }
+    Occurrence { fault, origin: site.stack.get(1).cloned(), evidence: vec![Evidence::new(Role::Hook, site)] }
 }
 
 fn race(held: &(Point, Site), arrived: &(Point, Site)) -> Occurrence {
     let fault = if (held.0, arrived.0) == (Point::Write, Point::Write) { Fault::ListRace } else { Fault::NotifyRace };
-    let first = if held.0 == Point::Write { "held-at-write" } else { "held-at-hook" };
-    let second = if arrived.0 == Point::Write { "write" } else { "hook-meanwhile" };
+    let first = if held.0 == Point::Write { Role::HeldAtWrite } else { Role::HeldAtHook };
+    let second = if arrived.0 == Point::Write { Role::Write } else { Role::HookMeanwhile };
     Occurrence { fault, origin: None, evidence: vec![Evidence::new(first, &held.1), Evidence::new(second, &arrived.1)] }
 }

@@ -7,9 +7,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::entries::TrackedEntry;
-use super::evidence::{Evidence, Occurrence};
-use super::fault::Fault;
-use super::rule::Cause;
+use crate::detector::check::faults::Fault;
+use crate::detector::check::findings::{Evidence, Occurrence};
+use crate::detector::check::role::Role;
+use crate::detector::check::rule::Cause;
 use crate::detector::trace::{Address, ListenerKey, Site};
 
 #[derive(Clone)]
@@ -25,9 +26,9 @@ impl FreedKey {
     pub fn verdict(&self, key: ListenerKey, notice: Option<&Site>) -> Occurrence {
         let cause = if notice.is_some() { Cause::LateFree } else { Cause::MissingFree };
         let fault = Fault::KeyFreed { key: key.key, cause, name: self.entry.name(), raced: self.meanwhile.is_some() };
-        let mut evidence = vec![self.entry.evidence("load"), Evidence::of_key("freed", &self.freed, key)];
+        let mut evidence = vec![self.entry.evidence(Role::Load), Evidence::of_key(Role::Freed, &self.freed, key)];
         evidence.extend(self.meanwhile.clone());
-        evidence.extend(notice.map(|site| Evidence::of_key("late-free", site, key)));
+        evidence.extend(notice.map(|site| Evidence::of_key(Role::LateFree, site, key)));
         Occurrence { fault, origin: self.entry.origin.clone(), evidence }
     }
 }
@@ -59,7 +60,7 @@ impl FreedKeys {
     pub fn loaded(&mut self, listener: Address, load: &Evidence) {
         let is_anothers = |&(at, thread): &(Address, u32), _: &mut _| at == listener && thread != load.site.thread;
         for key in self.undisturbed.extract_if(is_anothers).flat_map(|(_, keys)| keys) {
-            let meanwhile = Evidence { role: "load-meanwhile", ..load.clone() };
+            let meanwhile = Evidence { role: Role::LoadMeanwhile, ..load.clone() };
             self.all.entry(key).and_modify(|freed| freed.meanwhile = Some(meanwhile));
         }
     }

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::pattern::Pattern;
-use super::rule::Rule;
 use super::tally::Tally;
+use crate::detector::check::role::Role;
+use crate::detector::check::rule::Rule;
 use crate::detector::trace::{BlindSpot, Location, Module, Names, Unchecked};
 
 /// What joins the patterns of a line that has several.
@@ -77,7 +78,7 @@ impl Suppressions {
     }
 
     /// Counts a tally's occurrences for every line that matches them, and says whether any does.
-    pub(super) fn apply(&mut self, tally: &Tally, names: &mut dyn Names) -> bool {
+    pub fn apply(&mut self, tally: &Tally, names: &mut dyn Names) -> bool {
         let matching = self.0.iter_mut().filter(|line| line.matches(tally, names));
         matching.map(|line| line.counted.matched += tally.count).count() > 0
     }
@@ -101,7 +102,7 @@ impl Suppressions {
         accepted
     }
 
-    pub(super) fn into_counts(self) -> Vec<Suppression> {
+    pub fn into_counts(self) -> Vec<Suppression> {
         self.0.into_iter().map(|line| line.counted).collect()
     }
 }
@@ -116,7 +117,8 @@ impl Line {
         };
         let (culprit, others) = tally.first.evidence.split_first().unzip();
         // Whoever registered or unwound next has no part in the fault.
-        let is_party = |it: &&Evidence| !matches!(it.role, "noticed" | "register-next" | "unwind" | "crash");
+        let is_party =
+            |it: &&Evidence| !matches!(it.role, Role::Noticed | Role::RegisterNext | Role::Unwind | Role::Crash);
         let others = others.filter(|_| patterns.len() == 1).unwrap_or_default().iter().filter(is_party);
         let mut fits = |pattern: &Pattern| {
             let mut frames = culprit.into_iter().chain(others.clone()).flat_map(|event| event.site.stack.iter());

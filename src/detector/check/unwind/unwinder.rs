@@ -5,12 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::code_map::CodeMap;
-use super::entries::TrackedEntry;
-use super::evidence::{Evidence, Occurrence};
-use super::fault::Fault;
-use super::findings::Findings;
-use super::frames_fault::FramesFault;
+use crate::detector::check::code_map::CodeMap;
+use crate::detector::check::faults::{Fault, FramesFault};
+use crate::detector::check::findings::{Evidence, Findings, Occurrence};
+use crate::detector::check::gdb::TrackedEntry;
+use crate::detector::check::role::Role;
 use crate::detector::trace::{
     Address, BlindSpot, FramesObservation, Image, Loss, Module, Site, Table, TableFlaw, Unit, UnwinderKind,
 };
@@ -41,13 +40,13 @@ impl TrackedTable {
         }
     }
 
-    fn evidence(&self, role: &'static str) -> Evidence {
+    fn evidence(&self, role: Role) -> Evidence {
         Evidence { image: self.image.clone(), ..Evidence::new(role, &self.site) }
     }
 
     fn blame(&self, fault: FramesFault, then: impl IntoIterator<Item = Evidence>) -> Occurrence {
-        let freed = self.freed.iter().map(|site| Evidence::new("freed", site));
-        let evidence = [self.evidence("register-frames")].into_iter().chain(freed).chain(then).collect();
+        let freed = self.freed.iter().map(|site| Evidence::new(Role::Freed, site));
+        let evidence = [self.evidence(Role::RegisterFrames)].into_iter().chain(freed).chain(then).collect();
         Occurrence { fault: Fault::Frames(fault), origin: self.site.stack.get(1).cloned(), evidence }
     }
 }
@@ -128,10 +127,10 @@ impl FramesRules {
             FramesObservation::Unwinding { site } => {
                 found.extend(self.take_met(None));
                 let stale = std::mem::take(&mut self.stale).into_values();
-                self.met.extend(stale.map(|stale| (stale, Evidence::new("unwind", site))));
+                self.met.extend(stale.map(|stale| (stale, Evidence::new(Role::Unwind, site))));
             }
             &FramesObservation::Closed { by_signal, ref crash } => {
-                let crash = crash.as_ref().map(|site| Evidence::new("crash", site));
+                let crash = crash.as_ref().map(|site| Evidence::new(Role::Crash, site));
                 found.extend(self.take_met(crash.as_ref()));
                 found.extend(self.take_stale(by_signal, crash.as_ref()));
             }
@@ -143,7 +142,7 @@ impl FramesRules {
 
     fn verdict(&self, stale: StaleTable, matters: bool, then: Vec<Evidence>) -> Occurrence {
         let StaleTable { tracked, loss, twin } = stale;
-        let withdrawn = then.iter().any(|then| then.role == "deregister-frames");
+        let withdrawn = then.iter().any(|then| then.role == Role::DeregisterFrames);
         tracked
             .blame(FramesFault::Stale { name: tracked.name(), loss, kind: self.kind, matters, withdrawn, twin }, then)
     }
@@ -190,7 +189,7 @@ impl FramesRules {
         let overlap = self.tables.code.overlap(&table.code);
         // An entry that the older table's code has left behind is not this one's.
         new.image = twin.as_ref().filter(|_| overlap.is_none()).map(|entry| Arc::clone(&entry.image));
-        found.extend(self.take_stale(true, Some(&new.evidence("register-next"))));
+        found.extend(self.take_stale(true, Some(&new.evidence(Role::RegisterNext))));
         self.doubtful.remove(&table.start);
 
         let misreading = self.misreading(&new);
@@ -198,7 +197,7 @@ impl FramesRules {
             let (old, twin) = (&self.tables.by_start[&old], twin.map(|entry| entry.site.stack.id));
             let twin = twin.filter(|_| old.freed.is_some());
             let fault = FramesFault::Overlap { at, old: old.name(), new: new.name(), kind: self.kind, twin };
-            found.push(old.blame(fault, [new.evidence("register-over")]));
+            found.push(old.blame(fault, [new.evidence(Role::RegisterOver)]));
         }
         found.extend(misreading);
 
@@ -217,7 +216,7 @@ impl FramesRules {
                 false => FramesFault::EachFde { name: inner.name(), kind },
             };
             let (first, second) = if inner.site.time < outer.site.time { (inner, outer) } else { (outer, inner) };
-            first.blame(fault, [second.evidence("register-again")])
+            first.blame(fault, [second.evidence(Role::RegisterAgain)])
         };
         let fault = match &table.flaw {
             _ if table.unit == Unit::Fde && table.starts_with_cie => FramesFault::WholeTable { name },
@@ -250,7 +249,7 @@ impl FramesRules {
     }
 
     fn withdraw(&mut self, site: &Site, start: Address, is_empty: bool) -> Option<Occurrence> {
-        let (then, tables) = (Evidence::new("deregister-frames", site), Rc::make_mut(&mut self.tables));
+        let (then, tables) = (Evidence::new(Role::DeregisterFrames, site), Rc::make_mut(&mut self.tables));
         match tables.by_start.get_mut(&start) {
             Some(tracked) if tracked.count > 1 => tracked.count -= 1,
             Some(_) => drop(tables.remove(start)),
@@ -260,7 +259,7 @@ impl FramesRules {
                 let first = self.withdrawn.iter().find(|&&(withdrawn, _)| withdrawn == start);
                 let fault = FramesFault::UnknownWithdrawal { start, is_repeated: first.is_some(), kind: self.kind };
                 let evidence =
-                    first.map(|(_, site)| Evidence::new("deregister-frames", site)).into_iter().chain([then]);
+                    first.map(|(_, site)| Evidence::new(Role::DeregisterFrames, site)).into_iter().chain([then]);
                 let origin = site.stack.get(1).cloned();
                 return Some(Occurrence { fault: Fault::Frames(fault), origin, evidence: evidence.collect() });
             }

@@ -4,14 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::evidence::Occurrence;
-use super::fault::{Fault, Variant};
 use super::finding::{Culprit, Finding, Processes};
-use super::rule::{Cause, Rule, Severity};
+use crate::detector::check::faults::{Fault, Variant};
+use crate::detector::check::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Damage, Frame, Module};
+
+/// After this many places for one kind of fault, further places are counted together.
+pub const PLACES_PER_FAULT: usize = 8;
 
 /// What makes occurrences one finding.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Place {
+pub struct Place {
     pub kind: Kind,
     pub origin: Option<Frame>,
     pub owner: Arc<Module>,
@@ -19,7 +22,7 @@ pub(super) struct Place {
     pub test: Option<String>,
 }
 
-pub(super) type Kind = (Variant, Severity, Option<Cause>);
+pub type Kind = (Variant, Severity, Option<Cause>);
 
 impl Place {
     pub fn new(Occurrence { fault, origin, .. }: &Occurrence, owner: &Arc<Module>) -> Self {
@@ -29,7 +32,7 @@ impl Place {
     }
 }
 
-pub(super) struct Tally {
+pub struct Tally {
     pub first: Occurrence,
     pub place: Place,
     /// The stacks that registered the entries or the tables at fault, and the entries for those tables' code.

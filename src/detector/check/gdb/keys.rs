@@ -8,10 +8,11 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::entries::TrackedEntry;
-use super::evidence::{Evidence, Occurrence};
-use super::fault::Fault;
 use super::freed_keys::{FreedKey, FreedKeys};
-use super::rule::Cause;
+use crate::detector::check::faults::Fault;
+use crate::detector::check::findings::{Evidence, Occurrence};
+use crate::detector::check::role::Role;
+use crate::detector::check::rule::Cause;
 use crate::detector::trace::{ListenerKey, Site};
 
 /// A key that has been reused, until as many frees as loads have come.
@@ -35,9 +36,9 @@ impl Dispute {
     fn reuse(&self, key: ListenerKey, cause: Cause) -> Occurrence {
         let new = self.second.image.as_ref().map_or_else(|| "the new code".to_owned(), |image| image.name());
         let fault = Fault::KeyReused { key: key.key, cause, old: self.first.name(), new };
-        let mut evidence = vec![self.first.evidence("load"), self.second.clone()];
+        let mut evidence = vec![self.first.evidence(Role::Load), self.second.clone()];
         let late = self.free.iter().filter(|_| cause == Cause::LateFree);
-        evidence.extend(late.map(|site| Evidence::of_key("late-free", site, key)));
+        evidence.extend(late.map(|site| Evidence::of_key(Role::LateFree, site, key)));
         Occurrence { fault, origin: self.first.origin.clone(), evidence }
     }
 
@@ -72,7 +73,7 @@ impl Keys {
     }
 
     pub fn load(&mut self, key: ListenerKey, entry: &Arc<TrackedEntry>) {
-        self.attempt(key, entry.evidence("load-again"), 1);
+        self.attempt(key, entry.evidence(Role::LoadAgain), 1);
         self.live.insert(key, (Arc::clone(entry), None));
     }
 
@@ -84,7 +85,7 @@ impl Keys {
 
     /// The program died in the listener, so this load will never be owed a free.
     pub fn aborted_load(&mut self, key: ListenerKey, site: &Site) {
-        self.attempt(key, Evidence::of_key("load-again", site, key), 0);
+        self.attempt(key, Evidence::of_key(Role::LoadAgain, site, key), 0);
     }
 
     fn attempt(&mut self, key: ListenerKey, second: Evidence, owed: u64) {

@@ -9,9 +9,10 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use super::entries::Entries;
-use super::evidence::{Evidence, Occurrence};
-use super::fault::Fault;
 use super::progress::{Progress, Sighting};
+use crate::detector::check::faults::Fault;
+use crate::detector::check::findings::{Evidence, Occurrence};
+use crate::detector::check::role::Role;
 use crate::detector::trace::{Address, Audit, BlindSpot, Damage, Ending, Flaw, Image, Moment, Part, Site, Unchecked};
 
 /// A thread that has told the hook of a change, and then gone on to register this many batches, will never make it.
@@ -54,7 +55,7 @@ impl Suspect {
     }
 
     fn evidence(&self) -> Option<Evidence> {
-        self.seen_at.as_ref().map(|site| Evidence { image: self.image.clone(), ..Evidence::new("noticed", site) })
+        self.seen_at.as_ref().map(|site| Evidence { image: self.image.clone(), ..Evidence::new(Role::Noticed, site) })
     }
 }
 
@@ -159,7 +160,8 @@ impl Suspects {
             _ => {
                 suspect.judged = true;
                 let culprit = flaw.entry().and_then(|entry| entries.get(entry));
-                let evidence = culprit.map(|entry| entry.evidence("register")).into_iter().chain(suspect.evidence());
+                let evidence =
+                    culprit.map(|entry| entry.evidence(Role::Register)).into_iter().chain(suspect.evidence());
                 found.push(Occurrence { fault: Fault::Broken(flaw), origin: None, evidence: evidence.collect() });
             }
         }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::evidence::Evidence;
-use super::fault::Fault;
-use super::rule::{Cause, Rule, Severity};
+use crate::detector::check::faults::Fault;
+use crate::detector::check::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Frame, Module, Site};
 
 /// A finding lists this many of its processes.
@@ -51,13 +51,13 @@ impl Processes {
         self.ids.len()
     }
 
-    pub(super) fn add(&mut self, site: &Site) {
+    pub fn add(&mut self, site: &Site) {
         if self.ids.insert(site.process) && self.listed.len() < LISTED_PROCESSES {
             self.listed.push(site.clone());
         }
     }
 
-    pub(super) fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         other.listed.iter().for_each(|site| self.add(site));
         self.ids.extend(other.ids);
     }

@@ -1,8 +1,8 @@
-//! The words that explain each fault.
+//! The words that explain the faults of the GDB JIT interface.
 
-use super::fault::Fault;
-use super::rule::Cause;
+use super::Fault;
 use super::wording::{Circumstances, Explanation, say};
+use crate::detector::check::rule::Cause;
 use crate::detector::trace::{Address, Damage, Flaw};
 
 /// How many functions a message names.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::entries::{Entries, TrackedEntry};
-use super::evidence::Occurrence;
-use super::fault::Fault;
+use crate::detector::check::faults::Fault;
+use crate::detector::check::findings::Occurrence;
+use crate::detector::check::role::Role;
 use crate::detector::trace::{BlindSpot, Damage, FoundEntry, ImageDefect, Site, Survey, Unchecked};
 
 pub(super) fn tracked(found: &FoundEntry, site: &Site) -> Arc<TrackedEntry> {
@@ -47,7 +48,7 @@ pub(super) fn judge(survey: &Survey, entries: &mut Entries, unchecked: &mut Unch
     let links = survey.flaws.iter().map(|&flaw| (Fault::Broken(flaw), flaw.entry()));
     let version = survey.entries.first().filter(|_| survey.version != 1);
     for (fault, entry) in links.chain(version.map(|head| (Fault::BadVersion(survey.version), Some(head.entry)))) {
-        let evidence = Vec::from_iter(entry.and_then(|at| entries.get(at)).map(|entry| entry.evidence("register")));
+        let evidence = Vec::from_iter(entry.and_then(|at| entries.get(at)).map(|entry| entry.evidence(Role::Register)));
         faults.push(Occurrence { fault, origin: None, evidence });
     }
     faults

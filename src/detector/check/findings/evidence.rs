@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::fault::Fault;
+use crate::detector::check::faults::Fault;
+use crate::detector::check::role::Role;
 use crate::detector::trace::{Address, Frame, Image, ListenerKey, Site};
 
 /// One event that shows a fault.
 #[derive(Clone, Debug)]
 pub struct Evidence {
-    pub role: &'static str,
+    pub role: Role,
     pub site: Site,
     pub key: Option<Address>,
     /// The JIT code concerned.
@@ -16,18 +17,18 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn new(role: &'static str, site: &Site) -> Self {
+    pub fn new(role: Role, site: &Site) -> Self {
         Self { role, site: site.clone(), key: None, image: None }
     }
 
-    pub(super) fn of_key(role: &'static str, site: &Site, key: ListenerKey) -> Self {
+    pub fn of_key(role: Role, site: &Site, key: ListenerKey) -> Self {
         Self { key: Some(key.key), ..Self::new(role, site) }
     }
 }
 
 /// A fault, once. The first of its events is the one at fault.
 #[derive(Clone)]
-pub(super) struct Occurrence {
+pub struct Occurrence {
     pub fault: Fault,
     /// The code that registered the entry at fault. Faults from one place are one finding.
     pub origin: Option<Frame>,
@@ -51,10 +52,10 @@ impl Occurrence {
     pub fn proved_leak(&self) -> Option<Self> {
         let (registration, later) = self.evidence.split_first().filter(|_| self.fault.has_lost_code())?;
         // A later test that unregisters it may be the one that has just freed its code.
-        let is_tidied = |then: &Evidence| then.role == "unregister" && then.site.test.is_some();
+        let is_tidied = |then: &Evidence| then.role == Role::Unregister && then.site.test.is_some();
         let outlived = later
             .iter()
-            .filter(|then| then.role != "freed")
+            .filter(|then| then.role != Role::Freed)
             .all(|then| then.site.test != registration.site.test && !is_tidied(then));
         Self::test_leak(registration, self.origin.as_ref()).filter(|_| outlived)
     }

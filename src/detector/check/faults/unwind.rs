@@ -1,7 +1,7 @@
 //! The faults of unwind tables, and the words that explain them.
 
-use super::rule::Rule;
 use super::wording::{Circumstances, Explanation, say};
+use crate::detector::check::rule::{Rule, Severity};
 use crate::detector::trace::{Address, Loss, UnwinderKind};
 
 /// `name`, `old` and `new` say what a table is called. `twin` is the stack that has registered a debugger's entry for
@@ -65,6 +65,10 @@ impl FramesFault {
             Self::Overlap { .. } => Rule::FramesOverlap,
             _ => Rule::BadFrames,
         }
+    }
+
+    pub fn severity(&self) -> Severity {
+        if matches!(self, Self::Stale { matters: false, .. }) { Severity::Warning } else { Severity::Error }
     }
 
     pub fn twin(&self) -> Option<u64> {

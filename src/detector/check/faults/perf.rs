@@ -1,7 +1,7 @@
 //! The faults of perf maps, and the words that explain them.
 
-use super::rule::Rule;
 use super::wording::{Explanation, say};
+use crate::detector::check::rule::Rule;
 use crate::detector::trace::Address;
 
 #[derive(Clone, Debug)]

@@ -1,0 +1,87 @@
+//! The rules of the GDB JIT interface, for all the lists of a run.
+
+mod audits;
+mod entries;
+mod freed_keys;
+mod keys;
+mod latecomer;
+mod list;
+mod opaque;
+mod progress;
+mod surveys;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use self::entries::TrackedEntry;
+use self::list::ListRules;
+use super::counts::Counts;
+use super::faults::Fault;
+use super::findings::{Evidence, Findings, Occurrence};
+use super::role::Role;
+use crate::detector::trace::{Address, ListEvent, ListId, Notice, Observation, Site};
+
+#[derive(Default)]
+pub struct Lists(BTreeMap<ListId, ListRules>);
+
+impl Lists {
+    pub fn observe(&mut self, ListEvent { list: id, what }: ListEvent, counts: &mut Counts, findings: &mut Findings) {
+        let known_faults = findings.len();
+        match &what {
+            Observation::Hook { site, notice: Notice::Register { .. }, .. } => {
+                counts.registered += 1;
+                self.check_split(id, site, findings);
+            }
+            Observation::Hook { notice: Notice::Unregister { .. }, .. } => counts.unregistered += 1,
+            Observation::Found(survey) if !survey.entries.is_empty() => {
+                counts.found += survey.entries.len() as u64;
+                self.check_split(id, &survey.site, findings);
+            }
+            _ => {}
+        }
+        match what {
+            Observation::Opened { process, owner } => drop(self.0.insert(id, ListRules::new(process, owner))),
+            Observation::Forked { process, parent } => {
+                let copy = self.0.get(&parent).map(|parent| (id, parent.fork(process)));
+                self.0.extend(copy);
+            }
+            Observation::Closed => {
+                if let Some(list) = self.0.remove(&id) {
+                    list.close(findings);
+                }
+            }
+            what => {
+                if let Some(list) = self.0.get_mut(&id) {
+                    list.observe(&what, findings);
+                }
+            }
+        }
+        counts.saw_gdb |= counts.registered + counts.unregistered + counts.found > 0 || findings.len() > known_faults;
+    }
+
+    /// At a list's first registration, looks for another list of the same process that has had one.
+    fn check_split(&self, id: ListId, site: &Site, findings: &mut Findings) {
+        let Some(list) = self.0.get(&id).filter(|list| list.first_use.is_none()) else { return };
+        if let Some((other, first_use)) = self.of(list.process).find_map(|it| Some((it, it.first_use.as_ref()?))) {
+            let fault = Fault::SplitDescriptor { first: other.owner.name(), second: list.owner.name() };
+            let evidence = vec![Evidence::new(Role::Register, first_use), Evidence::new(Role::RegisterElsewhere, site)];
+            findings.add(&list.owner, Occurrence { fault, origin: None, evidence });
+        }
+    }
+
+    fn of(&self, process: u32) -> impl Iterator<Item = &ListRules> {
+        self.0.values().filter(move |list| list.process == process)
+    }
+
+    /// An entry that debuggers have for some of this code.
+    pub fn covering(&self, process: u32, code: &[Range<Address>]) -> Option<Arc<TrackedEntry>> {
+        self.of(process).find_map(|list| list.entries.covering(code)).cloned()
+    }
+
+    pub fn close(mut self, counts: &mut Counts, findings: &mut Findings) {
+        while let Some(&list) = self.0.keys().next() {
+            self.observe(ListEvent { list, what: Observation::Closed }, counts, findings);
+        }
+    }
+}
