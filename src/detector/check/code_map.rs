@@ -19,13 +19,16 @@ impl CodeMap {
     }
 
     /// An owner of some of this code, and an address that they share.
-    ///
-    /// Only the nearest range below is looked at. That is exact until two different ranges overlap, and by then there
-    /// is a finding.
     pub fn overlap(&self, code: &[Range<Address>]) -> Option<(Address, Address)> {
-        code.iter().find_map(|code| {
-            let (&(start, owner), &end) = self.0.range(..(code.end, Address::NULL)).next_back()?;
-            (end > code.start).then_some((owner, start.max(code.start)))
+        self.overlaps(code).next()
+    }
+
+    /// All of those. The search ends at the first range below that does not overlap, which is exact while the ranges
+    /// here are disjoint.
+    pub fn overlaps(&self, code: &[Range<Address>]) -> impl Iterator<Item = (Address, Address)> {
+        code.iter().flat_map(|code| {
+            let below = self.0.range(..(code.end, Address::NULL)).rev();
+            below.take_while(|&(_, &end)| end > code.start).map(|(&(start, owner), _)| (owner, start.max(code.start)))
         })
     }
 }

@@ -75,6 +75,7 @@ impl Checker {
                 unwinders.take_names_from(&event.what);
                 lists.observe(event, counts, findings);
             }
+            Event::ForkWait(wait) => lists.observe_wait(&wait, findings),
             Event::Frames(event) => unwinders.observe(event, lists, counts, findings),
             Event::Perf(event) => maps.observe(event, counts, findings),
             Event::Thread(thread) => self.threads.push(thread),

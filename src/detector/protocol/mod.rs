@@ -1,5 +1,6 @@
 //! The ways in which JITs register their code. Each is a folder with its symbols, its traps and what it emits.
 
+mod code_sample;
 mod credit;
 pub mod gdb;
 mod listener;

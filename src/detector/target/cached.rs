@@ -49,6 +49,10 @@ impl Memory for Cached<'_> {
         self.live.lacks(range)
     }
 
+    fn is_protected(&self, at: Address) -> bool {
+        self.live.is_protected(at)
+    }
+
     fn is_gone(&self) -> bool {
         self.live.is_gone()
     }

@@ -3,14 +3,16 @@
 use std::cell::Cell;
 use std::ffi::{OsStr, c_long};
 use std::fs::{self, File};
+use std::io::{self, IoSliceMut};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{io, ptr};
+use std::ptr;
 
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use procfs::process::Process;
 use procfs::{ProcError, ProcResult};
@@ -75,6 +77,12 @@ impl Memory for LiveProcess {
             }
             result => result.unwrap_or(0),
         }
+    }
+
+    /// Unlike `/proc/PID/mem`, this call keeps to the page's protection.
+    fn is_protected(&self, at: Address) -> bool {
+        let remote = RemoteIoVec { base: at.0 as usize, len: 1 };
+        process_vm_readv(self.thread.get(), &mut [IoSliceMut::new(&mut [0])], &[remote]) == Err(Errno::EFAULT)
     }
 
     fn is_gone(&self) -> bool {

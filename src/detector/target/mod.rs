@@ -36,6 +36,11 @@ pub trait Memory {
         false
     }
 
+    /// Whether the process would fault if it read this address, though a debugger may be able to.
+    fn is_protected(&self, _at: Address) -> bool {
+        false
+    }
+
     /// Whether the process has nothing at this address.
     fn is_unmapped(&self, at: Address) -> bool {
         self.byte(at).is_none() && !self.lacks(&(at..at.offset(1)))

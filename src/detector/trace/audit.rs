@@ -69,8 +69,8 @@ pub enum Moment {
     Unloading,
     /// The process is ending, or is trying to `exec`.
     Last,
-    /// Version 1 has this for `Last` and `Ended`. It says whether some thread was running, and how many were killed.
-    End { running: bool, interrupted: usize },
+    /// jitsan is about to detach from a process that goes on.
+    Detaching,
 }
 
 /// Who may have been halfway through a change when a list came to its end.
@@ -83,6 +83,9 @@ pub struct Ending {
     pub authors: Vec<(Address, u32)>,
     /// A signal has killed the process, so it was not on its way out.
     pub by_signal: bool,
+    /// The entry that the descriptor announces, if the hook has never been called.
+    #[serde(default)]
+    pub untold: Option<Address>,
 }
 
 impl Ending {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::upgrade::Upgrade;
 use super::{Event, Frame, Location, Names, Run};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// How every version's first line begins.
 pub const MAGIC: &[u8] = br#"{"jitsan_trace":"#;
@@ -175,10 +175,10 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
     let (mut names, mut frames, mut skipped) = (Recorded::default(), Vec::new(), BTreeSet::new());
     let mut stacks = HashMap::<u64, Arc<[Frame]>>::new();
     let mut commands = HashMap::new();
-    let mut upgrade = Upgrade::default();
-    let mut hand_on = |event, names: &mut Recorded| match event {
-        Event::List(event) if version == 1 => upgrade.events(event).for_each(|event| each(event, names)),
-        event => each(event, names),
+    let mut upgrade = (version < VERSION.into()).then(|| Upgrade::from(version));
+    let mut events_in = |line: &[u8]| match &mut upgrade {
+        Some(upgrade) => upgrade.events(serde_json::from_slice(line).ok()?),
+        None => Some(vec![serde_json::from_slice(line).ok()?]),
     };
     let mut number = 1_u64;
     let run = loop {
@@ -211,9 +211,11 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
                 line.push(b'\n');
                 break Err(format!("the trace has more after its end at line {number}"));
             }
-            Err(_) => match serde_json::from_slice::<Event>(&line) {
-                Ok(mut event) => fill_sites(&mut event, &stacks, &commands).map(|()| hand_on(event, &mut names)),
-                Err(_) => kind_of(&line).filter(|kind| foreign.contains(kind)).map(|kind| skipped.extend([kind])),
+            Err(_) => match events_in(&line) {
+                Some(events) => events.into_iter().try_for_each(|mut event| {
+                    fill_sites(&mut event, &stacks, &commands).map(|()| each(event, &mut names))
+                }),
+                None => kind_of(&line).filter(|kind| foreign.contains(kind)).map(|kind| skipped.extend([kind])),
             },
         };
         if understood.is_none() {

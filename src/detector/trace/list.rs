@@ -37,7 +37,8 @@ pub enum Observation {
     Forked { process: u32, parent: ListId },
     /// The list was in use before jitsan came.
     Found(Survey),
-    /// A change that may have been under way at that time has turned out to add or to remove these.
+    /// A change may have been under way at that time. The audit that follows has found these to be out of step, and
+    /// later audits take them as it found them.
     Settled { site: Site, joined: Vec<FoundEntry>, left: Vec<Address> },
     /// The hook was called.
     Hook { site: Site, version: u32, notice: Notice },
@@ -61,9 +62,7 @@ pub enum Observation {
     Audit(Audit),
     /// Two threads were stopped at the same time, each at a point that the other's lock should have kept it from.
     Met { held: (Point, Site), arrived: (Point, Site) },
-    /// A thread of a forked child ended, or was let go, as it waited for a registration lock. `holder` is a call of
-    /// the hook by the thread that had the lock at the fork.
-    ForkLocked { holder: Site, fork: Site, blocked: Site },
+
     /// The latest audit has seen the list's last state. `Closed` comes next.
     Ended(Ending),
     /// The list is gone with its library or its process, or is out of sight.
@@ -82,16 +81,16 @@ impl Observation {
             | Self::Freeing { site, .. }
             | Self::AbortedLoad { site, .. }
             | Self::Freed { site, .. }
-            | Self::Audit(Audit { moment: Moment::Hook { site, .. }, .. }) => [Some(site), None, None],
-            Self::AfterDestructor { destroyed, site, .. } => [Some(destroyed), Some(site), None],
-            Self::ForkLocked { holder, fork, blocked } => [Some(holder), Some(fork), Some(blocked)],
-            Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1), None],
+            | Self::Audit(Audit { moment: Moment::Hook { site, .. }, .. }) => [Some(site), None],
+            Self::AfterDestructor { destroyed, site, .. } => [Some(destroyed), Some(site)],
+
+            Self::Met { held, arrived } => [Some(&mut held.1), Some(&mut arrived.1)],
             Self::Opened { .. }
             | Self::Forked { .. }
             | Self::Released { .. }
             | Self::Audit(_)
             | Self::Ended(_)
-            | Self::Closed => [None, None, None],
+            | Self::Closed => [None, None],
         };
         sites.into_iter().flatten()
     }
@@ -113,6 +112,12 @@ pub enum Notice {
         entry: Address,
         /// Damage that was done before this call and that matters to it.
         damage: Option<Damage>,
+        /// Its image is not what was announced, and no free or audit has shown that.
+        #[serde(default)]
+        image_has_changed: bool,
+        /// Its code is mapped, and begins as it did when the entry was announced.
+        #[serde(default)]
+        code_is_unchanged: bool,
     },
     Nothing,
     Invalid {

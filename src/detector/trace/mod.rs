@@ -6,6 +6,7 @@ mod address;
 mod audit;
 mod blind_spot;
 pub mod file;
+mod fork_wait;
 mod frames;
 mod image;
 mod list;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use self::address::Address;
 pub use self::audit::{Audit, Damage, Ending, Flaw, Moment, Unlisted};
 pub use self::blind_spot::BlindSpot;
+pub use self::fork_wait::{ForkPoint, ForkWait, FunctionId, Registrar, Sleep};
 pub use self::frames::{FramesEvent, FramesObservation, Loss, Table, TableFlaw, Unit, UnwinderId, UnwinderKind};
 pub use self::image::{Format, Image, ImageDefect};
 pub use self::list::{ListEvent, ListId, ListenerKey, Notice, Observation, Part, Point, Release};
@@ -37,6 +39,8 @@ pub use self::unchecked::Unchecked;
 pub enum Event {
     #[serde(rename = "event")]
     List(ListEvent),
+    #[serde(rename = "fork_wait")]
+    ForkWait(Box<ForkWait>),
     #[serde(rename = "unwind")]
     Frames(FramesEvent),
     #[serde(rename = "perf")]
@@ -47,15 +51,15 @@ pub enum Event {
 
 impl Event {
     /// The name of each variant's record.
-    const RECORDS: &[&str] = &["event", "unwind", "perf", "thread"];
+    const RECORDS: &[&str] = &["event", "fork_wait", "unwind", "perf", "thread"];
 
-    pub fn sites(&mut self) -> impl Iterator<Item = &mut Site> {
-        let (several, one) = match self {
-            Self::List(event) => (Some(event.what.sites()), None),
-            Self::Frames(event) => (None, event.what.site()),
-            Self::Perf(event) => (None, event.what.site()),
-            Self::Thread(event) => (None, Some(&mut event.site)),
-        };
-        several.into_iter().flatten().chain(one)
+    pub fn sites(&mut self) -> Vec<&mut Site> {
+        match self {
+            Self::List(event) => event.what.sites().collect(),
+            Self::ForkWait(event) => event.sites().collect(),
+            Self::Frames(event) => Vec::from_iter(event.what.site()),
+            Self::Perf(event) => Vec::from_iter(event.what.site()),
+            Self::Thread(event) => vec![&mut event.site],
+        }
     }
 }

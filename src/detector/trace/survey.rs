@@ -20,6 +20,9 @@ pub struct Survey {
     pub flaws: Vec<Flaw>,
     /// Links that are wrong just as they are between two stores of a change, which some thread may have been making.
     pub torn_links: Vec<Flaw>,
+    /// The links have caught up with the hook's latest notice, and no thread has a call of the hook ahead of it.
+    #[serde(default)]
+    pub is_at_rest: bool,
     /// A thread may have linked the first entry, and not yet filled it in or withdrawn what it replaces.
     pub head_is_unsettled: bool,
     /// LLVM's listener, whose entries must never outlive their code, is in use.

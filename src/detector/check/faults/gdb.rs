@@ -174,6 +174,12 @@ impl Fault {
                 "a debugger that is already attached keeps its names and breakpoints over whatever comes next",
                 "after unlinking an entry, set relevant_entry to it and action_flag to 2, and call the hook",
             ),
+            Self::HookNeverCalled { entry } => say(
+                format!("the descriptor announces entry {entry}, and the hook was never called"),
+                "a debugger that is already attached never learns of any code",
+                "keep the compiler from dropping the calls of __jit_debug_register_code: mark it noinline, and give it \
+                 a body such as __asm__ volatile(\"\" ::: \"memory\")",
+            ),
             Self::BadVersion(version) => say(
                 format!("the descriptor's version is {version}, not 1"),
                 "gdb refuses the descriptor",

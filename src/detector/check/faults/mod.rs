@@ -83,6 +83,10 @@ pub enum Fault {
     LeftSilently {
         name: String,
     },
+    /// The descriptor announces `entry`.
+    HookNeverCalled {
+        entry: Address,
+    },
     BadVersion(u32),
     BadAction(u32),
     MalformedImage {
@@ -135,7 +139,9 @@ impl Fault {
             | Self::NeverUnlinked { .. } => Rule::ListCorrupt,
             Self::DuplicateRegister { .. } => Rule::DuplicateRegister,
             Self::UnknownUnregister { .. } => Rule::UnknownUnregister,
-            Self::JoinedSilently { .. } | Self::LeftSilently { .. } => Rule::MissedNotify,
+            Self::JoinedSilently { .. } | Self::LeftSilently { .. } | Self::HookNeverCalled { .. } => {
+                Rule::MissedNotify
+            }
             Self::BadVersion(_) | Self::BadAction(_) | Self::MalformedImage { .. } => Rule::BadDescriptor,
             Self::HookMismatch { .. } => Rule::HookMismatch,
             Self::UnreadDescriptor { .. } | Self::ShadowedSymbols { .. } => Rule::UnreadDescriptor,

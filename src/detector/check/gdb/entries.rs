@@ -88,16 +88,20 @@ impl Entries {
     /// The fault of registering `new` where a listed entry has its code or its very image.
     pub fn collision(&self, new: &TrackedEntry) -> Option<Occurrence> {
         let (old, at) = self.under(&new.image)?;
+        Some(self.collision_with(old, at, new))
+    }
+
+    pub fn collision_with(&self, old: &TrackedEntry, at: Address, new: &TrackedEntry) -> Occurrence {
         // The same bytes in the same place are new code all the same, once the old code's memory has been given back.
         // Erlang keeps that memory, but never lists one load twice.
         let parts = [Part::Code, Part::Image];
         let is_dead = parts.iter().any(|&part| self.has_lost(old.address, part)) || old.image.format == Format::Beam;
-        Some(if old.has_same_image(new) && !is_dead {
+        if old.has_same_image(new) && !is_dead {
             old.blame(Fault::DuplicateImage { name: old.name() }, Some(new.evidence(Role::RegisterAgain)))
         } else {
             let fault = Fault::Overlap { at, old: old.name(), new: new.name(), keyed: old.key.is_some() };
             self.blame(old, fault, &parts, Some(new.evidence(Role::RegisterOver)))
-        })
+        }
     }
 
     pub fn get(&self, address: Address) -> Option<&Arc<TrackedEntry>> {
@@ -132,6 +136,11 @@ impl Entries {
     /// An entry that has some of this code.
     pub fn covering(&self, code: &[Range<Address>]) -> Option<&Arc<TrackedEntry>> {
         self.get(self.code.overlap(code)?.0)
+    }
+
+    /// The entries that have some of `image`'s code.
+    pub fn all_under(&self, image: &Image) -> impl Iterator<Item = &Arc<TrackedEntry>> {
+        self.code.overlaps(&image.code).filter_map(|(owner, _)| self.get(owner))
     }
 
     /// An entry whose code or very image `image` shares, and an address that they share.

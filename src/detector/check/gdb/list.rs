@@ -1,5 +1,6 @@
 //! The rules for one list.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use super::audits::Suspects;
 use super::entries::{Entries, TrackedEntry};
 use super::keys::Keys;
 use super::latecomer::Latecomer;
+use super::merges::Merges;
 use super::opaque::OpaqueEntries;
 use super::surveys;
 use crate::detector::check::faults::Fault;
@@ -14,7 +16,7 @@ use crate::detector::check::findings::{Evidence, Findings, Occurrence};
 use crate::detector::check::role::Role;
 use crate::detector::trace::{
     Address, Audit, BlindSpot, Damage, Ending, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release,
-    Site,
+    Site, Unchecked,
 };
 
 pub(super) struct ListRules {
@@ -26,6 +28,7 @@ pub(super) struct ListRules {
     pub entries: Rc<Entries>,
     keys: Rc<Keys>,
     suspects: Suspects,
+    merges: Merges,
     opaque: OpaqueEntries,
     /// The latest registration, which the audit that follows it holds against stale entries.
     latest: Option<Evidence>,
@@ -49,6 +52,7 @@ impl ListRules {
             entries: Rc::default(),
             keys: Rc::default(),
             suspects: Suspects::default(),
+            merges: Merges::default(),
             opaque: OpaqueEntries::default(),
             latest: None,
             codeless: Vec::new(),
@@ -83,7 +87,11 @@ impl ListRules {
             Observation::Audit(Audit { moment: Moment::Birth, .. }) => self.is_torn = true,
             Observation::Hook { .. } if self.is_torn => self.unjudged += 1,
             Observation::Audit(_) | Observation::Freed { .. } | Observation::AbortedLoad { .. } if self.is_torn => {}
-            Observation::Hook { site, version, notice } => self.hook(site, *version, notice, &mut found),
+            Observation::Hook { site, version, notice } => {
+                let is_unsure = matches!(notice, Notice::Unregister { image_has_changed: true, .. });
+                findings.unchecked.add(BlindSpot::ChangedImage, u64::from(is_unsure));
+                self.hook(site, *version, notice, &mut found);
+            }
             Observation::Found(survey) => {
                 found = surveys::judge(survey, Rc::make_mut(&mut self.entries), &mut findings.unchecked);
                 survey.entries.iter().for_each(|it| self.opaque.registered(it.entry, &it.image, false));
@@ -94,7 +102,8 @@ impl ListRules {
                 let entries = Rc::make_mut(&mut self.entries);
                 left.iter().for_each(|&entry| _ = entries.remove(entry));
                 joined.iter().for_each(|it| entries.insert(&surveys::tracked(it, site)));
-                self.latecomer.get_or_insert_default().excused += (joined.len() + left.len()) as u64;
+                let settled = joined.iter().map(|it| it.entry).chain(left.iter().copied());
+                self.latecomer.get_or_insert_default().settle(settled);
             }
             Observation::WrongHook { site, hook } => {
                 let fault = Fault::HookMismatch { hook: hook.name(), descriptor: self.owner.name() };
@@ -124,18 +133,8 @@ impl ListRules {
                 let origin = site.stack.get(1).cloned();
                 found.push(Occurrence { fault: Fault::ListenerDestroyed { method }, origin, evidence });
             }
-            Observation::ForkLocked { holder, fork, blocked } => {
-                let evidence = [(Role::Holder, holder), (Role::Fork, fork), (Role::Blocked, blocked)];
-                let evidence = evidence.map(|(role, site)| Evidence::new(role, site)).into();
-                found.push(Occurrence { fault: Fault::ForkLocked { holder: holder.thread }, origin: None, evidence });
-            }
-            Observation::Audit(audit) => {
-                self.suspects.audit(audit, &self.entries, &mut found);
-                self.codeless.clone_from(&audit.codeless);
-                if let (Moment::Hook { registering: true, .. }, Some(latest)) = (&audit.moment, &self.latest) {
-                    self.suspects.went_on(&self.entries, latest, &mut found);
-                }
-            }
+
+            Observation::Audit(audit) => self.audit(audit, &mut found, &mut findings.unchecked),
             Observation::Ended(ending) => self.ending = Some(ending.clone()),
             Observation::Met { held, arrived } => found.push(race(held, arrived)),
             Observation::Opened { .. } | Observation::Forked { .. } | Observation::Closed => {}
@@ -144,6 +143,22 @@ impl ListRules {
             self.keys.new_reuse(key).into_iter().for_each(|reuse| findings.foresee(&self.owner, reuse));
         }
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
+    }
+
+    fn audit(&mut self, audit: &Audit, found: &mut Vec<Occurrence>, unchecked: &mut Unchecked) {
+        let mut audit = match &mut self.latecomer {
+            Some(latecomer) => Cow::Owned(latecomer.excuse(audit)),
+            None => Cow::Borrowed(audit),
+        };
+        if matches!(audit.moment, Moment::Detaching) {
+            let unmapped = audit.to_mut().damaged.extract_if(.., |&mut (_, damage)| damage == Damage::CodeUnmapped);
+            unchecked.add(BlindSpot::UnmappedAtDetach, unmapped.count() as u64);
+        }
+        self.suspects.audit(&audit, &self.entries, found);
+        self.codeless.clone_from(&audit.codeless);
+        if let (Moment::Hook { registering: true, .. }, Some(latest)) = (&audit.moment, &self.latest) {
+            self.suspects.went_on(&self.entries, latest, found);
+        }
     }
 
     fn hook(&mut self, site: &Site, version: u32, notice: &Notice, found: &mut Vec<Occurrence>) {
@@ -161,7 +176,12 @@ impl ListRules {
                     found,
                 );
             }
-            &Notice::Unregister { entry, damage } => self.unregister(entry, damage, site, found),
+            &Notice::Unregister { entry, damage, code_is_unchanged, .. } => {
+                found.extend(
+                    self.merges.withdrawn(entry, code_is_unchanged && !self.entries.has_lost(entry, Part::Code)),
+                );
+                self.unregister(entry, damage, site, found);
+            }
             &Notice::Invalid { action } => found.push(at_hook(Fault::BadAction(action), site)),
             Notice::Nothing => {}
         }
@@ -193,7 +213,9 @@ impl ListRules {
             let fault = if again { Fault::DuplicateRegister { name } } else { Fault::LeftSilently { name } };
             found.push(old.blame(fault, Some(entry.evidence(Role::RegisterAgain))));
         }
-        found.extend(entries.collision(&entry).filter(|_| image.defect.is_none()));
+        if image.defect.is_none() {
+            found.extend(self.merges.registered(&entry, entries));
+        }
         self.opaque.registered(entry.address, image, entries.is_empty());
         entries.insert(&entry);
         if let Some(key) = entry.key {
@@ -252,6 +274,20 @@ impl ListRules {
             }
         }
         let mut found = self.suspects.close(self.ending.as_ref(), &self.entries, &mut findings.unchecked);
+        let (overlaps, undecided) =
+            self.merges.close(|thread| self.ending.as_ref().is_none_or(|it| it.may_have_cut(thread)));
+        found.extend(overlaps);
+        findings.unchecked.add(BlindSpot::CutShort, undecided);
+        match &self.ending {
+            Some(Ending { untold: Some(_), halfway, .. }) if !halfway.is_empty() => {
+                findings.unchecked.add(BlindSpot::CutShort, 1);
+            }
+            // An entry that is still listed says more, since it has a name.
+            &Some(Ending { untold: Some(entry), .. }) if found.is_empty() => {
+                found.push(Occurrence { fault: Fault::HookNeverCalled { entry }, origin: None, evidence: Vec::new() });
+            }
+            _ => {}
+        }
         let codeless = self.codeless.iter().filter(|_| self.ending.is_some()).filter_map(|&at| self.entries.get(at));
         found.extend(codeless.filter_map(|it| Occurrence::test_leak(&it.evidence(Role::Register), it.origin.as_ref())));
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));

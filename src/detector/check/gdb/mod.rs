@@ -2,10 +2,12 @@
 
 mod audits;
 mod entries;
+mod fork_locks;
 mod freed_keys;
 mod keys;
 mod latecomer;
 mod list;
+mod merges;
 mod opaque;
 mod progress;
 mod surveys;
@@ -15,15 +17,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::entries::TrackedEntry;
+use self::fork_locks::ForkLocks;
 use self::list::ListRules;
 use super::counts::Counts;
 use super::faults::Fault;
 use super::findings::{Evidence, Findings, Occurrence};
 use super::role::Role;
-use crate::detector::trace::{Address, ListEvent, ListId, Notice, Observation, Site};
+use crate::detector::trace::{Address, ForkWait, ListEvent, ListId, Notice, Observation, Site};
 
 #[derive(Default)]
-pub struct Lists(BTreeMap<ListId, ListRules>);
+pub struct Lists {
+    open: BTreeMap<ListId, ListRules>,
+    fork_locks: ForkLocks,
+}
 
 impl Lists {
     pub fn observe(&mut self, ListEvent { list: id, what }: ListEvent, counts: &mut Counts, findings: &mut Findings) {
@@ -41,18 +47,18 @@ impl Lists {
             _ => {}
         }
         match what {
-            Observation::Opened { process, owner } => drop(self.0.insert(id, ListRules::new(process, owner))),
+            Observation::Opened { process, owner } => drop(self.open.insert(id, ListRules::new(process, owner))),
             Observation::Forked { process, parent } => {
-                let copy = self.0.get(&parent).map(|parent| (id, parent.fork(process)));
-                self.0.extend(copy);
+                let copy = self.open.get(&parent).map(|parent| (id, parent.fork(process)));
+                self.open.extend(copy);
             }
             Observation::Closed => {
-                if let Some(list) = self.0.remove(&id) {
+                if let Some(list) = self.open.remove(&id) {
                     list.close(findings);
                 }
             }
             what => {
-                if let Some(list) = self.0.get_mut(&id) {
+                if let Some(list) = self.open.get_mut(&id) {
                     list.observe(&what, findings);
                 }
             }
@@ -60,9 +66,13 @@ impl Lists {
         counts.saw_gdb |= counts.registered + counts.unregistered + counts.found > 0 || findings.len() > known_faults;
     }
 
+    pub fn observe_wait(&mut self, wait: &ForkWait, findings: &mut Findings) {
+        self.fork_locks.observe(wait, findings);
+    }
+
     /// At a list's first registration, looks for another list of the same process that has had one.
     fn check_split(&self, id: ListId, site: &Site, findings: &mut Findings) {
-        let Some(list) = self.0.get(&id).filter(|list| list.first_use.is_none()) else { return };
+        let Some(list) = self.open.get(&id).filter(|list| list.first_use.is_none()) else { return };
         if let Some((other, first_use)) = self.of(list.process).find_map(|it| Some((it, it.first_use.as_ref()?))) {
             let fault = Fault::SplitDescriptor { first: other.owner.name(), second: list.owner.name() };
             let evidence = vec![Evidence::new(Role::Register, first_use), Evidence::new(Role::RegisterElsewhere, site)];
@@ -71,7 +81,7 @@ impl Lists {
     }
 
     fn of(&self, process: u32) -> impl Iterator<Item = &ListRules> {
-        self.0.values().filter(move |list| list.process == process)
+        self.open.values().filter(move |list| list.process == process)
     }
 
     /// An entry that debuggers have for some of this code.
@@ -80,7 +90,7 @@ impl Lists {
     }
 
     pub fn close(mut self, counts: &mut Counts, findings: &mut Findings) {
-        while let Some(&list) = self.0.keys().next() {
+        while let Some(&list) = self.open.keys().next() {
             self.observe(ListEvent { list, what: Observation::Closed }, counts, findings);
         }
     }

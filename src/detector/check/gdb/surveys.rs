@@ -15,7 +15,9 @@ pub(super) fn tracked(found: &FoundEntry, site: &Site) -> Arc<TrackedEntry> {
 
 /// Adds the survey's entries to `entries`, and returns the faults among them.
 pub(super) fn judge(survey: &Survey, entries: &mut Entries, unchecked: &mut Unchecked) -> Vec<Occurrence> {
-    let (mut faults, mut undecided) = (Vec::new(), survey.torn_links.len());
+    // Links that are torn stay so if no thread is going to finish the change.
+    let (lasting, passing) = survey.torn_links.split_at(if survey.is_at_rest { survey.torn_links.len() } else { 0 });
+    let (mut faults, mut undecided) = (Vec::new(), passing.len());
     for (place, found) in survey.entries.iter().enumerate().rev() {
         let entry = tracked(found, &survey.site);
         let stale = |damage, lasting| {
@@ -45,7 +47,7 @@ pub(super) fn judge(survey: &Survey, entries: &mut Entries, unchecked: &mut Unch
     }
     unchecked.add(BlindSpot::UnfinishedAtAttach, undecided as u64);
 
-    let links = survey.flaws.iter().map(|&flaw| (Fault::Broken(flaw), flaw.entry()));
+    let links = survey.flaws.iter().chain(lasting).map(|&flaw| (Fault::Broken(flaw), flaw.entry()));
     let version = survey.entries.first().filter(|_| survey.version != 1);
     for (fault, entry) in links.chain(version.map(|head| (Fault::BadVersion(survey.version), Some(head.entry)))) {
         let evidence = Vec::from_iter(entry.and_then(|at| entries.get(at)).map(|entry| entry.evidence(Role::Register)));

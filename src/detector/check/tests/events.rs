@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::detector::trace::{
-    Address, Audit, Ending, Frame, Image, ListenerKey, Module, Moment, Notice, Observation, Part, Release, Site, Stack,
+    Address, Audit, Damage, Ending, Frame, Image, ListenerKey, Module, Moment, Notice, Observation, Part, Release,
+    Site, Stack,
 };
 
 /// The entries of these tests.
@@ -55,6 +56,11 @@ impl Register {
         self
     }
 
+    pub fn at_code_of_both(mut self, first: Address, second: Address) -> Self {
+        self.image.code = vec![first.offset(0x2000)..second.offset(0x2010)];
+        self
+    }
+
     pub fn keyed(self) -> Self {
         Self { key: Some(KEY), ..self }
     }
@@ -80,7 +86,11 @@ impl From<Register> for Observation {
 }
 
 pub fn unregister(entry: Address) -> Observation {
-    hook(Notice::Unregister { entry, damage: None })
+    withdrawal(entry, None, false)
+}
+
+pub fn withdrawal(entry: Address, damage: Option<Damage>, code_is_unchanged: bool) -> Observation {
+    hook(Notice::Unregister { entry, damage, image_has_changed: false, code_is_unchanged })
 }
 
 pub fn freeing() -> Observation {

@@ -1,13 +1,14 @@
 //! Each rule, on the shortest list of events that breaks it, and on the nearest list that does not.
 
 mod events;
+mod fork_locks;
 mod frames;
 
 use self::events::*;
 use super::{Checker, Suppressions, Verdict};
 use crate::detector::trace::{
-    Damage, Ending, Event, Flaw, Frame, Image, ImageDefect, ListEvent, ListId, Location, Moment, Names, Notice,
-    Observation, Part, Point, Release, Unlisted,
+    Address, Damage, Ending, Event, Flaw, FoundEntry, Frame, Image, ImageDefect, ListEvent, ListId, Location, Moment,
+    Names, Notice, Observation, Part, Point, Release, Unlisted,
 };
 
 struct Nameless;
@@ -98,10 +99,7 @@ fn a_notice_for_a_reused_key_is_not_taken_for_the_first_owners() {
 fn listener_destroyed_and_fork_locked_and_unread_descriptor() {
     let late = Observation::AfterDestructor { destroyed: site(1), site: site(1), key: KEY, is_free: true };
     assert_eq!(findings![late, unregister(A)], "error listener-destroyed -> error unknown-unregister");
-    assert_eq!(
-        findings![Observation::ForkLocked { holder: site(2), fork: site(1), blocked: site(3) }],
-        "error fork-locked"
-    );
+
     assert_eq!(
         findings![Observation::Unread { site: site(1), instead: module(2) }, register(A)],
         "error unread-descriptor"
@@ -177,7 +175,7 @@ fn a_change_that_was_cut_short_is_a_fault_only_if_it_was_seen_to_be_over() {
     assert_eq!(findings![register(A), stranger(Moment::Unloading), register(C), last(), ended(&[1])], "unchecked");
 
     let linked_by =
-        |author| Observation::Ended(Ending { halfway: vec![2], authors: vec![(B, author)], by_signal: false });
+        |author| Observation::Ended(Ending { halfway: vec![2], authors: vec![(B, author)], ..Ending::default() });
     assert_eq!(findings![last(), linked_by(1)], "error missed-notify");
     assert_eq!(findings![register(A), seen(), unregister(A), last(), linked_by(2)], "unchecked");
 }
@@ -222,7 +220,7 @@ fn stale_entry_is_an_error_only_if_the_program_goes_on() {
     assert_eq!(findings![register(A), a_is_damaged(Moment::Last), ended(&[])], "warning stale-entry");
     let crashed = Observation::Ended(Ending { by_signal: true, ..Ending::default() });
     assert_eq!(findings![register(A), a_is_damaged(Moment::Last), crashed], "error stale-entry");
-    let unmapped = || hook(Notice::Unregister { entry: A, damage: Some(Damage::CodeUnmapped) });
+    let unmapped = || withdrawal(A, Some(Damage::CodeUnmapped), false);
     assert_eq!(findings![register(A).keyed(), freeing(), unmapped()], "");
     assert_eq!(findings![register(A).keyed(), unmapped()], "warning stale-entry");
 }
@@ -242,6 +240,34 @@ fn code_overlap() {
     assert_eq!(findings![register(A), register(B)], "");
     assert_eq!(findings![register(A), unregister(A), register(B).at_code_of(A)], "");
     assert_eq!(findings![register(A), register(B).at_code_of(A)], "error code-overlap");
+}
+
+#[test]
+fn an_entry_may_replace_those_whose_code_it_takes_in() {
+    let (merged, kept) = (|| register(C).at_code_of_both(A, B), |entry| withdrawal(entry, None, true));
+    assert_eq!(findings![register(A), register(B), merged(), kept(A), kept(B), ended(&[])], "");
+    assert_eq!(findings![register(A), register(B), merged(), kept(A), ended(&[])], "error code-overlap");
+    assert_eq!(findings![register(A), register(B), merged(), kept(A), ended(&[1])], "unchecked");
+    assert_eq!(findings![register(A), merged(), unregister(A)], "error code-overlap");
+    assert_eq!(findings![register(A), freed(Part::Code), merged(), kept(A)], "error code-overlap");
+    assert_eq!(findings![register(A), merged(), register(Address(0xd0)), kept(A)], "error code-overlap");
+}
+
+#[test]
+fn a_descriptor_that_announces_an_entry_needs_a_call_of_the_hook() {
+    let untold = |halfway: &[u32]| Ending { halfway: halfway.into(), untold: Some(A), ..Ending::default() };
+    assert_eq!(findings![Observation::Ended(untold(&[]))], "error missed-notify");
+    assert_eq!(findings![Observation::Ended(untold(&[1]))], "unchecked");
+}
+
+#[test]
+fn a_change_that_was_under_way_at_an_attach_is_excused_once() {
+    let stranger = || audit(Moment::Last, |found| found.unannounced.push(B));
+    let found =
+        FoundEntry { entry: B, image: register(B).image.into(), damage: None, is_running: false, functions: vec![] };
+    let settled = Observation::Settled { site: site(0), joined: vec![found], left: Vec::new() };
+    assert_eq!(findings![settled, stranger(), ended(&[])], "unchecked");
+    assert_eq!(findings![stranger(), ended(&[])], "error missed-notify");
 }
 
 #[test]

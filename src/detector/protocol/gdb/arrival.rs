@@ -51,16 +51,14 @@ impl GdbInterface {
             .run
             .unchecked
             .add(BlindSpot::LongList, u64::from(chain.as_ref().is_none_or(|it| it.is_partial)));
-        let (mut chain, list) = (chain?, self.lists.open(descriptor, context)?);
+        let (chain, list) = (chain?, self.lists.open(descriptor, context)?);
         let Context { space, session, .. } = context;
 
         let mut lookout = Lookout::new(self.files.ways_to_hooks());
         let mut may_be_halfway = |departure| lookout.of(departure, space) > Some(Outlook::Never);
         // A JIT that tells the hook first has only its links ahead of it.
-        if !chain.torn_links.is_empty() && chain.has_caught_up() && !arrival.departures.iter().any(&mut may_be_halfway)
-        {
-            chain.flaws.append(&mut chain.torn_links);
-        }
+        let is_at_rest = chain.has_caught_up()
+            && (chain.torn_links.is_empty() || !arrival.departures.iter().any(&mut may_be_halfway));
         // No JIT sleeps, or runs its own code, between two stores of one change.
         let is_working =
             |it: &Stopped<'_>| it.registers.system_call().is_none() && space.module_at(it.registers.pc()).is_some();
@@ -79,12 +77,13 @@ impl GdbInterface {
         session.run.unchecked.add(BlindSpot::ImagesNotInCore, unread.count() as u64);
 
         let site = space.unseen_site(arrival.threads.first()?.thread);
-        let is_at_rest = chain.has_caught_up() && chain.torn_links.is_empty() && !chain.is_partial;
+
         list.last = chain.descriptor;
         list.was_surveyed = true;
-        list.settling = (is_busy || !is_at_rest).then(|| Settling::new(site.clone(), watch));
+        list.settling = (is_busy || !is_at_rest || chain.is_partial).then(|| Settling::new(site.clone(), watch));
         let Chain { descriptor, flaws, torn_links, .. } = chain;
-        Some(Survey { site, version: descriptor.version, entries, flaws, torn_links, head_is_unsettled, has_listener })
+        let version = descriptor.version;
+        Some(Survey { site, version, entries, flaws, torn_links, is_at_rest, head_is_unsettled, has_listener })
     }
 
     /// The lists are read for the first thread, and must not change after that.

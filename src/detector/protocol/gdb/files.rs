@@ -70,6 +70,10 @@ impl LoadedFiles {
         self.0.iter().find(|file| file.module.span.contains(&address))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn have_a_hook(&self) -> bool {
         self.0.iter().any(|file| !file.symbols.hooks.is_empty())
     }
@@ -90,9 +94,13 @@ impl LoadedFiles {
         self.at(hook)?.descriptor_for(memory, hook).or_else(any)
     }
 
-    /// The descriptors of all hooks, whether they have been called or not.
+    /// The descriptors of all hooks, whether they have been called or not. A compiler drops a static hook whose calls it
+    /// has all inlined, so with no hook at all, these are the descriptors that remain.
     pub fn descriptors(&self, memory: &dyn Memory) -> impl Iterator<Item = Address> {
-        self.0.iter().flat_map(LoadedFile::hooks).filter_map(move |hook| self.descriptor_for(memory, hook))
+        let paired =
+            self.0.iter().flat_map(LoadedFile::hooks).filter_map(move |hook| self.descriptor_for(memory, hook));
+        let orphans = self.0.iter().filter(|_| !self.have_a_hook()).flat_map(|file| file.descriptors(memory));
+        paired.chain(orphans)
     }
 
     /// The hook's file, if debuggers would not look for this descriptor when this hook is called.

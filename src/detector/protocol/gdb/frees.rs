@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::list::WatchedList;
 use super::structures::{JitCodeEntry, JitDescriptor};
-use crate::detector::trace::{Address, BlindSpot, Notice, Observation, Part, Release, Site};
+use crate::detector::trace::{Address, BlindSpot, Manner, Notice, Observation, Part, Release, Site};
 use crate::detector::watch::{Contender, Context, Freed, Session, Stopped, TrapKind};
 
 /// The heap of a program that is not position-independent lies below this, among the values of counters and hashes.
@@ -22,8 +22,13 @@ impl WatchedList {
         let (key, code) = (key.map(|key| key.key), image.code.first().map(|code| code.start).filter(is_mapped));
         let pointer = key.filter(is_mapped);
         self.has_numeric_keys |= key != pointer;
-        if let Some(why) = pointer.and(context.space.frees.gap()) {
-            context.session.run.unchecked.add_because(BlindSpot::KeyFrees, 1, why);
+        // An attached process has no filters at all, which the report says once.
+        if let Some(why) = context.space.frees.gap() {
+            if pointer.is_some() {
+                context.session.run.unchecked.add_because(BlindSpot::KeyFrees, 1, why);
+            } else if context.session.run.manner == Manner::Started {
+                context.session.run.unchecked.add_because(BlindSpot::Frees, 1, why);
+            }
         }
         let image = (image.size > 0 && image.defect.is_none()).then_some(image.address);
         for (part, address) in

@@ -44,7 +44,7 @@ impl GdbInterface {
             None => site.stack.get(1).cloned(),
         };
 
-        self.fork_locks.hook_called(stop, at, &site, origin.as_ref());
+        self.fork_waits.hook_called(stop, &list.owner, &site, origin.as_ref());
 
         let (memory, cost, key) = (&*space.target, list.ledger.cost(), load.map(|(key, _)| key));
         let watch = match key {
@@ -54,16 +54,16 @@ impl GdbInterface {
         };
         // An image whose free has been seen is no longer watched.
         let rereads = descriptor.action == UNREGISTER && list.parts.is_watched(descriptor.relevant, Part::Image);
-        let has_changed = rereads && list.ledger.has_changed(memory, descriptor.relevant);
+
         let ledger = Rc::make_mut(&mut list.ledger);
         ledger.format = format;
         let Reading { notice, looks_right, precedes_links } =
-            read_notice(memory, ledger, descriptor, key, origin, watch);
+            read_notice(memory, ledger, descriptor, key, origin, watch, rereads);
         if memory.is_gone() {
             return None;
         }
-        session.run.unchecked.add(BlindSpot::ChangedImage, u64::from(has_changed));
-        self.debtors.set(stop.thread.number, precedes_links);
+
+        self.pending_updates.set(stop.thread.number, precedes_links);
         list.follow(&notice, context);
         if key.is_some() {
             list.end_holds_for_a_load(stop);

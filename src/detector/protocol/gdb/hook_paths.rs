@@ -4,14 +4,11 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use crate::detector::trace::{Frame, Site};
+use crate::detector::trace::{Frame, FunctionId, Site};
 use crate::detector::watch::Space;
 
 /// The frames that start every thread.
 const OUTERMOST_FRAMES: usize = 2;
-
-/// A file's id, and where the function starts in it.
-pub type FunctionId = (u32, u64);
 
 /// Processes that are related by forks share these.
 #[derive(Clone, Default)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::image::{self, LiveParts};
 use super::structures::{JitCodeEntry, JitDescriptor};
+use crate::detector::protocol::code_sample::CodeSample;
 use crate::detector::target::{Cached, Memory};
 use crate::detector::trace::{Address, Audit, Damage, Flaw, Format, Image, ImageDefect, Moment, Unlisted};
 
@@ -36,9 +37,9 @@ struct AnnouncedEntry {
     /// `None` if there is no point in reading the image again: it never could be read, or its damage is known.
     fingerprint: Option<u64>,
     live: LiveParts,
-    /// An address in its code that must stay mapped, or else one that need not but is of interest at the end.
-    code: Option<Address>,
-    loose_code: Option<Address>,
+    /// The start of its code, if that was mapped in this process.
+    code: Option<CodeSample>,
+    watch: CodeWatch,
     /// How many registrations the list had had before this one.
     serial: u64,
     /// The number of the last audit that found it in the list.
@@ -59,7 +60,7 @@ impl AnnouncedEntry {
     }
 
     fn code_is_gone(&self, memory: &dyn Memory) -> bool {
-        self.code.is_some_and(|code| memory.byte(code).is_none())
+        self.watch == CodeWatch::Always && self.code.is_some_and(|code| code.is_gone(memory))
     }
 
     fn damage(&self, memory: &dyn Memory, entry: &JitCodeEntry, buffer: &mut Vec<u8>) -> Option<Damage> {
@@ -130,11 +131,9 @@ impl Ledger {
     /// Records the entry at `at` and reads its image.
     pub fn add(&mut self, memory: &dyn Memory, at: Address, entry: &JitCodeEntry, watch: CodeWatch) -> Image {
         let (image, live) = self.inspect(memory, entry);
-        let is_mapped = |address: Address| memory.byte(address).is_some();
         let readable = !matches!(image.defect, Some(ImageDefect::Unreadable));
         // Code that is not mapped even now runs in another process.
-        let code = image.code.first().map(|range| range.start).filter(|&at| watch != CodeWatch::Never && is_mapped(at));
-        let (code, loose_code) = if watch == CodeWatch::Always { (code, None) } else { (None, code) };
+        let code = image.code.first().and_then(|code| CodeSample::take(memory, code));
         let fingerprint = readable.then_some(image.fingerprint);
         let (address, size) = (entry.image, entry.size);
         let known = AnnouncedEntry {
@@ -143,7 +142,7 @@ impl Ledger {
             fingerprint,
             live,
             code,
-            loose_code,
+            watch,
             serial: self.registrations,
             listed_at: 0,
             was_ever_listed: false,
@@ -177,6 +176,10 @@ impl Ledger {
     pub fn has_changed(&self, memory: &dyn Memory, at: Address) -> bool {
         let damage = || self.known.get(&at)?.damage(memory, &JitCodeEntry::read(memory, at)?, &mut Vec::new());
         matches!(damage(), Some(Damage::ImageChanged | Damage::ImageUnmapped))
+    }
+
+    pub fn has_same_code(&self, memory: &dyn Memory, at: Address) -> bool {
+        self.known.get(&at).and_then(|known| known.code).is_some_and(|code| code.is_unchanged(memory))
     }
 
     /// Forgets the entry at `at`, and says what is wrong with it as a debugger reads it one last time.
@@ -265,8 +268,8 @@ impl Ledger {
                     known.fingerprint = None;
                     audit.damaged.push((at, damage));
                 }
-                let is_gone = |code: Address| matches!(audit.moment, Moment::Last) && memory.byte(code).is_none();
-                if known.loose_code.is_some_and(is_gone) {
+                let is_of_interest = known.watch == CodeWatch::AtTheEnd && matches!(audit.moment, Moment::Last);
+                if is_of_interest && known.code.is_some_and(|code| code.is_gone(memory)) {
                     audit.codeless.push(at);
                 }
             } else if strangers.len() > STRANGER_LIMIT {

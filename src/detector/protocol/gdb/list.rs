@@ -7,11 +7,11 @@ use super::authors::Authors;
 use super::ledger::Ledger;
 use super::parts::WatchedParts;
 use super::settling::Settling;
-use super::structures::JitDescriptor;
+use super::structures::{JitDescriptor, REGISTER, UNREGISTER};
 use crate::detector::protocol::credit::{Credit, Occasion, SHORT_LIST};
 use crate::detector::target::Memory;
 use crate::detector::trace::{
-    Address, Audit, BlindSpot, Damage, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,
+    Address, Audit, BlindSpot, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,
 };
 use crate::detector::watch::{Closing, Contender, Context, Fork, Session, Stopped, TrapKind};
 
@@ -89,18 +89,17 @@ impl WatchedList {
         if self.opened {
             emit(session, id, Observation::Forked { process, parent: self.id });
         }
-        let (users, authors, ending, last_fork, key_holds, used, was_surveyed) = Default::default();
         let mut copy = Self {
             id,
             process,
             last,
-            used,
-            was_surveyed,
-            users,
-            authors,
-            ending,
-            last_fork,
-            key_holds,
+            used: false,
+            was_surveyed: false,
+            users: Vec::new(),
+            authors: Authors::default(),
+            ending: None,
+            last_fork: None,
+            key_holds: None,
             ..self.clone()
         };
 
@@ -119,12 +118,32 @@ impl WatchedList {
         Some(copy)
     }
 
-    pub fn emit(&mut self, session: &mut Session<'_>, what: Observation) {
+    fn open(&mut self, session: &mut Session<'_>) {
         if !std::mem::replace(&mut self.opened, true) {
             emit(session, self.id, Observation::Opened { process: self.process, owner: Arc::clone(&self.owner) });
         }
+    }
+
+    pub fn emit(&mut self, session: &mut Session<'_>, what: Observation) {
+        self.open(session);
         self.ending = None;
         emit(session, self.id, what);
+    }
+
+    /// How the list stands if `now` is the last state of its descriptor.
+    pub fn end(&mut self, now: Option<JitDescriptor>, halfway: Vec<u32>, by_signal: bool, session: &mut Session<'_>) {
+        let untold = self.untold(now);
+        if untold.is_some() {
+            self.open(session);
+        }
+        self.ending = Some(Ending { halfway, authors: self.authors.all(), by_signal, untold });
+    }
+
+    /// The entry that the descriptor has come to announce, if the hook has never been called.
+    pub fn untold(&self, now: Option<JitDescriptor>) -> Option<Address> {
+        let is_news = |now: &JitDescriptor| (now.action, now.relevant) != (self.last.action, self.last.relevant);
+        let now = now.filter(|now| !self.used && is_news(now) && [REGISTER, UNREGISTER].contains(&now.action))?;
+        Some(now.relevant).filter(|&entry| entry != Address::NULL)
     }
 
     pub fn close(mut self, closing: Closing, session: &mut Session<'_>) {
@@ -166,16 +185,13 @@ impl WatchedList {
 
     /// Says whether the list is in step with what was announced, unless it could not be read.
     pub fn audit(&mut self, memory: &dyn Memory, moment: Moment, session: &mut Session<'_>) -> Option<bool> {
-        let mut audit = Some(self.walk(memory, 0, moment)).filter(|_| !memory.is_gone())?;
-        let excuse = |settling: &mut Settling| settling.excuse(&mut audit, Rc::make_mut(&mut self.ledger), memory);
-        if let Some(settled) = self.settling.as_mut().and_then(excuse) {
+        let audit = Some(self.walk(memory, 0, moment)).filter(|_| !memory.is_gone())?;
+        let adopt = |settling: &mut Settling| settling.adopt(&audit, Rc::make_mut(&mut self.ledger), memory);
+        if let Some(settled) = self.settling.as_mut().and_then(adopt) {
             self.emit(session, settled);
         }
         self.settling.take_if(|settling| settling.is_over);
-        if session.is_leaving {
-            let count = audit.damaged.extract_if(.., |&mut (_, damage)| damage == Damage::CodeUnmapped).count();
-            session.run.unchecked.add(BlindSpot::UnmappedAtDetach, count as u64);
-        }
+
         let is_clean = audit.is_clean();
         if self.opened || !is_clean {
             self.emit(session, Observation::Audit(audit));

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::list::WatchedList;
 use super::structures::JitDescriptor;
 use crate::detector::protocol::credit::Occasion;
-use crate::detector::trace::{Address, Ending, ListId, Moment};
-use crate::detector::watch::{Closing, Context, Fork, Freed, Session, Space, Stopped};
+use crate::detector::trace::{Address, ListId, Moment};
+use crate::detector::watch::{Closing, Context, Fork, Freed, LastLook, Session, Space, Stopped};
 
 /// They are known by the addresses of their descriptors.
 #[derive(Default)]
@@ -56,8 +56,10 @@ impl WatchedLists {
         for (&at, list) in &mut self.0 {
             let may_go = space.module_at(at).is_some_and(|module| !module.is_executable);
             let is_due = may_go && list.audit_is_due(Occasion::LastChance, false);
-            let audited = is_due.then(|| list.audit(&*space.target, Moment::Unloading, session)).flatten();
-            list.ending = audited.map(|_| Ending::default());
+            list.ending = None;
+            if is_due && list.audit(&*space.target, Moment::Unloading, session).is_some() {
+                list.end(JitDescriptor::read(&*space.target, at), Vec::new(), false, session);
+            }
         }
     }
 
@@ -72,20 +74,28 @@ impl WatchedLists {
     /// Audits every list. `halfway` is asked only if one of them is out of step.
     pub fn last_look(
         &mut self,
-        by_signal: bool,
+        look: &LastLook<'_>,
         halfway: impl Fn(&mut Space) -> Vec<u32>,
         Context { space, session, .. }: &mut Context<'_, '_>,
     ) {
         let mut threads = None;
         for (&at, list) in &mut self.0 {
-            let has_moved = JitDescriptor::read(&*space.target, at).is_some_and(|now| now.first != list.last.first);
+            let now = JitDescriptor::read(&*space.target, at);
+            let has_moved = now.is_some_and(|now| now != list.last);
             // Most forked children only `exec`, and must not each pay for a long list that they have not used.
             let is_due = list.used || list.was_surveyed || has_moved || list.is_short();
-            let audited = is_due.then(|| list.audit(&*space.target, Moment::Last, session)).flatten();
-            list.ending = audited.map(|is_clean| {
-                let halfway = if is_clean { Vec::new() } else { threads.get_or_insert_with(|| halfway(space)).clone() };
-                Ending { halfway, authors: list.authors.all(), by_signal }
-            });
+            let moment = if session.is_leaving { Moment::Detaching } else { Moment::Last };
+            list.ending = None;
+            let Some(is_clean) = is_due.then(|| list.audit(&*space.target, moment, session)).flatten() else {
+                continue;
+            };
+            let is_in_step = is_clean && list.untold(now).is_none();
+            let halfway = if is_in_step && !session.is_leaving {
+                Vec::new()
+            } else {
+                threads.get_or_insert_with(|| halfway(space)).clone()
+            };
+            list.end(now, halfway, look.by_signal, session);
         }
     }
 

@@ -4,9 +4,8 @@ mod arrival;
 mod authors;
 mod chain;
 mod files;
-mod fork_locks;
+mod fork_waits;
 mod frees;
-mod halfway;
 mod hook;
 mod hook_paths;
 pub mod image;
@@ -15,6 +14,7 @@ mod list;
 mod lists;
 mod notice;
 mod parts;
+mod pending_updates;
 mod settling;
 mod stacks;
 mod structures;
@@ -27,16 +27,16 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use self::files::LoadedFiles;
-use self::fork_locks::{ForkLocks, Hang};
-use self::halfway::Debtors;
+use self::fork_waits::ForkWaits;
 use self::list::WatchedList;
 use self::lists::WatchedLists;
+use self::pending_updates::PendingUpdates;
 use self::stacks::JitStacks;
 use self::structures::JitDescriptor;
 use self::symbols::GdbSymbols;
 pub use self::symbols::{DESCRIPTOR, HOOK};
 use super::listener::{Listeners, MethodCall};
-use crate::detector::trace::{Address, BlindSpot, Event, ListenerKey, Observation};
+use crate::detector::trace::{Address, Event, ListenerKey, Observation};
 use crate::detector::watch::{
     Arrival, Closing, Context, Fork, Freed, LastLook, LoadedModule, Lookout, Outlook, Protocol, Session, Space,
     Stopped, TrapKind,
@@ -47,10 +47,10 @@ pub(super) struct GdbInterface {
     files: LoadedFiles,
     lists: WatchedLists,
     listeners: Listeners,
-    fork_locks: ForkLocks,
+    fork_waits: ForkWaits,
     /// The descriptor that each of LLVM's listeners was last seen to use.
     listeners_lists: HashMap<Address, Address>,
-    debtors: Debtors,
+    pending_updates: PendingUpdates,
     /// The latest look at the lists came before an unloading, and so says nothing of how the process ends.
     is_unloading: bool,
     /// It is made when the first thread's stack is wanted.
@@ -151,7 +151,7 @@ impl Protocol for GdbInterface {
     }
 
     fn signal(&mut self, signal: c_int, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
-        self.fork_locks.signal(stop, context.space);
+        self.fork_waits.signal(stop, context.space);
         // An LLVM with assertions aborts in its listener before it reaches the hook.
         if signal == libc::SIGABRT
             && let Some((key, _)) = self.listeners.take_load(stop, &*context.space.target)
@@ -170,14 +170,8 @@ impl Protocol for GdbInterface {
             let thread = self.stack_of(stop, context);
             context.session.emit(Event::Thread(thread));
         }
-        match self.fork_locks.parting(stop, context.space) {
-            Some(Hang::Deadlock(descriptor, observation)) => {
-                if let Some(list) = self.lists.open(descriptor, context) {
-                    list.emit(context.session, *observation);
-                }
-            }
-            Some(Hang::Unexplained) => note_unexplained_hang(context.session),
-            None => {}
+        for wait in self.fork_waits.parting(stop, context.space) {
+            context.session.emit(Event::ForkWait(Box::new(wait)));
         }
     }
 
@@ -186,7 +180,7 @@ impl Protocol for GdbInterface {
         let site = fork.forker.as_ref().filter(|_| self.files.have_a_hook()).map(|forker| forker.site(child.space));
         let descriptors = self.files.descriptors(&*child.space.target).collect();
         Box::new(Self {
-            fork_locks: site.map(|site| self.fork_locks.fork(site)).unwrap_or_default(),
+            fork_waits: site.map(|site| self.fork_waits.fork(site)).unwrap_or_default(),
             files: self.files.clone(),
             lists: self.lists.fork(descriptors, fork, child),
             listeners: self.listeners.fork(),
@@ -197,26 +191,25 @@ impl Protocol for GdbInterface {
 
     fn thread_left(&mut self, thread: u32, is_cut_short: bool) {
         self.listeners.thread_left(thread);
-        self.fork_locks.thread_left(thread);
+        self.fork_waits.thread_left(thread);
         if !is_cut_short {
-            self.debtors.set(thread, false);
+            self.pending_updates.set(thread, false);
         }
     }
 
     fn wants_last_look(&self) -> bool {
-        self.files.have_a_hook()
+        !self.files.is_empty()
     }
-
     fn last_look(&mut self, look: &LastLook<'_>, context: &mut Context<'_, '_>) {
         self.open_all(context);
         self.is_unloading = false;
-        let halfway = |space: &mut Space| self.debtors.halfway(look, self.files.ways_to_hooks(), space);
-        self.lists.last_look(look.by_signal, halfway, context);
+        let halfway = |space: &mut Space| self.pending_updates.halfway(look, self.files.ways_to_hooks(), space);
+        self.lists.last_look(look, halfway, context);
         // A thread that spins on a lock shows nothing but that it was on its way to the hook.
-        if look.by_signal && self.fork_locks.may_have_a_held_lock() {
+        if look.by_signal && self.fork_waits.has_yet_to_register() {
             let mut lookout = Lookout::new(self.files.ways_to_hooks());
             if look.departures.iter().any(|departure| lookout.of(departure, context.space) == Some(Outlook::Reaches)) {
-                note_unexplained_hang(context.session);
+                context.session.emit(Event::ForkWait(Box::new(self.fork_waits.record(None, context.space))));
             }
         }
     }
@@ -231,8 +224,4 @@ impl Protocol for GdbInterface {
         }
         self.lists.close(closing, session);
     }
-}
-
-fn note_unexplained_hang(session: &mut Session<'_>) {
-    session.run.unchecked.add(BlindSpot::ForkWait, 1);
 }

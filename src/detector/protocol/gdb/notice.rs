@@ -24,7 +24,7 @@ pub struct Reading {
     pub precedes_links: bool,
 }
 
-/// Reads what the descriptor announces into the ledger.
+/// Reads what the descriptor announces into the ledger. `rereads` asks for a withdrawn entry's image to be compared.
 pub fn read_notice(
     memory: &dyn Memory,
     ledger: &mut Ledger,
@@ -32,6 +32,7 @@ pub fn read_notice(
     key: Option<ListenerKey>,
     origin: Option<Frame>,
     watch: CodeWatch,
+    rereads: bool,
 ) -> Reading {
     let (at, first) = (descriptor.relevant, descriptor.first);
     let entry = JitCodeEntry::read(memory, at);
@@ -43,9 +44,11 @@ pub fn read_notice(
             (Notice::Register { entry: at, image, key, origin }, linked && entry.is_some_and(sound), !linked)
         }
         UNREGISTER => {
+            let image_has_changed = rereads && ledger.has_changed(memory, at);
+            let code_is_unchanged = ledger.has_same_code(memory, at);
             let damage = ledger.remove(memory, at, entry.as_ref(), linked);
             let looks_right = !linked && entry.is_some_and(|entry| ledger.is_followed(memory, &entry, entry.prev));
-            (Notice::Unregister { entry: at, damage }, looks_right, linked)
+            (Notice::Unregister { entry: at, damage, image_has_changed, code_is_unchanged }, looks_right, linked)
         }
         NO_ACTION => (Notice::Nothing, true, false),
         action => (Notice::Invalid { action }, true, false),

@@ -6,9 +6,7 @@ use super::image;
 use super::ledger::{CodeWatch, Ledger};
 use super::structures::JitCodeEntry;
 use crate::detector::target::Memory;
-use crate::detector::trace::{
-    Address, Audit, Damage, Flaw, Format, FoundEntry, ImageDefect, Moment, Observation, Site,
-};
+use crate::detector::trace::{Address, Audit, Damage, Format, FoundEntry, ImageDefect, Moment, Observation, Site};
 use crate::elf::Header;
 
 /// Adds an entry that was in the list before jitsan came.
@@ -43,18 +41,21 @@ impl Settling {
         Self { site, watch, has_had_a_notice: false, is_over: false }
     }
 
-    /// Takes whatever that change may have done out of `audit`, and brings the ledger up to date with it.
-    pub fn excuse(&mut self, audit: &mut Audit, ledger: &mut Ledger, memory: &dyn Memory) -> Option<Observation> {
-        audit.complete.then_some(())?;
-        let joined = audit.unannounced.drain(..).filter_map(|at| Some((at, JitCodeEntry::read(memory, at)?)));
+    /// Brings the ledger up to date with whatever that change may have done, so that later audits start from there.
+    pub fn adopt(&mut self, audit: &Audit, ledger: &mut Ledger, memory: &dyn Memory) -> Option<Observation> {
+        if !audit.complete {
+            return None;
+        }
+        let joined = audit.unannounced.iter().filter_map(|&at| Some((at, JitCodeEntry::read(memory, at)?)));
         let joined = Vec::from_iter(joined.map(|(at, entry)| adopt(ledger, memory, at, &entry, self.watch)));
-        let left = Vec::from_iter(audit.unlisted.extract_if(.., |it| ledger.is_adopted(it.entry)).map(|it| it.entry));
-        left.iter().for_each(|&at| _ = ledger.remove(memory, at, None, false));
-        audit.flaws.retain(|flaw| !matches!(flaw, Flaw::CutOff { entry } if left.contains(entry)));
+        let left = Vec::from_iter(audit.unlisted.iter().map(|it| it.entry).filter(|&entry| ledger.is_adopted(entry)));
+        for &entry in &left {
+            ledger.remove(memory, entry, None, false);
+        }
 
         // The first notice may be the rest of that change. A later one is not, if no earlier one still lacks its links.
         if let Moment::Hook { registering, .. } = audit.moment {
-            let is_alone = audit.unlisted.len() + audit.lingering.len() <= 1;
+            let is_alone = audit.unlisted.len() - left.len() + audit.lingering.len() <= 1;
             self.is_over = std::mem::replace(&mut self.has_had_a_notice, true) && registering && is_alone;
         }
         (joined.len() + left.len() > 0).then(|| Observation::Settled { site: self.site.clone(), joined, left })

@@ -54,7 +54,7 @@ impl TimelineBuilder {
                     tables.extend_band(test, site);
                 }
             }
-            Event::Perf(_) | Event::Thread(_) => {}
+            Event::ForkWait(_) | Event::Perf(_) | Event::Thread(_) => {}
         }
     }
 

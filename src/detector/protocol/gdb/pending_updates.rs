@@ -1,19 +1,23 @@
-//! Tells the threads that may have been cut short halfway through a change from those that were not.
+//! Finds the threads that may have been killed in the middle of an update.
 //!
-//! A thread that is halfway has a call of the hook ahead of it, or has made that call and has the links ahead of it.
+//! A thread is mid-update if it has changed the list and not yet called the hook, or the reverse.
 
 use std::collections::HashSet;
 
 use crate::detector::trace::{Address, Ending};
 use crate::detector::watch::{Departure, LastLook, Lookout, Outlook, Space};
 
-/// The threads whose last call of a hook came before the links were changed, by their numbers.
+/// The numbers of the threads whose last call of a hook came before they changed the links.
 #[derive(Default)]
-pub struct Debtors(HashSet<u32>);
+pub struct PendingUpdates(HashSet<u32>);
 
-impl Debtors {
-    pub fn set(&mut self, thread: u32, owes_links: bool) {
-        _ = if owes_links { self.0.insert(thread) } else { self.0.remove(&thread) };
+impl PendingUpdates {
+    pub fn set(&mut self, thread: u32, has_links_to_change: bool) {
+        if has_links_to_change {
+            self.0.insert(thread);
+        } else {
+            self.0.remove(&thread);
+        }
     }
 
     /// `hooks` are the hooks, and the words through which they are called.
