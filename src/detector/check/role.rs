@@ -46,6 +46,7 @@ roles! {
 
     // Unwind tables.
     RegisterFrames = "registers the unwind table", "";
+    RegisterAmid = "registers", "amid its code";
     DeregisterFrames = "deregisters it", "";
     Unwind = "unwinds", "with that table still registered";
     Crash = "crashes", "";

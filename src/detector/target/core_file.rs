@@ -23,6 +23,12 @@ use crate::elf::Header;
 /// Notes take some 12 KB for each thread.
 const NOTES_LIMIT: u64 = 1 << 30;
 
+/// The owner of the note in which gdb describes the registers.
+const GDB_NOTES: &[u8] = b"GDB";
+
+/// No mapping lies outside these.
+const USER_ADDRESSES: Range<u64> = 1 << 16..1 << 47;
+
 /// One of the process's mappings.
 struct Segment {
     end: u64,
@@ -40,6 +46,8 @@ pub struct CoreFile {
     segments: BTreeMap<u64, Segment>,
     files: BTreeMap<u64, Mapping>,
     notes: Notes,
+    /// gcore leaves no trace of memory that is marked `MADV_DONTDUMP`, where the kernel lists it without its contents.
+    is_from_gdb: bool,
     /// What is missing from the end of the core, in words.
     pub cut: Option<String>,
     /// The mapped files that memory has been read from, by where each one's first page is.
@@ -67,6 +75,7 @@ impl CoreFile {
         let whole = headers.iter().filter(|header| header.p_filesz(LE) > 0).map(end).max().unwrap_or(0);
         let cut = (meta.len() < whole).then(|| cut_short(meta.len(), whole));
 
+        let mut is_from_gdb = false;
         let (mut notes, mut segments, mut noted) = (Notes::default(), BTreeMap::new(), 0_u64);
         for header in headers {
             let (start, (offset, size)) = (header.p_vaddr(LE), header.file_range(LE));
@@ -79,7 +88,10 @@ impl CoreFile {
                 let read = (noted <= NOTES_LIMIT).then(|| header.notes(LE, &bytes).ok()?).flatten().and_then(|all| {
                     all.map(Result::ok).try_for_each(|note| match note? {
                         note if note.name() == elf::ELF_NOTE_CORE => notes.add(note.n_type(LE), note.desc()),
-                        _ => Some(()),
+                        note => {
+                            is_from_gdb |= note.name() == GDB_NOTES;
+                            Some(())
+                        }
                     })
                 });
                 let lost = || cut.as_ref().map(|cut| format!("{cut}. Its threads and files were in the lost part"));
@@ -91,7 +103,7 @@ impl CoreFile {
         }
         let files = std::mem::take(&mut notes.files).into_iter().map(|file| (file.start, file)).collect();
         let (folder, written, verified) = (folder.to_owned(), meta.modified()?, RefCell::default());
-        Ok(Self { file, folder, written, segments, files, notes, cut, verified })
+        Ok(Self { file, folder, written, segments, files, notes, is_from_gdb, cut, verified })
     }
 
     pub fn threads(&self) -> &[CoreThread] {
@@ -183,7 +195,7 @@ impl Memory for CoreFile {
             match self.segment_at(at) {
                 Some((start, segment)) if start + segment.dumped < segment.end.min(range.end.0) => return true,
                 Some((_, segment)) => at = segment.end,
-                None => return self.file_at(at).is_some(),
+                None => return self.file_at(at).is_some() || (self.is_from_gdb && USER_ADDRESSES.contains(&at)),
             }
         }
         false

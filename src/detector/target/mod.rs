@@ -2,6 +2,7 @@
 //!
 //! All reading goes through these traits, so that it does not depend on the program being alive.
 
+mod accessible;
 mod cached;
 mod core_file;
 mod core_notes;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
+pub use self::accessible::Accessible;
 pub use self::cached::Cached;
 pub use self::core_file::CoreFile;
 pub use self::live::{LiveProcess, path_of, program_name, registers, set_registers};

@@ -51,6 +51,10 @@ pub enum FramesObservation {
         start: Address,
         loss: Loss,
     },
+    /// The code that the table had lost by an unmapping is mapped again, with the same bytes.
+    Remapped {
+        start: Address,
+    },
     /// A thread has begun to unwind since the last loss.
     Unwinding {
         site: Site,
@@ -67,7 +71,7 @@ impl FramesObservation {
         match self {
             Self::Registered { site, .. } | Self::Withdrawn { site, .. } | Self::Unwinding { site } => Some(site),
             Self::Lost { site, .. } | Self::Closed { crash: site, .. } => site.as_mut(),
-            Self::Opened { .. } | Self::Forked { .. } | Self::Found => None,
+            Self::Opened { .. } | Self::Forked { .. } | Self::Found | Self::Remapped { .. } => None,
         }
     }
 }

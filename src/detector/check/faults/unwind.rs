@@ -24,6 +24,17 @@ pub enum FramesFault {
         kind: UnwinderKind,
         twin: Option<u64>,
     },
+    /// Two FDEs of one table cover `at`.
+    OverlapWithin {
+        at: Address,
+        name: String,
+    },
+    /// No FDEs overlap, but each table has code between the other's first function and its last.
+    Interleaved {
+        at: Address,
+        old: String,
+        new: String,
+    },
     Unterminated {
         name: String,
         kind: UnwinderKind,
@@ -55,6 +66,9 @@ const FIX_RUNTIME_DYLD: &str = "call deregisterEHFrames() on the memory manager 
 const FIX_DEREGISTER: &str = "call __deregister_frame with the same pointer before the table or its code is changed, \
                               freed or used again";
 const FIX_TOO_LATE: &str = "the table is deregistered, but too late: do that first, and free afterwards";
+const FIX_CONTIGUOUS: &str = "keep all the code of one table together, or register a table for each contiguous part";
+const FIX_RESERVE: &str = "have the memory manager reserve one block for each object, as SectionMemoryManager does with \
+                           its ReserveAlloc argument, or use JITLink";
 const FIX_UNIT: &str = "ask which unwinder the process has, as with dlsym(RTLD_DEFAULT, \"__unw_add_dynamic_fde\"): \
                         give libgcc the whole table once, and LLVM's libunwind each FDE";
 
@@ -62,7 +76,7 @@ impl FramesFault {
     pub fn rule(&self) -> Rule {
         match self {
             Self::Stale { .. } => Rule::StaleFrames,
-            Self::Overlap { .. } => Rule::FramesOverlap,
+            Self::Overlap { .. } | Self::OverlapWithin { .. } | Self::Interleaved { .. } => Rule::FramesOverlap,
             _ => Rule::BadFrames,
         }
     }
@@ -96,6 +110,10 @@ impl FramesFault {
                     (Loss::CodeFreed | Loss::CodeUnmapped, _) => {
                         "code that lands there is unwound by the old code's rules"
                     }
+                    (_, NewLibgcc) if *withdrawn => {
+                        "this libgcc walks every FDE of a table to deregister it, so it reads the lost memory, and \
+                         crashes or keeps a dangling record"
+                    }
                     (_, OldLibgcc) => {
                         "this libgcc may read the lost memory at any later exception, anywhere in the process, and \
                          crash"
@@ -118,6 +136,17 @@ impl FramesFault {
                     Libunwind => "LLVM's libunwind takes the older, whose rules unwind new code wrongly",
                 },
                 fix_leak,
+            ),
+            Self::OverlapWithin { at, name } => say(
+                format!("{name} has two FDEs that cover the code at {at}"),
+                "the unwinder takes whichever its search meets first, so it may unwind by another function's rules",
+                "give each FDE the exact length of its own function",
+            ),
+            Self::Interleaved { at, old, new } => say(
+                format!("the code of {new} is interleaved with that of {old}, from {at} on"),
+                "libgcc looks an address up in one table only, which it picks by the span from the first function to \
+                 the last. Unwinding stops at some of these functions, and a throw through one terminates",
+                if seen.is_runtime_dylds { FIX_RESERVE } else { FIX_CONTIGUOUS },
             ),
             Self::Unterminated { name, kind } => say(
                 format!("{name} does not end with a zero word of its own"),

@@ -63,6 +63,18 @@ fn frames_overlap_and_bad_frames() {
 }
 
 #[test]
+fn code_that_is_mapped_again_in_place_was_never_lost() {
+    let unmapped = || frames(FramesObservation::Lost { site: None, start: A, loss: Loss::CodeUnmapped });
+    let remapped = || frames(FramesObservation::Remapped { start: A });
+    assert_eq!(findings([table(A, A), unmapped(), table(B, B)]), "error stale-frames");
+    assert_eq!(findings([table(A, A), unmapped(), table(B, B), remapped(), withdrawn(A)]), "");
+    assert_eq!(
+        findings([table(A, A), unmapped(), remapped(), table(B, A)]),
+        "error stale-frames -> error frames-overlap"
+    );
+}
+
+#[test]
 fn an_entry_and_a_table_have_one_cause_only_if_they_are_for_the_same_code() {
     let with_table_for = |like| findings([list(register(A).keyed()), table(A, like), lost(A), list(freed(Part::Key))]);
     assert_eq!(with_table_for(A), "warning key-freed (missing-free) -> warning stale-frames");

@@ -30,6 +30,8 @@ struct TrackedTable {
     /// Where it or its code was freed.
     freed: Option<Site>,
     is_lost: bool,
+    /// Its code has been unmapped and mapped again.
+    was_remapped: bool,
 }
 
 impl TrackedTable {
@@ -55,12 +57,28 @@ impl TrackedTable {
 struct Tables {
     by_start: BTreeMap<Address, TrackedTable>,
     code: CodeMap,
+    /// All that lies between each table's first function and its last.
+    spans: CodeMap,
 }
 
 impl Tables {
     fn remove(&mut self, start: Address) -> Option<TrackedTable> {
-        self.by_start.remove(&start).inspect(|tracked| self.code.remove(start, &tracked.table.code))
+        let tracked = self.by_start.remove(&start)?;
+        self.code.remove(start, &tracked.table.code);
+        self.spans.remove(start, span(&tracked.table).as_slice());
+        Some(tracked)
     }
+
+    fn insert(&mut self, tracked: TrackedTable) {
+        let table = &tracked.table;
+        self.code.insert(table.start, &table.code);
+        self.spans.insert(table.start, span(table).as_slice());
+        self.by_start.insert(table.start, tracked);
+    }
+}
+
+fn span(table: &Table) -> Option<Range<Address>> {
+    Some(table.code.first()?.start..table.code.iter().map(|code| code.end).max()?)
 }
 
 /// A table that has been lost, until it is known whether that matters.
@@ -79,6 +97,8 @@ pub(super) struct FramesRules {
     stale: BTreeMap<Address, StaleTable>,
     /// The stale tables that a thread has unwound beside, which a crash may yet follow.
     met: Vec<(StaleTable, Evidence)>,
+    /// The faults of tables whose code is unmapped. They are none if it is mapped again in place.
+    unless_remapped: BTreeMap<Address, Occurrence>,
     withdrawn: VecDeque<(Address, Site)>,
     /// The tables that a fork may or may not have copied.
     doubtful: HashSet<Address>,
@@ -88,8 +108,18 @@ pub(super) struct FramesRules {
 
 impl FramesRules {
     pub fn new(process: u32, owner: Arc<Module>, kind: UnwinderKind) -> Self {
-        let (tables, stale, met, withdrawn, doubtful) = Default::default();
-        Self { process, owner, kind, tables, stale, met, withdrawn, doubtful, has_unseen_tables: false }
+        Self {
+            process,
+            owner,
+            kind,
+            tables: Rc::default(),
+            stale: BTreeMap::new(),
+            met: Vec::new(),
+            unless_remapped: BTreeMap::new(),
+            withdrawn: VecDeque::new(),
+            doubtful: HashSet::new(),
+            has_unseen_tables: false,
+        }
     }
 
     pub fn fork(&self, process: u32, doubtful: &[Address]) -> Self {
@@ -120,10 +150,12 @@ impl FramesRules {
                     self.remember_withdrawal(start, site);
                     findings.unchecked.add(BlindSpot::TablesAtAttach, 1);
                 } else {
+                    found.extend(self.unless_remapped.remove(&start));
                     found.extend(self.withdraw(site, start, is_empty));
                 }
             }
             &FramesObservation::Lost { ref site, start, loss } => found.extend(self.lose(site, start, loss, twins)),
+            &FramesObservation::Remapped { start } => self.remapped(start),
             FramesObservation::Unwinding { site } => {
                 found.extend(self.take_met(None));
                 let stale = std::mem::take(&mut self.stale).into_values();
@@ -133,6 +165,7 @@ impl FramesRules {
                 let crash = crash.as_ref().map(|site| Evidence::new(Role::Crash, site));
                 found.extend(self.take_met(crash.as_ref()));
                 found.extend(self.take_stale(by_signal, crash.as_ref()));
+                found.extend(std::mem::take(&mut self.unless_remapped).into_values());
             }
             FramesObservation::Found => self.has_unseen_tables = true,
             FramesObservation::Opened { .. } | FramesObservation::Forked { .. } => {}
@@ -147,9 +180,27 @@ impl FramesRules {
             .blame(FramesFault::Stale { name: tracked.name(), loss, kind: self.kind, matters, withdrawn, twin }, then)
     }
 
+    /// The verdict, unless the table's code may yet come back.
+    fn final_verdict(&mut self, stale: StaleTable, matters: bool, then: Vec<Evidence>) -> Option<Occurrence> {
+        let start = stale.tracked.table.start;
+        let may_come_back = stale.loss == Loss::CodeUnmapped && self.tables.by_start.contains_key(&start);
+        let verdict = self.verdict(stale, matters, then);
+        // One that is there already is that of an earlier table at the same address.
+        if may_come_back { self.unless_remapped.insert(start, verdict) } else { Some(verdict) }
+    }
+
+    fn remapped(&mut self, start: Address) {
+        self.stale.remove(&start);
+        self.met.retain(|(stale, _)| stale.tracked.table.start != start);
+        self.unless_remapped.remove(&start);
+        if let Some(tracked) = Rc::make_mut(&mut self.tables).by_start.get_mut(&start) {
+            (tracked.is_lost, tracked.was_remapped) = (false, true);
+        }
+    }
+
     fn take_stale(&mut self, matters: bool, then: Option<&Evidence>) -> Vec<Occurrence> {
         let stale = std::mem::take(&mut self.stale).into_values();
-        stale.map(|stale| self.verdict(stale, matters, then.into_iter().cloned().collect())).collect()
+        stale.filter_map(|stale| self.final_verdict(stale, matters, then.into_iter().cloned().collect())).collect()
     }
 
     fn take_met(&mut self, crash: Option<&Evidence>) -> Vec<Occurrence> {
@@ -158,7 +209,7 @@ impl FramesRules {
         let last = |unwind: Evidence| {
             crash.filter(|it| it.site.thread == unwind.site.thread && is_within(it, &unwind)).cloned().unwrap_or(unwind)
         };
-        met.map(|(stale, unwind)| self.verdict(stale, true, vec![last(unwind)])).collect()
+        met.filter_map(|(stale, unwind)| self.final_verdict(stale, true, vec![last(unwind)])).collect()
     }
 
     fn lose(&mut self, site: &Option<Site>, start: Address, loss: Loss, twins: &Twins<'_>) -> Option<Occurrence> {
@@ -185,6 +236,7 @@ impl FramesRules {
             image: None,
             freed: None,
             is_lost: false,
+            was_remapped: false,
         };
         let overlap = self.tables.code.overlap(&table.code);
         // An entry that the older table's code has left behind is not this one's.
@@ -192,19 +244,44 @@ impl FramesRules {
         found.extend(self.take_stale(true, Some(&new.evidence(Role::RegisterNext))));
         self.doubtful.remove(&table.start);
 
-        let misreading = self.misreading(&new);
-        if let Some((old, at)) = overlap.filter(|_| misreading.is_none()) {
-            let (old, twin) = (&self.tables.by_start[&old], twin.map(|entry| entry.site.stack.id));
-            let twin = twin.filter(|_| old.freed.is_some());
-            let fault = FramesFault::Overlap { at, old: old.name(), new: new.name(), kind: self.kind, twin };
-            found.push(old.blame(fault, [new.evidence(Role::RegisterOver)]));
+        match (self.misreading(&new), overlap) {
+            (Some(misreading), _) => found.push(misreading),
+            (None, Some((old, at))) => found.extend(self.overlap(old, &new, at, twin.map(|it| it.site.stack.id))),
+            (None, None) => found.extend(self.disorder(&new)),
         }
-        found.extend(misreading);
 
         let tables = Rc::make_mut(&mut self.tables);
         new.count += tables.remove(table.start).map_or(0, |old| old.count);
-        tables.code.insert(table.start, &table.code);
-        tables.by_start.insert(table.start, new);
+        tables.insert(new);
+    }
+
+    /// `new` covers the code at `at`, as the table at `old` does. `twin` is as in [`FramesFault`].
+    fn overlap(&mut self, old: Address, new: &TrackedTable, at: Address, twin: Option<u64>) -> Vec<Occurrence> {
+        let mut found = Vec::from_iter(self.unless_remapped.remove(&old));
+        let old = &self.tables.by_start[&old];
+        let twin = twin.filter(|_| old.freed.is_some());
+        // What looked like the old code in its old place is new code with the same bytes.
+        if old.was_remapped && !old.is_lost {
+            let stale = StaleTable { tracked: old.clone(), loss: Loss::CodeUnmapped, twin };
+            found.push(self.verdict(stale, true, vec![new.evidence(Role::RegisterNext)]));
+        }
+        let fault = FramesFault::Overlap { at, old: old.name(), new: new.name(), kind: self.kind, twin };
+        found.push(old.blame(fault, [new.evidence(Role::RegisterOver)]));
+        found
+    }
+
+    /// Two FDEs of `new` that cover the same code, or another table that has code between those of `new`.
+    fn disorder(&self, new: &TrackedTable) -> Option<Occurrence> {
+        // A function that a linker has folded with another has two FDEs that agree.
+        let clash = new.table.code.array_windows().find(|[one, next]| next.start < one.end && one != next);
+        if let Some([_, next]) = clash {
+            return Some(new.blame(FramesFault::OverlapWithin { at: next.start, name: new.name() }, None));
+        }
+        let span = span(&new.table).filter(|_| self.kind != UnwinderKind::Libunwind)?;
+        let (old, at) = self.tables.spans.overlaps(&[span]).find(|&(old, _)| old != new.table.start)?;
+        let old = &self.tables.by_start[&old];
+        let fault = FramesFault::Interleaved { at, old: old.name(), new: new.name() };
+        Some(old.blame(fault, [new.evidence(Role::RegisterAmid)]))
     }
 
     /// How the unwinder takes `new` for something that it is not, if it does.
@@ -267,8 +344,12 @@ impl FramesRules {
         self.remember_withdrawal(start, site);
         let stale = self.stale.remove(&start)?;
         // libgcc reads a table's first word to deregister it. It crashes if that is gone, and keeps the table if that
-        // is zero.
-        let matters = self.kind != UnwinderKind::Libunwind && (stale.loss == Loss::TableUnmapped || is_empty);
+        // is zero. From version 13 on, it also walks every FDE.
+        let matters = match self.kind {
+            UnwinderKind::OldLibgcc => stale.loss == Loss::TableUnmapped || is_empty,
+            UnwinderKind::NewLibgcc => !stale.loss.is_of_code(),
+            UnwinderKind::Libunwind => false,
+        };
         Some(self.verdict(stale, matters, vec![then]))
     }
 }

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use nix::unistd::Pid;
+
 use super::symbols::UnwinderSymbols;
 use super::table::{self, Footprint, Reading, TABLE_LIMIT};
 use crate::detector::arch::PAGE;
+use crate::detector::protocol::code_sample::CodeSample;
 use crate::detector::protocol::credit::{Credit, Occasion};
-use crate::detector::target::{Cached, Memory};
+use crate::detector::target::{Accessible, Cached, Memory};
 use crate::detector::trace::{
     Address, BlindSpot, Event, FramesEvent, FramesObservation, Loss, Release, Site, Table, TableFlaw, Unit, UnwinderId,
 };
@@ -26,6 +29,36 @@ struct Registered {
     footprint: Option<Footprint>,
     /// The addresses whose frees are watched.
     watched: Vec<Address>,
+    /// One function on each page of its code. Audits look at these, since a JIT may unmap code by a raw system call.
+    code: Vec<CodeSample>,
+    /// Those of them that have been unmapped, as they were just before.
+    unmapped: Vec<CodeSample>,
+    /// The process that has registered it. A child need not inherit the code, which may be marked `MADV_DONTFORK`.
+    process: Pid,
+}
+
+impl Registered {
+    fn cost(&self) -> u64 {
+        self.footprint.as_ref().map_or(0, Footprint::cost) + self.code.len() as u64
+    }
+
+    fn change(&self, process: Pid, memory: &dyn Memory) -> Option<Change> {
+        if let Some(loss) = self.footprint.as_ref()?.loss(memory) {
+            return Some(Change::Lost(loss));
+        }
+        if !self.unmapped.is_empty() {
+            return self.unmapped.iter().all(|code| code.is_unchanged(memory)).then_some(Change::Remapped);
+        }
+        let gone = Vec::from_iter(self.code.iter().copied().filter(|it| self.process == process && it.is_gone(memory)));
+        (!gone.is_empty()).then_some(Change::Unmapped(gone))
+    }
+}
+
+/// What has happened to a table since it was last looked at.
+enum Change {
+    Lost(Loss),
+    Unmapped(Vec<CodeSample>),
+    Remapped,
 }
 
 #[derive(Clone, Default)]
@@ -55,8 +88,16 @@ pub struct WatchedUnwinder {
 
 impl WatchedUnwinder {
     pub fn new(module: &Rc<LoadedModule>, symbols: Rc<UnwinderSymbols>) -> Self {
-        let (id, tables, recent, has_new_loss, is_used) = Default::default();
-        Self { module: Rc::clone(module), symbols, id, tables, recent, credit: Credit::new(), has_new_loss, is_used }
+        Self {
+            module: Rc::clone(module),
+            symbols,
+            id: None,
+            tables: Rc::default(),
+            recent: VecDeque::new(),
+            credit: Credit::new(),
+            has_new_loss: false,
+            is_used: false,
+        }
     }
 
     pub fn has_tables(&self) -> bool {
@@ -106,7 +147,11 @@ impl WatchedUnwinder {
         let cost = self.tables.cost;
         let Reading { table, footprint, is_partial } = self.read(start, unit, &*context.space.target);
         // What has happened to the others comes first, since this registration is what makes it matter.
-        let growth = footprint.as_ref().map_or(0, Footprint::cost);
+        let pages = table.code.chunk_by(|one, next| one.start.0 / PAGE == next.start.0 / PAGE);
+        let sample = |functions: &[_]| CodeSample::take(&*context.space.target, &functions[0]);
+        let (code, starts): (Vec<_>, Vec<_>) =
+            pages.filter_map(|functions| Some((sample(functions).filter(|_| footprint.is_some())?, functions))).unzip();
+        let growth = footprint.as_ref().map_or(0, Footprint::cost) + code.len() as u64;
         if self.credit.allows(cost, Occasion::Registration { growth }, false) {
             self.audit(context);
         }
@@ -122,9 +167,10 @@ impl WatchedUnwinder {
         }
         let count = 1 + self.tables.by_start.get(&start).map_or(0, |old| old.count);
         self.forget(start, context.space);
-        let pages = table.code.chunk_by(|one, next| one.start.0 / PAGE == next.start.0 / PAGE);
-        let code = pages.map(|functions| functions[0].start).filter(|&at| context.space.target.byte(at).is_some());
-        let mut watched = Vec::from_iter([start].into_iter().chain(code).filter(|_| footprint.is_some()));
+        // Each function is watched, since each may be a heap block of its own.
+        let starts = starts.into_iter().flatten().map(|function| function.start);
+        let mut watched = Vec::from_iter([start].into_iter().chain(starts).filter(|_| footprint.is_some()));
+        watched.dedup();
         if let Some(why) = context.space.frees.gap().filter(|_| !watched.is_empty()) {
             context.session.run.unchecked.add_because(BlindSpot::TableFrees, 1, why);
         }
@@ -135,7 +181,8 @@ impl WatchedUnwinder {
         let tables = Rc::make_mut(&mut self.tables);
         tables.by_watched.extend(watched.iter().map(|&at| (at, start)));
         tables.cost += growth;
-        tables.by_start.insert(start, Registered { size: table.size, count, footprint, watched });
+        let (size, unmapped, process) = (table.size, Vec::new(), context.space.process);
+        tables.by_start.insert(start, Registered { size, count, footprint, watched, code, unmapped, process });
         self.emit(FramesObservation::Registered { site, table: Arc::new(table) }, context);
     }
 
@@ -152,18 +199,20 @@ impl WatchedUnwinder {
                 let starts_with_cie = table::word(memory, start.offset(4)) == Some(0);
                 unread(Table { start, size, starts_with_cie, flaw, ..Table::default() })
             }
-            _ => table::read(memory, start, unit),
+            _ => table::read(&Accessible(memory), start, unit),
         }
     }
 
     pub fn withdraw(&mut self, site: Site, start: Address, context: &mut Context<'_, '_>) {
         let memory = &*context.space.target;
-        let loss = self.tables.by_start.get(&start).and_then(|it| it.footprint.as_ref()?.loss(memory));
+        let change = self.tables.by_start.get(&start).and_then(|it| it.change(context.space.process, memory));
         let is_empty = start == Address::NULL || table::word(memory, start) == Some(0);
         if memory.is_gone() {
             return;
         }
-        loss.into_iter().for_each(|loss| self.lose(start, loss, None, context));
+        if let Some(change) = change {
+            self.apply(start, change, None, context);
+        }
         self.note_call(&site, start);
         match Rc::make_mut(&mut self.tables).by_start.get_mut(&start) {
             Some(table) if table.count > 1 => table.count -= 1,
@@ -176,7 +225,10 @@ impl WatchedUnwinder {
     fn stop_watching(&mut self, start: Address, keeps_table: bool, space: &mut Space) {
         let tables = Rc::make_mut(&mut self.tables);
         let Some(table) = tables.by_start.get_mut(&start) else { return };
-        tables.cost -= table.footprint.take_if(|_| !keeps_table).map_or(0, |footprint| footprint.cost());
+        tables.cost -= table.cost();
+        (table.code, table.unmapped) = (Vec::new(), Vec::new());
+        table.footprint.take_if(|_| !keeps_table);
+        tables.cost += table.cost();
         for address in table.watched.extract_if(.., |&mut address| !keeps_table || address != start) {
             tables.by_watched.remove(&(address, start));
             space.frees.unwatch(address, &*space.target);
@@ -192,8 +244,28 @@ impl WatchedUnwinder {
         Vec::from_iter(self.tables.by_start.keys().copied()).into_iter().for_each(|start| self.forget(start, space));
     }
 
-    fn lose(&mut self, start: Address, loss: Loss, site: Option<Site>, context: &mut Context<'_, '_>) {
-        self.stop_watching(start, loss.is_of_code(), context.space);
+    fn apply(&mut self, start: Address, change: Change, site: Option<Site>, context: &mut Context<'_, '_>) {
+        let Some(table) = Rc::make_mut(&mut self.tables).by_start.get_mut(&start) else { return };
+        let loss = match change {
+            Change::Remapped => {
+                table.unmapped.clear();
+                return self.emit(FramesObservation::Remapped { start }, context);
+            }
+            // The code stays watched, since it may come back.
+            Change::Unmapped(code) => {
+                let is_new = |it: &CodeSample| table.unmapped.iter().all(|known| known.start != it.start);
+                let (code, is_first) = (Vec::from_iter(code.into_iter().filter(is_new)), table.unmapped.is_empty());
+                table.unmapped.extend(code);
+                if !is_first {
+                    return;
+                }
+                Loss::CodeUnmapped
+            }
+            Change::Lost(loss) => {
+                self.stop_watching(start, loss.is_of_code(), context.space);
+                loss
+            }
+        };
         self.has_new_loss = true;
         self.emit(FramesObservation::Lost { site, start, loss }, context);
     }
@@ -205,13 +277,19 @@ impl WatchedUnwinder {
         let owners: BTreeSet<_> = freed.addresses.iter().flat_map(at).map(|&(_, start)| start).collect();
         let site = (!owners.is_empty()).then(|| site(context.space));
         for start in owners {
-            let loss = match (freed.addresses.binary_search(&start).is_ok(), freed.how) {
-                (true, Release::Heap) => Loss::TableFreed,
-                (true, Release::Unmap) => Loss::TableUnmapped,
-                (false, Release::Heap) => Loss::CodeFreed,
-                (false, Release::Unmap) => Loss::CodeUnmapped,
+            let is_freed = |address| freed.addresses.binary_search(&address).is_ok();
+            let change = match (is_freed(start), freed.how) {
+                (true, Release::Heap) => Change::Lost(Loss::TableFreed),
+                (true, Release::Unmap) => Change::Lost(Loss::TableUnmapped),
+                // The heap has grown over code that is gone already.
+                (false, Release::Heap) if !self.tables.by_start[&start].unmapped.is_empty() => continue,
+                (false, Release::Heap) => Change::Lost(Loss::CodeFreed),
+                (false, Release::Unmap) => {
+                    let code = self.tables.by_start[&start].code.iter().filter(|code| is_freed(code.start));
+                    Change::Unmapped(code.map(|code| code.retake(&*context.space.target).unwrap_or(*code)).collect())
+                }
             };
-            self.lose(start, loss, site.clone(), context);
+            self.apply(start, change, site.clone(), context);
         }
     }
 
@@ -226,10 +304,12 @@ impl WatchedUnwinder {
     pub fn audit(&mut self, context: &mut Context<'_, '_>) {
         let memory = Cached::new(&*context.space.target);
         let tables = self.tables.by_start.iter();
-        let losses: Vec<_> =
-            tables.filter_map(|(&start, it)| Some((start, it.footprint.as_ref()?.loss(&memory)?))).collect();
+        let changes =
+            Vec::from_iter(tables.filter_map(|(&start, it)| Some((start, it.change(context.space.process, &memory)?))));
         if !memory.is_gone() {
-            losses.into_iter().for_each(|(start, loss)| self.lose(start, loss, None, context));
+            for (start, change) in changes {
+                self.apply(start, change, None, context);
+            }
         }
     }
 }
