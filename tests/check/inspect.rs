@@ -106,7 +106,13 @@ fn a_pc_in_a_stale_entry_in_two_or_in_none_is_pointed_out() {
         ("add a; make b 0; add b; run a", json!(["b", "several"]), "in two entries", Some("code-overlap")),
         ("add a; run-and-drop a", json!(["a", "stale"]), "in a stale entry", Some("stale-entry")),
     ] {
-        for look in Patient::toy(&format!("make a 0; {orders}")).three_looks() {
+        let mut looks = Vec::from(Patient::toy(&format!("make a 0; {orders}")).three_looks());
+        if rule == Some("stale-entry") {
+            // gcore leaves no more trace of unmapped code than of code that is not to be dumped.
+            let by_gcore = looks.remove(1);
+            by_gcore.assert_only_unchecked(&["code-not-in-core"]);
+        }
+        for look in looks {
             assert_eq!(jit_frames(&look), json!([frame]), "{}", look.stderr);
             assert!(look.stderr.contains(says) && has_frame(&look.json["threads"][0], "main", "server.c"));
             assert_eq!(look.labels(), Vec::from_iter(rule.map(|rule| format!("error[{rule}]"))));
@@ -131,6 +137,13 @@ fn one_look_proves_damage_and_excuses_a_change_that_is_under_way() {
         let look = inspect(&format!("--pid={}", server.id()));
         assert_eq!(look.labels(), Vec::from_iter(rule.map(|rule| format!("error[{rule}]"))), "{}", look.stderr);
     }
+}
+
+#[test]
+fn memory_that_is_not_to_be_dumped_is_unchecked() {
+    let [live, cores @ ..] = Patient::toy("make a 0; add a; dontdump a").three_looks();
+    live.assert_only_unchecked(&[]);
+    cores.iter().for_each(|core| core.assert_only_unchecked(&["not-in-core"]));
 }
 
 #[test]

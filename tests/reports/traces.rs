@@ -68,7 +68,7 @@ fn a_record_of_a_later_release_is_passed_over_only_if_the_header_lists_its_kind(
     assert_eq!(jitsan(&folder, &["check", "--trace=t", &build_c("many.c", &[]), "10"]).0, 0);
     let trace = fs::read_to_string(folder.path().join("t")).unwrap();
     let (header, records) = trace.split_once('\n').unwrap();
-    assert!(header.starts_with(r#"{"jitsan_trace":2,"#), "{header}");
+    assert!(header.starts_with(r#"{"jitsan_trace":3,"#), "{header}");
     let report = |header: &str, record: &str, option: &str| {
         fs::write(folder.path().join("later"), format!("{header}\n{record}\n{records}")).unwrap();
         jitsan(&folder, &["report", "later", option])
@@ -91,7 +91,7 @@ fn a_record_of_a_later_release_is_passed_over_only_if_the_header_lists_its_kind(
 fn what_is_not_a_trace_or_is_too_new_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     for (contents, says) in [
-        ("{\"jitsan_trace\":3,\"command\":7}\n", "version 3 trace"),
+        ("{\"jitsan_trace\":4,\"command\":7}\n", "version 4 trace"),
         ("{\"schema\": 2}", "version 2 report"),
         ("{\"schema\": 1, \"failures\": 3}", "damaged"),
         ("{\"jitsan_trace\":", "not a jitsan trace"),

@@ -305,16 +305,34 @@ impl Checked {
         &self.findings()[0]
     }
 
-    /// Asserts that a JIT was seen, and that the program succeeded with no finding at all.
+    pub fn unchecked_ids(&self) -> Vec<&str> {
+        self.unchecked().iter().map(|spot| spot["id"].as_str().unwrap()).collect()
+    }
+
+    /// Asserts that the program succeeded with no finding at all, and with no blind spot but these.
+    #[track_caller]
+    pub fn assert_at_most_unchecked(&self, ids: &[&str]) {
+        let is_clean = self.findings().is_empty() && self.unchecked_ids().iter().all(|id| ids.contains(id));
+        assert!(is_clean && self.status == 0, "status {}\n{}{}", self.status, self.stdout, self.stderr);
+    }
+
+    /// The same, with each of these blind spots.
+    #[track_caller]
+    pub fn assert_only_unchecked(&self, ids: &[&str]) {
+        self.assert_at_most_unchecked(ids);
+        assert!(ids.iter().all(|id| self.unchecked_ids().contains(id)), "{}", self.stderr);
+    }
+
+    /// Asserts that a JIT was seen, and that all of it was checked and found sound.
     #[track_caller]
     pub fn assert_clean(&self) {
-        assert!(
-            self.findings().is_empty() && self.status == 0,
-            "status {}\n{}{}",
-            self.status,
-            self.stdout,
-            self.stderr
-        );
+        self.assert_clean_but_for(&[]);
+    }
+
+    /// The same, though it may have these blind spots.
+    #[track_caller]
+    pub fn assert_clean_but_for(&self, ids: &[&str]) {
+        self.assert_at_most_unchecked(ids);
         assert!(self.counts().0 > 0, "{}", self.stderr);
     }
 }

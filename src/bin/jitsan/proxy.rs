@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 
-use jitsan::detector::watch::FAREWELLS;
+use jitsan::detector::watch::DETACH_SIGNALS;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, getppid, setsid};
@@ -18,7 +18,7 @@ use crate::{exit, signals};
 /// Runs `jitsan __attach` with the arguments of `check`, and returns its exit status.
 pub fn delegate(arguments: impl Iterator<Item = OsString>) -> io::Result<u8> {
     let is_wanted = |&signal: &i32| signal != libc::SIGHUP || !signals::is_ignored(signal);
-    let farewells = FAREWELLS.into_iter().filter(is_wanted).flat_map(Signal::try_from);
+    let farewells = DETACH_SIGNALS.into_iter().filter(is_wanted).flat_map(Signal::try_from);
     let awaited = SigSet::from_iter(farewells.chain([Signal::SIGCHLD]));
     // The tracer inherits this mask, so a signal that comes before it is ready waits for it.
     awaited.thread_block()?;

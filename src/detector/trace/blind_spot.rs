@@ -77,6 +77,8 @@ blind_spots! {
         "their owners may have been about to withdraw them when jitsan detached";
     ImagesNotInCore = "not-in-core", "the images of some entries", "the core lacks their memory";
 
+    CodeNotInCore = "code-not-in-core", "whether the code of some entries was still mapped", "the core lacks its memory";
+
     // Unwind tables.
     TableParts = "table-parts", "parts of some unwind tables", "";
     TableFrees = "table-frees", "frees of unwind tables and their code", "";

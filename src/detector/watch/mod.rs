@@ -4,38 +4,20 @@
 //! ran into by itself, and never stops the others. It follows the dynamic linker, filters frees, and holds threads
 //! to prove races, for all protocols alike.
 
-mod arrival;
 mod breakpoints;
-mod call;
 mod clock;
-mod departure;
-mod errand;
 mod error;
-mod frees;
-mod freeze;
+mod exit;
+mod filters;
 mod harness;
-mod holds;
-mod launch;
 mod loader;
-mod loading;
-mod module;
-mod outlook;
 mod program;
 mod protocol;
+mod ptrace;
 mod races;
-mod refusal;
-mod relay;
-mod restart;
-mod runtime;
 mod session;
 mod space;
-mod stops;
-mod sys;
-mod syscalls;
-mod thread;
-mod thread_id;
 mod tracer;
-mod traps;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -43,17 +25,20 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-pub use self::call::Call;
-pub use self::departure::{Departure, LastLook, is_crash};
+pub use self::breakpoints::Call;
 pub use self::error::Error;
-pub use self::frees::{Freed, Opening, WATCHED_PATHS};
-pub use self::module::LoadedModule;
-pub use self::outlook::{Lookout, Outlook};
+pub use self::exit::{Departure, LastLook, is_crash};
+pub use self::exit::{Reachability, ReachabilitySearch};
+pub use self::filters::{Freed, Opening, WATCHED_PATHS};
+pub use self::loader::LoadedModule;
+use self::program::arrival;
 pub use self::protocol::{Arrival, Closing, Context, Fork, NewProtocols, Protocol, Stopped};
+pub use self::ptrace::syscalls::endless_wait;
+use self::ptrace::{launch, sys};
 pub use self::races::{Contender, TrapKind};
 pub use self::session::{Observer, Session};
 pub use self::space::Space;
-pub use self::syscalls::endless_wait;
+use self::tracer::relay;
 use crate::detector::symbolize::Binaries;
 use crate::detector::trace::{Manner, Run};
 
@@ -94,7 +79,7 @@ pub fn watch(
 }
 
 /// The signals at which [`attach`] detaches.
-pub const FAREWELLS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+pub const DETACH_SIGNALS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 
 /// As [`watch`], for a process that is already running. That process goes on afterwards.
 pub fn attach(
@@ -104,7 +89,8 @@ pub fn attach(
     binaries: &mut Binaries,
     observer: &mut dyn Observer,
 ) -> Result<Run, Error> {
-    let signals = sys::Signals::take_over(FAREWELLS.into_iter()).map_err(Error::while_trying_to("block signals"))?;
+    let signals =
+        sys::Signals::take_over(DETACH_SIGNALS.into_iter()).map_err(Error::while_trying_to("block signals"))?;
     sys::allow_many_files();
     let mut session = Session::new(binaries, observer, Manner::Attached);
     let visit = arrival::at_process(process, false, protocols, &mut session)?;

@@ -7,14 +7,14 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 
-use super::breakpoints::Role;
-use super::departure::{Departure, LastLook};
-use super::frees::{Freed, Opening};
-use super::module::LoadedModule;
+use super::breakpoints::Owner;
+use super::exit::{Departure, LastLook};
+use super::filters::{Freed, Opening};
+use super::loader::LoadedModule;
+use super::ptrace::ThreadId;
 use super::races::Races;
 use super::session::Session;
 use super::space::Space;
-use super::thread_id::ThreadId;
 use crate::detector::arch::Registers;
 use crate::detector::trace::{Address, Site};
 
@@ -54,7 +54,7 @@ pub trait Protocol {
     /// A thread is giving back addresses that some protocol has asked [`Space::frees`] to watch.
     fn freed(&mut self, _freed: &Freed, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// A thread is opening or removing a path that starts with [`WATCHED_PATHS`](super::WATCHED_PATHS).
+    /// A thread is opening or removing a path that starts with [`WATCHED_PATHS`](crate::detector::watch::WATCHED_PATHS).
     fn opening(&mut self, _opening: &Opening, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
     /// A thread is about to end, or to be let go.
@@ -83,7 +83,7 @@ pub trait Protocol {
 
 pub struct Arrival<'a> {
     pub threads: &'a [Stopped<'a>],
-    /// The same threads, for a [`Lookout`](super::Lookout).
+    /// The same threads, for a [`ReachabilitySearch`](super::ReachabilitySearch).
     pub departures: &'a [Departure],
 }
 
@@ -113,7 +113,7 @@ pub struct Context<'a, 'session> {
 impl Context<'_, '_> {
     /// Plants a breakpoint for this protocol in a loaded file's code.
     pub fn plant(&mut self, at: Address) -> io::Result<()> {
-        self.space.plant(at, Role::Protocol(self.index))
+        self.space.plant(at, Owner::Protocol(self.index))
     }
 
     /// The same where threads share no lock, so that none may ever pass while the breakpoint is lifted for another.
@@ -128,8 +128,8 @@ impl Context<'_, '_> {
 
     /// Takes out this protocol's breakpoint at `address`.
     pub fn retire(&mut self, address: Address) {
-        let own = (address, Role::Protocol(self.index));
-        self.space.breakpoints.retire(&*self.space.target, |at, role| (at, role) == own);
+        let own = (address, Owner::Protocol(self.index));
+        self.space.breakpoints.retire(&*self.space.target, |at, owner| (at, owner) == own);
     }
 }
 

@@ -9,17 +9,17 @@ use std::sync::Arc;
 
 use nix::unistd::Pid;
 
-use super::breakpoints::{Breakpoints, Role};
+use super::breakpoints::{Breakpoints, Owner};
 use super::clock;
-use super::departure::{Departure, Manner};
-use super::frees::Frees;
+
+use super::filters::Filters;
 use super::harness::{Harnesses, Lineage};
-use super::module::LoadedModule;
-use super::thread_id::ThreadId;
+use super::loader::LoadedModule;
+use super::ptrace::ThreadId;
 use crate::detector::arch::{Registers, SYSTEM_CALL};
-use crate::detector::symbolize::{Binary, ResumePoint, Unwinder};
+use crate::detector::symbolize::{Binary, Unwinder};
 use crate::detector::target::{Memory, Target};
-use crate::detector::trace::{Address, Frame, MAX_FRAMES, Site, Stack};
+use crate::detector::trace::{Address, Frame, Site, Stack};
 
 pub struct Space {
     pub process: Pid,
@@ -29,7 +29,7 @@ pub struct Space {
     /// Breakpoints are asked for as usual, and none is planted.
     pub(super) is_read_only: bool,
     pub(super) breakpoints: Breakpoints,
-    pub frees: Frees,
+    pub filters: Filters,
     pub(super) harnesses: Harnesses,
     /// It is read at the first event.
     command: OnceCell<Arc<[String]>>,
@@ -53,16 +53,26 @@ impl Space {
     }
 
     fn with(process: Pid, target: Box<dyn Target>, harnesses: Harnesses) -> Self {
-        let (is_read_only, breakpoints, frees, command, modules, unwinder) = Default::default();
-        Self { process, target, threads: 1, is_read_only, breakpoints, frees, harnesses, command, modules, unwinder }
+        Self {
+            process,
+            target,
+            threads: 1,
+            is_read_only: false,
+            breakpoints: Breakpoints::default(),
+            filters: Filters::default(),
+            harnesses,
+            command: OnceCell::new(),
+            modules: BTreeMap::new(),
+            unwinder: None,
+        }
     }
 
     /// The copy in a forked child.
     pub(super) fn fork(&self, child: Pid, target: Box<dyn Target>, lineage: Lineage) -> Self {
         let mut breakpoints = self.breakpoints.clone();
         breakpoints.synchronise(&*target);
-        let (frees, modules) = (self.frees.fork(&*target), self.modules.clone());
-        Self { breakpoints, frees, modules, ..Self::with(child, target, self.harnesses.fork(lineage)) }
+        let (filters, modules) = (self.filters.fork(&*target), self.modules.clone());
+        Self { breakpoints, filters, modules, ..Self::with(child, target, self.harnesses.fork(lineage)) }
     }
 
     pub(super) fn harness_called(&mut self, registers: &Registers) {
@@ -96,18 +106,18 @@ impl Space {
     pub(super) fn remove_module(&mut self, module: &LoadedModule) {
         self.modules.remove(&module.span.start);
         self.breakpoints.forget(&module.span);
-        self.frees.unloaded(&module.span);
+        self.filters.unloaded(&module.span);
         self.unwinder.iter_mut().for_each(|unwinder| unwinder.remove(&module.binary, module.bias));
     }
 
-    pub(super) fn plant(&mut self, at: Address, role: Role) -> io::Result<()> {
+    pub(super) fn plant(&mut self, at: Address, owner: Owner) -> io::Result<()> {
         if self.is_read_only {
             return Ok(());
         }
         let module = self.module_at(at).cloned();
         let code = module.as_ref().and_then(|module| module.binary.bytes_at(at.0.wrapping_sub(module.bias)));
         // In a process that has been killed, there is nothing to miss.
-        if code.is_some_and(|code| self.breakpoints.plant(&*self.target, at, role, code)) || self.target.is_gone() {
+        if code.is_some_and(|code| self.breakpoints.plant(&*self.target, at, owner, code)) || self.target.is_gone() {
             return Ok(());
         }
         Err(io::Error::other("a breakpoint could not be planted in it"))
@@ -125,7 +135,7 @@ impl Space {
     /// Takes out every trap, so that the threads can be let go.
     pub(super) fn disarm(&mut self) {
         self.breakpoints.retire(&*self.target, |_, _| true);
-        self.frees.disarm(&*self.target);
+        self.filters.disarm(&*self.target);
     }
 
     /// One that knows the files that are loaded now.
@@ -135,40 +145,11 @@ impl Space {
         unwinder
     }
 
-    fn unwinder(&mut self) -> (&mut Unwinder, &dyn Memory) {
+    pub(super) fn unwinder(&mut self) -> (&mut Unwinder, &dyn Memory) {
         if self.unwinder.is_none() {
             self.unwinder = Some(self.new_unwinder());
         }
         (self.unwinder.get_or_insert_default(), &*self.target)
-    }
-
-    /// The frames that a thread would have gone on with, had it not been cut short. `None` if there is no telling.
-    pub(super) fn unfinished(&mut self, departure: &Departure) -> Option<Vec<ResumePoint>> {
-        let mut registers = departure.registers?;
-        let mut before = registers;
-        before.rewind_to_breakpoint();
-        if self.breakpoints.hit(&*self.target, before.pc()).is_some() {
-            registers = before;
-        } else {
-            registers.finish_return(self.target.byte(registers.pc())?, self.target.pointer(registers.sp())?);
-        }
-        let (unwinder, memory) = self.unwinder();
-        let mut points = unwinder.walk(&registers, memory);
-        // Where a function has no unwind table, the walk may have skipped its callers or stopped short.
-        let has_table = |point: &ResumePoint| {
-            let module = self.module_at(point.inside());
-            module.is_some_and(|it| it.binary.function_around(point.inside().0.wrapping_sub(it.bias)).is_some())
-        };
-        if points.len() == MAX_FRAMES || !points.iter().all(has_table) {
-            return None;
-        }
-        if departure.manner == Manner::Willing {
-            // It has given up its own work, but not that which a signal's handler has interrupted.
-            let interrupted = points.iter().skip(1).position(|point| matches!(point, ResumePoint::Interrupted(_)));
-            points.drain(..interrupted.map_or(points.len(), |index| index + 1));
-        }
-        // Compilers drop the code that follows an abort or a certain fault.
-        Some(points).filter(|points| points.is_empty() || !departure.has_crashed)
     }
 
     /// The frame of the call that returns to `address`.

@@ -4,6 +4,7 @@
  *   link, unlink NAME, register, unregister NAME                          the two halves of a change
  *   tear NAME         makes only the first store of linking it            knot NAME            points it at itself
  *   drop-image, free-image, drop-code NAME                                takes its memory away
+ *   dontdump NAME     moves its image to memory that cores leave out
  *   run NAME          calls its code, which answers and then sleeps       cycle _ COUNT        COUNT whole lives
  *   run-and-drop NAME the same, and the code is unmapped meanwhile
  *   table, untable    registers or deregisters an unwind table            abort, undumpable
@@ -133,6 +134,11 @@ static int slot_of(const char *name) {
   return slot;
 }
 
+static void dontdump(struct entry *entry) {
+  entry->image = memcpy(map_pages(PAGE), entry->image, entry->size);
+  REQUIRE(madvise(entry->image, PAGE, MADV_DONTDUMP) == 0);
+}
+
 static void obey(const char *verb, const char *name, long number) {
 #define ON(text) if (strcmp(verb, text) == 0)
   int slot = slot_of(name);
@@ -148,6 +154,7 @@ static void obey(const char *verb, const char *name, long number) {
   ON("knot") entry->next = entry;
   ON("drop-image") munmap(entry->image = map_pages(PAGE), PAGE);
   ON("free-image") free(entry->image);
+  ON("dontdump") dontdump(entry);
   ON("drop-code") munmap(made[slot].code, PAGE);
   ON("run")((void (*)(void (*)(void)))made[slot].code)(answer_and_sleep);
   ON("run-and-drop")((void (*)(void (*)(void)))(running = made[slot].code))(drop_the_caller);

@@ -67,6 +67,6 @@ fn absorbs(new: &Image, old: &Image) -> bool {
         let below = new.code.partition_point(|code| code.start <= part.start);
         new.code[..below].last().is_some_and(|code| part.end <= code.end)
     });
-    let is_rewritten = new.functions == old.functions && new.fingerprint != old.fingerprint;
+    let is_rewritten = old.function_count > 0 && new.functions == old.functions && new.fingerprint != old.fingerprint;
     old.format == Format::Elf && covers && (size(new) > size(old) || is_rewritten)
 }

@@ -1,5 +1,6 @@
 //! Reads the lists of a process that jitsan did not start, and the stacks of one that it is about to kill.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::GdbInterface;
@@ -10,7 +11,7 @@ use super::stacks::{self, JitStacks};
 use crate::detector::trace::{
     Address, BlindSpot, Event, Format, FoundEntry, Image, Manner, Observation, Survey, ThreadEvent,
 };
-use crate::detector::watch::{Arrival, Context, Lookout, Outlook, Space, Stopped};
+use crate::detector::watch::{Arrival, Context, Reachability, ReachabilitySearch, Space, Stopped};
 
 impl GdbInterface {
     /// The descriptors in use, each once.
@@ -54,8 +55,8 @@ impl GdbInterface {
         let (chain, list) = (chain?, self.lists.open(descriptor, context)?);
         let Context { space, session, .. } = context;
 
-        let mut lookout = Lookout::new(self.files.ways_to_hooks());
-        let mut may_be_halfway = |departure| lookout.of(departure, space) > Some(Outlook::Never);
+        let mut search = ReachabilitySearch::new(self.files.ways_to_hooks());
+        let mut may_be_halfway = |departure| search.of(departure, space) > Some(Reachability::Never);
         // A JIT that tells the hook first has only its links ahead of it.
         let is_at_rest = chain.has_caught_up()
             && (chain.torn_links.is_empty() || !arrival.departures.iter().any(&mut may_be_halfway));
@@ -75,6 +76,10 @@ impl GdbInterface {
         let unread = entries.iter().filter(|entry| entry.image.defect.is_some() && entry.damage.is_none());
         let unread = unread.filter(|it| memory.lacks(&it.image.span()));
         session.run.unchecked.add(BlindSpot::ImagesNotInCore, unread.count() as u64);
+
+        let is_absent = |code: &Range<Address>| memory.byte(code.start).is_none() && memory.lacks(code);
+        let absent = entries.iter().filter(|entry| entry.image.code.first().is_some_and(is_absent));
+        session.run.unchecked.add(BlindSpot::CodeNotInCore, absent.count() as u64);
 
         let site = space.unseen_site(arrival.threads.first()?.thread);
 

@@ -23,7 +23,7 @@ impl WatchedList {
         let pointer = key.filter(is_mapped);
         self.has_numeric_keys |= key != pointer;
         // An attached process has no filters at all, which the report says once.
-        if let Some(why) = context.space.frees.gap() {
+        if let Some(why) = context.space.filters.gap() {
             if pointer.is_some() {
                 context.session.run.unchecked.add_because(BlindSpot::KeyFrees, 1, why);
             } else if context.session.run.manner == Manner::Started {

@@ -38,8 +38,8 @@ pub use self::symbols::{DESCRIPTOR, HOOK};
 use super::listener::{Listeners, MethodCall};
 use crate::detector::trace::{Address, Event, ListenerKey, Observation};
 use crate::detector::watch::{
-    Arrival, Closing, Context, Fork, Freed, LastLook, LoadedModule, Lookout, Outlook, Protocol, Session, Space,
-    Stopped, TrapKind,
+    Arrival, Closing, Context, Fork, Freed, LastLook, LoadedModule, Protocol, Reachability, ReachabilitySearch,
+    Session, Space, Stopped, TrapKind,
 };
 
 #[derive(Default)]
@@ -207,8 +207,12 @@ impl Protocol for GdbInterface {
         self.lists.last_look(look, halfway, context);
         // A thread that spins on a lock shows nothing but that it was on its way to the hook.
         if look.by_signal && self.fork_waits.has_yet_to_register() {
-            let mut lookout = Lookout::new(self.files.ways_to_hooks());
-            if look.departures.iter().any(|departure| lookout.of(departure, context.space) == Some(Outlook::Reaches)) {
+            let mut search = ReachabilitySearch::new(self.files.ways_to_hooks());
+            if look
+                .departures
+                .iter()
+                .any(|departure| search.of(departure, context.space) == Some(Reachability::Reaches))
+            {
                 context.session.emit(Event::ForkWait(Box::new(self.fork_waits.record(None, context.space))));
             }
         }

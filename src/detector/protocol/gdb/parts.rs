@@ -15,7 +15,7 @@ pub struct WatchedParts {
 impl WatchedParts {
     pub fn watch(&mut self, entry: Address, part: Part, address: Address, context: &mut Context<'_, '_>) {
         let Context { space, session, .. } = context;
-        match space.frees.watch(address, &*space.target) {
+        match space.filters.watch(address, &*space.target) {
             Ok(()) => {
                 self.by_entry.insert((entry, part), address);
                 self.by_address.insert((address, part, entry));
@@ -34,7 +34,7 @@ impl WatchedParts {
     pub fn unwatch(&mut self, entry: Address, part: Part, space: &mut Space) {
         if let Some(address) = self.by_entry.remove(&(entry, part)) {
             self.by_address.remove(&(address, part, entry));
-            space.frees.unwatch(address, &*space.target);
+            space.filters.unwatch(address, &*space.target);
         }
     }
 
@@ -43,7 +43,7 @@ impl WatchedParts {
     }
 
     pub fn forget_all(&self, space: &mut Space) {
-        self.by_entry.values().for_each(|&address| space.frees.unwatch(address, &*space.target));
+        self.by_entry.values().for_each(|&address| space.filters.unwatch(address, &*space.target));
     }
 
     /// The parts that are at `address`, each with its entry.

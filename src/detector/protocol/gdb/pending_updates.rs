@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use crate::detector::trace::{Address, Ending};
-use crate::detector::watch::{Departure, LastLook, Lookout, Outlook, Space};
+use crate::detector::watch::{Departure, LastLook, Reachability, ReachabilitySearch, Space};
 
 /// The numbers of the threads whose last call of a hook came before they changed the links.
 #[derive(Default)]
@@ -22,10 +22,10 @@ impl PendingUpdates {
 
     /// `hooks` are the hooks, and the words through which they are called.
     pub fn halfway(&self, look: &LastLook<'_>, hooks: Vec<Address>, space: &mut Space) -> Vec<u32> {
-        let mut lookout = Lookout::new(hooks);
+        let mut search = ReachabilitySearch::new(hooks);
         let may_be_halfway = |departure: &&Departure| {
-            let outlook = lookout.of(departure, space);
-            outlook > Some(Outlook::Never) || (outlook.is_some() && self.0.contains(&departure.thread))
+            let reachability = search.of(departure, space);
+            reachability > Some(Reachability::Never) || (reachability.is_some() && self.0.contains(&departure.thread))
         };
         let cut_short = look.departures.iter().filter(may_be_halfway).map(|departure| departure.thread);
         cut_short.chain(look.has_running_threads.then_some(Ending::ANY_THREAD)).collect()

@@ -76,7 +76,7 @@ impl JitStacks {
             let points = self.unwinder.walk(&registers, memory);
             let mut addresses = Vec::from_iter(points.into_iter().map(|point| point.inside()));
             // Nothing says where the caller of such a frame is.
-            let is_last = |&at: &Address| self.unread_at(at).is_some() || space.frees.filter_at(at).is_some();
+            let is_last = |&at: &Address| self.unread_at(at).is_some() || space.filters.filter_at(at).is_some();
             addresses.truncate(addresses.iter().position(is_last).map_or(MAX_FRAMES, |it| it + 1));
             let mut new = addresses.iter().filter(|&&at| space.module_at(at).is_none() && self.tried.insert(at));
             let table_for = |&at: &Address| Some((at, claims(&self.images, at).next()?.object(memory).table_for(at)?));
@@ -94,7 +94,7 @@ impl JitStacks {
         let Some(newest) = claims.first() else {
             let vdso = self.vdso.filter(|vdso| at.0.wrapping_sub(vdso.0) < VDSO_SIZE).map(|it| ("[vdso]".into(), it.0));
             let file = self.unread_at(at).map(|it| (it.path.display().to_string(), it.start.wrapping_sub(it.offset)));
-            let filter = space.frees.filter_at(at).map(|start| ("[jitsan's filter]".into(), start.0));
+            let filter = space.filters.filter_at(at).map(|start| ("[jitsan's filter]".into(), start.0));
             let (module, start) = vdso.or(file).or(filter).unzip();
             let placement = (module.is_none() && !self.is_partial).then_some(Placement::Unlisted);
             let locations = vec![Location { module, address: at.0.wrapping_sub(start.unwrap_or(0)), ..bare }];

@@ -171,11 +171,11 @@ impl WatchedUnwinder {
         let starts = starts.into_iter().flatten().map(|function| function.start);
         let mut watched = Vec::from_iter([start].into_iter().chain(starts).filter(|_| footprint.is_some()));
         watched.dedup();
-        if let Some(why) = context.space.frees.gap().filter(|_| !watched.is_empty()) {
+        if let Some(why) = context.space.filters.gap().filter(|_| !watched.is_empty()) {
             context.session.run.unchecked.add_because(BlindSpot::TableFrees, 1, why);
         }
         watched.retain(|&at| {
-            let watching = context.space.frees.watch(at, &*context.space.target);
+            let watching = context.space.filters.watch(at, &*context.space.target);
             watching.map_err(|why| context.session.run.unchecked.add_because(BlindSpot::TableFrees, 1, &why)).is_ok()
         });
         let tables = Rc::make_mut(&mut self.tables);
@@ -231,7 +231,7 @@ impl WatchedUnwinder {
         tables.cost += table.cost();
         for address in table.watched.extract_if(.., |&mut address| !keeps_table || address != start) {
             tables.by_watched.remove(&(address, start));
-            space.frees.unwatch(address, &*space.target);
+            space.filters.unwatch(address, &*space.target);
         }
     }
 

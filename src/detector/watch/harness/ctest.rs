@@ -6,8 +6,8 @@ use super::interface::{Harness, NAME_LIMIT};
 use crate::detector::arch::Registers;
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
-use crate::detector::watch::module::LoadedModule;
-use crate::detector::watch::thread_id::ThreadId;
+use crate::detector::watch::loader::LoadedModule;
+use crate::detector::watch::ptrace::ThreadId;
 
 #[derive(Clone, Default)]
 pub struct Ctest {

@@ -12,8 +12,8 @@ use crate::detector::arch::Registers;
 use crate::detector::symbolize::Binary;
 use crate::detector::target::{Cached, Memory, Target, words};
 use crate::detector::trace::Address;
-use crate::detector::watch::module::LoadedModule;
-use crate::detector::watch::thread_id::ThreadId;
+use crate::detector::watch::loader::LoadedModule;
+use crate::detector::watch::ptrace::ThreadId;
 
 const INSTANCE: &str = "_ZZN7testing8UnitTest11GetInstanceEvE8instance";
 

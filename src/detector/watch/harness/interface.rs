@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::detector::arch::Registers;
 use crate::detector::target::Target;
-use crate::detector::watch::thread_id::ThreadId;
+use crate::detector::watch::ptrace::ThreadId;
 
 /// No test's name is longer than this.
 pub const NAME_LIMIT: u64 = 1 << 16;

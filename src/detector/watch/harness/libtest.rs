@@ -12,8 +12,8 @@ use super::interface::{Harness, NAME_LIMIT};
 use crate::detector::arch::Registers;
 use crate::detector::target::{Cached, Memory, Target, words};
 use crate::detector::trace::Address;
-use crate::detector::watch::module::LoadedModule;
-use crate::detector::watch::thread_id::ThreadId;
+use crate::detector::watch::loader::LoadedModule;
+use crate::detector::watch::ptrace::ThreadId;
 
 /// The kernel keeps this much of a thread's name.
 const SHORT_NAME: usize = 15;

@@ -8,8 +8,8 @@ use crate::detector::arch::Registers;
 use crate::detector::symbolize::Binary;
 use crate::detector::target::{Cached, Memory, Target};
 use crate::detector::trace::Address;
-use crate::detector::watch::module::LoadedModule;
-use crate::detector::watch::thread_id::ThreadId;
+use crate::detector::watch::loader::LoadedModule;
+use crate::detector::watch::ptrace::ThreadId;
 
 /// No more variables than this are looked at.
 const VARIABLE_LIMIT: u64 = 1 << 14;

@@ -1,7 +1,10 @@
 //! The one loop that waits, and that lets each stopped thread go on.
 
-mod leaving;
-mod lives;
+mod clone_exec_exit;
+mod detach;
+pub mod relay;
+mod thread;
+mod traps;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::c_int;
@@ -10,21 +13,22 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::arrival::Visit;
-use super::harness::Lineage;
-use super::program::Program;
-use super::protocol::{Closing, NewProtocols};
-use super::races::Races;
-use super::relay::Relay;
-use super::session::Session;
-use super::stops::Stops;
-use super::sys::{self, Resume, SignalInfo, Signals, Stop};
-use super::thread::{ProgramId, Thread};
-use super::thread_id::ThreadId;
-use super::traps::{Disposition, Trap};
-use super::{Error, Options, restart};
+use self::relay::Relay;
+use self::thread::{ProgramId, Thread};
+use self::traps::{Disposition, Trap};
 use crate::detector::target;
 use crate::detector::trace::{Manner, Run, Watchpoints};
+use crate::detector::watch::harness::Lineage;
+use crate::detector::watch::program::Program;
+use crate::detector::watch::program::arrival::Visit;
+use crate::detector::watch::protocol::{Closing, NewProtocols};
+use crate::detector::watch::ptrace::ThreadId;
+use crate::detector::watch::ptrace::restart;
+use crate::detector::watch::ptrace::stops::Stops;
+use crate::detector::watch::ptrace::sys::{self, Resume, SignalInfo, Signals, Stop};
+use crate::detector::watch::races::Races;
+use crate::detector::watch::session::Session;
+use crate::detector::watch::{Error, Options};
 
 /// However busy the program keeps us, timers and our own signals get a turn after this many stops.
 const STOPS_PER_TURN: usize = 64;

@@ -3,12 +3,12 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
-use super::Frees;
+use super::Filters;
 use crate::detector::arch::{Detour, PathFilter, Registers};
 use crate::detector::symbolize::Binary;
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
-use crate::detector::watch::module::LoadedModule;
+use crate::detector::watch::loader::LoadedModule;
 
 pub const WATCHED_PATHS: &str = "/tmp/perf-";
 
@@ -78,7 +78,7 @@ impl FilteredOpen {
     }
 }
 
-impl Frees {
+impl Filters {
     /// Reads a breakpoint trap, if it is one of these filters'. The registers are those at the function's entry.
     pub fn opening(&self, registers: Registers) -> Option<(Opening, Registers)> {
         self.opens.iter().find_map(|open| {

@@ -8,17 +8,15 @@ use std::sync::Arc;
 
 use nix::unistd::Pid;
 
-use super::breakpoints::Role;
-use super::frees::FreeFunctions;
-use super::harness::HarnessSymbols;
-use super::loader::{Library, LoaderEvent};
-use super::module::LoadedModule;
-use super::program::Program;
-use super::runtime::{self, RuntimeSymbols};
-use super::session::Session;
+use super::Program;
 use crate::detector::symbolize::Binary;
 use crate::detector::target::{self, Mapping};
 use crate::detector::trace::{Address, Manner};
+use crate::detector::watch::breakpoints::Owner;
+use crate::detector::watch::filters::FreeFunctions;
+use crate::detector::watch::harness::HarnessSymbols;
+use crate::detector::watch::loader::{self, Library, LoadedModule, LoaderEvent, RuntimeSymbols};
+use crate::detector::watch::session::Session;
 
 /// A file is taken for the one that is loaded if it starts with the same bytes. They hold its layout and its build id.
 const COMPARED_BYTES: usize = 1024;
@@ -49,7 +47,7 @@ impl Program {
     }
 
     /// Catches up by the process's mappings.
-    pub(super) fn rescan(&mut self, tid: Pid, session: &mut Session<'_>) {
+    pub fn rescan(&mut self, tid: Pid, session: &mut Session<'_>) {
         let Some(mappings) = self.space.target.mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else {
             return;
         };
@@ -111,25 +109,25 @@ impl Program {
         self.space.modules_in(&module.span).iter().for_each(|old| self.unload(old, session));
         session.run.loaded.insert(module.binary.module.name());
         session.run.leak_sanitizer |=
-            symbols.has_leak_sanitizer && runtime::leak_checks_are_on(&*self.space.target, tid);
+            symbols.has_leak_sanitizer && loader::leak_checks_are_on(&*self.space.target, tid);
 
         self.space.add_module(&module);
         if session.run.manner == Manner::Started {
             let functions = session.symbols(&module.binary, FreeFunctions::of);
-            self.space.frees.loaded(tid, &module, functions, &*self.space.target);
+            self.space.filters.loaded(tid, &module, functions, &*self.space.target);
         } else if symbols.is_c_library {
-            self.space.frees.do_without(&module);
+            self.space.filters.do_without(&module);
         }
         let r_debug = symbols.r_debug.map(|r_debug| module.at(r_debug));
         self.r_debug = r_debug.or(self.r_debug);
-        let loader = Role::Loader { r_debug };
+        let loader = Owner::Loader { r_debug };
         let mut results = Vec::from_iter(symbols.loader_hook.map(|hook| self.space.plant(module.at(hook), loader)));
         // `stress` hears from the harness itself.
         if !session.runs_tests
             && let Some(at) = self.space.harnesses.loaded(&module, &session.symbols(&module.binary, HarnessSymbols::of))
         {
             // Without this breakpoint, events only lack their tests.
-            let _ = self.space.plant(at, Role::Harness);
+            let _ = self.space.plant(at, Owner::Harness);
         }
         self.tell_all(session, |protocol, context| results.push(protocol.loaded(&module, context)));
         if let Some(why) = results.into_iter().find_map(Result::err) {

@@ -9,16 +9,17 @@ use std::time::Duration;
 use nix::unistd::Pid;
 use procfs::process::Process;
 
-use super::departure::{Departure, Manner};
-use super::freeze::{self, Frozen};
-use super::harness::Lineage;
-use super::program::Program;
-use super::protocol::{Arrival, Closing, NewProtocols, Stopped};
-use super::session::Session;
-use super::space::Space;
-use super::thread_id::ThreadId;
-use super::{Error, loader};
+use super::Program;
 use crate::detector::target::{CoreFile, LiveProcess, Target};
+use crate::detector::watch::Error;
+use crate::detector::watch::exit::{Departure, Manner};
+use crate::detector::watch::harness::Lineage;
+use crate::detector::watch::loader;
+use crate::detector::watch::protocol::{Arrival, Closing, NewProtocols, Stopped};
+use crate::detector::watch::ptrace::ThreadId;
+use crate::detector::watch::ptrace::freeze::{self, Frozen};
+use crate::detector::watch::session::Session;
+use crate::detector::watch::space::Space;
 
 /// While the dynamic linker is at work, the process runs on for this long, this many times at most.
 const BREATHER: Duration = Duration::from_millis(10);

@@ -7,16 +7,17 @@ use nix::unistd::Pid;
 use procfs::process::Process;
 
 use super::Tracer;
+use super::thread::{ProgramId, Thread};
 use crate::detector::target::{self, LiveProcess};
 use crate::detector::trace::Exit;
-use crate::detector::watch::departure::{Departure, ExitStop, Manner};
-use crate::detector::watch::errand::Errand;
+use crate::detector::watch::exit::{Departure, ExitStop, Manner};
 use crate::detector::watch::program::Program;
 use crate::detector::watch::protocol::Stopped;
+use crate::detector::watch::ptrace::ThreadId;
+use crate::detector::watch::ptrace::remote_syscall::Errand;
+use crate::detector::watch::ptrace::sys;
+use crate::detector::watch::ptrace::syscalls;
 use crate::detector::watch::space::Space;
-use crate::detector::watch::thread::{ProgramId, Thread};
-use crate::detector::watch::thread_id::ThreadId;
-use crate::detector::watch::{sys, syscalls};
 
 impl Tracer<'_> {
     pub(super) fn add_program(&mut self, program: Program) -> ProgramId {
@@ -106,7 +107,7 @@ impl Tracer<'_> {
             self.session.observer.started();
         }
         let errand =
-            program.as_ref().is_some_and(|it| it.space.frees.is_waiting_for(leader)).then_some(Errand::AfterExec);
+            program.as_ref().is_some_and(|it| it.space.filters.is_waiting_for(leader)).then_some(Errand::AfterExec);
         let program = program.map(|program| self.add_program(program));
         let thread = Thread::new(ThreadId { tid: leader, process: leader, number }, program, lineage);
         self.threads.insert(leader, Thread { errand, ..thread });

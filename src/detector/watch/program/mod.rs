@@ -1,27 +1,30 @@
 //! One address space with its protocols. It tells them all of what happens to the space as a whole.
 
+pub mod arrival;
+mod loading;
+
 use nix::unistd::Pid;
 
-use super::breakpoints::Role;
-use super::departure::{Departure, ExitStop, LastLook};
-use super::harness::Lineage;
-use super::loader::LinkMaps;
-use super::protocol::{Closing, Context, Fork, Protocol, Stopped};
-use super::session::Session;
-use super::space::Space;
 use crate::detector::target::LiveProcess;
 use crate::detector::trace::{Address, BlindSpot};
+use crate::detector::watch::breakpoints::Owner;
+use crate::detector::watch::exit::{Departure, ExitStop, LastLook};
+use crate::detector::watch::harness::Lineage;
+use crate::detector::watch::loader::LinkMaps;
+use crate::detector::watch::protocol::{Closing, Context, Fork, Protocol, Stopped};
+use crate::detector::watch::session::Session;
+use crate::detector::watch::space::Space;
 
 pub struct Program {
     pub space: Space,
     /// There are none once we have lost sight of the program.
-    pub(super) protocols: Vec<Box<dyn Protocol>>,
-    pub(super) link_maps: LinkMaps,
-    pub(super) r_debug: Option<Address>,
+    pub protocols: Vec<Box<dyn Protocol>>,
+    pub link_maps: LinkMaps,
+    pub r_debug: Option<Address>,
     /// Some modules were loaded before jitsan came, so `link_maps` would not notice them go.
-    pub(super) has_unlisted_modules: bool,
+    pub has_unlisted_modules: bool,
     /// The places of `execve` that have no breakpoint yet.
-    pub(super) execs: Vec<Address>,
+    pub execs: Vec<Address>,
     /// The threads that have been cut short.
     departures: Vec<Departure>,
     /// The thread that is inside `execve`, and what it would leave undone.
@@ -118,7 +121,7 @@ impl Program {
     pub fn check_traps(&mut self, hit: Option<(usize, Address)>, session: &mut Session<'_>) {
         let Space { breakpoints, target, .. } = &self.space;
         let matters =
-            |at, role| matches!(role, Role::Protocol(owner) if hit.is_none_or(|hit| hit.0 == owner && hit.1 != at));
+            |at, owner| matches!(owner, Owner::Protocol(owner) if hit.is_none_or(|hit| hit.0 == owner && hit.1 != at));
         if !self.protocols.is_empty() && breakpoints.any_is_lost(&**target, matters) {
             session.run.unchecked.add(BlindSpot::BreakpointsLost, 1);
             self.close(Closing::Abandoned, session);
@@ -130,7 +133,7 @@ impl Program {
     /// Plants the breakpoint in `execve` once some protocol wants it. Without it, that one has no last look.
     pub fn watch_execs(&mut self) {
         if !self.execs.is_empty() && self.protocols.iter().any(|protocol| protocol.wants_last_look()) {
-            self.execs.drain(..).for_each(|execve| _ = self.space.plant(execve, Role::Exec));
+            self.execs.drain(..).for_each(|execve| _ = self.space.plant(execve, Owner::Exec));
         }
     }
 
@@ -175,10 +178,10 @@ impl Program {
 
     pub fn last_look(&mut self, session: &mut Session<'_>) {
         self.check_traps(None, session);
-        let Space { breakpoints, frees, target, threads, .. } = &self.space;
-        let has_lost_loader = breakpoints.any_is_lost(&**target, |_, role| matches!(role, Role::Loader { .. }));
+        let Space { breakpoints, filters, target, threads, .. } = &self.space;
+        let has_lost_loader = breakpoints.any_is_lost(&**target, |_, owner| matches!(owner, Owner::Loader { .. }));
         if has_lost_loader
-            || (self.protocols.iter().any(|it| it.wants_last_look()) && frees.has_lost_a_filter(&**target))
+            || (self.protocols.iter().any(|it| it.wants_last_look()) && filters.has_lost_a_filter(&**target))
         {
             session.run.unchecked.add(BlindSpot::FiltersLost, 1);
         }

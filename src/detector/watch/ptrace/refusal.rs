@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
 use procfs::process::{Process, Status};
 
-use super::Error;
+use crate::detector::watch::Error;
 
 const CAP_SYS_PTRACE: u32 = 19;
 

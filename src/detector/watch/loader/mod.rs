@@ -2,6 +2,12 @@
 //!
 //! Reading `/proc/PID/maps` at each `dlopen` would cost as much as the program has mappings.
 
+mod module;
+mod runtime;
+
+pub use self::module::LoadedModule;
+pub use self::runtime::{RuntimeSymbols, leak_checks_are_on};
+
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::sys::{SignalInfo, Signals};
+use crate::detector::watch::ptrace::sys::{SignalInfo, Signals};
 
 /// Long enough for a busy machine to schedule the program, and too short for a person to notice.
 const GRACE: Duration = Duration::from_millis(50);

@@ -6,9 +6,9 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::Tracer;
+use super::traps::Trap;
 use crate::detector::watch::protocol::Closing;
-use crate::detector::watch::sys::{self, Resume};
-use crate::detector::watch::traps::Trap;
+use crate::detector::watch::ptrace::sys::{self, Resume};
 
 impl Tracer<'_> {
     /// Stops every thread, so that each is let go when it would next be resumed.

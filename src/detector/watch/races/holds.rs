@@ -1,7 +1,8 @@
 //! Decides which stops become holds, and for how long.
 //!
-//! A hold proves a race only if another thread arrives during it. Holds are paid for from two funds, so that neither
-//! a flood of call sites nor one busy site can use up what a race that starts late would need.
+//! A hold proves a race only if another thread arrives during it. The delay budget is split: two thirds for new call
+//! stacks, and the rest spread over the run. So neither a flood of call sites nor one busy site can use up what a race
+//! that starts late would need.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

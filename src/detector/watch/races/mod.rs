@@ -3,14 +3,16 @@
 //! A protocol has a thread held where it cannot yet have released whatever lock guards some resource. If a second
 //! thread stops at such a place meanwhile, the two share no lock.
 
+mod holds;
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::holds::Holds;
-use super::thread_id::ThreadId;
+use self::holds::Holds;
 use crate::detector::trace::{RaceCoverage, Site};
+use crate::detector::watch::ptrace::ThreadId;
 
 /// What has stopped a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +24,7 @@ pub enum TrapKind {
 
 /// A thread that has stopped in the middle of using a resource.
 pub struct Contender {
-    /// A number from [`Session::new_id`](super::Session::new_id).
+    /// A number from [`Session::new_id`](crate::detector::watch::Session::new_id).
     pub resource: u64,
     pub trap: TrapKind,
     pub site: Site,
@@ -41,7 +43,7 @@ pub struct Races {
 }
 
 impl Races {
-    pub(super) fn new(budget: Duration) -> Self {
+    pub fn new(budget: Duration) -> Self {
         Self { holds: Holds::new(budget, Instant::now()), held: Vec::new() }
     }
 
@@ -75,22 +77,22 @@ impl Races {
         }
     }
 
-    pub(super) fn is_holding(&self, tid: Pid) -> bool {
+    pub fn is_holding(&self, tid: Pid) -> bool {
         self.held.iter().any(|held| held.tid == tid)
     }
 
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Instant> {
         self.held.iter().map(|held| held.until).min()
     }
 
     /// The threads whose time is up at `now`. With `None`, all of them.
-    pub(super) fn release(&mut self, now: Option<Instant>, coverage: &mut RaceCoverage) -> Vec<Pid> {
+    pub fn release(&mut self, now: Option<Instant>, coverage: &mut RaceCoverage) -> Vec<Pid> {
         let due = self.held.extract_if(.., |held| now.is_none_or(|now| held.until <= now));
         due.inspect(|held| coverage.held_for += held.until - held.since).map(|held| held.tid).collect()
     }
 
     /// A held thread has been killed.
-    pub(super) fn forget(&mut self, tid: Pid) {
+    pub fn forget(&mut self, tid: Pid) {
         self.held.retain(|held| held.tid != tid);
     }
 }

@@ -55,7 +55,7 @@ pub enum Trapped {
 
 /// The filters of one address space.
 #[derive(Clone, Default)]
-pub struct Frees {
+pub struct Filters {
     waiting: Vec<Waiting>,
     /// What is left of each mapping for filters.
     rooms: Vec<Range<Address>>,
@@ -69,7 +69,7 @@ pub struct Frees {
     is_disarmed: bool,
 }
 
-impl Frees {
+impl Filters {
     /// The copy in a forked child, whose memory may be from before our latest changes to its parent's.
     pub(super) fn fork(&self, child: &dyn Target) -> Self {
         let mut copy = Self { waiting: Vec::new(), is_disarmed: false, ..self.clone() };

@@ -11,8 +11,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::{ForkResult, Pid, fork};
 
+use super::refusal;
 use super::sys::{self, Signals};
-use super::{Error, refusal};
+use crate::detector::watch::Error;
 
 /// What SIGPIPE was set to when we were started. Rust's runtime replaces that before `main`.
 static INHERITED_SIGPIPE: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);

@@ -1,5 +1,9 @@
 //! How threads have left an address space, from which protocols tell whether their work was over.
 
+mod reachability;
+
+pub use self::reachability::{Reachability, ReachabilitySearch};
+
 use std::ffi::c_int;
 
 use crate::detector::arch::Registers;
@@ -14,14 +18,14 @@ pub fn is_crash(signal: c_int) -> bool {
 #[derive(Clone, Copy)]
 pub struct Departure {
     pub thread: u32,
-    pub(super) manner: Manner,
+    pub manner: Manner,
     /// `None` if it was killed before we could look.
-    pub(super) registers: Option<Registers>,
-    pub(super) has_crashed: bool,
+    pub registers: Option<Registers>,
+    pub has_crashed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Manner {
+pub enum Manner {
     /// It has called `exit` or `exec`, though perhaps from a signal's handler.
     Willing,
     /// It may have been between any two instructions.
@@ -30,19 +34,14 @@ pub(super) enum Manner {
 
 impl Departure {
     /// `None` for a thread that has certainly left nothing undone.
-    pub(super) fn new(
-        thread: u32,
-        manner: Manner,
-        registers: Option<Registers>,
-        last_signal: Option<c_int>,
-    ) -> Option<Self> {
+    pub fn new(thread: u32, manner: Manner, registers: Option<Registers>, last_signal: Option<c_int>) -> Option<Self> {
         let has_crashed = last_signal.is_some_and(is_crash);
         (manner == Manner::Killed || last_signal.is_some()).then_some(Self { thread, manner, registers, has_crashed })
     }
 }
 
 /// What a thread's exit stop says of its process.
-pub(super) struct ExitStop {
+pub struct ExitStop {
     /// The other threads are being killed too.
     pub ends_all: bool,
     pub by_signal: bool,

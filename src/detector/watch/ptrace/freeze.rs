@@ -9,8 +9,10 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
+use super::refusal;
+use super::restart;
 use super::sys::{self, Resume, Stop};
-use super::{Error, refusal, restart};
+use crate::detector::watch::Error;
 
 /// A thread stops at once, unless it is waiting for a device or for the child of a vfork.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -4,20 +4,20 @@ use std::ffi::c_int;
 
 use nix::errno::Errno;
 
-use super::breakpoints::{Hit, Role};
-use super::departure::{Departure, Manner};
-use super::errand::{Errand, Progress};
-use super::frees::Trapped;
-use super::program::Program;
-use super::protocol::Stopped;
-use super::races::Races;
-use super::session::Session;
-use super::sys::SignalInfo;
-use super::syscalls;
 use super::thread::Thread;
 use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS};
 use crate::detector::target;
 use crate::detector::trace::Watchpoints;
+use crate::detector::watch::breakpoints::{Hit, Owner};
+use crate::detector::watch::exit::{Departure, Manner};
+use crate::detector::watch::filters::Trapped;
+use crate::detector::watch::program::Program;
+use crate::detector::watch::protocol::Stopped;
+use crate::detector::watch::ptrace::remote_syscall::{Errand, Progress};
+use crate::detector::watch::ptrace::sys::SignalInfo;
+use crate::detector::watch::ptrace::syscalls;
+use crate::detector::watch::races::Races;
+use crate::detector::watch::session::Session;
 
 /// What to do with a thread once its signal has been looked at.
 pub enum Disposition {
@@ -65,10 +65,10 @@ impl Trap<'_, '_> {
         registers.rewind_to_breakpoint();
         let (here, space) = ((registers.pc(), registers.sp()), &self.program.space);
         let Some(hit) = space.breakpoints.hit(&*space.target, registers.pc()) else { return false };
-        if let Hit::Live(role) = hit
+        if let Hit::Live(owner) = hit
             && self.thread.passing.take() != Some(here)
         {
-            self.arrive(role, &registers);
+            self.arrive(owner, &registers);
         }
         let (space, arrived_with) = (&self.program.space, registers);
         self.thread.passing = (!space.breakpoints.emulate(&*space.target, &mut registers)).then_some(here);
@@ -77,18 +77,18 @@ impl Trap<'_, '_> {
         true
     }
 
-    fn arrive(&mut self, role: Role, registers: &Registers) {
-        match role {
-            Role::Loader { r_debug } => self.program.loader_called(self.thread.id.tid, r_debug, self.session),
-            Role::Exec if self.thread.id.process == self.program.space.process => {
+    fn arrive(&mut self, owner: Owner, registers: &Registers) {
+        match owner {
+            Owner::Loader { r_debug } => self.program.loader_called(self.thread.id.tid, r_debug, self.session),
+            Owner::Exec if self.thread.id.process == self.program.space.process => {
                 let number = self.thread.id.number;
                 let departure = Departure::new(number, Manner::Willing, Some(*registers), self.thread.last_signal);
                 self.program.exec_called(number, departure, self.session);
             }
             // A child of vfork leaves its parent's memory as it was.
-            Role::Exec => {}
-            Role::Harness => self.program.space.harness_called(registers),
-            Role::Protocol(index) => {
+            Owner::Exec => {}
+            Owner::Harness => self.program.space.harness_called(registers),
+            Owner::Protocol(index) => {
                 self.program.check_traps(Some((index, registers.pc())), self.session);
                 let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
                 self.program.tell(index, self.session, |protocol, context| protocol.breakpoint(&mut stop, context));
@@ -100,12 +100,12 @@ impl Trap<'_, '_> {
 
     /// It returns false if the breakpoint is not in a filter.
     fn filter(&mut self, registers: Registers) -> bool {
-        if let Some((opening, registers)) = self.program.space.frees.opening(registers) {
+        if let Some((opening, registers)) = self.program.space.filters.opening(registers) {
             let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
             self.program.tell_all(self.session, |protocol, context| protocol.opening(&opening, &stop, context));
             return true;
         }
-        match self.program.space.frees.trap(registers, &mut self.thread.resizing) {
+        match self.program.space.filters.trap(registers, &mut self.thread.resizing) {
             Some(Trapped::Freed(freed, registers)) => {
                 self.program.check_traps(None, self.session);
                 let mut stop =
@@ -121,7 +121,7 @@ impl Trap<'_, '_> {
 
     fn fault_in_filter(&mut self, mut registers: Registers) -> bool {
         let space = &self.program.space;
-        let is_ours = space.frees.recover(&mut registers, &*space.target);
+        let is_ours = space.filters.recover(&mut registers, &*space.target);
         if is_ours {
             target::set_registers(self.thread.id.tid, registers);
         }
@@ -154,11 +154,11 @@ impl Trap<'_, '_> {
     pub fn has_errand(&mut self) -> bool {
         let (tid, space) = (self.thread.id.tid, &mut self.program.space);
         while self.thread.errand.is_none()
-            && let Some(call) = space.frees.install(tid, &*space.target)
+            && let Some(call) = space.filters.install(tid, &*space.target)
         {
             self.thread.errand = space.system_call_instruction().and_then(|at| Errand::start(tid, &call, at));
             if self.thread.errand.is_none() {
-                space.frees.mapped(tid, None);
+                space.filters.mapped(tid, None);
             }
         }
         self.thread.errand.is_some()
@@ -174,7 +174,7 @@ impl Trap<'_, '_> {
         }
         match self.thread.errand.take().map(|errand| errand.advance(tid)) {
             Some(Progress::Underway(errand)) => self.thread.errand = Some(errand),
-            Some(Progress::Done(result)) => self.program.space.frees.mapped(tid, result),
+            Some(Progress::Done(result)) => self.program.space.filters.mapped(tid, result),
             Some(Progress::Ready) | None => {}
         }
     }

@@ -9,13 +9,13 @@ use nix::unistd::Pid;
 
 use super::opens::FilteredOpen;
 use super::symbols::{FreeFunction, FreeFunctions, Size};
-use super::{Effect, FilteredFunction, Frees};
+use super::{Effect, FilteredFunction, Filters};
 use crate::detector::arch::{Detour, Extent, Filter, JUMP_REACH, PAGE, TABLE_SLOTS};
 use crate::detector::symbolize::demangle;
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
-use crate::detector::watch::errand::SystemCall;
-use crate::detector::watch::module::LoadedModule;
+use crate::detector::watch::loader::LoadedModule;
+use crate::detector::watch::ptrace::remote_syscall::SystemCall;
 
 /// The size of a mapping for filters, which must be within a jump's reach of their functions.
 const CODE_ROOM: u64 = 16 * PAGE;
@@ -42,7 +42,7 @@ impl Waiting {
     }
 }
 
-impl Frees {
+impl Filters {
     pub fn loaded(
         &mut self,
         thread: Pid,

@@ -18,7 +18,7 @@ pub struct LoadedModule {
 
 impl LoadedModule {
     /// `None` if the file has nothing to load.
-    pub(super) fn new(binary: Arc<Binary>, bias: u64, is_executable: bool, has_c_library: bool) -> Option<Self> {
+    pub fn new(binary: Arc<Binary>, bias: u64, is_executable: bool, has_c_library: bool) -> Option<Self> {
         // The first page may be mapped from below the first segment's address.
         let span = Address(binary.span().start / PAGE * PAGE).offset(bias)..Address(binary.span().end).offset(bias);
         let is_c_library = has_c_library && !is_executable;

@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
-use super::errand::Errand;
-use super::frees::Resizing;
-use super::harness::Lineage;
-use super::restart::Restart;
-use super::thread_id::ThreadId;
 use crate::detector::arch::{DebugRegisters, Registers};
 use crate::detector::trace::Address;
+use crate::detector::watch::filters::Resizing;
+use crate::detector::watch::harness::Lineage;
+use crate::detector::watch::ptrace::ThreadId;
+use crate::detector::watch::ptrace::remote_syscall::Errand;
+use crate::detector::watch::ptrace::restart::Restart;
 
 /// Names an address space and its protocols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

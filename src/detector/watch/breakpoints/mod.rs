@@ -1,5 +1,9 @@
 //! Software breakpoints, and getting a thread past one without taking it out.
 
+mod call;
+
+pub use self::call::Call;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -9,7 +13,7 @@ use crate::detector::trace::Address;
 
 /// What a breakpoint is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum Owner {
     /// The dynamic linker's hook for debuggers.
     Loader { r_debug: Option<Address> },
     /// The C library's `execve`.
@@ -23,7 +27,7 @@ pub enum Role {
 #[derive(Clone, Copy)]
 struct Breakpoint {
     /// `None` once it is retired. It is remembered, since a thread may have hit it already.
-    role: Option<Role>,
+    owner: Option<Owner>,
     displaced: Displaced,
     /// It is out for the moment, so that a thread can step over it.
     is_lifted: bool,
@@ -34,38 +38,38 @@ pub struct Breakpoints(BTreeMap<Address, Breakpoint>);
 
 /// A thread has run into one of our breakpoints.
 pub enum Hit {
-    Live(Role),
+    Live(Owner),
     Retired,
 }
 
 impl Breakpoints {
     /// Plants a breakpoint where memory holds `code`, as the file does. Otherwise the file is not what was loaded.
-    pub fn plant(&mut self, target: &dyn Target, at: Address, role: Role, code: &[u8]) -> bool {
-        if self.0.get(&at).is_some_and(|planted| planted.role.is_some()) {
+    pub fn plant(&mut self, target: &dyn Target, at: Address, owner: Owner, code: &[u8]) -> bool {
+        if self.0.get(&at).is_some_and(|planted| planted.owner.is_some()) {
             return true;
         }
         let Some(displaced) = Displaced::new(at, code) else { return false };
         let planted = target.holds(at, displaced.expected()) && target.write(at, BREAKPOINT);
         if planted {
-            self.0.insert(at, Breakpoint { role: Some(role), displaced, is_lifted: false });
+            self.0.insert(at, Breakpoint { owner: Some(owner), displaced, is_lifted: false });
         }
         planted
     }
 
-    pub fn retire(&mut self, target: &dyn Target, which: impl Fn(Address, Role) -> bool) {
+    pub fn retire(&mut self, target: &dyn Target, which: impl Fn(Address, Owner) -> bool) {
         for (&at, breakpoint) in &mut self.0 {
             // One that cannot be taken out must still be known, so that threads can be got past it.
             // Other memory may have taken the place of a file that the program has unmapped by itself.
             let is_gone = || target.byte(at).is_some_and(|byte| [byte] != BREAKPOINT);
             let take_out = || is_gone() || target.write(at, breakpoint.displaced.overwritten());
-            breakpoint.role.take_if(|role| which(at, *role) && take_out());
+            breakpoint.owner.take_if(|owner| which(at, *owner) && take_out());
         }
     }
 
     /// Whether any of the chosen breakpoints is gone. A program that drops a page of its code gets the file's again.
-    pub fn any_is_lost(&self, target: &dyn Target, which: impl Fn(Address, Role) -> bool) -> bool {
+    pub fn any_is_lost(&self, target: &dyn Target, which: impl Fn(Address, Owner) -> bool) -> bool {
         let mut planted =
-            self.0.iter().filter(|&(&at, it)| !it.is_lifted && it.role.is_some_and(|role| which(at, role)));
+            self.0.iter().filter(|&(&at, it)| !it.is_lifted && it.owner.is_some_and(|owner| which(at, owner)));
         let mut page = None;
         planted.any(|(&at, breakpoint)| {
             page.replace(at.0 / PAGE) != Some(at.0 / PAGE) && target.holds(at, breakpoint.displaced.overwritten())
@@ -82,7 +86,7 @@ impl Breakpoints {
         for (&at, breakpoint) in &mut self.0 {
             breakpoint.is_lifted = false;
             let (from, to) = (breakpoint.displaced.overwritten(), BREAKPOINT);
-            let (from, to) = if breakpoint.role.is_some() { (from, to) } else { (to, from) };
+            let (from, to) = if breakpoint.owner.is_some() { (from, to) } else { (to, from) };
             if target.holds(at, from) {
                 target.write(at, to);
             }
@@ -90,8 +94,8 @@ impl Breakpoints {
     }
 
     pub fn hit(&self, target: &dyn Target, at: Address) -> Option<Hit> {
-        match self.0.get(&at)?.role {
-            Some(role) => Some(Hit::Live(role)),
+        match self.0.get(&at)?.owner {
+            Some(owner) => Some(Hit::Live(owner)),
             None => (!target.holds(at, BREAKPOINT)).then_some(Hit::Retired),
         }
     }
@@ -99,7 +103,7 @@ impl Breakpoints {
     /// Does what the replaced instruction would have done, for a thread whose PC is at the breakpoint. It returns false
     /// if the thread must step instead.
     pub fn emulate(&self, target: &dyn Target, registers: &mut Registers) -> bool {
-        let Some(Breakpoint { role: Some(_), displaced, .. }) = self.0.get(&registers.pc()) else { return true };
+        let Some(Breakpoint { owner: Some(_), displaced, .. }) = self.0.get(&registers.pc()) else { return true };
         let memory = Access { read: &|at, bytes| target.read(at, bytes), write: &|at, bytes| target.write(at, bytes) };
         displaced.emulate(registers, |at| self.0.contains_key(&at), &memory)
     }
@@ -110,7 +114,7 @@ impl Breakpoints {
 
     /// Takes a breakpoint out so that a thread can step over it, or puts it back. Says whether that worked.
     pub fn set_lifted(&mut self, target: &dyn Target, at: Address, lifted: bool) -> bool {
-        if let Some(Breakpoint { role: Some(_), displaced, is_lifted }) = self.0.get_mut(&at) {
+        if let Some(Breakpoint { owner: Some(_), displaced, is_lifted }) = self.0.get_mut(&at) {
             *is_lifted = lifted;
             return target.write(at, if lifted { displaced.overwritten() } else { BREAKPOINT });
         }

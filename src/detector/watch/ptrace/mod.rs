@@ -1,0 +1,13 @@
+//! The kernel's interface for tracing, and what it takes to use it without the program noticing.
+
+pub mod freeze;
+pub mod launch;
+pub mod refusal;
+pub mod remote_syscall;
+pub mod restart;
+pub mod stops;
+pub mod sys;
+pub mod syscalls;
+mod thread_id;
+
+pub use self::thread_id::ThreadId;
