@@ -4,15 +4,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jitsan::detector::watch;
+use jitsan::detector::check::{Pattern, Suppressions};
+use jitsan::detector::trace::Manner;
+use jitsan::detector::watch::{self, Host};
 use nix::unistd::Pid;
 
 use crate::exit::{self, CliError};
 use crate::files::{self, process_id, seconds};
-use crate::recorder::{Recorder, Recording, Subject};
-use crate::reporting::{Naming, Outputs};
+use crate::recorder::{Recorder, Recording, Subject, in_tracer};
+use crate::reporting::{Naming, OpenOutputs, Outputs};
 use crate::requirements::Demands;
-use crate::{output, proxy, streams};
+use crate::{output, streams};
 
 /// Watch one run of a program, or a running process, and report what is wrong with its JIT registration.
 #[derive(clap::Args)]
@@ -66,6 +68,11 @@ pub struct Arguments {
     #[arg(long)]
     wait_for_children: bool,
 
+    /// Start the programs whose paths match, but do not watch them or their children. `*` stands for any text, and `^`
+    /// and `$` for the ends of the path or of the file's name.
+    #[arg(long, value_name = "PATTERN", value_parser = pattern, value_delimiter = ',')]
+    skip_children: Vec<Pattern>,
+
     /// The program and its arguments.
     #[arg(required_unless_present = "pid", trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -74,28 +81,27 @@ pub struct Arguments {
     outputs: Outputs,
 }
 
+fn pattern(text: &str) -> Result<Pattern, &'static str> {
+    Pattern::new(text.trim()).ok_or("the pattern is empty; * matches everything")
+}
+
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
-    match arguments.pid {
-        Some(_) => proxy::delegate(std::env::args_os().skip(2))
-            .map_err(|why| CliError::own(format!("cannot start the tracer: {why}"))),
-        None => watch(arguments),
-    }
-}
-
-/// `jitsan __attach`: the process that traces under `--pid`.
-pub fn attach(proxy: Pid, arguments: Arguments) -> Result<u8, CliError> {
-    proxy::depend_on(proxy).map_err(CliError::own)?;
-    watch(arguments)
-}
-
-fn watch(arguments: Arguments) -> Result<u8, CliError> {
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
     let program = arguments.pid.map_or_else(|| arguments.command[0].clone(), files::program_of);
     let inputs =
         files::named_by(if arguments.pid.is_some() { std::slice::from_ref(&program) } else { &arguments.command });
     let naming = Naming::of(&program).with_process(arguments.pid);
-    let mut outputs =
-        arguments.outputs.open(&arguments.trace, &naming, arguments.suppressions.iter().chain(&inputs))?;
+    let outputs = arguments.outputs.open(&arguments.trace, &naming, arguments.suppressions.iter().chain(&inputs))?;
+    let manner = if arguments.pid.is_some() { Manner::Attached } else { Manner::Started };
+    in_tracer(manner, |host| watch(host, arguments, suppressions, outputs))
+}
+
+fn watch(
+    host: &mut Host,
+    arguments: Arguments,
+    suppressions: Suppressions,
+    mut outputs: OpenOutputs,
+) -> Result<u8, CliError> {
     let trace_path = outputs.trace.as_ref().map(|trace| trace.path.clone()).unwrap_or_default();
 
     let mut recorder = Recorder::default();
@@ -104,15 +110,21 @@ fn watch(arguments: Arguments) -> Result<u8, CliError> {
     if arguments.live {
         recorder.checker.go_live(suppressions.clone());
     }
+    let (skipped, skips_any) = (arguments.skip_children.clone(), !arguments.skip_children.is_empty());
+    let skips: watch::Skips =
+        Box::new(move |path| skipped.iter().any(|pattern| pattern.fits_path(&path.to_string_lossy())));
     let options = &watch::Options {
         timeout: arguments.timeout.or(arguments.duration),
         race_budget: Duration::from_millis(arguments.race_budget.into()),
         watchpoints: !arguments.no_watchpoints,
         wait_for_children: arguments.wait_for_children,
+        skips: skips_any.then_some(skips),
         runs_tests: false,
     };
-    let subject =
-        arguments.pid.map_or(Subject::Command(&arguments.command, options), |it| Subject::Process(it, options));
+    let subject = match arguments.pid {
+        Some(process) => Subject::Process(host, process, options),
+        None => Subject::Command(host, &arguments.command, options),
+    };
     let Recording { report, timeline, trace, .. } = recorder.record(subject, suppressions)?;
 
     // If nobody is reading standard error, the files and the status still count.
@@ -123,6 +135,7 @@ fn watch(arguments: Arguments) -> Result<u8, CliError> {
 
     Ok(match (refusal, report.exit_signal) {
         _ if exit::has_findings(&report, arguments.outputs.deny_warnings) => exit::FINDINGS,
+        _ if report.incomplete.is_some() => exit::OWN_FAILURE,
         (Some(refusal), _) => refusal.status,
         (None, Some(signal)) => exit::SIGNAL + signal as u8,
         (None, None) => report.exit_code.unwrap_or(0) as u8,

@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use jitsan::detector::doctor::{self, Level, Remark};
 use jitsan::detector::report::Inert;
 use jitsan::detector::symbolize::Binaries;
-use jitsan::detector::trace::Event;
+
 use jitsan::detector::{protocol, watch};
 use jitsan::{Registry, image};
 use serde_json::json;
@@ -46,12 +46,6 @@ pub fn probe() -> u8 {
     u8::from(!std::thread::spawn(register).join().unwrap_or(false))
 }
 
-struct Deaf;
-
-impl watch::Observer for Deaf {
-    fn event(&mut self, _: Event, _: &Binaries) {}
-}
-
 fn write_section(out: &mut impl Write, heading: &str, remarks: &[Remark]) -> io::Result<()> {
     const BOLD: Style = Style::new().bold();
     writeln!(out, "{BOLD}{}{BOLD:#}", Inert(heading))?;
@@ -74,16 +68,12 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
         timeout: Some(Duration::from_secs(30)),
         race_budget: Duration::from_millis(1),
         watchpoints: true,
-        wait_for_children: false,
-        runs_tests: false,
+        ..watch::Options::default()
     };
-    let probe = watch::watch(
-        &["/proc/self/exe".into(), "__probe".into()],
-        &options,
-        protocol::all,
-        &mut Binaries::default(),
-        &mut Deaf,
-    );
+    let command = ["/proc/self/exe".into(), "__probe".into()];
+    let probe = watch::Host::alone().and_then(|mut host| {
+        watch::watch(&mut host, &command, &options, protocol::all, &mut Binaries::default(), &mut watch::Deaf)
+    });
     let debuggers = doctor::Debuggers::find();
     let mut sections =
         vec![("This machine".to_owned(), doctor::machine(probe.map_err(|why| why.to_string()), &debuggers))];

@@ -1,10 +1,13 @@
 //! Exit statuses. Scripts rely on them, so they never change.
 
 use std::fmt::Display;
+use std::io::Write;
 
 use jitsan::detector::check::Severity;
-use jitsan::detector::report::Report;
 use jitsan::detector::report::stress::StressReport;
+use jitsan::detector::report::{Inert, Report};
+
+use crate::streams;
 
 /// `run` could not compile or link its file. lli and mlir-runner use this status too.
 pub const RUN_FAILED: u8 = 1;
@@ -49,5 +52,13 @@ pub struct CliError {
 impl CliError {
     pub fn own(message: impl Display) -> Self {
         Self { status: OWN_FAILURE, message: message.to_string() }
+    }
+
+    /// Prints the message, and gives the status.
+    pub fn report(self) -> u8 {
+        // It may quote the program. With standard error gone, the status is all that can be said.
+        let lines = Vec::from_iter(self.message.lines().map(|line| Inert(&line.replace('\t', "    ")).to_string()));
+        let _ = writeln!(streams::stderr(), "jitsan: {}", lines.join("\n"));
+        self.status
     }
 }

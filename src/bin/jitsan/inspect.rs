@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
+use jitsan::detector::check::Suppressions;
 use jitsan::detector::report::{Inspection, Listing};
-use jitsan::detector::watch::Snapshot;
+use jitsan::detector::trace::Manner;
 use nix::unistd::Pid;
 
 use crate::exit::{self, CliError};
 use crate::files::{self, process_id};
-use crate::recorder::{Recorder, Recording, Subject};
-use crate::reporting::{Naming, Outputs};
+use crate::recorder::{Recorder, Recording, Subject, in_tracer};
+use crate::reporting::{Naming, OpenOutputs, Outputs};
 use crate::requirements::Demands;
 use crate::streams;
 
@@ -50,15 +51,29 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
-    let file = arguments.pid.map(|pid| files::program_of(pid).into()).or(arguments.core).unwrap_or_default();
+    let file = arguments.pid.map(|pid| files::program_of(pid).into()).or(arguments.core.clone()).unwrap_or_default();
     let naming = Naming::of(&file).with_process(arguments.pid);
     let outputs = arguments.outputs.open(&None, &naming, arguments.suppressions.iter().chain([&file]))?;
 
+    match arguments.pid {
+        Some(process) => in_tracer(Manner::Inspected, |host| {
+            look(Subject::LookAtProcess(host, process), &arguments, suppressions, outputs)
+        }),
+        None => look(Subject::Core(&file), &arguments, suppressions, outputs),
+    }
+}
+
+fn look(
+    subject: Subject<'_>,
+    arguments: &Arguments,
+    suppressions: Suppressions,
+    outputs: OpenOutputs,
+) -> Result<u8, CliError> {
     let mut recorder = Recorder::default();
     recorder.listing = Some(Listing::default());
     recorder.timeline = arguments.outputs.timeline();
-    let snapshot = arguments.pid.map_or(Snapshot::Core(&file), Snapshot::Process);
-    let Recording { mut report, timeline, listing, .. } = recorder.record(Subject::Snapshot(snapshot), suppressions)?;
+
+    let Recording { mut report, timeline, listing, .. } = recorder.record(subject, suppressions)?;
     report.threads.retain(|_| arguments.stacks);
 
     // If nobody is reading, the files and the status still count.

@@ -7,7 +7,6 @@ mod files;
 mod gdb;
 mod inspect;
 mod output;
-mod proxy;
 mod recorder;
 mod report;
 mod reporting;
@@ -15,6 +14,7 @@ mod requirements;
 mod run;
 mod saved;
 mod signals;
+mod spool;
 mod streams;
 mod stress;
 
@@ -23,8 +23,6 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use jitsan::detector::report::Inert;
-use nix::unistd::Pid;
 
 use self::exit::CliError;
 
@@ -70,12 +68,7 @@ Examples:
 enum Internal {
     #[command(name = "__run")]
     Run(stress::RunArguments),
-    #[command(name = "__attach")]
-    Attach {
-        proxy: i32,
-        #[command(flatten)]
-        arguments: Box<check::Arguments>,
-    },
+
     #[command(name = "__capture")]
     Capture { words: Vec<String> },
     #[command(name = "__probe")]
@@ -87,7 +80,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Erro
         return Ok(match Internal::try_parse_from(words)? {
             Internal::Run(arguments) => stress::run_once(arguments),
             Internal::Capture { words } => jitsan::detector::stress::capture(words).map(|()| 0).map_err(CliError::own),
-            Internal::Attach { proxy, arguments } => check::attach(Pid::from_raw(proxy), *arguments),
+
             Internal::Probe => Ok(doctor::probe()),
         });
     }
@@ -124,13 +117,7 @@ fn main() -> ExitCode {
     jitsan::jit::serve_if_worker();
     ExitCode::from(match dispatch(std::env::args_os().collect()) {
         Ok(Ok(status)) => status,
-        Ok(Err(failure)) => {
-            // It may quote the program. With standard error gone, the status is all that can be said.
-            let lines: Vec<_> =
-                failure.message.lines().map(|line| Inert(&line.replace('\t', "    ")).to_string()).collect();
-            let _ = writeln!(streams::stderr(), "jitsan: {}", lines.join("\n"));
-            failure.status
-        }
+        Ok(Err(failure)) => failure.report(),
         Err(error) => {
             let _ = error.print();
             // clap's own status, 2, could be taken for the program's.

@@ -1,28 +1,40 @@
 //! Hands each event of a watched run to the parts that want it.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Write};
+use std::path::Path;
 
 use jitsan::detector::check::{Checker, Suppressions};
 use jitsan::detector::protocol;
 use jitsan::detector::report::{Finding, Listing, Report, Timeline, TimelineBuilder};
 use jitsan::detector::stress::Attribution;
 use jitsan::detector::symbolize::{Binaries, Symbolizer};
-use jitsan::detector::trace::{Event, file};
-use jitsan::detector::watch::{self, Observer};
+use jitsan::detector::trace::{Event, Manner, file};
+use jitsan::detector::watch::{self, Host, Observer, Side};
 use nix::unistd::Pid;
 
 use crate::exit::{self, CliError};
 use crate::output::Output;
-use crate::streams::{self, Patient};
+use crate::spool::{Spool, Unblocked};
+use crate::streams;
+
+/// Does `work` in a second process, which traces while this one supervises it.
+pub fn in_tracer(manner: Manner, work: impl FnOnce(&mut Host) -> Result<u8, CliError>) -> Result<u8, CliError> {
+    match watch::split(manner)? {
+        Side::Supervisor(status) => Ok(status),
+        Side::Tracer(mut host) => {
+            let status = work(&mut host).unwrap_or_else(CliError::report);
+            host.exit(status)
+        }
+    }
+}
 
 /// What to watch, and how.
-#[derive(Clone, Copy)]
 pub enum Subject<'a> {
-    Command(&'a [OsString], &'a watch::Options),
-    Process(Pid, &'a watch::Options),
-    Snapshot(watch::Snapshot<'a>),
+    Command(&'a mut Host, &'a [OsString], &'a watch::Options),
+    Process(&'a mut Host, Pid, &'a watch::Options),
+    LookAtProcess(&'a mut Host, Pid),
+    Core(&'a Path),
 }
 
 #[derive(Default)]
@@ -31,7 +43,9 @@ pub struct Recorder {
     /// Where to write the trace. The last trace stays until the program has started.
     pub trace_to: Option<Output>,
     /// After a failed write it holds the reason, and the run goes on without it.
-    trace: Option<io::Result<file::Writer<Patient<File>>>>,
+    trace: Option<io::Result<file::Writer<Unblocked>>>,
+    /// What is said on standard error during the run.
+    news: Option<Spool>,
     pub timeline: Option<TimelineBuilder>,
     pub listing: Option<Listing>,
     pub checker: Checker,
@@ -65,14 +79,17 @@ impl Observer for Recorder {
         }
         self.checker.observe(event);
         for finding in self.checker.news(names) {
-            // If nobody is reading standard error, the files and the status still count.
-            let _ = Finding::new(&finding, false, names).write_as_news(&mut streams::stderr());
+            let mut text = Vec::new();
+            if Finding::new(&finding, false, names).write_as_news(&mut text).is_ok() {
+                say(&mut self.news, &text);
+            }
         }
     }
 
     fn started(&mut self) {
         let command = self.command.clone();
-        self.trace = self.trace_to.take().map(|output| file::Writer::new(output.into_stream()?, command));
+        self.trace =
+            self.trace_to.take().map(|output| file::Writer::new(Unblocked::new(output.into_stream()?)?, command));
     }
 
     fn arrived(&mut self, command: &[String]) {
@@ -81,7 +98,7 @@ impl Observer for Recorder {
     }
 
     fn attached(&mut self, process: Pid) {
-        let _ = writeln!(streams::stderr(), "jitsan: attached to process {process}; Ctrl-C detaches");
+        say(&mut self.news, format!("jitsan: attached to process {process}; Ctrl-C detaches\n").as_bytes());
     }
 
     fn birth(&mut self, parent: u32, child: u32) {
@@ -91,18 +108,34 @@ impl Observer for Recorder {
     }
 }
 
+/// If nobody is reading standard error, the files and the status still count.
+fn say(news: &mut Option<Spool>, text: &[u8]) {
+    if news.is_none() {
+        *news = Spool::new(streams::stderr).ok();
+    }
+    if let Some(news) = news {
+        let _ = news.write_all(text);
+    }
+}
+
 impl Recorder {
     pub fn record(mut self, subject: Subject<'_>, suppressions: Suppressions) -> Result<Recording, CliError> {
         let binaries = &mut Binaries::default();
         let run = match subject {
-            Subject::Command(command, options) => {
+            Subject::Command(host, command, options) => {
                 self.command = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-                watch::watch(command, options, protocol::all, binaries, &mut self)
+                watch::watch(host, command, options, protocol::all, binaries, &mut self)
             }
-            Subject::Process(process, options) => watch::attach(process, options, protocol::all, binaries, &mut self),
-            Subject::Snapshot(snapshot) => watch::inspect(snapshot, protocol::inspectable, binaries, &mut self),
+            Subject::Process(host, process, options) => {
+                watch::attach(host, process, options, protocol::all, binaries, &mut self)
+            }
+            Subject::LookAtProcess(host, process) => {
+                watch::inspect_process(host, process, protocol::inspectable, binaries, &mut self)
+            }
+            Subject::Core(path) => watch::inspect_core(path, protocol::inspectable, binaries, &mut self),
         }?;
-        let trace = self.trace.map_or(Ok(()), |trace| trace?.finish(&run));
+        let _ = self.news.map(Spool::finish);
+        let trace = self.trace.map_or(Ok(()), |trace| trace?.finish(&run)?.finish());
         let names = &mut self.symbolizer.with(binaries);
         let report = Report::new(self.command, &self.checker.finish(suppressions, names), Ok(&run), names);
         let timeline = self.timeline.map(TimelineBuilder::finish).unwrap_or_default();
@@ -115,6 +148,7 @@ impl From<watch::Error> for CliError {
         let status = match &error {
             watch::Error::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => exit::NOT_FOUND,
             watch::Error::Exec { .. } => exit::CANNOT_RUN,
+            &watch::Error::TracerKilled { signal, .. } => exit::SIGNAL + signal as u8,
             _ => exit::OWN_FAILURE,
         };
         Self { status, message: error.to_string() }

@@ -20,7 +20,7 @@ use std::collections::HashSet;
 
 pub use self::counts::{Counts, Interface};
 pub use self::faults::{Circumstances, Explanation, Fault};
-pub use self::findings::{Culprit, Evidence, Finding, LISTED_PROCESSES, Suppression, Suppressions};
+pub use self::findings::{Culprit, Evidence, Finding, LISTED_PROCESSES, Pattern, Suppression, Suppressions};
 use self::findings::{Findings, Live};
 pub use self::role::Role;
 pub use self::rule::{Cause, Rule, Severity};

@@ -5,9 +5,9 @@ use memchr::memmem;
 use super::Level::{Fine, Note};
 use super::Remark;
 use super::files::ProgramFile;
+use crate::detector::protocol::perf::PATH_PREFIX;
 use crate::detector::protocol::unwind::{REGISTER_FRAME, kind_of};
 use crate::detector::trace::UnwinderKind;
-use crate::detector::watch::WATCHED_PATHS;
 
 pub(super) fn judge(files: &[ProgramFile]) -> Vec<Remark> {
     let mut remarks = Vec::new();
@@ -24,7 +24,7 @@ pub(super) fn judge(files: &[ProgramFile]) -> Vec<Remark> {
                 Note.remark(format!("{name} can register unwind tables with {}, which jitsan does not know", home.name))
             }
         }));
-        if memmem::find(binary.bytes(), WATCHED_PATHS.as_bytes()).is_some() {
+        if memmem::find(binary.bytes(), PATH_PREFIX.as_bytes()).is_some() {
             remarks.push(Fine.remark(format!("{name} can write a perf map")));
         }
     }

@@ -4,7 +4,7 @@ mod code_sample;
 mod credit;
 pub mod gdb;
 mod listener;
-mod perf;
+pub mod perf;
 pub mod unwind;
 
 use nix::unistd::Pid;

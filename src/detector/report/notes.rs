@@ -48,12 +48,14 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     } else {
         notes.push("races were not exercised: no list was used by more than one thread".to_owned());
     }
-    if run.leak_sanitizer && run.manner == Manner::Started {
-        notes.push(
-            "LeakSanitizer needs ptrace for itself and fails at exit under jitsan; turn it off for this run with \
-             ASAN_OPTIONS=detect_leaks=0 LSAN_OPTIONS=detect_leaks=0"
-                .to_owned(),
-        );
+    if !run.left_to_leak_sanitizer.is_empty() {
+        let programs = some_of(run.left_to_leak_sanitizer.iter());
+        notes.push(format!(
+            "jitsan audited {programs} at exit and stepped aside, since LeakSanitizer needs ptrace itself"
+        ));
+    }
+    if !run.skipped.is_empty() {
+        notes.push(format!("not watched, because of --skip-children: {}", some_of(run.skipped.iter())));
     }
     notes
 }
@@ -91,6 +93,11 @@ pub(super) fn blind_spots(verdict: &Verdict, run: Result<&Run, &String>) -> Unch
 pub(super) fn incomplete(run: Result<&Run, &String>) -> Option<String> {
     match run {
         Err(why) => Some(format!("{why}, so this is only what had happened by then")),
+        Ok(run) if run.is_write_refused => Some(
+            "the kernel or a sandbox lets jitsan write no breakpoint, so nothing could be watched; it needs \
+             /proc/PID/mem or PTRACE_POKEDATA"
+                .to_owned(),
+        ),
         Ok(run) if run.manner == Manner::Inspected && run.with_hook.is_empty() && !run.unsearched.is_empty() => {
             let files = format!("the list may be in a file that could not be used: {}", some_of(run.unsearched.iter()));
             Some(run.incomplete.clone().unwrap_or(files))

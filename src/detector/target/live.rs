@@ -1,10 +1,11 @@
 //! A process that we trace.
 
 use std::cell::Cell;
-use std::ffi::{OsStr, c_long};
+use std::ffi::{OsStr, OsString, c_long};
 use std::fs::{self, File};
 use std::io::{self, IoSliceMut};
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::ptr;
@@ -59,12 +60,18 @@ impl LiveProcess {
         }
     }
 
-    /// This way of writing takes no resource, so a thread can always be got past a breakpoint.
-    fn poke(&self, at: Address, byte: u8) -> nix::Result<()> {
-        let (thread, word) = (self.thread.get(), ptr::without_provenance_mut(at.0 as usize & !7));
-        let mut bytes = ptrace::read(thread, word)?.to_le_bytes();
-        bytes[at.0 as usize & 7] = byte;
-        ptrace::write(thread, word, c_long::from_le_bytes(bytes))
+    /// This way of writing takes no file, and no kernel setting forbids it. The thread must be stopped.
+    fn poke(&self, mut at: Address, mut bytes: &[u8]) -> nix::Result<()> {
+        while !bytes.is_empty() {
+            let (thread, skipped) = (self.thread.get(), at.0 as usize % 8);
+            let (place, (part, rest)) =
+                (ptr::without_provenance_mut(at.0 as usize - skipped), bytes.split_at(bytes.len().min(8 - skipped)));
+            let mut word = ptrace::read(thread, place)?.to_le_bytes();
+            word[skipped..][..part.len()].copy_from_slice(part);
+            ptrace::write(thread, place, c_long::from_le_bytes(word))?;
+            (at, bytes) = (at.offset(part.len() as u64), rest);
+        }
+        Ok(())
     }
 }
 
@@ -124,6 +131,11 @@ impl Target for LiveProcess {
         process(thread).ok()?.exe().ok()
     }
 
+    fn path_given_to_exec(&self, thread: Pid) -> Option<(Address, PathBuf)> {
+        let at = Address(*process(thread).ok()?.auxv().ok()?.get(&libc::AT_EXECFN)?);
+        Some((at, OsString::from_vec(self.c_string(at)).into()))
+    }
+
     fn vdso(&self, thread: Pid) -> Option<Address> {
         process(thread).ok()?.auxv().ok()?.get(&libc::AT_SYSINFO_EHDR).copied().map(Address)
     }
@@ -158,8 +170,8 @@ impl Target for LiveProcess {
     }
 
     fn write(&self, at: Address, bytes: &[u8]) -> bool {
-        self.with_memory(|file| file.write_all_at(bytes, at.0).is_ok())
-            .unwrap_or_else(|| (0..).zip(bytes).all(|(offset, &byte)| self.poke(at.offset(offset), byte).is_ok()))
+        // `proc_mem.force_override` may keep the file from writing to code, always or once the first thread has exited.
+        self.with_memory(|file| file.write_all_at(bytes, at.0).is_ok()) == Some(true) || self.poke(at, bytes).is_ok()
     }
 }
 

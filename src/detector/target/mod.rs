@@ -85,6 +85,11 @@ pub fn words<const N: usize>(memory: &(impl Memory + ?Sized), at: Address) -> Op
     memory.read(at, words.as_flattened_mut()).then(|| words.map(u64::from_le_bytes))
 }
 
+/// Stores words at `at`, and gives that address if it could.
+pub fn store_words(target: &dyn Target, at: Address, words: &[u64]) -> Option<u64> {
+    target.write(at, &Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()))).then_some(at.0)
+}
+
 /// What is not memory is asked through one of the program's threads, since its first thread may have exited.
 pub trait Target: Memory {
     /// This thread has just stopped, so the memory can be reached through it.
@@ -102,6 +107,11 @@ pub trait Target: Memory {
     fn open_named(&self, thread: Pid, path: &Path) -> io::Result<File>;
 
     fn executable(&self, thread: Pid) -> Option<PathBuf>;
+
+    /// The path by which the program was started, and its address.
+    fn path_given_to_exec(&self, _thread: Pid) -> Option<(Address, PathBuf)> {
+        None
+    }
 
     /// Where the kernel has mapped its own library.
     fn vdso(&self, thread: Pid) -> Option<Address>;

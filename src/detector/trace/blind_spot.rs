@@ -36,6 +36,8 @@ blind_spots! {
     Unreadable = "unreadable", "files and processes", "";
     Stripped = "stripped", "stripped files", "";
     Outlived = "outlived", "the rest of what some processes did", "";
+    Traced = "traced", "the rest of what some debugged processes did", "";
+    Privileged = "privileged", "privileged programs", "";
     BreakpointsLost = "breakpoints-lost", "the rest of what some processes did",
         "they dropped or rewrote the pages of code that held jitsan's breakpoints";
     FiltersLost = "filters-lost", "the later frees or libraries of some processes",

@@ -55,7 +55,7 @@ enum Record {
         process: u32,
         words: Arc<[String]>,
     },
-    End(Run),
+    End(Box<Run>),
 }
 
 pub struct Writer<W> {
@@ -111,9 +111,9 @@ impl<W: Write> Writer<W> {
         Ok(number)
     }
 
-    pub fn finish(mut self, run: &Run) -> io::Result<()> {
-        self.add(&Record::End(run.clone()))?;
-        self.flush()
+    pub fn finish(mut self, run: &Run) -> io::Result<W> {
+        self.add(&Record::End(Box::new(run.clone())))?;
+        self.flush().map(|()| self.out)
     }
 }
 
@@ -203,7 +203,7 @@ pub fn read(mut input: impl BufRead, mut each: impl FnMut(Event, &mut Recorded))
             Ok(Record::End(run)) => {
                 while next_line(&mut line)? > 0 && line.trim_ascii().is_empty() {}
                 if line.is_empty() {
-                    break Ok(run);
+                    break Ok(*run);
                 }
                 if line.len() as u64 == LINE_LIMIT {
                     break Err(too_long(number + 1));

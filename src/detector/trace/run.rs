@@ -32,11 +32,15 @@ pub struct Run {
     /// Why a core file could be read only in part.
     #[serde(skip)]
     pub incomplete: Option<String>,
-    /// Some process had LeakSanitizer turned on, and it cannot work under ptrace.
-    pub leak_sanitizer: bool,
-    /// Some process has opened its perf map, which others may since have inherited.
-    #[serde(skip)]
-    pub has_perf_map: bool,
+    /// The kernel has let no breakpoint be written.
+    #[serde(default)]
+    pub is_write_refused: bool,
+    /// The programs that `--skip-children` has matched.
+    #[serde(default)]
+    pub skipped: BTreeSet<String>,
+    /// The programs that were let go as they exited, because LeakSanitizer traces its own process.
+    #[serde(default)]
+    pub left_to_leak_sanitizer: BTreeSet<String>,
     pub races: RaceCoverage,
     #[serde(default)]
     pub unchecked: Unchecked,

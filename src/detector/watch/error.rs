@@ -18,6 +18,8 @@ pub enum Error {
     Unstoppable { thread: Pid, seconds: u64 },
     #[error("cannot read {}: {cause}", path.display())]
     Core { path: PathBuf, cause: io::Error },
+    #[error("the tracer was killed by signal {signal}{}", if *has_cleaned_up { ", and its breakpoints have been taken out" } else { "" })]
+    TracerKilled { signal: i32, has_cleaned_up: bool },
     #[error("cannot {doing}: {cause}")]
     System { doing: &'static str, cause: io::Error },
 }

@@ -51,10 +51,15 @@ pub trait Protocol {
     /// A thread is about to get a signal that is the program's own.
     fn signal(&mut self, _signal: c_int, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// A thread is giving back addresses that some protocol has asked [`Space::frees`] to watch.
+    /// A thread is giving back addresses that some protocol has asked [`Space::filters`] to watch.
     fn freed(&mut self, _freed: &Freed, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// A thread is opening or removing a path that starts with [`WATCHED_PATHS`](crate::detector::watch::WATCHED_PATHS).
+    /// How the paths begin whose opening the protocol wants to see, in at most 20 bytes.
+    fn path_prefix(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A thread is opening or removing a path that begins so, or as another protocol's do.
     fn opening(&mut self, _opening: &Opening, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
     /// A thread is about to end, or to be let go.

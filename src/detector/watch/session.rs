@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 
+use super::breakpoints::Journal;
 use super::clock;
 use crate::detector::symbolize::{Binaries, Binary};
 use crate::detector::target;
@@ -29,6 +30,13 @@ pub trait Observer {
     fn birth(&mut self, _parent: u32, _child: u32) {}
 }
 
+/// An observer for a run whose events are of no interest.
+pub struct Deaf;
+
+impl Observer for Deaf {
+    fn event(&mut self, _: Event, _: &Binaries) {}
+}
+
 pub struct Session<'a> {
     pub(super) binaries: &'a mut Binaries,
     /// What has been looked up in each file, by the file's id and the type of the answer.
@@ -36,15 +44,26 @@ pub struct Session<'a> {
     pub(super) observer: &'a mut dyn Observer,
     ids: u64,
     pub runs_tests: bool,
-    /// jitsan is detaching from processes that go on.
-    pub is_leaving: bool,
+    /// What protocols share across processes, by its type.
+    shared: HashMap<TypeId, Box<dyn Any>>,
+    /// It is there if the traps must be taken out even after this process has been killed.
+    pub(super) journal: Option<Rc<Journal>>,
     pub run: Run,
 }
 
 impl<'a> Session<'a> {
     pub(super) fn new(binaries: &'a mut Binaries, observer: &'a mut dyn Observer, manner: Manner) -> Self {
         let run = Run { manner, ..Run::default() };
-        Self { binaries, symbols: HashMap::new(), observer, ids: 0, runs_tests: false, is_leaving: false, run }
+        Self {
+            binaries,
+            symbols: HashMap::new(),
+            observer,
+            ids: 0,
+            runs_tests: false,
+            shared: HashMap::new(),
+            journal: None,
+            run,
+        }
     }
 
     pub fn emit(&mut self, event: Event) {
@@ -62,6 +81,12 @@ impl<'a> Session<'a> {
         let key = (binary.module.id, TypeId::of::<T>());
         let found = self.symbols.entry(key).or_insert_with(|| Rc::new(look_up(binary)));
         Rc::clone(found).downcast().expect("the key names the value's type")
+    }
+
+    /// The one value of this type in the run.
+    pub fn shared<T: Default + 'static>(&mut self) -> &mut T {
+        let value = self.shared.entry(TypeId::of::<T>()).or_insert_with(|| Box::<T>::default());
+        value.downcast_mut().expect("the key names the value's type")
     }
 
     pub(super) fn note_unreadable(&mut self, process: Pid, why: &io::Error) {

@@ -9,14 +9,15 @@ use std::sync::Arc;
 
 use nix::unistd::Pid;
 
-use super::breakpoints::{Breakpoints, Owner};
+use super::breakpoints::{Breakpoints, Journal, JournalPage, Owner};
 use super::clock;
 
 use super::filters::Filters;
 use super::harness::{Harnesses, Lineage};
 use super::loader::LoadedModule;
 use super::ptrace::ThreadId;
-use crate::detector::arch::{Registers, SYSTEM_CALL};
+use super::ptrace::remote_syscall::RemoteSyscall;
+use crate::detector::arch::{BREAKPOINT, Registers, SYSTEM_CALL};
 use crate::detector::symbolize::{Binary, Unwinder};
 use crate::detector::target::{Memory, Target};
 use crate::detector::trace::{Address, Frame, Site, Stack};
@@ -29,6 +30,7 @@ pub struct Space {
     /// Breakpoints are asked for as usual, and none is planted.
     pub(super) is_read_only: bool,
     pub(super) breakpoints: Breakpoints,
+    journal: Option<JournalPage>,
     pub filters: Filters,
     pub(super) harnesses: Harnesses,
     /// It is read at the first event.
@@ -40,16 +42,9 @@ pub struct Space {
 }
 
 impl Space {
-    /// `thread` is any of its living threads, and `lineage` is that of whatever has started the program.
-    pub(super) fn new(
-        process: Pid,
-        thread: Pid,
-        target: Box<dyn Target>,
-        lineage: &Lineage,
-        is_read_only: bool,
-    ) -> Self {
-        let harnesses = Harnesses::new(lineage.after_exec(thread, &*target));
-        Self { is_read_only, ..Self::with(process, target, harnesses) }
+    /// `lineage` is the test that the program was started in.
+    pub(super) fn new(process: Pid, target: Box<dyn Target>, lineage: Lineage, is_read_only: bool) -> Self {
+        Self { is_read_only, ..Self::with(process, target, Harnesses::new(lineage)) }
     }
 
     fn with(process: Pid, target: Box<dyn Target>, harnesses: Harnesses) -> Self {
@@ -59,6 +54,7 @@ impl Space {
             threads: 1,
             is_read_only: false,
             breakpoints: Breakpoints::default(),
+            journal: None,
             filters: Filters::default(),
             harnesses,
             command: OnceCell::new(),
@@ -72,7 +68,20 @@ impl Space {
         let mut breakpoints = self.breakpoints.clone();
         breakpoints.synchronise(&*target);
         let (filters, modules) = (self.filters.fork(&*target), self.modules.clone());
-        Self { breakpoints, filters, modules, ..Self::with(child, target, self.harnesses.fork(lineage)) }
+        let copy = Self { breakpoints, filters, modules, ..Self::with(child, target, self.harnesses.fork(lineage)) };
+        copy.journalled_in(self.journal.as_ref().map(|page| &page.journal))
+    }
+
+    pub(super) fn journalled_in(mut self, journal: Option<&Rc<Journal>>) -> Self {
+        self.journal = journal.map(Journal::new_page);
+        self.save();
+        self
+    }
+
+    fn save(&self) {
+        if let Some(page) = &self.journal {
+            page.save(self.process, &self.breakpoints);
+        }
     }
 
     pub(super) fn harness_called(&mut self, registers: &Registers) {
@@ -116,11 +125,22 @@ impl Space {
         }
         let module = self.module_at(at).cloned();
         let code = module.as_ref().and_then(|module| module.binary.bytes_at(at.0.wrapping_sub(module.bias)));
-        // In a process that has been killed, there is nothing to miss.
-        if code.is_some_and(|code| self.breakpoints.plant(&*self.target, at, owner, code)) || self.target.is_gone() {
-            return Ok(());
+        let places = self.breakpoints.places().len();
+        let planted = self.breakpoints.plant(&*self.target, at, owner, code.unwrap_or_default());
+        if self.breakpoints.places().len() > places {
+            self.save();
         }
-        Err(io::Error::other("a breakpoint could not be planted in it"))
+        // In a process that has been killed, there is nothing to miss.
+        if self.target.is_gone() { Ok(()) } else { planted }
+    }
+
+    /// The way to have `thread`, which is stopped, make system calls for us.
+    pub(super) fn remote(&self, thread: Pid) -> Result<RemoteSyscall, &'static str> {
+        if self.target.has_own_sandbox(thread) {
+            return Err("the program has a seccomp filter, which might kill it for mapping memory for jitsan");
+        }
+        let instruction = self.system_call_instruction().ok_or("no file of the program makes system calls")?;
+        Ok(RemoteSyscall::new(thread, instruction))
     }
 
     /// Some place in the program's code that holds the instruction for a system call. The dynamic linker comes last.
@@ -132,10 +152,13 @@ impl Space {
         })
     }
 
-    /// Takes out every trap, so that the threads can be let go.
-    pub(super) fn disarm(&mut self) {
+    /// Takes out every trap, and says whether the threads can now be let go.
+    pub(super) fn disarm(&mut self) -> bool {
         self.breakpoints.retire(&*self.target, |_, _| true);
         self.filters.disarm(&*self.target);
+        // A breakpoint that cannot be read is in memory that has been unmapped, unless no memory can be read.
+        let is_in_place = |(at, _)| self.target.refusal().is_some() || self.target.holds(at, BREAKPOINT);
+        !self.breakpoints.any_is_live() || !self.breakpoints.places().any(is_in_place)
     }
 
     /// One that knows the files that are loaded now.

@@ -37,10 +37,9 @@ pub fn run_once(arguments: RunArguments) -> Result<u8, CliError> {
     recorder.checker.name_leaking_tests();
     recorder.timeline = Some(TimelineBuilder::new(TIMELINE_LIMIT, test_on));
     let race_budget = Duration::from_millis(arguments.race_budget_ms);
-    let options =
-        watch::Options { timeout: None, race_budget, watchpoints: true, wait_for_children: false, runs_tests: true };
+    let options = watch::Options { race_budget, watchpoints: true, runs_tests: true, ..watch::Options::default() };
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
     let Recording { report, timeline, .. } =
-        recorder.record(Subject::Command(&arguments.command, &options), suppressions)?;
+        recorder.record(Subject::Command(&mut watch::Host::alone()?, &arguments.command, &options), suppressions)?;
     Watched { report, timeline }.save(&arguments.folder).map(|()| 0).map_err(CliError::own)
 }

@@ -3,8 +3,10 @@
 //! The code traps only if the block holds an address that is in the table. It allocates nothing, takes no lock, and
 //! keeps every integer register, since a compiler may know that a small `operator delete` leaves some alone.
 //!
-//! The table is an array of words. The first is not zero while any address is watched. The others are a hash table
-//! with linear probing, in which an address hashes by its page, so that a block costs one probe for each of its pages.
+//! The table has a header and slots. The slots are a hash table with linear probing, in which an address hashes by its
+//! page. The header's first word says where they are, and is zero while nothing is watched. Then come two arrays of
+//! bytes, which mark the regions of 16 MiB and of 256 KiB that have ever held a watched address. A search skips the
+//! other regions, so a large block costs little more than a small one.
 
 #![expect(unsafe_code, reason = "assembles code that is copied into the program, and never runs in this process")]
 
@@ -15,21 +17,52 @@ use super::registers::Registers;
 use crate::arch::PAGE;
 use crate::detector::trace::Address;
 
-const HASH_BITS: u32 = 19;
 const HASH_FACTOR: u32 = 0x61c8_8647;
 
-/// The table's length in words. Probing does not wrap around, so there are spare slots, and the last stays empty.
-pub const TABLE_SLOTS: u32 = (1 << HASH_BITS) + (1 << 12);
+/// Each array of marks has this many, and regions that lie so many apart share one.
+const MARKS: u64 = 4096;
 
-/// From this size on, reading the whole table is quicker than probing for each page.
-const SCAN_FROM: u64 = PAGE << (HASH_BITS - 2);
+/// Where each array is in the header, and how many pages one of its regions has, as a power of two.
+const LARGE_REGIONS: (u64, u32) = (64, 12);
+const SMALL_REGIONS: (u64, u32) = (64 + MARKS, 6);
 
-/// The slot at which the search for `address` begins.
-pub fn home_slot(address: Address) -> u32 {
-    1 + (((address.0 / PAGE) as u32).wrapping_mul(HASH_FACTOR) >> (32 - HASH_BITS))
+pub const HEADER_SIZE: u64 = 64 + 2 * MARKS;
+
+/// A block of this size traps without a search, which would take longer than the stop does.
+const HUGE_BLOCK_BITS: u32 = 37;
+
+/// The bytes of the header that must be set before `address` can be found.
+pub fn region_marks(address: Address) -> [u64; 2] {
+    [LARGE_REGIONS, SMALL_REGIONS].map(|(array, bits)| array + ((address.0 / PAGE) >> bits) % MARKS)
 }
 
-const CODE_SIZE: usize = 288;
+/// The slots in the program, which are words.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    /// It is aligned to 64 bytes.
+    pub start: Address,
+    /// An address hashes to so many bits.
+    pub bits: u32,
+}
+
+impl Slots {
+    /// Probing does not wrap around, so there are spare slots, and the last stays empty.
+    pub fn count(bits: u32) -> u32 {
+        5 << (bits - 2)
+    }
+
+    /// The slot at which the search for `address` begins.
+    pub fn home(self, address: Address) -> u32 {
+        ((address.0 / PAGE) as u32).wrapping_mul(HASH_FACTOR) >> (32 - self.bits)
+    }
+
+    /// The header's first word. One store changes both the place and the size, so no thread sees a mixture.
+    pub fn header_word(self) -> u64 {
+        self.start.0 | u64::from(32 - self.bits)
+    }
+}
+
+const CODE_SIZE: usize = 384;
 
 /// What the filter pushes: every integer register that a call may change.
 const FRAME_SIZE: u64 = 9 * 8;
@@ -58,6 +91,17 @@ std::arch::global_asm!(
         .endr
     .endm
 
+    .macro jitsan_skip_region array, bits
+        mov rsi, rdx
+        shr rsi, \bits
+        and esi, {marks} - 1
+        cmp byte ptr [r8 + rsi + \array], 0
+        jne 5f
+        or rdx, (1 << \bits) - 1
+        jmp 4f
+    5:
+    .endm
+
     .pushsection .rodata.jitsan_free_filter, "a"
     .balign 16
     .globl jitsan_free_filter
@@ -67,6 +111,8 @@ std::arch::global_asm!(
     .Lfilter_measure:       .quad 0
     .Lfilter_size_of:       .quad 0
     .Lfilter_is_owned:      .quad 0
+    .Lfilter_exempt:        .quad 0
+    .Lfilter_exempt_size:   .quad 0
 
     .Lfilter_if_owned:
         push rdi
@@ -102,30 +148,41 @@ std::arch::global_asm!(
         mov rax, [rip + .Lfilter_table]
         cmp byte ptr [rax], 0
         je .Lfilter_idle
+        mov rax, [rsp + 8]
+        sub rax, [rip + .Lfilter_exempt]
+        cmp rax, [rip + .Lfilter_exempt_size]
+        jb .Lfilter_idle
         .irp register, rcx, rdx, rsi, rdi, r8, r9, r10, r11
             push \register
         .endr
         call [rip + .Lfilter_measure]
     .Lfilter_measured:
-        // rdi is the block, rax its size and at least 1, and r8 the table.
+        // rdi is the block, rax its size and at least 1, r8 the header, r11 the slots, and cl the hash's shift.
         mov rdi, [rsp + 32]
         cmp rax, 1
         adc rax, 0
         mov r8, [rip + .Lfilter_table]
-        cmp rax, {scan_from}
-        jae .Lfilter_scan
+        mov r11, [r8]
+        mov ecx, r11d
+        and r11, -64
+        jz .Lfilter_miss
+        mov rdx, rax
+        shr rdx, {huge_block_bits}
+        jnz 6f
 
-        // rdx goes through the block's pages up to r10, and rcx through each page's slots.
+        // rdx goes through the block's pages up to r10, and rsi through each page's slots.
         lea r10, [rdi + rax - 1]
         shr r10, {page_bits}
         mov rdx, rdi
         shr rdx, {page_bits}
-    2:  imul ecx, edx, {hash_factor}
-        shr ecx, 32 - {hash_bits}
-    3:  inc ecx
-        mov r9, [r8 + 8 * rcx]
+    2:  jitsan_skip_region {large_array}, {large_bits}
+        jitsan_skip_region {small_array}, {small_bits}
+        imul esi, edx, {hash_factor}
+        shr esi, cl
+    3:  mov r9, [r11 + 8 * rsi]
         test r9, r9
         jz 4f
+        inc esi
         sub r9, rdi
         cmp r9, rax
         jae 3b
@@ -134,15 +191,6 @@ std::arch::global_asm!(
         cmp rdx, r10
         jbe 2b
         jmp .Lfilter_miss
-
-    .Lfilter_scan:
-        mov ecx, {slots}
-    5:  dec ecx
-        jz .Lfilter_miss
-        mov r9, [r8 + 8 * rcx]
-        sub r9, rdi
-        cmp r9, rax
-        jae 5b
 
     6:  mov rsi, [rsp + 40]
     .Lfilter_hit:
@@ -161,10 +209,13 @@ std::arch::global_asm!(
     "#,
     page = const PAGE,
     page_bits = const PAGE.ilog2(),
-    hash_bits = const HASH_BITS,
     hash_factor = const HASH_FACTOR,
-    slots = const TABLE_SLOTS,
-    scan_from = const SCAN_FROM,
+    huge_block_bits = const HUGE_BLOCK_BITS,
+    marks = const MARKS,
+    large_array = const LARGE_REGIONS.0,
+    large_bits = const LARGE_REGIONS.1,
+    small_array = const SMALL_REGIONS.0,
+    small_bits = const SMALL_REGIONS.1,
     code_size = const CODE_SIZE,
 );
 
@@ -205,8 +256,8 @@ impl Filter {
     /// The room that a copy needs, with the function's first instructions after it.
     pub const SIZE: u64 = (CODE_SIZE + MOVED_LIMIT) as u64;
 
-    /// The code up to [`original`](Self::original).
-    pub fn code(self, table: Address, extent: Extent) -> Vec<u8> {
+    /// The code that the function's first instructions must follow. It passes calls from the code in `exempt` straight on.
+    pub fn code(self, table: Address, extent: Extent, exempt: &Range<Address>) -> Vec<u8> {
         let at = |label: u64| self.0.offset(label);
         let (measure, size_of, is_owned) = match extent {
             Extent::StartOnly => (at(TEMPLATE.start_only), Address::NULL, Address::NULL),
@@ -215,18 +266,14 @@ impl Filter {
             Extent::Asked { size_of, is_owned: None } => (size_of, Address::NULL, Address::NULL),
             Extent::Asked { size_of, is_owned: Some(is_owned) } => (at(TEMPLATE.if_owned), size_of, is_owned),
         };
-        let words = [table, measure, size_of, is_owned].map(|word| word.0.to_le_bytes());
+        let words = [table.0, measure.0, size_of.0, is_owned.0, exempt.start.0, exempt.end.0 - exempt.start.0];
+        let words = words.map(u64::to_le_bytes);
         let words = words.as_flattened();
         [words, &TEMPLATE.code[words.len()..TEMPLATE.original as usize]].concat()
     }
 
     pub fn entry(self) -> Address {
         self.0.offset(TEMPLATE.entry)
-    }
-
-    /// Where the function's first instructions belong.
-    pub fn original(self) -> Address {
-        self.0.offset(TEMPLATE.original)
     }
 
     /// The writes after which it never traps.

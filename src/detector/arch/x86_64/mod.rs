@@ -1,13 +1,13 @@
 //! x86-64 under the System V ABI.
 
 mod breakpoints;
+mod call_filter;
 mod emulation;
 #[cfg(feature = "_jit")]
 mod entry;
 mod filter;
 mod instructions;
 mod linkage;
-mod path_filter;
 mod registers;
 mod watchpoints;
 
@@ -16,17 +16,17 @@ use std::ffi::c_long;
 pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwinderX86_64 as UnwindTables};
 
 pub use self::breakpoints::{BREAKPOINT, BREAKPOINT_SIGNAL_CODE, Displaced};
+pub use self::call_filter::{CallFilter, Condition};
 pub use self::emulation::Access;
 #[cfg(feature = "_jit")]
 pub use self::entry::{LLVM_NAMES, Main, Strings, past_a_wild_call, start_main};
-pub use self::filter::{Extent, Filter, FilterStop, TABLE_SLOTS, home_slot};
+pub use self::filter::{Extent, Filter, FilterStop, HEADER_SIZE, Slots, region_marks};
 pub use self::instructions::{
     Destination, Detour, Flow, JUMP_REACH, data_addresses, destinations, flows, forwards_to, is_leaf, second_arguments,
 };
 pub use self::linkage::{
     ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to, relocate,
 };
-pub use self::path_filter::PathFilter;
 pub use self::registers::{Registers, SIGNAL_RETURN, SYSTEM_CALL, interrupted};
 pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS};
 pub use crate::arch::{MACHINE, NAME, PAGE, TRIPLE};

@@ -11,6 +11,12 @@ use crate::detector::trace::Address;
 /// The instruction that makes a system call.
 pub const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
 
+/// The `cs` of a 64-bit process.
+const USER_CODE_SEGMENT: u64 = 0x33;
+
+/// A function may use this much below its stack pointer.
+const RED_ZONE: u64 = 128;
+
 /// The code that a signal's handler returns to: `mov rax, SYS_rt_sigreturn; syscall`.
 pub const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
@@ -99,11 +105,30 @@ impl Registers {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
     }
 
+    pub fn set_system_call_arguments(&mut self, arguments: [u64; 6]) {
+        let r = &mut self.0;
+        [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9] = arguments;
+    }
+
+    /// Whether the thread runs 64-bit code. Otherwise its system calls have other numbers.
+    pub fn is_native(&self) -> bool {
+        self.0.cs == USER_CODE_SEGMENT
+    }
+
+    /// The instruction that has made the system call that the thread is in.
+    pub fn system_call_instruction(&self) -> Address {
+        Address(self.0.rip.wrapping_sub(SYSTEM_CALL.len() as u64))
+    }
+
+    /// Stack memory of this size that the thread has nothing in, and that lasts until it runs again.
+    pub fn scratch(&self, size: usize) -> Address {
+        Address(self.0.rsp.wrapping_sub(RED_ZONE + size as u64) & !15)
+    }
+
     /// The registers with which the thread makes a system call, by the [`SYSTEM_CALL`] at `instruction`.
     pub fn for_system_call(mut self, instruction: Address, number: c_long, arguments: [u64; 6]) -> Self {
-        let r = &mut self.0;
-        (r.rip, r.rax) = (instruction.0, number.cast_unsigned());
-        [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9] = arguments;
+        (self.0.rip, self.0.rax) = (instruction.0, number.cast_unsigned());
+        self.set_system_call_arguments(arguments);
         self
     }
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub use self::evidence::{Evidence, Occurrence};
 pub use self::finding::{Culprit, Finding, LISTED_PROCESSES};
 pub use self::live::Live;
+pub use self::pattern::Pattern;
 pub use self::suppressions::{Suppression, Suppressions};
 use self::tally::{Kind, PLACES_PER_FAULT, Place, Tally};
 use crate::detector::trace::{Module, Unchecked};

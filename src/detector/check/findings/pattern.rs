@@ -1,4 +1,4 @@
-//! The patterns of suppressions.
+//! The patterns of suppressions and of `--skip-children`.
 
 use crate::detector::trace::Location;
 
@@ -41,8 +41,12 @@ impl Pattern {
     /// A function counts with its parameters and without, and a path whole and by its last part.
     pub fn fits(&self, at: &Location) -> bool {
         let functions = at.function.iter().flat_map(|name| [Some(name.as_str()), name.split('(').next()]);
-        let paths = at.module.iter().chain(&at.file).flat_map(|path| [Some(path.as_str()), path.rsplit('/').next()]);
-        functions.chain(paths).flatten().any(|name| self.matches(name))
+        functions.flatten().any(|name| self.matches(name))
+            || at.module.iter().chain(&at.file).any(|it| self.fits_path(it))
+    }
+
+    pub fn fits_path(&self, path: &str) -> bool {
+        self.matches(path) || path.rsplit('/').next().is_some_and(|name| self.matches(name))
     }
 }
 

@@ -34,7 +34,9 @@ impl WatchedList {
         for (part, address) in
             [(Part::Key, pointer), (Part::Entry, Some(entry)), (Part::Image, image), (Part::Code, code)]
         {
-            address.into_iter().for_each(|address| parts.watch(entry, part, address, context));
+            if let Some(address) = address {
+                parts.watch(entry, part, address, context.space);
+            }
         }
     }
 

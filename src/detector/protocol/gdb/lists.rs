@@ -84,13 +84,13 @@ impl WatchedLists {
             let has_moved = now.is_some_and(|now| now != list.last);
             // Most forked children only `exec`, and must not each pay for a long list that they have not used.
             let is_due = list.used || list.was_surveyed || has_moved || list.is_short();
-            let moment = if session.is_leaving { Moment::Detaching } else { Moment::Last };
+            let moment = if look.is_detaching { Moment::Detaching } else { Moment::Last };
             list.ending = None;
             let Some(is_clean) = is_due.then(|| list.audit(&*space.target, moment, session)).flatten() else {
                 continue;
             };
             let is_in_step = is_clean && list.untold(now).is_none();
-            let halfway = if is_in_step && !session.is_leaving {
+            let halfway = if is_in_step && !look.is_detaching {
                 Vec::new()
             } else {
                 threads.get_or_insert_with(|| halfway(space)).clone()

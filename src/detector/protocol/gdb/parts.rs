@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::detector::trace::{Address, BlindSpot, Part};
-use crate::detector::watch::{Context, Space};
+use crate::detector::trace::{Address, Part};
+use crate::detector::watch::Space;
 
 #[derive(Clone, Default)]
 pub struct WatchedParts {
@@ -13,15 +13,10 @@ pub struct WatchedParts {
 }
 
 impl WatchedParts {
-    pub fn watch(&mut self, entry: Address, part: Part, address: Address, context: &mut Context<'_, '_>) {
-        let Context { space, session, .. } = context;
-        match space.filters.watch(address, &*space.target) {
-            Ok(()) => {
-                self.by_entry.insert((entry, part), address);
-                self.by_address.insert((address, part, entry));
-            }
-            Err(why) => session.run.unchecked.add_because(BlindSpot::Frees, 1, &why),
-        }
+    pub fn watch(&mut self, entry: Address, part: Part, address: Address, space: &mut Space) {
+        space.filters.watch(address, &*space.target);
+        self.by_entry.insert((entry, part), address);
+        self.by_address.insert((address, part, entry));
     }
 
     /// Stops watching every part of `entry`.

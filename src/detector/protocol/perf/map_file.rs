@@ -8,19 +8,21 @@ use std::path::PathBuf;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::detector::trace::{Address, PerfLine};
-use crate::detector::watch::WATCHED_PATHS;
+
+/// perf fixes the path of a map, which goes on with the process id.
+pub const PATH_PREFIX: &str = "/tmp/perf-";
 
 /// No more than this is read of a map.
 pub const MAP_LIMIT: u64 = 256 << 20;
 const NAME_LIMIT: usize = 512;
 
 pub fn path(map: u32) -> PathBuf {
-    format!("{WATCHED_PATHS}{map}.map").into()
+    format!("{PATH_PREFIX}{map}.map").into()
 }
 
 /// The id in a map's path.
 pub fn id_in(path: &[u8]) -> Option<u32> {
-    str::from_utf8(path).ok()?.strip_prefix(WATCHED_PATHS)?.strip_suffix(".map")?.parse().ok()
+    str::from_utf8(path).ok()?.strip_prefix(PATH_PREFIX)?.strip_suffix(".map")?.parse().ok()
 }
 
 /// Anyone may have put a link or a pipe there.

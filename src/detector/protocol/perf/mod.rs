@@ -15,6 +15,7 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 
+pub use self::map_file::PATH_PREFIX;
 use self::map_file::{Changes, MAP_LIMIT, MapFile};
 use crate::detector::trace::{Address, BlindSpot, Event, PerfEvent, PerfObservation, Site};
 use crate::detector::watch::{Closing, Context, Fork, LoadedModule, Opening, Protocol, Session, Stopped};
@@ -39,6 +40,10 @@ const FUNCTIONS: [(&str, Function); 4] = [
     ("ftruncate", Function::Truncates),
 ];
 
+/// Some process of the run has opened its map, which others may since have inherited.
+#[derive(Default)]
+struct AnyMapOpened(bool);
+
 pub(super) struct PerfMaps {
     own: MapFile,
     is_opened: bool,
@@ -54,9 +59,16 @@ pub(super) struct PerfMaps {
 
 impl PerfMaps {
     pub fn new(process: Pid) -> Self {
-        let (is_opened, has_events, suspect, foreign, c_library, planted) = Default::default();
-        let own = MapFile::new(process.as_raw().cast_unsigned());
-        Self { own, is_opened, has_events, suspect, foreign, writes_left: WATCHED_WRITES, c_library, planted }
+        Self {
+            own: MapFile::new(process.as_raw().cast_unsigned()),
+            is_opened: false,
+            has_events: false,
+            suspect: None,
+            foreign: BTreeSet::new(),
+            writes_left: WATCHED_WRITES,
+            c_library: None,
+            planted: Vec::new(),
+        }
     }
 
     fn emit(&mut self, what: PerfObservation, session: &mut Session<'_>) {
@@ -142,8 +154,12 @@ fn shares_our_names(thread: Pid) -> bool {
 }
 
 impl Protocol for PerfMaps {
+    fn path_prefix(&self) -> Option<&'static str> {
+        Some(PATH_PREFIX)
+    }
+
     fn loaded(&mut self, module: &Rc<LoadedModule>, context: &mut Context<'_, '_>) -> io::Result<()> {
-        if module.is_executable && context.session.run.has_perf_map {
+        if module.is_executable && context.session.shared::<AnyMapOpened>().0 {
             self.foreign = open_maps(context.space.process);
             self.is_opened = self.foreign.remove(&self.own.map);
         }
@@ -179,7 +195,7 @@ impl Protocol for PerfMaps {
             return self.place_breakpoints(context);
         }
         if !std::mem::replace(&mut self.is_opened, true) {
-            context.session.run.has_perf_map = true;
+            context.session.shared::<AnyMapOpened>().0 = true;
             self.emit(PerfObservation::Opened { site: stop.site(context.space) }, context.session);
             self.place_breakpoints(context);
         } else if flags & libc::O_APPEND == 0 && open_maps(stop.thread.tid).contains(&map) {

@@ -174,10 +174,9 @@ impl WatchedUnwinder {
         if let Some(why) = context.space.filters.gap().filter(|_| !watched.is_empty()) {
             context.session.run.unchecked.add_because(BlindSpot::TableFrees, 1, why);
         }
-        watched.retain(|&at| {
-            let watching = context.space.filters.watch(at, &*context.space.target);
-            watching.map_err(|why| context.session.run.unchecked.add_because(BlindSpot::TableFrees, 1, &why)).is_ok()
-        });
+        for &at in &watched {
+            context.space.filters.watch(at, &*context.space.target);
+        }
         let tables = Rc::make_mut(&mut self.tables);
         tables.by_watched.extend(watched.iter().map(|&at| (at, start)));
         tables.cost += growth;

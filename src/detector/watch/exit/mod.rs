@@ -52,5 +52,7 @@ pub struct LastLook<'a> {
     pub departures: &'a [Departure],
     /// There are other threads besides, which run on.
     pub has_running_threads: bool,
+    /// The process goes on, and jitsan does not.
+    pub is_detaching: bool,
     pub by_signal: bool,
 }

@@ -1,63 +1,39 @@
-//! Puts a filter ahead of each function that gives memory back.
+//! Puts a filter ahead of each function that needs one, in memory that the program is made to map.
 //!
 //! This is done as a file is loaded, when no thread can be inside the instructions that the jump replaces.
 
 use std::ops::Range;
 use std::rc::Rc;
 
-use nix::unistd::Pid;
-
-use super::opens::FilteredOpen;
-use super::symbols::{FreeFunction, FreeFunctions, Size};
-use super::{Effect, FilteredFunction, Filters};
-use crate::detector::arch::{Detour, Extent, Filter, JUMP_REACH, PAGE, TABLE_SLOTS};
+use super::symbols::{Effect, FreeFunction, FreeFunctions, Size};
+use super::table::{self, Table};
+use super::{FilteredFunction, Filters, store};
+use crate::detector::arch::{CallFilter, Detour, Extent, Filter, JUMP_REACH, PAGE, Slots};
 use crate::detector::symbolize::demangle;
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
 use crate::detector::watch::loader::LoadedModule;
-use crate::detector::watch::ptrace::remote_syscall::SystemCall;
+use crate::detector::watch::ptrace::remote_syscall::RemoteSyscall;
 
-/// The size of a mapping for filters, which must be within a jump's reach of their functions.
-const CODE_ROOM: u64 = 16 * PAGE;
+/// The least size of a mapping for filters, which must be within a jump's reach of their functions.
+const CODE_ROOM: u64 = 4 * PAGE;
 
 /// That mapping goes this far below its file, and the table that far below the stack. The heap and other mappings do
 /// not usually grow so far, so they keep their addresses.
 const BELOW_FILE: u64 = 1 << 30;
 const BELOW_STACK: u64 = 1 << 36;
 
-/// A file whose functions have no filters yet, and the thread that has loaded it.
-#[derive(Clone)]
-pub(super) struct Waiting {
-    thread: Pid,
-    module: Rc<LoadedModule>,
-    functions: Rc<FreeFunctions>,
-}
-
-impl Waiting {
-    fn fits_in(&self, room: &Range<Address>) -> bool {
-        let is_near = room.start.0.abs_diff(self.module.span.start.0) < JUMP_REACH;
-        is_near
-            && room.start.offset(Filter::SIZE * (self.functions.all.len() + self.functions.opens.len()) as u64)
-                <= room.end
-    }
-}
+/// The way to make system calls in the program, or why there is none.
+type Remote = Result<RemoteSyscall, &'static str>;
 
 impl Filters {
-    pub fn loaded(
-        &mut self,
-        thread: Pid,
-        module: &Rc<LoadedModule>,
-        functions: Rc<FreeFunctions>,
-        target: &dyn Target,
-    ) {
-        if functions.all.is_empty() {
-            return;
+    /// The filters follow at the next [`install`](Self::install).
+    pub fn loaded(&mut self, module: &Rc<LoadedModule>, functions: Rc<FreeFunctions>) {
+        if let Some(code) = &functions.frees_dead_threads {
+            self.exempt = module.at(code.start)..module.at(code.end);
         }
-        if target.has_own_sandbox(thread) {
-            let why = "the program has a seccomp filter, which might kill it for mapping memory for jitsan";
-            self.gaps.push((module.span.start, why.to_owned()));
-        } else {
-            self.waiting.push(Waiting { thread, module: Rc::clone(module), functions });
+        if !functions.all.is_empty() {
+            self.waiting.push((Rc::clone(module), functions));
         }
     }
 
@@ -67,64 +43,89 @@ impl Filters {
         self.gaps.push((c_library.span.start, why.to_owned()));
     }
 
-    pub fn is_waiting_for(&self, thread: Pid) -> bool {
-        self.waiting.iter().any(|waiting| waiting.thread == thread)
+    /// Whether some file is waiting for its filters, or some address for a larger table.
+    pub fn has_work(&self) -> bool {
+        let is_full = self.table.as_ref().is_some_and(|table| table.homeless > 0) && self.cannot_grow.is_none();
+        !self.is_disarmed && (!self.waiting.is_empty() || is_full)
     }
 
-    /// Installs the filters of the files that `thread` has loaded. If that takes more memory, it returns the call
-    /// that the thread must make, whose result is for [`mapped`](Self::mapped).
-    pub fn install(&mut self, thread: Pid, target: &dyn Target) -> Option<SystemCall> {
-        while let Some(index) = self.waiting.iter().position(|waiting| waiting.thread == thread) {
-            if self.table_at.is_none() {
-                let stack = target.registers(thread)?.sp();
-                return Some(map(stack.0.saturating_sub(BELOW_STACK), 8 * u64::from(TABLE_SLOTS)));
+    /// Does that work. `paths` is how the paths begin whose opening is to be seen.
+    pub fn install(&mut self, remote: Remote, paths: Option<&'static str>, target: &dyn Target) {
+        for (module, functions) in std::mem::take(&mut self.waiting) {
+            let size = Filter::SIZE * (functions.all.len() + functions.calls.len()) as u64;
+            match remote.and_then(|remote| self.make_room(&module, size, remote)) {
+                Ok(room) => self.patch_all(room, &module, &functions, paths, target),
+                Err(why) => self.gaps.push((module.span.start, why.to_owned())),
             }
-            let Some(room) = self.rooms.iter().position(|room| self.waiting[index].fits_in(room)) else {
-                // An executable that is linked at a fixed address has only a few megabytes below it.
-                let file = self.waiting[index].module.span.start.0;
-                return Some(map(file - BELOW_FILE.min(file / 2), CODE_ROOM));
-            };
-            let Waiting { module, functions, .. } = self.waiting.remove(index);
-            for function in &functions.opens {
-                // Without this filter, a perf map is found at the end, and is said to have been opened unseen.
-                let place = self.take_room(room);
-                self.opens.extend(FilteredOpen::install(place, function, &module, target));
+        }
+        while self.has_work() {
+            self.cannot_grow = remote.and_then(|remote| self.grow(remote, target)).err();
+        }
+    }
+
+    /// Gives the address of `size` bytes within reach of `module`, and sees to it that there is a table.
+    fn make_room(&mut self, module: &LoadedModule, size: u64, remote: RemoteSyscall) -> Result<Address, &'static str> {
+        const NO_MEMORY: &str = "no memory could be mapped for jitsan's filters";
+        if self.table.is_none() {
+            let hint = remote.stack_pointer().ok_or(NO_MEMORY)?.0.saturating_sub(BELOW_STACK);
+            let header = map(remote, hint, table::first_size(), libc::PROT_READ).ok_or(NO_MEMORY)?;
+            self.table = Some(Rc::new(Table::new(header)));
+        }
+        let file = module.span.start.0;
+        let fits =
+            |room: &Range<Address>| room.start.0.abs_diff(file) < JUMP_REACH && room.start.offset(size) <= room.end;
+        if !self.rooms.iter().any(fits) {
+            // An executable that is linked at a fixed address has only a few megabytes below it.
+            // Each mapping gets a hint of its own, since the kernel puts one whose hint is taken among the libraries.
+            let length = size.next_multiple_of(PAGE).max(CODE_ROOM);
+            let hint = (file - BELOW_FILE.min(file / 2)).saturating_sub(self.rooms.len() as u64 * 16 * CODE_ROOM);
+            let start = map(remote, hint, length, libc::PROT_READ | libc::PROT_EXEC).ok_or(NO_MEMORY)?;
+            self.rooms.push(start..start.offset(length));
+        }
+        let room = self.rooms.iter_mut().find(|room| fits(room)).ok_or(NO_MEMORY)?;
+        let rest = room.start.offset(size);
+        Ok(std::mem::replace(&mut room.start, rest))
+    }
+
+    fn grow(&mut self, remote: RemoteSyscall, target: &dyn Target) -> Result<(), &'static str> {
+        let Some(table) = self.table.as_mut().map(Rc::make_mut) else { return Ok(()) };
+        let bits = table.larger().ok_or("more addresses are registered than jitsan can watch")?;
+        let size = table::size_of_slots(bits);
+        let start = map(remote, table.header.0.saturating_sub(2 * size), size, libc::PROT_READ);
+        let start = start.ok_or("no memory could be mapped to watch more addresses")?;
+        table.move_to(Slots { start, bits }, &mut store(target));
+        Ok(())
+    }
+
+    fn patch_all(
+        &mut self,
+        room: Address,
+        module: &LoadedModule,
+        functions: &FreeFunctions,
+        paths: Option<&'static str>,
+        target: &dyn Target,
+    ) {
+        let mut places = (0..).map(|index| room.offset(index * Filter::SIZE));
+        for (function, place) in functions.calls.iter().zip(&mut places) {
+            let Some((filter, code)) = function.condition(paths).map(|it| CallFilter::new(place, it)) else { continue };
+            // A protocol says so if it finds a file whose opening it has not seen.
+            if detour(module, &function.code, filter.entry, (place, code), target).is_some() {
+                self.calls.push(function.filtered(filter, module.at(function.code.start)));
             }
-            for function in &functions.all {
-                let filter = Filter(self.take_room(room));
-                let gap = match self.patch(filter, function, &functions, &module, target) {
-                    None => "could not be given a filter",
-                    Some(()) if function.size == Size::Nobody => "tells no block's size, so a key inside one is missed",
-                    Some(()) => continue,
-                };
-                if !functions.hands_on(&module.binary, function) {
-                    let (name, file) = (demangle(function.name.as_bytes()), module.binary.module.name());
-                    self.gaps.push((module.span.start, format!("{name} in {file} {gap}")));
+        }
+        for (function, place) in functions.all.iter().zip(places) {
+            let gap = match self.patch(Filter(place), function, functions, module, target) {
+                None => "could not be given a filter",
+                Some(()) if function.size == Size::Nobody => {
+                    "tells no block's size, so an address inside one is missed"
                 }
+                Some(()) => continue,
+            };
+            if !functions.hands_on(&module.binary, function) {
+                let (name, file) = (demangle(function.name.as_bytes()), module.binary.module.name());
+                self.gaps.push((module.span.start, format!("{name} in {file} {gap}")));
             }
         }
-        None
-    }
-
-    fn take_room(&mut self, room: usize) -> Address {
-        let start = &mut self.rooms[room].start;
-        std::mem::replace(start, start.offset(Filter::SIZE))
-    }
-
-    /// Takes the result of the call that `install` has asked `thread` for, or `None` if that failed.
-    pub fn mapped(&mut self, thread: Pid, start: Option<Address>) {
-        if self.table_at.is_none() && start.is_some() {
-            self.table_at = start;
-            return;
-        }
-        let room = start.map(|start| start..start.offset(CODE_ROOM));
-        let Some(index) = self.waiting.iter().position(|waiting| waiting.thread == thread) else { return };
-        if !room.as_ref().is_some_and(|room| self.waiting[index].fits_in(room)) {
-            let module = self.waiting.remove(index).module;
-            let why = format!("no memory could be mapped for the filters of {}", module.binary.module.name());
-            self.gaps.push((module.span.start, why));
-        }
-        self.rooms.extend(room);
     }
 
     fn patch(
@@ -141,21 +142,33 @@ impl Filters {
             (Size::Caller, _) => Extent::SecondArgument,
             (Size::Allocator(size_of), is_owned) => Extent::Asked { size_of: module.at(size_of), is_owned },
         };
-        let span = module.at(function.code.start)..module.at(function.code.end);
-        let detour =
-            Detour::new(&span, module.binary.bytes_at(function.code.start)?, filter.entry(), filter.original())?;
-        let code = [filter.code(self.table_at?, extent), detour.moved].concat();
-        let is_as_in_file = target.holds(span.start, module.binary.code(&function.code));
-        (is_as_in_file && target.write(filter.0, &code) && target.write(detour.at, &detour.jump)).then(|| {
-            let jump = (detour.at, detour.jump[0]);
-            self.filtered.push(FilteredFunction { filter, address: span.start, effect: function.effect, jump });
-        })
+        let code = filter.code(self.table.as_ref()?.header, extent, &self.exempt);
+        let jump = detour(module, &function.code, filter.entry(), (filter.0, code), target)?;
+        let address = module.at(function.code.start);
+        self.filtered.push(FilteredFunction { filter, address, effect: function.effect, jump });
+        Some(())
     }
 }
 
+/// Writes a filter's `code` to its `place`, with the first instructions of `function` after it, and sends that function
+/// to `entry`. It gives the jump's address and its first byte.
+fn detour(
+    module: &LoadedModule,
+    function: &Range<u64>,
+    entry: Address,
+    (place, code): (Address, Vec<u8>),
+    target: &dyn Target,
+) -> Option<(Address, u8)> {
+    let span = module.at(function.start)..module.at(function.end);
+    let detour = Detour::new(&span, module.binary.bytes_at(function.start)?, entry, place.offset(code.len() as u64))?;
+    let is_patched = target.holds(span.start, module.binary.code(function))
+        && target.write(place, &[code, detour.moved].concat())
+        && target.write(detour.at, &detour.jump);
+    is_patched.then_some((detour.at, detour.jump[0]))
+}
+
 /// The kernel takes `hint` if it is free. We write to the memory as to any of the program's code, which it cannot.
-fn map(hint: u64, length: u64) -> SystemCall {
-    let (protection, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    let arguments = [hint / PAGE * PAGE, length, protection as u64, flags as u64, u64::MAX, 0];
-    SystemCall { number: libc::SYS_mmap, arguments }
+fn map(remote: RemoteSyscall, hint: u64, length: u64, protection: i32) -> Option<Address> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    remote.call(libc::SYS_mmap, [hint / PAGE * PAGE, length, protection as u64, flags as u64, u64::MAX, 0]).map(Address)
 }

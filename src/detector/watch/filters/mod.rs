@@ -1,25 +1,26 @@
-//! Sees the program give back chosen addresses, without stopping it at every `free`.
+//! Sees chosen calls of busy functions, without stopping the program at the others.
 //!
 //! The first instructions of `free`, `realloc`, the `operator delete`s and `munmap` are replaced by a jump to a filter,
-//! which looks the block up in a table that we keep, and traps only on a hit.
+//! which looks the block up in a table that we keep, and traps only on a hit. `calls` has simpler filters for `open` and
+//! a few more.
 
+mod calls;
 mod install;
-mod opens;
 mod symbols;
 mod table;
 
 use std::ops::Range;
 use std::rc::Rc;
 
-use self::install::Waiting;
-use self::opens::FilteredOpen;
-pub use self::opens::{Opening, WATCHED_PATHS};
+use self::calls::FilteredCall;
+pub use self::calls::{Opening, TrappedCall};
 use self::symbols::Effect;
 pub use self::symbols::FreeFunctions;
-use self::table::{ADDRESS_LIMIT, Table};
+use self::table::Table;
 use crate::detector::arch::{Filter, FilterStop, PAGE, Registers};
 use crate::detector::target::Target;
 use crate::detector::trace::{Address, Release};
+use crate::detector::watch::loader::LoadedModule;
 
 #[derive(Clone, Copy)]
 struct FilteredFunction {
@@ -56,16 +57,22 @@ pub enum Trapped {
 /// The filters of one address space.
 #[derive(Clone, Default)]
 pub struct Filters {
-    waiting: Vec<Waiting>,
+    /// The files whose functions have no filters yet.
+    waiting: Vec<(Rc<LoadedModule>, Rc<FreeFunctions>)>,
     /// What is left of each mapping for filters.
     rooms: Vec<Range<Address>>,
     filtered: Vec<FilteredFunction>,
-    opens: Vec<FilteredOpen>,
+    calls: Vec<FilteredCall>,
+    /// The frees that this code makes are not looked up. glibc frees the storage of dead threads from there, also in a
+    /// thread whose destructors have run. Asked for a size then, jemalloc sets up state that nothing ever takes down.
+    exempt: Range<Address>,
     /// Why some frees are missed, each with an address in the file that is the cause.
     gaps: Vec<(Address, String)>,
-    table_at: Option<Address>,
+
     /// A forked child shares its parent's copy until one of them changes it.
-    table: Rc<Table>,
+    table: Option<Rc<Table>>,
+    /// Why the table has to stay as small as it is.
+    cannot_grow: Option<&'static str>,
     is_disarmed: bool,
 }
 
@@ -73,22 +80,27 @@ impl Filters {
     /// The copy in a forked child, whose memory may be from before our latest changes to its parent's.
     pub(super) fn fork(&self, child: &dyn Target) -> Self {
         let mut copy = Self { waiting: Vec::new(), is_disarmed: false, ..self.clone() };
-        if self.is_disarmed {
-            copy.disarm(child);
+        match &self.table {
+            _ if self.is_disarmed => copy.disarm(child),
+            Some(table) if child.byte(table.slots()).is_some() => table.arm(&mut store(child)),
+            Some(table) if !child.is_gone() => {
+                copy.disarm(child);
+                copy.gaps.push((table.header, "the process was forked just as jitsan's table grew".to_owned()));
+            }
+            _ => {}
         }
-        self.table.arm(&mut store(self.table_at, child));
         copy
     }
 
     pub(super) fn unloaded(&mut self, span: &Range<Address>) {
         self.filtered.retain(|function| !span.contains(&function.address));
-        self.opens.retain(|function| !span.contains(&function.address));
+        self.calls.retain(|function| !span.contains(&function.address));
         self.gaps.retain(|(cause, _)| !span.contains(cause));
     }
 
     /// The start of the filter whose code is at `address`.
     pub fn filter_at(&self, address: Address) -> Option<Address> {
-        let mut starts = self.filtered.iter().map(|it| it.filter.0).chain(self.opens.iter().map(|it| it.filter.entry));
+        let mut starts = self.filtered.iter().map(|it| it.filter.0).chain(self.calls.iter().map(|it| it.filter.entry));
         starts.find(|start| address.0.wrapping_sub(start.0) < Filter::SIZE)
     }
 
@@ -105,36 +117,52 @@ impl Filters {
         self.filtered.iter().any(is_lost)
     }
 
-    /// An error says that the table is full. Where there are no filters, [`gap`](Self::gap) says why.
-    pub fn watch(&mut self, address: Address, target: &dyn Target) -> Result<(), String> {
-        let fits = Rc::make_mut(&mut self.table).insert(address, &mut store(self.table_at, target));
-        fits.then_some(()).ok_or_else(|| format!("only {ADDRESS_LIMIT} addresses can be watched at once"))
+    /// Why some watched addresses are not looked up, if some are not.
+    pub fn overflow(&self) -> Option<&'static str> {
+        self.cannot_grow.filter(|_| self.table.as_ref().is_some_and(|table| table.homeless > 0))
+    }
+
+    /// Where there are no filters, [`gap`](Self::gap) says why.
+    pub fn watch(&mut self, address: Address, target: &dyn Target) {
+        if let Some(table) = self.table.as_mut().filter(|_| !self.is_disarmed) {
+            Rc::make_mut(table).insert(address, &mut store(target));
+        }
     }
 
     pub fn unwatch(&mut self, address: Address, target: &dyn Target) {
-        Rc::make_mut(&mut self.table).remove(address, &mut store(self.table_at, target));
+        if let Some(table) = self.table.as_mut().filter(|_| !self.is_disarmed) {
+            Rc::make_mut(table).remove(address, &mut store(target));
+        }
     }
 
-    /// Keeps the filters from trapping again. They stay in place, since a thread may be inside one.
+    /// Keeps the filters from looking at blocks and from trapping. They stay in place, since a thread may be inside one.
     pub(super) fn disarm(&mut self, target: &dyn Target) {
         if std::mem::replace(&mut self.is_disarmed, true) {
             return;
         }
-        self.waiting.clear();
-        let opens = self.opens.iter().map(|function| function.filter.disarming());
-        for (at, bytes) in self.filtered.iter().flat_map(|function| function.filter.disarming()).chain(opens) {
+        if let Some(table) = &self.table {
+            target.write(table.header, &0_u64.to_le_bytes());
+        }
+        let calls = self.calls.iter().map(|function| function.filter.disarming());
+        for (at, bytes) in self.filtered.iter().flat_map(|function| function.filter.disarming()).chain(calls) {
             target.write(at, bytes);
         }
     }
 
-    /// Reads a breakpoint trap, if it is a filter's. `resizing` holds the thread's calls of `realloc`.
+    /// Reads a breakpoint trap, if it is in a filter of `calls`.
+    pub(super) fn trapped_call(&self, registers: Registers) -> Option<(TrappedCall, Registers)> {
+        self.calls.iter().find_map(|call| call.trap(registers))
+    }
+
+    /// Reads a breakpoint trap, if it is a free filter's. `resizing` holds the thread's calls of `realloc`.
     pub(super) fn trap(&self, mut registers: Registers, resizing: &mut Vec<Resizing>) -> Option<Trapped> {
         let (function, (stop, entering)) =
             self.filtered.iter().find_map(|it| Some((it, it.filter.stop(registers, it.address)?)))?;
         let freed = match stop {
             FilterStop::Returned { result } => resizing.pop().map(|call| call.outcome(result)),
             FilterStop::Hit { block, second_argument } => {
-                let freed = |how| Freed { how, block: block.start, addresses: self.table.within(block.clone()) };
+                let addresses = self.table.as_ref()?.within(block.clone());
+                let freed = |how| Freed { how, block: block.start, addresses };
                 match function.effect {
                     Effect::Frees => Some(freed(Release::Heap)),
                     // The kernel refuses any other call.
@@ -157,7 +185,7 @@ impl Filters {
     /// Lets a thread go on that has faulted as a filter looked at a wild block or path, so that the function fails as
     /// it does alone. It returns false for any other fault.
     pub(super) fn recover(&self, registers: &mut Registers, target: &dyn Target) -> bool {
-        if self.opens.iter().any(|function| function.filter.give_up(registers)) {
+        if self.calls.iter().any(|function| function.filter.give_up(registers)) {
             return true;
         }
         let Some(returns_to) = target.pointer(registers.return_slot()) else { return false };
@@ -178,6 +206,6 @@ impl Resizing {
 }
 
 /// A write fails only in a process that has been killed, or whose memory is closed to us, which has its own note.
-fn store(table: Option<Address>, target: &dyn Target) -> impl FnMut(u32, u64) {
-    move |slot, word| _ = table.map(|table| target.write(table.offset(8 * u64::from(slot)), &word.to_le_bytes()))
+fn store(target: &dyn Target) -> impl FnMut(Address, &[u8]) {
+    |at, bytes| _ = target.write(at, bytes)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::opens::OpenFunction;
+use super::calls::CallFunction;
 use crate::detector::arch::{self, Destination};
 use crate::detector::symbolize::Binary;
 
@@ -41,7 +41,7 @@ const ALLOCATORS: [(&str, &str); 5] = [
 const SANITIZER_OWNS: &str = "__sanitizer_get_ownership";
 
 /// glibc, jemalloc, mimalloc, tcmalloc and the sanitizers, by a function of each. These can be asked for a size
-/// wherever `free` can be called. In a wrapper, `malloc_usable_size` may be a stub, or may itself call `free`.
+/// by any thread that is not ending. In a wrapper, `malloc_usable_size` may be a stub, or may itself call `free`.
 const KNOWN_ALLOCATORS: [&str; 5] = ["__libc_malloc", "mallctl", "mi_malloc", "tc_malloc", SANITIZER_OWNS];
 
 /// An allocator's functions, less its prefix. Its others end in one of these.
@@ -75,7 +75,9 @@ pub struct FreeFunction {
 #[derive(Default)]
 pub struct FreeFunctions {
     pub all: Vec<FreeFunction>,
-    pub opens: Vec<OpenFunction>,
+    pub calls: Vec<CallFunction>,
+    /// glibc's function that frees the thread-local storage of dead threads.
+    pub frees_dead_threads: Option<Range<u64>>,
     pub is_owned: Option<u64>,
     /// The words through which the file calls `free` and the `operator delete`s, wherever those are defined.
     imports: Vec<u64>,
@@ -85,7 +87,8 @@ pub struct FreeFunctions {
 
 impl FreeFunctions {
     pub fn of(binary: &Binary) -> Self {
-        let mut found = Self { opens: OpenFunction::all_in(binary), ..Self::default() };
+        let frees_dead_threads = binary.function("_dl_deallocate_tls");
+        let mut found = Self { calls: CallFunction::all_in(binary), frees_dead_threads, ..Self::default() };
         for (prefix, size_of) in ALLOCATORS {
             if ["free", "malloc"].iter().all(|name| binary.function(&format!("{prefix}{name}")).is_some()) {
                 let is_known =

@@ -6,7 +6,7 @@ mod module;
 mod runtime;
 
 pub use self::module::LoadedModule;
-pub use self::runtime::{RuntimeSymbols, leak_checks_are_on};
+pub use self::runtime::RuntimeSymbols;
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;

@@ -32,6 +32,14 @@ pub struct Visit {
     pub program: Program,
 }
 
+impl Visit {
+    pub fn new(frozen: Frozen, mut program: Program) -> Self {
+        let threads = numbered(program.space.process, frozen.threads());
+        program.space.threads = threads.len();
+        Self { frozen, threads, program }
+    }
+}
+
 /// `id` may be that of any of the process's threads. Traps are planted unless the visit `is_read_only`.
 pub fn at_process(
     id: Pid,
@@ -42,7 +50,10 @@ pub fn at_process(
     let status = Process::new(id.as_raw()).and_then(|it| it.status()).map_err(|_| Error::NoProcess(id))?;
     let process = Pid::from_raw(status.tgid);
     let read = |thread: Pid, is_read_only: bool, session: &mut Session<'_>| {
-        let space = Space::new(process, thread, Box::new(LiveProcess::new(thread)), &Lineage::ours(), is_read_only);
+        let target = LiveProcess::new(thread);
+        let lineage = Lineage::ours().after_exec(thread, &target);
+        let space = Space::new(process, Box::new(target), lineage, is_read_only);
+        let space = space.journalled_in(session.journal.as_ref().filter(|_| !is_read_only));
         Program::new(space, thread, protocols(process), session)
     };
     // Searching the files takes long, and may need a server. It is done while the process still runs.
@@ -55,14 +66,12 @@ pub fn at_process(
         if !rehearsal.r_debug.is_some_and(|r_debug| loader::is_at_work(&*rehearsal.space.target, r_debug)) {
             break;
         }
-        drop(frozen);
-        std::thread::sleep(BREATHER);
-        frozen = Frozen::new(process)?;
+        frozen.pause(BREATHER)?;
     }
-    let threads = numbered(process, frozen.threads(process));
-    let mut program = read(threads[0].tid, is_read_only, session);
-    arrive(&mut program, &threads, None, session);
-    Ok(Visit { frozen, threads, program })
+    let program = read(frozen.threads()[0], is_read_only, session);
+    let mut visit = Visit::new(frozen, program);
+    arrive(&mut visit.program, &visit.threads, None, session);
+    Ok(visit)
 }
 
 pub fn at_core(path: &Path, protocols: NewProtocols, session: &mut Session<'_>) -> Result<(), Error> {
@@ -74,7 +83,7 @@ pub fn at_core(path: &Path, protocols: NewProtocols, session: &mut Session<'_>) 
     let (process, signal) = (core.process(), core.threads()[0].signal);
     let threads = numbered(process, core.threads().iter().map(|thread| thread.tid).collect());
     session.run.incomplete.clone_from(&core.cut);
-    let space = Space::new(process, threads[0].tid, Box::new(core), &Lineage::default(), true);
+    let space = Space::new(process, Box::new(core), Lineage::default(), true);
     let mut program = Program::new(space, threads[0].tid, protocols(process), session);
     arrive(&mut program, &threads, signal, session);
     program.close(Closing::Abandoned, session);

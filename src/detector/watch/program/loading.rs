@@ -11,11 +11,11 @@ use nix::unistd::Pid;
 use super::Program;
 use crate::detector::symbolize::Binary;
 use crate::detector::target::{self, Mapping};
-use crate::detector::trace::{Address, Manner};
+use crate::detector::trace::{Address, BlindSpot, Manner};
 use crate::detector::watch::breakpoints::Owner;
 use crate::detector::watch::filters::FreeFunctions;
 use crate::detector::watch::harness::HarnessSymbols;
-use crate::detector::watch::loader::{self, Library, LoadedModule, LoaderEvent, RuntimeSymbols};
+use crate::detector::watch::loader::{Library, LoadedModule, LoaderEvent, RuntimeSymbols};
 use crate::detector::watch::session::Session;
 
 /// A file is taken for the one that is loaded if it starts with the same bytes. They hold its layout and its build id.
@@ -38,11 +38,27 @@ impl Program {
                 }
                 let unopened = added.iter().filter(|library| self.load_named(tid, library, session).is_none()).count();
                 if unopened > 0 {
-                    self.load_mapped(tid, &self.space.target.mappings(tid).unwrap_or_default(), session);
+                    match self.space.target.mappings(tid) {
+                        Ok(mappings) => self.load_mapped(tid, &mappings, session),
+                        Err(why) => session.note_unreadable(self.space.process, &why),
+                    }
                 }
             }
             // Not every dynamic linker has an `r_debug`.
             None => self.rescan(tid, session),
+        }
+        self.install_filters(tid, session);
+    }
+
+    /// Has `tid`, which is stopped, map whatever memory the filters need by now.
+    pub fn install_filters(&mut self, tid: Pid, session: &mut Session<'_>) {
+        if self.space.filters.has_work() {
+            let prefixes = self.protocols.iter().filter_map(|protocol| protocol.path_prefix());
+            let remote = self.space.remote(tid);
+            self.space.filters.install(remote, prefixes.reduce(common_prefix), &*self.space.target);
+        }
+        if let Some(why) = self.space.filters.overflow() {
+            session.run.unchecked.add_because(BlindSpot::Frees, 1, why);
         }
     }
 
@@ -62,6 +78,7 @@ impl Program {
     fn unload(&mut self, module: &LoadedModule, session: &mut Session<'_>) {
         self.space.remove_module(module);
         self.execs.retain(|at| !module.span.contains(at));
+        self.exits.retain(|at| !module.span.contains(at));
         self.tell_all(session, |protocol, context| protocol.unloaded(&module.span, context));
     }
 
@@ -71,13 +88,14 @@ impl Program {
             return Some(());
         }
         let (memory, name) = (&*self.space.target, library.path(&*self.space.target));
-        let file = memory.open_named(tid, &name).ok()?;
+        // An undumpable process does not show its root, which is most likely ours.
+        let file = memory.open_named(tid, &name).or_else(|_| memory.open_named(Pid::this(), &name)).ok()?;
         let path = target::path_of(&file).ok()?;
         let binary = session.binaries.open(&file, &path, &name).ok()??;
         let start = binary.span().start;
         let bytes = binary.bytes_at(start)?;
         let is_loaded = memory.holds(Address(start).offset(library.bias), &bytes[..bytes.len().min(COMPARED_BYTES)]);
-        is_loaded.then(|| self.load(tid, binary, library.bias, false, session))
+        is_loaded.then(|| self.load(binary, library.bias, false, session))
     }
 
     fn load_mapped(&mut self, tid: Pid, mappings: &[Mapping], session: &mut Session<'_>) {
@@ -91,16 +109,18 @@ impl Program {
             match file.and_then(|file| session.binaries.open(&file, path, path)) {
                 Ok(Some(binary)) => {
                     if let Some(bias) = binary.bias(mapping.start, mapping.offset) {
-                        self.load(tid, binary, bias, executable.as_ref() == Some(path), session);
+                        self.load(binary, bias, executable.as_ref() == Some(path), session);
                     }
                 }
                 Ok(None) => {}
+                // `ldd` has the 32-bit dynamic linker look at each file. If that goes on to run one, the last look shows it.
+                Err(_) if executable.as_ref() == Some(path) && is_dynamic_linker(path) => self.is_foreign_linker = true,
                 Err(why) => note_unsearched(path, &why, session),
             }
         }
     }
 
-    fn load(&mut self, tid: Pid, binary: Arc<Binary>, bias: u64, is_executable: bool, session: &mut Session<'_>) {
+    fn load(&mut self, binary: Arc<Binary>, bias: u64, is_executable: bool, session: &mut Session<'_>) {
         let symbols = session.symbols(&binary, RuntimeSymbols::of);
         let Some(module) = LoadedModule::new(binary, bias, is_executable, symbols.is_c_library).map(Rc::new) else {
             return;
@@ -108,13 +128,11 @@ impl Program {
         // These were mapped by the program itself, which tells nobody when it unmaps them.
         self.space.modules_in(&module.span).iter().for_each(|old| self.unload(old, session));
         session.run.loaded.insert(module.binary.module.name());
-        session.run.leak_sanitizer |=
-            symbols.has_leak_sanitizer && loader::leak_checks_are_on(&*self.space.target, tid);
 
         self.space.add_module(&module);
         if session.run.manner == Manner::Started {
             let functions = session.symbols(&module.binary, FreeFunctions::of);
-            self.space.filters.loaded(tid, &module, functions, &*self.space.target);
+            self.space.filters.loaded(&module, functions);
         } else if symbols.is_c_library {
             self.space.filters.do_without(&module);
         }
@@ -131,12 +149,37 @@ impl Program {
         }
         self.tell_all(session, |protocol, context| results.push(protocol.loaded(&module, context)));
         if let Some(why) = results.into_iter().find_map(Result::err) {
+            self.is_write_refused |= why.kind() == io::ErrorKind::PermissionDenied;
             note_unsearched(&module.binary.module.path, &why, session);
         }
 
         self.execs.extend(symbols.execve.map(|execve| module.at(execve)));
         self.watch_execs();
+        self.watch_for_tracers(&module, &symbols);
     }
+
+    /// Without these breakpoints, a debugger inside the program fails as it does under any other tracer.
+    fn watch_for_tracers(&mut self, module: &LoadedModule, symbols: &RuntimeSymbols) {
+        if let Some(ptrace) = symbols.ptrace {
+            let _ = self.space.plant(module.at(ptrace), Owner::Ptrace);
+        }
+        for &function in &symbols.leak_checks {
+            self.has_leak_sanitizer = true;
+            let _ = self.space.plant(module.at(function), Owner::LeakCheck);
+        }
+        self.exits.extend(symbols.exit.map(|exit| module.at(exit)));
+        for exit in self.exits.extract_if(.., |_| self.has_leak_sanitizer) {
+            let _ = self.space.plant(exit, Owner::Exit);
+        }
+    }
+}
+
+fn common_prefix(one: &'static str, other: &'static str) -> &'static str {
+    &one[..one.bytes().zip(other.bytes()).take_while(|(one, other)| one == other).count()]
+}
+
+fn is_dynamic_linker(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-"))
 }
 
 fn note_unsearched(path: &Path, why: &io::Error, session: &mut Session<'_>) {

@@ -25,6 +25,16 @@ pub struct Program {
     pub has_unlisted_modules: bool,
     /// The places of `execve` that have no breakpoint yet.
     pub execs: Vec<Address>,
+    /// The places of `exit`, which get breakpoints once the program `has_leak_sanitizer`.
+    exits: Vec<Address>,
+    has_leak_sanitizer: bool,
+    /// It is a dynamic linker for another CPU, which has been run as a program.
+    is_foreign_linker: bool,
+    pub is_write_refused: bool,
+    /// It has breakpoints that cannot be taken out, so it needs a tracer for as long as it lives.
+    pub is_stuck: bool,
+    /// How its protocols are closed once its last thread has gone.
+    pub closing: Closing,
     /// The threads that have been cut short.
     departures: Vec<Departure>,
     /// The thread that is inside `execve`, and what it would leave undone.
@@ -39,11 +49,13 @@ impl Program {
         let mut program = Self::with(space, protocols);
         if program.is_in_reach(session) {
             program.rescan(thread, session);
+            program.install_filters(thread, session);
         }
         program
     }
 
-    fn with(space: Space, protocols: Vec<Box<dyn Protocol>>) -> Self {
+    /// One whose files have not been looked at.
+    pub fn with(space: Space, protocols: Vec<Box<dyn Protocol>>) -> Self {
         Self {
             space,
             protocols,
@@ -51,6 +63,12 @@ impl Program {
             r_debug: None,
             has_unlisted_modules: false,
             execs: Vec::new(),
+            exits: Vec::new(),
+            has_leak_sanitizer: false,
+            is_foreign_linker: false,
+            is_write_refused: false,
+            is_stuck: false,
+            closing: Closing::Ended,
             departures: Vec::new(),
             exec_caller: None,
             is_ending: false,
@@ -58,7 +76,7 @@ impl Program {
         }
     }
 
-    /// The copy that `forker` has just made for `child`. It has our breakpoints whether or not we can look into it.
+    /// The copy that `forker` has just made for `child`. If we cannot look into it, we can still take its traps out.
     pub fn fork(
         &mut self,
         forker: Option<Stopped<'_>>,
@@ -72,9 +90,17 @@ impl Program {
         let protocols = self.protocols.iter_mut().enumerate();
         let protocols = protocols.map(|(index, it)| it.fork(&fork, &mut Context { space: &mut space, session, index }));
         let (protocols, link_maps, execs) = (protocols.collect(), self.link_maps.fork(), self.execs.clone());
-        let has_unlisted_modules = self.has_unlisted_modules;
-        let mut copy = Self { link_maps, has_unlisted_modules, execs, ..Self::with(space, protocols) };
-        copy.is_in_reach(session);
+        let mut copy = Self {
+            link_maps,
+            has_unlisted_modules: self.has_unlisted_modules,
+            execs,
+            exits: self.exits.clone(),
+            closing: self.closing,
+            ..Self::with(space, protocols)
+        };
+        if !copy.is_in_reach(session) {
+            copy.space.disarm();
+        }
         copy
     }
 
@@ -143,10 +169,6 @@ impl Program {
         self.last_look(session);
     }
 
-    pub fn is_calling_exec(&self, thread: u32) -> bool {
-        self.exec_caller.is_some_and(|(caller, _)| caller == thread)
-    }
-
     pub fn exec_failed(&mut self) {
         self.exec_caller = None;
         self.protocols.iter_mut().for_each(|protocol| protocol.goes_on());
@@ -176,9 +198,22 @@ impl Program {
         }
     }
 
-    pub fn last_look(&mut self, session: &mut Session<'_>) {
+    fn last_look(&mut self, session: &mut Session<'_>) {
+        let has_running_threads = self.space.threads > usize::from(self.exec_caller.is_some());
+        self.look(has_running_threads, false, session);
+    }
+
+    /// The last look at a process that goes on without us. If it `is_exiting`, one of its threads has finished its work.
+    pub fn look_before_detaching(&mut self, is_exiting: bool, session: &mut Session<'_>) {
+        self.look(self.space.threads > usize::from(is_exiting), !is_exiting, session);
+    }
+
+    fn look(&mut self, has_running_threads: bool, is_detaching: bool, session: &mut Session<'_>) {
+        if self.is_foreign_linker {
+            self.rescan(self.space.process, session);
+        }
         self.check_traps(None, session);
-        let Space { breakpoints, filters, target, threads, .. } = &self.space;
+        let Space { breakpoints, filters, target, .. } = &self.space;
         let has_lost_loader = breakpoints.any_is_lost(&**target, |_, owner| matches!(owner, Owner::Loader { .. }));
         if has_lost_loader
             || (self.protocols.iter().any(|it| it.wants_last_look()) && filters.has_lost_a_filter(&**target))
@@ -187,8 +222,8 @@ impl Program {
         }
         let caller = self.exec_caller.and_then(|(_, departure)| departure);
         let departures: Vec<_> = self.departures.iter().copied().chain(caller).collect();
-        let has_running_threads = *threads > usize::from(self.exec_caller.is_some());
-        let look = LastLook { departures: &departures, has_running_threads, by_signal: self.by_signal };
+
+        let look = LastLook { departures: &departures, has_running_threads, is_detaching, by_signal: self.by_signal };
         self.tell_all(session, |protocol, context| protocol.last_look(&look, context));
     }
 

@@ -11,7 +11,9 @@ use procfs::process::Process;
 
 use super::refusal;
 use super::restart;
-use super::sys::{self, Resume, Stop};
+use super::sys::{self, Resume, Stop, has_ended};
+use super::transfer;
+use crate::detector::target;
 use crate::detector::watch::Error;
 
 /// A thread stops at once, unless it is waiting for a device or for the child of a vfork.
@@ -19,10 +21,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const POLLING: Duration = Duration::from_micros(200);
 
 /// The stopped threads, with why each has stopped. They are let go when this is dropped.
-pub struct Frozen(BTreeMap<Pid, Stop>);
-
-fn has_ended(thread: Pid) -> bool {
-    Process::new(thread.as_raw()).and_then(|it| it.stat()).ok().is_none_or(|it| matches!(it.state, 'Z' | 'X'))
+pub struct Frozen {
+    process: Pid,
+    stops: BTreeMap<Pid, Stop>,
 }
 
 /// The threads that have not ended. The first of them may have, while the others live on.
@@ -33,12 +34,25 @@ pub fn living_threads(process: Pid) -> Vec<Pid> {
 
 impl Frozen {
     pub fn new(process: Pid) -> Result<Self, Error> {
-        let (mut frozen, deadline) = (Self(BTreeMap::new()), Instant::now() + PATIENCE);
+        let mut frozen = Self { process, stops: BTreeMap::new() };
+        frozen.stop_all().map(|()| frozen)
+    }
+
+    /// Lets the process run for a while. A thread that we have taken out of a transfer stays, since that must be finished.
+    pub fn pause(&mut self, duration: Duration) -> Result<(), Error> {
+        let is_free = |&tid: &Pid, _: &mut Stop| !target::registers(tid).is_some_and(|it| transfer::may_be_cut(&it));
+        self.stops.extract_if(.., is_free).for_each(release);
+        sleep(duration);
+        self.stop_all()
+    }
+
+    fn stop_all(&mut self) -> Result<(), Error> {
+        let (process, deadline) = (self.process, Instant::now() + PATIENCE);
         let too_late = |thread| Error::Unstoppable { thread, seconds: PATIENCE.as_secs() };
         // Threads that still run may make more, and a listing may miss those. The kernel's count does not.
-        while !frozen.has_all_of(process)? {
+        while !self.has_all_of(process)? {
             let mut waiting = Vec::new();
-            let mut new = living_threads(process).into_iter().filter(|tid| !frozen.0.contains_key(tid));
+            let mut new = living_threads(process).into_iter().filter(|tid| !self.stops.contains_key(tid));
             let seized = new.try_for_each(|tid| match ptrace::seize(tid, Options::empty()) {
                 Err(cause) if cause != Errno::ESRCH && !has_ended(tid) => Err(refusal::of_attaching(tid, cause)),
                 seized => {
@@ -47,7 +61,7 @@ impl Frozen {
                 }
             });
             loop {
-                waiting.retain(|&tid| !frozen.take_stop(tid));
+                waiting.retain(|&tid| !self.take_stop(tid));
                 match waiting.first() {
                     _ if Instant::now() > deadline => return Err(too_late(*waiting.first().unwrap_or(&process))),
                     Some(_) => sleep(POLLING),
@@ -56,53 +70,53 @@ impl Frozen {
             }
             seized?;
         }
-        Ok(frozen)
+        Ok(())
     }
 
     fn has_all_of(&mut self, process: Pid) -> Result<bool, Error> {
         // A stopped thread can still be killed.
-        self.0.retain(|&tid, _| matches!(sys::poll(Some(tid)), Ok(None)));
+        self.stops.retain(|&tid, _| matches!(sys::take(tid), Ok(None)));
         let status =
             Process::new(process.as_raw()).and_then(|it| it.status()).map_err(|_| Error::NoProcess(process))?;
         match status.threads.saturating_sub(has_ended(process).into()) {
             0 => Err(Error::NoProcess(process)),
-            living => Ok(living == self.0.len() as u64),
+            living => Ok(living == self.stops.len() as u64),
         }
     }
 
     /// It returns false if the thread has neither stopped nor ended.
     fn take_stop(&mut self, tid: Pid) -> bool {
-        match sys::poll(Some(tid)) {
+        match sys::take(tid) {
             // The end of a first thread is not reported while the others live.
             Ok(None) => return has_ended(tid),
-            Ok(Some((_, Stop::Gone(_)))) | Err(_) => {}
-            Ok(Some((_, stop))) => {
-                restart::hide_interruption(tid);
-                self.0.insert(tid, stop);
-            }
+            Ok(Some(Stop::Gone(_))) | Err(_) => {}
+            Ok(Some(stop)) => drop(self.stops.insert(tid, stop)),
         }
         true
     }
 
     /// The first thread comes first, if it lives.
-    pub fn threads(&self, process: Pid) -> Vec<Pid> {
-        let mut threads = Vec::from_iter(self.0.keys().copied());
-        threads.sort_by_key(|&tid| tid != process);
+    pub fn threads(&self) -> Vec<Pid> {
+        let mut threads = Vec::from_iter(self.stops.keys().copied());
+        threads.sort_by_key(|&tid| tid != self.process);
         threads
     }
 
     /// Keeps the threads traced. Each stop is the caller's to deal with.
     pub fn keep(mut self) -> BTreeMap<Pid, Stop> {
         // This fails only for a thread that has been killed, which waiting for it will show.
-        self.0.keys().for_each(|&tid| _ = ptrace::setoptions(tid, sys::FOLLOWING));
-        std::mem::take(&mut self.0)
+        self.stops.keys().for_each(|&tid| _ = ptrace::setoptions(tid, sys::FOLLOWING));
+        std::mem::take(&mut self.stops)
     }
 }
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        for (&tid, &stop) in &self.0 {
-            sys::resume(tid, Resume::Detach, if let Stop::Signal(signal) = stop { signal } else { 0 });
-        }
+        std::mem::take(&mut self.stops).into_iter().for_each(release);
     }
+}
+
+fn release((tid, stop): (Pid, Stop)) {
+    restart::hide_interruption(tid);
+    sys::resume(tid, Resume::Detach, if let Stop::Signal(signal) = stop { signal } else { 0 });
 }

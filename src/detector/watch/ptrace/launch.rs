@@ -12,7 +12,8 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::{ForkResult, Pid, fork};
 
 use super::refusal;
-use super::sys::{self, Signals};
+use super::signals::Signals;
+use super::sys;
 use crate::detector::watch::Error;
 
 /// What SIGPIPE was set to when we were started. Rust's runtime replaces that before `main`.
@@ -46,6 +47,18 @@ impl Child {
         let mut errno = [0; 4];
         self.errors.read_exact(&mut errno).ok().map(|()| io::Error::from_raw_os_error(i32::from_ne_bytes(errno)))
     }
+}
+
+/// Forks a process that goes on running this program, and gives its id in the parent.
+pub fn fork_alone() -> Result<Option<Pid>, Error> {
+    if sys::status(Pid::this()).is_some_and(|status| status.threads > 1) {
+        return Err(Error::while_trying_to("fork")(io::Error::other("jitsan has been given a second thread")));
+    }
+    // SAFETY: there is no other thread, so the child finds no lock held.
+    Ok(match unsafe { fork() }.map_err(Error::while_trying_to("fork"))? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
 }
 
 pub fn launch(command: &[OsString], signals: &Signals) -> Result<Child, Error> {

@@ -6,19 +6,14 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
-use procfs::process::{Process, Status};
+use procfs::process::Process;
 
+use super::sys::{self, status};
 use crate::detector::watch::Error;
-
-const CAP_SYS_PTRACE: u32 = 19;
 
 const AS_ROOT: &str = "Run jitsan with sudo, or in a container that was started with --cap-add=SYS_PTRACE.";
 const SANDBOXED: &str = "A seccomp filter or a security module forbids it. In a container, start it with \
                          --cap-add=SYS_PTRACE --security-opt seccomp=unconfined.";
-
-fn status(thread: Pid) -> Option<Status> {
-    Process::new(thread.as_raw()).and_then(|it| it.status()).ok()
-}
 
 fn yama_scope() -> u32 {
     fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok().and_then(|it| it.trim().parse().ok()).unwrap_or(0)
@@ -58,7 +53,7 @@ pub fn of_own_child(cause: Errno) -> Error {
 }
 
 pub fn of_attaching(thread: Pid, cause: Errno) -> Error {
-    let is_capable = status(Pid::this()).is_some_and(|it| it.capeff >> CAP_SYS_PTRACE & 1 != 0);
+    let is_capable = sys::is_capable();
     let (user, scope) = (geteuid().as_raw(), yama_scope());
     let other_user = status(thread).and_then(|it| [it.ruid, it.euid, it.suid].into_iter().find(|&it| it != user));
     // The kernel gives the files of an undumpable process to root.

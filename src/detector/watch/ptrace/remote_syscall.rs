@@ -1,63 +1,84 @@
-//! Has a stopped thread make one system call for us, and then go on as if it had not.
+//! Has a stopped thread make a system call for us, and then go on as if it had not.
+//!
+//! We wait for the call, so it must be one that does not block. The thread is left at the stop after it.
 
 use std::ffi::c_long;
 
 use nix::unistd::Pid;
 
-use super::sys;
-use crate::detector::arch::{PAGE, Registers};
+use super::sys::{self, Resume, Stop};
+use crate::detector::arch::PAGE;
 use crate::detector::target;
 use crate::detector::trace::Address;
 
-pub struct SystemCall {
-    pub number: c_long,
-    pub arguments: [u64; 6],
+#[derive(Clone, Copy)]
+pub struct RemoteSyscall {
+    tid: Pid,
+    instruction: Address,
 }
 
-/// A thread with an errand is resumed so that it stops as it enters and leaves a system call.
-pub enum Errand {
-    /// The thread is still inside `exec`, whose result would replace the call's number.
-    AfterExec,
-    Entering(Box<Saved>),
-    Running(Box<Saved>),
-}
-
-/// What the thread gets back afterwards.
-pub struct Saved {
-    registers: Registers,
-    signal_mask: u64,
-}
-
-/// Where an errand stands after one of those stops.
-pub enum Progress {
-    Underway(Errand),
-    /// The thread can start an errand now.
-    Ready,
-    /// The call has returned this, or has failed.
-    Done(Option<Address>),
-}
-
-impl Errand {
-    /// `instruction` is the address of any system call instruction in the program.
-    pub fn start(tid: Pid, call: &SystemCall, instruction: Address) -> Option<Self> {
-        let registers = target::registers(tid)?;
-        // A handler would find the thread in the wrong place.
-        let signal_mask = sys::replace_signal_mask(tid, u64::MAX)?;
-        target::set_registers(tid, registers.for_system_call(instruction, call.number, call.arguments));
-        Some(Self::Entering(Box::new(Saved { registers, signal_mask })))
+impl RemoteSyscall {
+    /// `instruction` is the address of any system call instruction in the program. The thread is not stopped inside a
+    /// call, though it may be on its way out of one.
+    pub fn new(tid: Pid, instruction: Address) -> Self {
+        Self { tid, instruction }
     }
 
-    pub fn advance(self, tid: Pid) -> Progress {
-        match self {
-            Self::AfterExec => Progress::Ready,
-            Self::Entering(saved) => Progress::Underway(Self::Running(saved)),
-            Self::Running(saved) => {
-                let result = target::registers(tid).map(|registers| registers.result());
-                target::set_registers(tid, saved.registers);
-                sys::replace_signal_mask(tid, saved.signal_mask);
-                // An error is a small negative number.
-                Progress::Done(result.filter(|&result| result <= PAGE.wrapping_neg()).map(Address))
-            }
+    pub fn stack_pointer(self) -> Option<Address> {
+        target::registers(self.tid).map(|registers| registers.sp())
+    }
+
+    /// The call's result, unless it has failed.
+    pub fn call(self, number: c_long, arguments: [u64; 6]) -> Option<u64> {
+        let tid = self.tid;
+        let (saved, mask) = (target::registers(tid)?, sys::signal_mask(tid)?);
+        // A handler would find the thread in the wrong place.
+        sys::set_signal_mask(tid, u64::MAX);
+        target::set_registers(tid, saved.for_system_call(self.instruction, number, arguments));
+        let result = pass_system_call_stops(tid, 2).and_then(|()| target::registers(tid)).map(|it| it.result());
+        target::set_registers(tid, saved);
+        sys::set_signal_mask(tid, mask);
+        // The kernel restarts an interrupted call only on the way out of a stop for a signal or an interruption.
+        if saved.system_call().is_some() && is_error(saved.result()) {
+            sys::interrupt(tid);
+        }
+        result.filter(|&result| !is_error(result))
+    }
+
+    /// Has the thread make a call from which it does not return, once it is resumed.
+    pub fn start(self, number: c_long, arguments: [u64; 6]) {
+        if let Some(registers) = target::registers(self.tid) {
+            target::set_registers(self.tid, registers.for_system_call(self.instruction, number, arguments));
         }
     }
+}
+
+/// An error is a small negative number.
+fn is_error(result: u64) -> bool {
+    result > PAGE.wrapping_neg()
+}
+
+/// Takes a thread that has stopped inside a call, as it does for `exec`, to the end of that call.
+pub fn finish_own_call(tid: Pid) {
+    pass_system_call_stops(tid, 1);
+}
+
+/// It fails if the thread is killed, or faults.
+fn pass_system_call_stops(tid: Pid, mut count: u32) -> Option<()> {
+    let (mut signal, mut has_missed_a_stop) = (0, false);
+    while count > 0 {
+        sys::resume(tid, Resume::ToSystemCall, std::mem::take(&mut signal));
+        sys::await_stop(tid)?;
+        match sys::take(tid).ok()?? {
+            Stop::SystemCall => count -= 1,
+            Stop::Signal(libc::SIGSTOP) => signal = libc::SIGSTOP,
+            Stop::Paused | Stop::Suspended => has_missed_a_stop = true,
+            _ => return None,
+        }
+    }
+    if has_missed_a_stop {
+        // The thread reports again, as suspended if its process is by then.
+        sys::interrupt(tid);
+    }
+    Some(())
 }

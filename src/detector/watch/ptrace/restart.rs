@@ -1,133 +1,158 @@
 //! Keeps a thread from seeing an `EINTR` that it would not have seen alone.
 //!
-//! A traced thread is woken even for a signal that it ignores, such as SIGCHLD. Most calls then restart by themselves.
-//! Those that signal(7) lists as failing after a stop do not: the socket calls under a timeout, `epoll_wait`, `semop`,
-//! `sigtimedwait`, and the calls of AIO and io_uring. Any call that fails so is restarted here.
+//! A traced thread is woken when we interrupt it, and even for a signal that it ignores, such as SIGCHLD. Most calls
+//! then restart by themselves. Those that signal(7) lists as failing after a stop do not: the socket calls under a
+//! timeout, `epoll_wait`, `semop`, `sigtimedwait`, and the calls of AIO and io_uring. They are restarted here.
+//!
+//! Nothing says when the call began, so its timeout starts again at the first restart. Later ones get what is left.
 
 use std::ffi::c_int;
-use std::ptr;
+use std::time::{Duration, Instant};
 
-use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::sys;
+use super::{signals, sys};
 use crate::detector::arch::Registers;
-use crate::detector::target;
+use crate::detector::target::{self, Target, store_words, words};
 use crate::detector::trace::Address;
 
 /// The kernel's code for "run this call again, unless a signal handler runs first".
-const ERESTARTNOHAND: i64 = 514;
+const ERESTARTNOHAND: c_int = 514;
 
-/// The flag of `io_uring_enter` that puts its mask first in a structure, beside a timeout.
-const IORING_ENTER_EXT_ARG: u64 = 8;
+/// The flags of `io_uring_enter` that put a timeout into a structure, and that make it a deadline or put it elsewhere.
+const IORING_ENTER_EXT_ARG: u64 = 1 << 3;
+const IORING_ENTER_OTHER_TIMEOUTS: u64 = 1 << 5 | 1 << 6;
 
-/// Restarting a call also restarts its timeout, so a stream of signals could put that off for ever. The signals are
-/// therefore blocked until the restarted call returns.
-#[derive(Clone, Copy, Default)]
-pub enum Restart {
-    #[default]
-    None,
-    /// The call at this PC and stack pointer is about to be made again.
-    Due { place: (Address, Address), signals: u64 },
-    /// It is running with `signals` blocked. The thread's own mask is `mask`.
-    Blocking { signals: u64, mask: u64 },
-    /// It has been woken by some other signal, which has yet to come.
-    Woken { signals: u64 },
-    /// It has a timeout and sets a mask of its own, so it fails if it is woken again. Its caller expects that.
-    LastChance,
+/// A call that is being made again.
+pub struct Restart {
+    since: Instant,
+    /// The ignored signals that have woken it.
+    signals: u64,
+    /// It is there while the call runs.
+    change: Option<Change>,
+}
+
+/// What we have changed for the duration of the call, as it was before.
+enum Change {
+    Arguments([u64; 6]),
+    SignalMask(u64),
 }
 
 impl Restart {
-    /// Whether the thread must stop as it enters and leaves a system call.
-    pub fn follows_calls(self) -> bool {
-        matches!(self, Self::Due { .. } | Self::Blocking { .. } | Self::LastChance)
+    /// For a thread that has stopped on its way out of a call. `None` if that has not failed with `EINTR`.
+    pub fn begin(tid: Pid) -> Option<Self> {
+        hide_interruption(tid).then(Self::new)
     }
 
-    /// The thread has stopped to take a signal.
-    pub fn signalled(&mut self, tid: Pid, signal: c_int) {
-        let bit = 1 << (signal - 1);
-        let is_awake = matches!(self, Self::Due { .. }) || target::registers(tid).is_some_and(|it| has_failed(&it));
-        let due = |signals| hide_interruption(tid).map_or(Self::None, |place| Self::Due { place, signals });
-        *self = match *self {
-            _ if !is_awake || !is_ignored(tid, signal) => Self::None,
-            Self::Due { place, signals } => Self::Due { place, signals: signals | bit },
-            Self::Woken { signals } => due(signals | bit),
-            Self::None | Self::Blocking { .. } => due(bit),
-            Self::LastChance => Self::None,
-        };
+    pub fn new() -> Self {
+        Self { since: Instant::now(), signals: 0, change: None }
     }
 
-    /// The thread has stopped as it enters or leaves a system call.
-    pub fn system_call(&mut self, tid: Pid) {
-        let Some(registers) = target::registers(tid) else { return };
-        *self = match *self {
-            Self::Due { place, signals } if place == (registers.pc(), registers.sp()) => {
-                match own_mask(tid, &registers) {
-                    Some(Wait::Timed) => Self::LastChance,
-                    Some(Wait::Endless) => Self::None,
-                    None => {
-                        let Some(mask) = sys::replace_signal_mask(tid, u64::MAX) else { return };
-                        sys::replace_signal_mask(tid, mask | signals);
-                        Self::Blocking { signals, mask }
-                    }
-                }
+    pub fn is_running(&self) -> bool {
+        self.change.is_some()
+    }
+
+    pub fn woken_by(&mut self, signal: c_int) {
+        self.signals |= signals::bit(signal);
+    }
+
+    /// Lets the call fail after all, since something has come that ends it without us too.
+    pub fn give_up(self, tid: Pid) {
+        if let Some(registers) = target::registers(tid).filter(|it| has_error(it, ERESTARTNOHAND)) {
+            fail_with(tid, registers, libc::EINTR);
+        }
+    }
+
+    /// The thread has stopped as it enters or leaves the call. `None` says that the call is over.
+    pub fn system_call(mut self, tid: Pid, memory: Option<&dyn Target>) -> Option<Self> {
+        let mut registers = target::registers(tid)?;
+        match self.change.take() {
+            None => {
+                self.change = Some(self.limit_wait(tid, registers, memory)?);
+                return Some(self);
             }
-            Self::Blocking { signals, mask } => {
-                sys::replace_signal_mask(tid, mask);
-                // A `connect` that times out says that it is the second attempt.
-                if registers.system_call() == Some(libc::SYS_connect) && has_error(&registers, libc::EALREADY) {
-                    fail_with(tid, registers, libc::EINPROGRESS.into());
-                }
-                if has_failed(&registers) { Self::Woken { signals } } else { Self::None }
+            Some(Change::Arguments(arguments)) => {
+                registers.set_system_call_arguments(arguments);
+                target::set_registers(tid, registers);
             }
-            Self::LastChance if has_failed(&registers) => Self::LastChance,
-            _ => Self::None,
-        };
+            Some(Change::SignalMask(mask)) => sys::set_signal_mask(tid, mask),
+        }
+        // A `connect` that times out says that it is the second attempt.
+        if registers.system_call() == Some(libc::SYS_connect) && has_error(&registers, libc::EALREADY) {
+            fail_with(tid, registers, libc::EINPROGRESS);
+        }
+        if !hide_interruption(tid) {
+            return None;
+        }
+        // Another thread may take the signal that has woken this one, which would then return without a restart.
+        sys::interrupt(tid);
+        Some(self)
+    }
+
+    /// Keeps a stream of signals from putting the timeout off for ever.
+    fn limit_wait(&self, tid: Pid, mut registers: Registers, memory: Option<&dyn Target>) -> Option<Change> {
+        let original = registers.system_call_arguments();
+        if let Some(arguments) = with_shorter_timeout(&registers, self.since.elapsed(), memory) {
+            registers.set_system_call_arguments(arguments);
+            target::set_registers(tid, registers);
+            return Some(Change::Arguments(original));
+        }
+        // A socket keeps its timeout to itself, so the signals must wait instead.
+        let mask = sys::signal_mask(tid)?;
+        sys::set_signal_mask(tid, mask | self.signals);
+        Some(Change::SignalMask(mask))
     }
 }
 
-enum Wait {
-    Timed,
-    Endless,
-}
-
-/// How the call waits, if it does so under a signal mask of its own.
-fn own_mask(tid: Pid, registers: &Registers) -> Option<Wait> {
-    let [_, _, _, fourth, mask, _] = registers.system_call_arguments();
-    let (mask, is_timed) = match registers.system_call()? {
-        libc::SYS_epoll_pwait => (mask, fourth as c_int >= 0),
-        libc::SYS_epoll_pwait2 => (mask, fourth != 0),
-        libc::SYS_io_uring_enter if fourth & IORING_ENTER_EXT_ARG == 0 => (mask, false),
-        libc::SYS_io_uring_enter => (ptrace::read(tid, ptr::without_provenance_mut(mask as usize)).ok()? as u64, true),
-        _ => return None,
+/// The call's arguments with `elapsed` taken off its timeout, if it has that among them.
+fn with_shorter_timeout(registers: &Registers, elapsed: Duration, memory: Option<&dyn Target>) -> Option<[u64; 6]> {
+    let (mut arguments, scratch) = (registers.system_call_arguments(), registers.scratch(64));
+    let store = |at: Address, words: &[u64]| store_words(memory?, at, words);
+    let shorten = |timespec: u64| {
+        if timespec == 0 {
+            return Some(0);
+        }
+        let [seconds, nanoseconds] = words(memory?, Address(timespec))?;
+        let left =
+            Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanoseconds)).saturating_sub(elapsed);
+        store(scratch, &[left.as_secs(), left.subsec_nanos().into()])
     };
-    (mask != 0).then_some(if is_timed { Wait::Timed } else { Wait::Endless })
-}
-
-/// Whether the signal would have been dropped, and woken nobody, had the thread not been traced.
-fn is_ignored(tid: Pid, signal: c_int) -> bool {
-    let is_by_default = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH].contains(&signal);
-    let status = procfs::process::Process::new(tid.as_raw()).and_then(|thread| thread.status());
-    status.is_ok_and(|status| (status.sigign | if is_by_default { !status.sigcgt } else { 0 }) >> (signal - 1) & 1 != 0)
+    match registers.system_call().filter(|_| registers.is_native())? {
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
+            if let Ok(milliseconds) = u64::try_from(arguments[3] as c_int) {
+                arguments[3] = milliseconds.saturating_sub(elapsed.as_millis() as u64);
+            }
+        }
+        libc::SYS_rt_sigtimedwait => arguments[2] = shorten(arguments[2])?,
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => arguments[3] = shorten(arguments[3])?,
+        libc::SYS_io_getevents => arguments[4] = shorten(arguments[4])?,
+        libc::SYS_io_uring_enter => {
+            if arguments[3] & (IORING_ENTER_EXT_ARG | IORING_ENTER_OTHER_TIMEOUTS) == IORING_ENTER_EXT_ARG {
+                let [mask, sizes, timeout] = words(memory?, Address(arguments[4]))?;
+                arguments[4] = store(scratch.offset(16), &[mask, sizes, shorten(timeout)?])?;
+            }
+        }
+        libc::SYS_semop => {}
+        _ => return None,
+    }
+    Some(arguments)
 }
 
 fn has_error(registers: &Registers, error: c_int) -> bool {
     registers.result().cast_signed() == -i64::from(error)
 }
 
-fn has_failed(registers: &Registers) -> bool {
+pub fn has_failed(registers: &Registers) -> bool {
     // `close` has closed its file even then.
     registers.system_call().is_some_and(|call| call != libc::SYS_close) && has_error(registers, libc::EINTR)
 }
 
-fn fail_with(tid: Pid, mut registers: Registers, error: i64) {
-    registers.set_result((-error).cast_unsigned());
+fn fail_with(tid: Pid, mut registers: Registers, error: c_int) {
+    registers.set_result((-i64::from(error)).cast_unsigned());
     target::set_registers(tid, registers);
 }
 
-/// Has the call that a thread was woken from run again, and says where that call is.
-pub fn hide_interruption(tid: Pid) -> Option<(Address, Address)> {
-    let registers = target::registers(tid).filter(has_failed)?;
-    fail_with(tid, registers, ERESTARTNOHAND);
-    Some((registers.pc(), registers.sp()))
+/// Has the kernel run a call again that has failed with `EINTR`, and says whether there was one.
+pub fn hide_interruption(tid: Pid) -> bool {
+    target::registers(tid).filter(has_failed).map(|registers| fail_with(tid, registers, ERESTARTNOHAND)).is_some()
 }

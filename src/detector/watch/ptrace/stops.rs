@@ -42,7 +42,7 @@ impl Stops {
         (self.rest_until, self.is_swept) = (None, false);
     }
 
-    /// The next stop among so many threads, without sleeping. `ECHILD` says that none is left.
+    /// The next stop among so many threads, which stays to be taken. `ECHILD` says that none is left.
     pub fn next(&mut self, threads: usize) -> io::Result<Option<(Pid, Stop)>> {
         if threads <= FEW_THREADS {
             self.likely.clear();
@@ -50,7 +50,7 @@ impl Stops {
             return self.next_of_few();
         }
         while let Some(thread) = self.likely.pop() {
-            if let Ok(Some(stop)) = sys::poll(Some(thread)) {
+            if let Ok(Some(stop)) = sys::peek(Some(thread)) {
                 return Ok(Some(stop));
             }
         }
@@ -58,7 +58,7 @@ impl Stops {
         if self.is_swept || self.rest_until.is_some_and(|until| start < until) {
             return Ok(None);
         }
-        let stop = sys::poll(None)?;
+        let stop = sys::peek(None)?;
         self.is_swept = stop.is_none();
         self.rest_until = self.is_swept.then(|| start + start.elapsed() * REST);
         Ok(stop)
@@ -66,7 +66,7 @@ impl Stops {
 
     fn next_of_few(&mut self) -> io::Result<Option<(Pid, Stop)>> {
         loop {
-            let stop = sys::poll(None)?;
+            let stop = sys::peek(None)?;
             let is_soon = self.idle_since.get_or_insert_with(Instant::now).elapsed() < BURST;
             if stop.is_some() {
                 (self.idle_since, self.is_in_burst) = (None, is_soon);

@@ -1,18 +1,22 @@
-//! The system calls that nix lacks or cannot make for real-time signals.
+//! Waiting for threads and letting them go. nix cannot do that for real-time signals.
 
 #![expect(unsafe_code, reason = "system calls")]
 
-use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
-use std::time::Duration;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::fs::File;
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::{Duration, Instant};
 use std::{io, ptr};
 
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
+
 use nix::unistd::Pid;
 
+use procfs::process::{Process, Status};
+
+use super::signals::SignalInfo;
 use crate::detector::trace::Exit;
 
 /// The options with which every thread is traced.
@@ -30,7 +34,7 @@ pub fn allow_many_files() {
     }
 }
 
-/// Why `waitpid` returned a thread.
+/// Why `waitid` has returned a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     /// It is dead.
@@ -50,26 +54,101 @@ pub enum Stop {
     Exiting,
 }
 
-/// The next stop of one thread or of any, without waiting. `ECHILD` says that there is no such thread.
-pub fn poll(thread: Option<Pid>) -> io::Result<Option<(Pid, Stop)>> {
+/// The next stop of one thread or of any, which stays to be [taken](take). `ECHILD` says that there is no such thread.
+pub fn peek(thread: Option<Pid>) -> io::Result<Option<(Pid, Stop)>> {
+    wait(thread, libc::WNOWAIT)
+}
+
+/// The thread's next stop, if it has one. Taking its end is what tells its parent.
+pub fn take(thread: Pid) -> io::Result<Option<Stop>> {
+    Ok(wait(Some(thread), 0)?.map(|(_, stop)| stop))
+}
+
+fn wait(thread: Option<Pid>, flags: c_int) -> io::Result<Option<(Pid, Stop)>> {
     const SYSTEM_CALL_TRAP: c_int = libc::SIGTRAP | 0x80;
-    let mut status = 0;
-    // SAFETY: `status` is a valid place to write.
-    let tid =
-        check(unsafe { libc::waitpid(thread.map_or(-1, Pid::as_raw), &raw mut status, libc::__WALL | libc::WNOHANG) })?;
-    let stop = match (status >> 16, libc::WSTOPSIG(status)) {
+    let (kind, id) = thread.map_or((libc::P_ALL, 0), |thread| (libc::P_PID, thread.as_raw().cast_unsigned()));
+    let flags = flags | libc::WEXITED | libc::WSTOPPED | libc::WNOHANG | libc::__WALL;
+    // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` fills in the members that are read here or leaves them.
+    let (tid, code, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(kind, id, &raw mut info, flags))?;
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    let stop = match (code, status >> 8, status & 0xff) {
         _ if tid == 0 => return Ok(None),
-        _ if libc::WIFEXITED(status) => Stop::Gone(Exit::Code(libc::WEXITSTATUS(status))),
-        _ if libc::WIFSIGNALED(status) => Stop::Gone(Exit::Signal(libc::WTERMSIG(status))),
-        (0, SYSTEM_CALL_TRAP) => Stop::SystemCall,
-        (0, signal) => Stop::Signal(signal),
-        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Paused,
-        (libc::PTRACE_EVENT_STOP, _) => Stop::Suspended,
-        (libc::PTRACE_EVENT_EXEC, _) => Stop::Exec,
-        (libc::PTRACE_EVENT_EXIT, _) => Stop::Exiting,
+        (libc::CLD_EXITED, ..) => Stop::Gone(Exit::Code(status)),
+        (libc::CLD_KILLED | libc::CLD_DUMPED, ..) => Stop::Gone(Exit::Signal(status)),
+        // It is our own child, and we no longer trace it.
+        (libc::CLD_STOPPED, ..) => Stop::Suspended,
+        (_, 0, SYSTEM_CALL_TRAP) => Stop::SystemCall,
+        (_, 0, signal) => Stop::Signal(signal),
+        (_, libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Paused,
+        (_, libc::PTRACE_EVENT_STOP, _) => Stop::Suspended,
+        (_, libc::PTRACE_EVENT_EXEC, _) => Stop::Exec,
+        (_, libc::PTRACE_EVENT_EXIT, _) => Stop::Exiting,
         _ => Stop::Spawned,
     };
     Ok(Some((Pid::from_raw(tid), stop)))
+}
+
+/// Waits for a thread that is about to stop, and leaves the stop to be taken. `None` says that it has been killed.
+///
+/// It polls, since the end of a first thread is not reported while the others live.
+pub fn await_stop(thread: Pid) -> Option<Stop> {
+    const SPINNING: Duration = Duration::from_micros(300);
+    let start = Instant::now();
+    loop {
+        match peek(Some(thread)).ok()? {
+            Some((_, Stop::Exiting | Stop::Gone(_) | Stop::Exec)) => return None,
+            Some((_, stop)) => return Some(stop),
+            None if start.elapsed() < SPINNING => std::thread::yield_now(),
+            None if has_ended(thread) => return None,
+            None => std::thread::sleep(SPINNING / 3),
+        }
+    }
+}
+
+pub fn has_ended(thread: Pid) -> bool {
+    Process::new(thread.as_raw()).and_then(|it| it.stat()).ok().is_none_or(|it| matches!(it.state, 'Z' | 'X'))
+}
+
+/// With its id, this tells a process from any later one.
+pub fn start_time(process: Pid) -> Option<u64> {
+    Process::new(process.as_raw()).and_then(|it| it.stat()).ok().map(|stat| stat.starttime)
+}
+
+pub fn status(thread: Pid) -> Option<Status> {
+    Process::new(thread.as_raw()).and_then(|it| it.status()).ok()
+}
+
+/// Whether jitsan has `CAP_SYS_PTRACE`.
+pub fn is_capable() -> bool {
+    const CAP_SYS_PTRACE: u32 = 19;
+    status(Pid::this()).is_some_and(|it| it.capeff >> CAP_SYS_PTRACE & 1 != 0)
+}
+
+/// Makes a thread stop. This fails only if it has been killed, which waiting for it will show.
+pub fn interrupt(thread: Pid) {
+    let _ = ptrace::interrupt(thread);
+}
+
+/// Makes a file descriptor refer to `/dev/null`, unless it is closed on `exec`, as all are that Rust has opened.
+pub fn point_at_nothing_if_inherited(descriptor: RawFd) {
+    let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { return };
+    // SAFETY: nothing in this process owns such a descriptor, and it stays open.
+    unsafe {
+        if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
+            libc::dup2(null.as_raw_fd(), descriptor);
+        }
+    }
+}
+
+/// An extended attribute of a file, if it has it and the value is short.
+pub fn attribute(path: String, name: &CStr) -> Option<Vec<u8>> {
+    let (path, mut value) = (CString::new(path).ok()?, [0_u8; 64]);
+    // SAFETY: both strings end with a NUL, and the size is that of `value`.
+    let length = unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), value.as_mut_ptr().cast(), value.len()) };
+    Some(value[..usize::try_from(length).ok()?].to_vec())
 }
 
 /// The ways to let a stopped thread go.
@@ -85,7 +164,7 @@ pub enum Resume {
 
 /// Lets a thread go, delivering `signal` unless it is 0.
 ///
-/// This fails only if the thread was killed while it was stopped. `poll` will say so, so the failure is dropped.
+/// This fails only if the thread was killed while it was stopped. Waiting will say so, so the failure is dropped.
 pub fn resume(tid: Pid, how: Resume, signal: c_int) {
     let request = match how {
         Resume::Continue => libc::PTRACE_CONT,
@@ -98,36 +177,17 @@ pub fn resume(tid: Pid, how: Resume, signal: c_int) {
     unsafe { libc::ptrace(request, tid.as_raw(), ptr::null_mut::<c_void>(), signal as usize) };
 }
 
-/// Sets the signals that a stopped thread blocks, and returns those that it did. `None` says that it has been killed.
-pub fn replace_signal_mask(tid: Pid, mask: u64) -> Option<u64> {
-    let mut old = 0_u64;
-    // SAFETY: each request is given the size of the word that it writes or reads.
-    let failed = unsafe {
-        libc::ptrace(libc::PTRACE_GETSIGMASK, tid.as_raw(), size_of_val(&old), &raw mut old) != 0
-            || libc::ptrace(libc::PTRACE_SETSIGMASK, tid.as_raw(), size_of_val(&mask), &raw const mask) != 0
-    };
-    (!failed).then_some(old)
+/// The signals that a stopped thread blocks. `None` says that it has been killed.
+pub fn signal_mask(tid: Pid) -> Option<u64> {
+    let mut mask = 0_u64;
+    // SAFETY: the request is given the size of the word that it writes.
+    let result = unsafe { libc::ptrace(libc::PTRACE_GETSIGMASK, tid.as_raw(), size_of_val(&mask), &raw mut mask) };
+    (result == 0).then_some(mask)
 }
 
-pub fn kill(process: Pid, signal: c_int) {
-    // SAFETY: it touches no memory. It fails only if the process is gone, and then there is nothing to do.
-    unsafe { libc::kill(process.as_raw(), signal) };
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SignalInfo {
-    pub number: c_int,
-    pub code: c_int,
-    /// The process that sent it, or 0 for the kernel. For SIGCHLD, it is the thread that has stopped.
-    pub sender: c_int,
-}
-
-impl From<libc::siginfo_t> for SignalInfo {
-    fn from(info: libc::siginfo_t) -> Self {
-        // SAFETY: the kernel fills the whole structure in, and these signals have this member.
-        let sender = if info.si_code <= 0 || info.si_signo == libc::SIGCHLD { unsafe { info.si_pid() } } else { 0 };
-        Self { number: info.si_signo, code: info.si_code, sender }
-    }
+pub fn set_signal_mask(tid: Pid, mask: u64) {
+    // SAFETY: the request is given the size of the word that it reads. It fails only if the thread has been killed.
+    unsafe { libc::ptrace(libc::PTRACE_SETSIGMASK, tid.as_raw(), size_of_val(&mask), &raw const mask) };
 }
 
 /// The signal that a thread is stopped for.
@@ -145,83 +205,5 @@ pub fn thread_named_by_event(tid: Pid) -> Option<Pid> {
 
 /// Whether we trace this thread, and have yet to hear of its end.
 pub fn is_traced(tid: Pid) -> bool {
-    let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
-    waitid(Id::Pid(tid), only_look) != Err(Errno::ECHILD)
-}
-
-/// Signals that we block and then wait for. No handler runs, so none can slip in just before we sleep.
-pub struct Signals {
-    blocked: libc::sigset_t,
-    old_mask: libc::sigset_t,
-    old_sigchld: libc::sighandler_t,
-}
-
-impl Signals {
-    pub fn take_over(signals: impl Iterator<Item = c_int>) -> io::Result<Self> {
-        let blocked = set_of(signals.chain([libc::SIGCHLD]));
-        let mut old_mask = set_of([]);
-        // SAFETY: both sets are valid. The default action is always safe to install; an ignored SIGCHLD would keep
-        // the kernel from telling us of stops.
-        let old_sigchld = unsafe {
-            check(libc::sigprocmask(libc::SIG_BLOCK, &raw const blocked, &raw mut old_mask))?;
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL)
-        };
-        Ok(Self { blocked, old_mask, old_sigchld })
-    }
-
-    /// Puts back what `take_over` found. It is safe between `fork` and `exec`.
-    pub fn restore(&self) {
-        // SAFETY: the handler and the mask are the ones that were in force before.
-        unsafe {
-            libc::signal(libc::SIGCHLD, self.old_sigchld);
-            libc::sigprocmask(libc::SIG_SETMASK, &raw const self.old_mask, ptr::null_mut());
-        }
-    }
-
-    /// Sleeps until one of the signals comes, for `timeout` at most.
-    pub fn wait(&self, timeout: Option<Duration>) -> Option<SignalInfo> {
-        let timeout = timeout.map(nix::sys::time::TimeSpec::from_duration);
-        let timeout = timeout.as_ref().map_or(ptr::null(), |timeout| ptr::from_ref(timeout.as_ref()));
-        let mut info = MaybeUninit::uninit();
-        // SAFETY: the pointers are valid, and `info` is filled in on success.
-        unsafe {
-            (libc::sigtimedwait(&raw const self.blocked, info.as_mut_ptr(), timeout) > 0)
-                .then(|| info.assume_init().into())
-        }
-    }
-
-    /// Lets a job-control signal stop this process, and returns once it has been continued.
-    pub fn suspend(&self, signal: c_int) {
-        let set = set_of([signal]);
-        // SAFETY: the set is valid.
-        unsafe {
-            libc::raise(signal);
-            libc::sigprocmask(libc::SIG_UNBLOCK, &raw const set, ptr::null_mut());
-            libc::sigprocmask(libc::SIG_BLOCK, &raw const set, ptr::null_mut());
-        }
-    }
-}
-
-impl Drop for Signals {
-    fn drop(&mut self) {
-        // Whatever is still pending was meant for the program, and must not cost the user the report.
-        while self.wait(Some(Duration::ZERO)).is_some() {}
-        self.restore();
-    }
-}
-
-fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
-    let mut set = MaybeUninit::zeroed();
-    // SAFETY: `sigemptyset` initialises the set.
-    unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        for signal in signals {
-            libc::sigaddset(set.as_mut_ptr(), signal);
-        }
-        set.assume_init()
-    }
-}
-
-fn check(result: c_int) -> io::Result<c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    peek(Some(tid)).is_ok()
 }

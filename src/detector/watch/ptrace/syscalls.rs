@@ -1,7 +1,7 @@
 //! The system call that a stopped thread is in.
 
 use std::ffi::c_int;
-use std::ptr;
+use std::{fs, ptr};
 
 use nix::sys::ptrace;
 use nix::unistd::Pid;
@@ -24,9 +24,18 @@ pub fn endless_wait(registers: &Registers) -> Option<Address> {
     is_endless.then_some(Address(word))
 }
 
-/// Whether a thread has stopped as it returns from `execve`. The kernel's result is `ENOSYS` on the way in.
-pub fn has_left_exec(registers: Registers) -> bool {
-    registers.system_call() == Some(libc::SYS_execve) && registers.result().cast_signed() != -i64::from(libc::ENOSYS)
+/// Whether a thread that has stopped at a system call is entering it. The result is `ENOSYS` on the way in.
+pub fn is_entering(registers: &Registers) -> bool {
+    registers.result().cast_signed() == -i64::from(libc::ENOSYS)
+}
+
+/// Whether a running thread is asleep in a call that may return early if it is woken for nothing.
+pub fn is_in_fragile_call(tid: Pid) -> bool {
+    use libc::{SYS_clock_nanosleep, SYS_futex, SYS_poll, SYS_ppoll, SYS_pselect6, SYS_wait4, SYS_waitid};
+    let robust = [SYS_wait4, SYS_waitid, SYS_futex, SYS_poll, SYS_ppoll, SYS_pselect6, SYS_clock_nanosleep];
+    let state = fs::read_to_string(format!("/proc/{tid}/syscall")).unwrap_or_default();
+    let call = state.split(' ').next().and_then(|number| number.parse().ok());
+    call.is_some_and(|call| call >= 0 && !robust.contains(&call) && !SPAWNING_CALLS.contains(&call))
 }
 
 /// The process that a thread has made, if it has stopped on its way back from making one.

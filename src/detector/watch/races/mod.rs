@@ -85,13 +85,13 @@ impl Races {
         self.held.iter().map(|held| held.until).min()
     }
 
-    /// The threads whose time is up at `now`. With `None`, all of them.
-    pub fn release(&mut self, now: Option<Instant>, coverage: &mut RaceCoverage) -> Vec<Pid> {
-        let due = self.held.extract_if(.., |held| now.is_none_or(|now| held.until <= now));
+    /// The threads whose time is up at `now`.
+    pub fn release(&mut self, now: Instant, coverage: &mut RaceCoverage) -> Vec<Pid> {
+        let due = self.held.extract_if(.., |held| held.until <= now);
         due.inspect(|held| coverage.held_for += held.until - held.since).map(|held| held.tid).collect()
     }
 
-    /// A held thread has been killed.
+    /// A held thread has been killed, or must go on early.
     pub fn forget(&mut self, tid: Pid) {
         self.held.retain(|held| held.tid != tid);
     }

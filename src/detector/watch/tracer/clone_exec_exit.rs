@@ -6,17 +6,17 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 use procfs::process::Process;
 
-use super::Tracer;
+use super::state::{Phase, ThreadState};
 use super::thread::{ProgramId, Thread};
-use crate::detector::target::{self, LiveProcess};
-use crate::detector::trace::Exit;
+use super::{Root, Tracer, privileges};
+use crate::detector::arch::Registers;
+use crate::detector::target::{self, LiveProcess, Target};
+use crate::detector::trace::{BlindSpot, Exit};
 use crate::detector::watch::exit::{Departure, ExitStop, Manner};
+use crate::detector::watch::harness::Lineage;
 use crate::detector::watch::program::Program;
-use crate::detector::watch::protocol::Stopped;
-use crate::detector::watch::ptrace::ThreadId;
-use crate::detector::watch::ptrace::remote_syscall::Errand;
-use crate::detector::watch::ptrace::sys;
-use crate::detector::watch::ptrace::syscalls;
+use crate::detector::watch::protocol::{Closing, Stopped};
+use crate::detector::watch::ptrace::{ThreadId, remote_syscall, signals, sys, syscalls};
 use crate::detector::watch::space::Space;
 
 impl Tracer<'_> {
@@ -35,8 +35,8 @@ impl Tracer<'_> {
     }
 
     /// A thread that is killed as it forks comes to its exit stop without a report of its child, which lives on.
-    pub(super) fn claim_orphan(&mut self, tid: Pid) {
-        let Some(result) = target::registers(tid).and_then(|it| syscalls::process_made(tid, &it)) else { return };
+    fn claim_orphan(&mut self, tid: Pid, registers: &Registers) {
+        let Some(result) = syscalls::process_made(tid, registers) else { return };
         // The result is an id in the thread's own PID namespace. The list has our ids, but no child of `CLONE_PARENT`.
         let listed = Process::new(tid.as_raw()).and_then(|process| process.task_from_tid(tid.as_raw())?.children());
         let mut children = listed.into_iter().flatten().map(|id| Pid::from_raw(id.cast_signed())).chain([result]);
@@ -47,9 +47,11 @@ impl Tracer<'_> {
     }
 
     fn add_child(&mut self, tid: Pid, child: Pid) {
-        let &Thread { id: thread @ ThreadId { process, number, .. }, program, ref lineage, .. } = &self.threads[&tid];
+        let &Thread { id: thread @ ThreadId { process, number, .. }, program, is_released, ref lineage, .. } =
+            &self.threads[&tid];
         let (registers, mut lineage) = (target::registers(tid), lineage.clone());
         let flags = registers.map_or(0, |registers| syscalls::clone_flags(tid, &registers));
+        let parent_process = process;
         let process = if flags & libc::CLONE_THREAD != 0 { process } else { child };
         self.threads_made += 1;
         let id = ThreadId { tid: child, process, number: self.threads_made };
@@ -70,15 +72,27 @@ impl Tracer<'_> {
             }
             Some(parent) => {
                 let forker = registers.as_ref().map(|registers| Stopped { thread, registers, races: None });
+                // Some ways of writing to the child work only once it has stopped.
+                if !self.unclaimed.contains_key(&child) && sys::await_stop(child).is_some() {
+                    self.unclaimed.extend(sys::take(child).ok().flatten().map(|stop| (child, stop)));
+                }
+                let opened = privileges::Opened::if_undumpable(child, &parent.space);
                 let copy = parent.fork(forker, child, lineage.clone(), &mut self.session);
+                drop(opened);
                 Some(self.add_program(copy))
             }
             None => None,
         };
-        self.threads.insert(child, Thread::new(id, program, lineage));
+        let parent = (process == child).then_some(tid);
+        self.threads.insert(child, Thread { is_released, parent, ..Thread::new(id, program, lineage) });
+        if process == child
+            && let Some(&action) = self.sigtraps.get(&parent_process)
+        {
+            self.sigtraps.insert(child, action);
+        }
         self.session.observer.birth(number, self.threads_made);
-        if self.killing {
-            sys::kill(process, libc::SIGKILL);
+        if matches!(self.phase, Phase::Killing { .. }) {
+            signals::kill(process, libc::SIGKILL);
         }
     }
 
@@ -95,44 +109,84 @@ impl Tracer<'_> {
     /// The thread that called `exec` has taken over the leader's id, and all the others are dead.
     pub(super) fn on_exec(&mut self, leader: Pid) {
         let caller = sys::thread_named_by_event(leader).unwrap_or(leader);
-        self.leave_program(leader, false);
-        self.leave_program(caller, false);
-        let (number, lineage) = self.threads.remove(&caller).map(|it| (it.id.number, it.lineage)).unwrap_or_default();
-        let start = || {
-            let space = Space::new(leader, leader, Box::new(LiveProcess::new(leader)), &lineage, false);
-            Program::new(space, leader, (self.protocols)(leader), &mut self.session)
-        };
-        let program = (!self.leaving).then(start);
-        if self.programs_made == 0 {
+        self.leave_program(leader, None);
+        self.leave_program(caller, None);
+        let parent = self.threads.get(&leader).and_then(|old| old.parent);
+        let old = self.threads.remove(&caller);
+        let (number, lineage, is_released) =
+            old.map(|it| (it.id.number, it.lineage, it.is_released)).unwrap_or_default();
+        let id = ThreadId { tid: leader, process: leader, number };
+        let mut thread = Thread { stop: sys::Stop::Exec, is_released, parent, ..Thread::new(id, None, lineage) };
+
+        let (is_first, target) = (self.programs_made == 0, LiveProcess::new(leader));
+        if !is_first && !is_released && self.is_skipped(leader, &target) {
+            thread.is_released = true;
+        } else if !is_released && self.phase != Phase::Detaching {
+            remote_syscall::finish_own_call(leader);
+            // `stress` hears from the harness itself which test is running.
+            let lineage =
+                if self.options.runs_tests { Lineage::default() } else { thread.lineage.after_exec(leader, &target) };
+            let space = Space::new(leader, Box::new(target), lineage, false);
+            let space = space.journalled_in(self.session.journal.as_ref());
+            let mut program = Program::new(space, leader, (self.protocols)(leader), &mut self.session);
+            self.session.run.is_write_refused |= is_first && program.is_write_refused;
+            if let Some(path) = privileges::exec_again_if_withheld(leader, &program.space) {
+                let why = format!("{} gets its privileges only without a tracer, so it was let go", path.display());
+                self.session.run.unchecked.add_because(BlindSpot::Privileged, 1, &why);
+                program.close(Closing::Abandoned, &mut self.session);
+                thread.is_released = true;
+            }
+            thread.program = Some(self.add_program(program));
+        }
+        if is_first {
             self.session.observer.started();
         }
-        let errand =
-            program.as_ref().is_some_and(|it| it.space.filters.is_waiting_for(leader)).then_some(Errand::AfterExec);
-        let program = program.map(|program| self.add_program(program));
-        let thread = Thread::new(ThreadId { tid: leader, process: leader, number }, program, lineage);
-        self.threads.insert(leader, Thread { errand, ..thread });
+        self.threads.insert(leader, thread);
+        self.learn_sigtrap(leader);
         self.resume(leader, 0);
     }
 
-    /// Takes a thread out of its address space. `stopped` says that it is at its exit stop, with its memory intact.
-    pub(super) fn leave_program(&mut self, tid: Pid, stopped: bool) {
-        let closing = self.closing();
+    /// Whether the user has asked for the program that `tid` has just started not to be watched.
+    fn is_skipped(&mut self, tid: Pid, target: &dyn Target) -> bool {
+        let Some(skips) = &self.options.skips else { return false };
+        // A script's executable is its interpreter.
+        let mut names = target.path_given_to_exec(tid).map(|(_, path)| path).into_iter().chain(target.executable(tid));
+        let Some(name) = names.find(|name| skips(name)).filter(|_| tid != self.root) else { return false };
+        self.session.run.skipped.insert(name.display().to_string());
+        true
+    }
+
+    pub(super) fn on_exit_stop(&mut self, tid: Pid) {
+        let registers = target::registers(tid);
+        if let Some(registers) = &registers {
+            self.claim_orphan(tid, registers);
+        }
+        if let Some(trap) = self.trap(tid) {
+            trap.part();
+        }
+        self.leave_program(tid, registers);
+        self.threads.entry(tid).and_modify(|thread| thread.state = ThreadState::Exiting);
+        self.resume(tid, 0);
+    }
+
+    /// Takes a thread out of its address space. It has `registers` if it is at its exit stop, with its memory intact.
+    pub(super) fn leave_program(&mut self, tid: Pid, registers: Option<Registers>) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let Some(id) = thread.program.take() else { return };
         let Some(program) = self.programs.get_mut(&id) else { return };
         let ThreadId { process, number, .. } = thread.id;
-        let registers = stopped.then(|| target::registers(tid)).flatten();
         let call = registers.and_then(|registers| registers.system_call());
         // Neither a thread that exits by itself nor a child of vfork takes the others with it.
         let ends_all = call != Some(libc::SYS_exit) && (process == program.space.process || program.space.threads == 1);
         let manner = if call == Some(libc::SYS_exit_group) { Manner::Willing } else { Manner::Killed };
         let departure = Departure::new(number, manner, registers, thread.last_signal).filter(|_| ends_all);
-        let status = (stopped && !self.leaving).then(|| ptrace::getevent(tid).ok()).flatten();
+        let is_watched = self.phase != Phase::Detaching && !thread.is_released;
+        let status = (registers.is_some() && is_watched).then(|| ptrace::getevent(tid).ok()).flatten();
         let stop =
             status.map(|status| ExitStop { ends_all, by_signal: ends_all && libc::WIFSIGNALED(status as c_int) });
         program.thread_left(number, departure, stop, &mut self.session);
         if program.space.threads == 0 {
-            program.close(closing, &mut self.session);
+            program.close(program.closing, &mut self.session);
             self.programs.remove(&id);
         }
     }
@@ -144,19 +198,23 @@ impl Tracer<'_> {
         {
             self.on_gone(renamed.id.tid, exit);
         }
-        self.leave_program(tid, false);
-        let process = self.threads.remove(&tid).map(|thread| thread.id.process);
+        self.leave_program(tid, None);
+        self.sigtraps.remove(&tid);
+        let process = self.threads.remove(&tid).map_or(tid, |thread| thread.id.process);
         // The first thread is the last to be reported, unless it had ended before we came.
-        let is_last = || tid == self.root || self.threads.values().all(|thread| thread.id.process != self.root);
-        if self.leaving || process != Some(self.root) || !is_last() || std::mem::replace(&mut self.root_is_gone, true) {
+        let is_last = process == self.root && (tid == self.root || !self.has_threads_of(self.root));
+        if self.phase == Phase::Detaching
+            || !is_last
+            || std::mem::replace(&mut self.root_state, Root::Gone) == Root::Gone
+        {
             return;
         }
         self.session.run.exit = Some(exit);
         if self.options.runs_tests {
             self.kill_all();
-        } else if !self.options.wait_for_children && !self.killing {
-            self.session.run.left_running = self.processes().len();
-            self.start_leaving();
+        } else if !self.options.wait_for_children && self.phase == Phase::Watching {
+            self.session.run.left_running = self.processes(|thread| !thread.is_exiting() && !thread.is_released).len();
+            self.start_detaching();
         }
     }
 }

@@ -1,92 +1,79 @@
 //! Passes on the signals that are sent to jitsan but meant for the program.
 //!
-//! We share the program's process group. A signal to the group reaches it without our help, a signal to our process
-//! alone does not, and the two look the same. So we wait a moment to see whether the program gets its own copy.
+//! We share the program's process group. A signal to the group reaches it without our help, a signal to jitsan alone
+//! does not, and the two look the same. So we wait a moment for a copy. The tracer gets one of each signal to the
+//! group, and sees the program take its own, unless that uses `sigwait` or `signalfd`.
 
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
-use nix::unistd::Pid;
-
-use crate::detector::watch::ptrace::sys::{SignalInfo, Signals};
-
 /// Long enough for a busy machine to schedule the program, and too short for a person to notice.
 const GRACE: Duration = Duration::from_millis(50);
 
-const JOB_CONTROL: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+/// The tracer's copy waits longer, since it is the supervisor that may have been kept from running.
+const LONG_GRACE: Duration = Duration::from_secs(2);
 
-pub fn signals() -> impl Iterator<Item = c_int> {
-    use libc::{SIGABRT, SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-    let plain = [SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCONT, SIGWINCH];
-    plain.into_iter().chain(JOB_CONTROL).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+/// Two of a standard signal that come within this time would have merged. `timeout` signals its child, and then its group.
+const MERGING: Duration = Duration::from_millis(20);
+
+/// A signal, and the process that has sent it.
+pub type Sent = (c_int, c_int);
+
+/// Who has had a copy of a signal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Witness {
+    Tracer,
+    Program,
 }
 
 #[derive(Default)]
 pub struct Relay {
-    /// Signals that only we have had so far, and those that only the program has, each with the end of its grace.
-    ours: Vec<(SignalInfo, Instant)>,
-    theirs: Vec<(SignalInfo, Instant)>,
-    /// The job-control signal that we owe our parent a stop for.
-    stop: Option<c_int>,
+    /// Each of these has the end of its grace.
+    received: Vec<(Sent, Instant)>,
+    copies: Vec<(Sent, Witness, Instant)>,
 }
 
 impl Relay {
-    /// A signal `from_inside` the program was sent to its whole group, or was meant for its parent.
-    pub fn we_received(&mut self, signal: SignalInfo, from_inside: bool) {
-        match signal.number {
-            libc::SIGCONT => self.stop = None,
-            number if JOB_CONTROL.contains(&number) => self.stop = Some(number),
-            _ => {}
-        }
-        // The terminal signals whole groups, except that a hang-up may go to the session's leader alone.
-        if !from_inside && (signal.code != libc::SI_KERNEL || signal.number == libc::SIGHUP) {
-            pair(signal, &mut self.ours, &mut self.theirs);
+    pub fn received(&mut self, signal: Sent, now: Instant) {
+        let has_just_come = |&(other, due): &(Sent, Instant)| other == signal && now + GRACE < due + MERGING;
+        if signal.0 >= libc::SIGRTMIN() || !self.received.iter().any(has_just_come) {
+            self.received.push((signal, now + GRACE));
         }
     }
 
-    pub fn program_received(&mut self, signal: SignalInfo, program: Pid) {
-        // A program that reads Ctrl-Z as a key suspends itself, and expects its shell to notice.
-        if signal.number == libc::SIGTSTP && signal.sender == program.as_raw() {
-            self.stop = Some(signal.number);
-        }
-        if signal.code <= 0 || signal.code == libc::SI_KERNEL {
-            pair(signal, &mut self.theirs, &mut self.ours);
-        }
+    pub fn copied(&mut self, signal: Sent, witness: Witness, now: Instant) {
+        self.copies.push((signal, witness, now + if witness == Witness::Tracer { LONG_GRACE } else { GRACE }));
     }
 
     /// Whether we have a signal whose copy the program may yet get.
     pub fn awaits_copy(&self) -> bool {
-        !self.ours.is_empty()
+        !self.received.is_empty()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        [self.ours.first(), self.theirs.first()].into_iter().flatten().map(|&(_, due)| due).min()
+        let copies = self.copies.iter().filter(|_| !self.awaits_copy()).map(|&(.., due)| due);
+        self.received.iter().map(|&(_, due)| due).chain(copies).min()
     }
 
     /// Ends each grace that was over by `heard_until`, and gives the signals to pass on.
     ///
-    /// All that either side had received by then must have been told. A grace does not end by the clock alone, since
-    /// it may be we who were kept from running.
+    /// All that any side had received by then must have been told. A grace does not end by the clock alone, since it
+    /// may be we who were kept from running.
     pub fn settle(&mut self, heard_until: Instant) -> Vec<c_int> {
-        self.theirs.retain(|&(_, due)| due > heard_until);
-        self.ours.extract_if(.., |&mut (_, due)| due <= heard_until).map(|(signal, _)| signal.number).collect()
-    }
-
-    /// Call this while the program is suspended. If we were told to stop as well, we do, so that the shell sees it.
-    /// It returns whether we did.
-    pub fn join_suspension(&mut self, signals: &Signals) -> bool {
-        let Some(signal) = self.stop.take() else { return false };
-        self.ours.retain(|(pending, _)| pending.number != signal);
-        signals.suspend(signal);
-        true
-    }
-}
-
-/// Cancels `signal` against its copy on the other side, or leaves it to wait for one.
-fn pair(signal: SignalInfo, this: &mut Vec<(SignalInfo, Instant)>, other: &mut Vec<(SignalInfo, Instant)>) {
-    match other.iter().position(|&(copy, _)| copy == signal) {
-        Some(index) => drop(other.remove(index)),
-        None => this.push((signal, Instant::now() + GRACE)),
+        let mut lone = Vec::new();
+        for (signal, _) in self.received.extract_if(.., |&mut (_, due)| due <= heard_until) {
+            let known = self.copies.len();
+            for witness in [Witness::Tracer, Witness::Program] {
+                if let Some(index) = self.copies.iter().position(|&(copy, by, _)| (copy, by) == (signal, witness)) {
+                    self.copies.remove(index);
+                }
+            }
+            if self.copies.len() == known {
+                lone.push(signal.0);
+            }
+        }
+        self.copies.retain(|&(copy, _, due)| due > heard_until || self.received.iter().any(|it| it.0 == copy));
+        lone
     }
 }
 
@@ -94,27 +81,30 @@ fn pair(signal: SignalInfo, this: &mut Vec<(SignalInfo, Instant)>, other: &mut V
 mod tests {
     use super::*;
 
-    const SIGNAL: SignalInfo = SignalInfo { number: libc::SIGINT, code: libc::SI_USER, sender: 2 };
-    const OURS: fn(&mut Relay) = |relay| relay.we_received(SIGNAL, false);
-    const THEIRS: fn(&mut Relay) = |relay| relay.program_received(SIGNAL, Pid::from_raw(3));
+    const SIGNAL: Sent = (libc::SIGINT, 2);
 
-    #[test]
-    fn a_signal_to_the_group_is_not_repeated_however_late_we_hear_of_its_copy() {
-        for (first, second) in [(OURS, THEIRS), (THEIRS, OURS)] {
-            let mut relay = Relay::default();
-            first(&mut relay);
-            std::thread::sleep(GRACE);
-            second(&mut relay);
-            assert_eq!(relay.deadline(), None);
+    /// The signals that are passed on. Each event is a time in milliseconds, and who gets the signal if not jitsan.
+    fn relayed(events: &[(u64, Option<Witness>)]) -> usize {
+        let (mut relay, start, mut count) = (Relay::default(), Instant::now(), 0);
+        for &(time, witness) in events {
+            let now = start + Duration::from_millis(time);
+            count += relay.settle(now).len();
+            match witness {
+                Some(witness) => relay.copied(SIGNAL, witness, now),
+                None => relay.received(SIGNAL, now),
+            }
         }
+        count + relay.settle(start + Duration::from_secs(60)).len()
     }
 
     #[test]
-    fn an_earlier_signal_to_the_program_does_not_swallow_one_to_us() {
-        let mut relay = Relay::default();
-        THEIRS(&mut relay);
-        assert!(relay.settle(relay.deadline().unwrap()).is_empty());
-        OURS(&mut relay);
-        assert_eq!(relay.settle(relay.deadline().unwrap()), [libc::SIGINT]);
+    fn only_a_signal_that_has_no_copy_is_passed_on() {
+        let (tracer, program) = (Some(Witness::Tracer), Some(Witness::Program));
+        assert_eq!(relayed(&[(0, None)]), 1);
+        assert_eq!(relayed(&[(0, None), (40, program)]), 0);
+        assert_eq!(relayed(&[(0, tracer), (0, program), (1000, None)]), 0);
+        assert_eq!(relayed(&[(0, None), (1, tracer), (1, None)]), 0);
+        assert_eq!(relayed(&[(0, None), (0, tracer), (0, program), (30, None)]), 1);
+        assert_eq!(relayed(&[(0, program), (60, None)]), 1);
     }
 }

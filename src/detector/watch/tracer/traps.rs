@@ -1,30 +1,28 @@
 //! Tells our traps from the program's signals, and hands each to its owner.
 
-use std::ffi::c_int;
-
 use nix::errno::Errno;
+use nix::unistd::Pid;
 
-use super::thread::Thread;
+use super::state::ThreadState;
+use super::thread::{Awaited, Thread};
 use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS};
 use crate::detector::target;
 use crate::detector::trace::Watchpoints;
 use crate::detector::watch::breakpoints::{Hit, Owner};
 use crate::detector::watch::exit::{Departure, Manner};
-use crate::detector::watch::filters::Trapped;
+use crate::detector::watch::filters::{Trapped, TrappedCall};
 use crate::detector::watch::program::Program;
 use crate::detector::watch::protocol::Stopped;
-use crate::detector::watch::ptrace::remote_syscall::{Errand, Progress};
-use crate::detector::watch::ptrace::sys::SignalInfo;
-use crate::detector::watch::ptrace::syscalls;
+use crate::detector::watch::ptrace::signals::SignalInfo;
 use crate::detector::watch::races::Races;
 use crate::detector::watch::session::Session;
 
-/// What to do with a thread once its signal has been looked at.
-pub enum Disposition {
-    /// Resume it with this signal, or 0 for none.
-    Resume(c_int),
-    /// `Races` has it.
-    Held,
+/// What a signal has turned out to be.
+pub enum Cause {
+    ProgramsOwn,
+    OurTrap,
+    /// It is a trap in a call that is about to give this thread a tracer.
+    Tracing(Pid),
 }
 
 /// A thread that has stopped for a signal, in a program that we watch.
@@ -37,95 +35,127 @@ pub struct Trap<'a, 'session> {
 }
 
 impl Trap<'_, '_> {
-    pub fn handle(mut self, signal: SignalInfo) -> Disposition {
+    pub fn handle(mut self, signal: SignalInfo) -> Cause {
         let tid = self.thread.id.tid;
-        let Some(registers) = self.program.space.target.registers(tid) else {
-            return Disposition::Resume(signal.number);
-        };
-        let is_ours = match (signal.number, signal.code) {
-            (libc::SIGTRAP, BREAKPOINT_SIGNAL_CODE) => self.breakpoint(registers) || self.filter(registers),
+        let Some(registers) = self.program.space.target.registers(tid) else { return Cause::ProgramsOwn };
+        let cause = match (signal.number, signal.code) {
+            (libc::SIGTRAP, BREAKPOINT_SIGNAL_CODE) => self
+                .breakpoint(registers)
+                .or_else(|| self.call_filter(registers))
+                .or_else(|| self.free_filter(registers)),
             (libc::SIGSEGV | libc::SIGBUS, 1..) => self.fault_in_filter(registers),
-            (libc::SIGTRAP, libc::TRAP_TRACE) => self.thread.passing.take().is_some(),
+            (libc::SIGTRAP, libc::TRAP_TRACE) => self.thread.reported.take().map(|_| Cause::OurTrap),
             (libc::SIGTRAP, libc::TRAP_HWBKPT) => {
                 self.watchpoint(&registers);
-                true
+                Some(Cause::OurTrap)
             }
-            _ => false,
+            _ => None,
         };
-        if !is_ours {
+        if cause.is_none() {
             let mut stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
             self.program.tell_all(self.session, |protocol, context| protocol.signal(signal.number, &mut stop, context));
-            return Disposition::Resume(signal.number);
+        } else if self.races.is_some_and(|races| races.is_holding(tid)) {
+            self.thread.hold();
         }
-        if self.races.is_some_and(|races| races.is_holding(tid)) { Disposition::Held } else { Disposition::Resume(0) }
+        cause.unwrap_or(Cause::ProgramsOwn)
     }
 
-    /// It returns false if the breakpoint is the program's own.
-    fn breakpoint(&mut self, mut registers: Registers) -> bool {
+    /// This and the next three return `None` if the trap is not theirs.
+    fn breakpoint(&mut self, mut registers: Registers) -> Option<Cause> {
         registers.rewind_to_breakpoint();
-        let (here, space) = ((registers.pc(), registers.sp()), &self.program.space);
-        let Some(hit) = space.breakpoints.hit(&*space.target, registers.pc()) else { return false };
-        if let Hit::Live(owner) = hit
-            && self.thread.passing.take() != Some(here)
+        let (here, space, mut cause) = ((registers.pc(), registers.sp()), &self.program.space, Cause::OurTrap);
+        if let Hit::Live(owners) = space.breakpoints.hit(&*space.target, registers.pc())?
+            && self.thread.reported.take() != Some(here)
         {
-            self.arrive(owner, &registers);
+            for owner in owners {
+                cause = self.arrive(owner, &registers).unwrap_or(cause);
+            }
         }
         let (space, arrived_with) = (&self.program.space, registers);
-        self.thread.passing = (!space.breakpoints.emulate(&*space.target, &mut registers)).then_some(here);
+        self.thread.reset();
+        if !space.breakpoints.emulate(&*space.target, &mut registers) {
+            (self.thread.state, self.thread.reported) = (ThreadState::AtBreakpoint(here.0), Some(here));
+        }
         self.thread.last_breakpoint = Some((arrived_with, (registers.pc(), registers.sp())));
         target::set_registers(self.thread.id.tid, registers);
-        true
+        Some(cause)
     }
 
-    fn arrive(&mut self, owner: Owner, registers: &Registers) {
+    fn arrive(&mut self, owner: Owner, registers: &Registers) -> Option<Cause> {
+        let tid = self.thread.id.tid;
         match owner {
-            Owner::Loader { r_debug } => self.program.loader_called(self.thread.id.tid, r_debug, self.session),
+            Owner::Loader { r_debug } => self.program.loader_called(tid, r_debug, self.session),
             Owner::Exec if self.thread.id.process == self.program.space.process => {
                 let number = self.thread.id.number;
                 let departure = Departure::new(number, Manner::Willing, Some(*registers), self.thread.last_signal);
                 self.program.exec_called(number, departure, self.session);
+                self.thread.await_call(Awaited::Exec);
             }
             // A child of vfork leaves its parent's memory as it was.
-            Owner::Exec => {}
+            Owner::Exec | Owner::Predecessor => {}
+            Owner::Ptrace => return self.ptrace_called(registers.arguments()[0], registers.arguments()[1]),
+            Owner::LeakCheck => self.thread.await_call(Awaited::LeakCheck(registers.sp())),
+            Owner::Exit => self.thread.await_call(Awaited::Exit),
             Owner::Harness => self.program.space.harness_called(registers),
             Owner::Protocol(index) => {
                 self.program.check_traps(Some((index, registers.pc())), self.session);
                 let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
                 self.program.tell(index, self.session, |protocol, context| protocol.breakpoint(&mut stop, context));
+                self.program.install_filters(tid, self.session);
                 self.program.watch_execs();
                 self.arm();
             }
         }
+        None
     }
 
-    /// It returns false if the breakpoint is not in a filter.
-    fn filter(&mut self, registers: Registers) -> bool {
-        if let Some((opening, registers)) = self.program.space.filters.opening(registers) {
-            let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
-            self.program.tell_all(self.session, |protocol, context| protocol.opening(&opening, &stop, context));
-            return true;
+    fn ptrace_called(&self, request: u64, target: u64) -> Option<Cause> {
+        match request as u32 {
+            libc::PTRACE_TRACEME => Some(Cause::Tracing(self.thread.id.tid)),
+            libc::PTRACE_ATTACH | libc::PTRACE_SEIZE => Some(Cause::Tracing(Pid::from_raw(target as i32))),
+            _ => None,
         }
-        match self.program.space.filters.trap(registers, &mut self.thread.resizing) {
-            Some(Trapped::Freed(freed, registers)) => {
+    }
+
+    fn call_filter(&mut self, registers: Registers) -> Option<Cause> {
+        let (call, registers) = self.program.space.filters.trapped_call(registers)?;
+        match call {
+            TrappedCall::Open(opening) => {
+                let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
+                self.program.tell_all(self.session, |protocol, context| protocol.opening(&opening, &stop, context));
+            }
+            TrappedCall::Sigaction => {
+                self.thread.await_call(Awaited::Sigaction);
+                self.thread.reset();
+            }
+            TrappedCall::Ptrace { request, target } => {
+                return self.ptrace_called(request, target).or(Some(Cause::OurTrap));
+            }
+        }
+        Some(Cause::OurTrap)
+    }
+
+    fn free_filter(&mut self, registers: Registers) -> Option<Cause> {
+        match self.program.space.filters.trap(registers, &mut self.thread.resizing)? {
+            Trapped::Freed(freed, registers) => {
                 self.program.check_traps(None, self.session);
                 let mut stop =
                     Stopped { thread: self.thread.id, registers: &registers, races: self.races.as_deref_mut() };
                 self.program.tell_all(self.session, |protocol, context| protocol.freed(&freed, &mut stop, context));
             }
-            Some(Trapped::Resizing(registers)) => target::set_registers(self.thread.id.tid, registers),
-            Some(Trapped::Nothing) => {}
-            None => return false,
+            Trapped::Resizing(registers) => target::set_registers(self.thread.id.tid, registers),
+            Trapped::Nothing => {}
         }
-        true
+        Some(Cause::OurTrap)
     }
 
-    fn fault_in_filter(&mut self, mut registers: Registers) -> bool {
+    fn fault_in_filter(&mut self, mut registers: Registers) -> Option<Cause> {
         let space = &self.program.space;
-        let is_ours = space.filters.recover(&mut registers, &*space.target);
-        if is_ours {
-            target::set_registers(self.thread.id.tid, registers);
+        if !space.filters.recover(&mut registers, &*space.target) {
+            return None;
         }
-        is_ours
+        target::set_registers(self.thread.id.tid, registers);
+        Some(Cause::OurTrap)
     }
 
     /// Gives the protocols a last look at the thread.
@@ -148,35 +178,6 @@ impl Trap<'_, '_> {
         registers.rewind_to_breakpoint();
         let hit = self.program.space.breakpoints.hit(&*self.program.space.target, registers.pc());
         matches!(hit, Some(Hit::Live(_))).then_some(registers)
-    }
-
-    /// Installs the free filters of the files that the thread has loaded, and says whether it must first run an errand.
-    pub fn has_errand(&mut self) -> bool {
-        let (tid, space) = (self.thread.id.tid, &mut self.program.space);
-        while self.thread.errand.is_none()
-            && let Some(call) = space.filters.install(tid, &*space.target)
-        {
-            self.thread.errand = space.system_call_instruction().and_then(|at| Errand::start(tid, &call, at));
-            if self.thread.errand.is_none() {
-                space.filters.mapped(tid, None);
-            }
-        }
-        self.thread.errand.is_some()
-    }
-
-    /// The thread has stopped at a system call.
-    pub fn system_call(&mut self) {
-        let tid = self.thread.id.tid;
-        if self.program.is_calling_exec(self.thread.id.number)
-            && target::registers(tid).is_some_and(syscalls::has_left_exec)
-        {
-            self.program.exec_failed();
-        }
-        match self.thread.errand.take().map(|errand| errand.advance(tid)) {
-            Some(Progress::Underway(errand)) => self.thread.errand = Some(errand),
-            Some(Progress::Done(result)) => self.program.space.filters.mapped(tid, result),
-            Some(Progress::Ready) | None => {}
-        }
     }
 
     fn watchpoint(&mut self, registers: &Registers) {
