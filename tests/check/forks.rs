@@ -35,7 +35,8 @@ fn the_thread_that_held_the_lock_is_named() {
 fn a_child_that_hangs_on_is_reported_at_the_time_limit_or_as_it_is_let_go() {
     let orphan = command(build_c("fork_locked.c", &["-O0"]), &["orphan"]);
     let limited = |seconds: u32| check_with(&["--wait-for-children", "--timeout", &seconds.to_string()], &orphan);
-    assert_names_the_holder(&patiently(limited, |run| run.has("fork-locked")));
+    // It prints the child's id once the child is waiting.
+    assert_names_the_holder(&patiently(limited, |run| !run.stdout.is_empty()));
 
     // The child must not keep our pipes open.
     let script = r#""$0" orphan >child 2>&1"#;

@@ -229,8 +229,8 @@ fn a_thread_that_is_killed_at_a_breakpoint_keeps_its_stack() {
 
 #[test]
 fn our_free_filter_is_not_taken_for_jit_code() {
-    let crowd = command(build_c("processes.c", &[]), &["crowd_in_free"]);
-    let is_in_filter = |run: &Checked| run.stderr.contains("in [jitsan's filter]");
-    let run = patiently(|factor| check_with(&[&format!("--timeout={factor}")], &crowd), is_in_filter);
-    assert!(is_in_filter(&run) && !run.stderr.contains("in no entry"), "{}", run.stderr);
+    let stopping = command(build_c("processes.c", &[]), &["stopped_in_free"]);
+    let attempt = |factor: u32| check_with(&[&format!("--timeout={factor}")], &stopping);
+    let run = patiently(attempt, |run| run.stdout == "stopped\n");
+    assert!(run.stderr.contains("in [jitsan's filter]") && !run.stderr.contains("in no entry"), "{}", run.stderr);
 }

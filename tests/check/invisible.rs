@@ -202,7 +202,7 @@ fn findings_survive_a_crash_and_a_hang() {
 
     let hanging = command("sh", &["-c", r#"sleep 1000 & "$0" hangs_afterwards"#, &faults]);
     let hung =
-        patiently(|limit| check_with(&["--timeout", &limit.to_string()], &hanging), |run| run.has("code-overlap"));
+        patiently(|limit| check_with(&["--timeout", &limit.to_string()], &hanging), |run| run.stdout == "hanging\n");
     hung.root_cause("code-overlap");
     assert!(hung.json["timed_out"] == true && hung.stderr.contains("time limit"));
     assert_eq!(check_with(&["--timeout", "0.1"], &command("sleep", &["1000"])).status, 128 + 9);
@@ -215,13 +215,12 @@ fn check_unprivileged(program: &str, arguments: &[&str]) -> Checked {
         stdout(command("cp", &[file]).arg(&copy));
         copy
     });
-    check_through(unprivileged(Command::new(jitsan)), &[], &command(program, arguments))
+    check_through(unprivileged(Command::new(jitsan)), &[AMPLE_RACE_BUDGET], &command(program, arguments))
 }
 
 #[test]
 fn it_needs_no_privileges() {
-    let racing = |_| check_unprivileged(&build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]);
-    patiently(racing, |run| run.has("list-race")).root_cause("list-race");
+    check_unprivileged(&build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]).root_cause("list-race");
     let shut_out = check_unprivileged(&processes(), &["undumpable_child"]);
     shut_out.assert_clean();
     shut_out.blind_spot("its memory cannot be read");

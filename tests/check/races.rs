@@ -116,7 +116,7 @@ fn any_real_lock_is_clean() {
 
 #[test]
 fn the_report_shows_the_interleaving() {
-    let run = patiently(|_| check_with(&[], &threads("two-locks 2 200 1000")), |run| run.has("list-race"));
+    let run = check_with(&[AMPLE_RACE_BUDGET], &threads("two-locks 2 200 1000"));
     run.root_cause("list-race");
     let (held, arrived) = run.stderr.split_once("<- meanwhile").unwrap();
     assert!(held.contains("writes first_entry, and is held there") && held.contains("threads.c:"), "{}", run.stderr);
@@ -139,7 +139,7 @@ fn holds_keep_to_their_budget_and_cost_a_lone_thread_nothing() {
 fn without_watchpoints_it_proves_what_it_can_and_says_the_rest() {
     for locking in ["two-locks", "unlocked-hook"] {
         let program = threads(&format!("{locking} 2 200 1000"));
-        let run = patiently(|_| check_with(&["--no-watchpoints"], &program), |run| run.has("notify-race"));
+        let run = check_with(&["--no-watchpoints", AMPLE_RACE_BUDGET], &program);
         assert!(run.has("notify-race") && !run.has("list-race"), "{}", run.stderr);
         assert!(run.stderr.contains("a list-race could show only as a notify-race"));
     }

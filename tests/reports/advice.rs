@@ -9,8 +9,8 @@ fn a_program_without_llvm_is_told_nothing_of_it() {
         let run = check(&faults, &[scenario]);
         assert!(run.status == 66 && !run.stderr.contains("LLVM"), "{}", run.stderr);
     }
-    let racing = |_| check(&build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]);
-    let run = patiently(racing, |run| run.has("list-race"));
+    let racing = command(build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]);
+    let run = check_with(&[AMPLE_RACE_BUDGET], &racing);
     assert!(run.has("list-race") && !run.stderr.contains("LLVM"), "{}", run.stderr);
 }
 

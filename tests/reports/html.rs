@@ -139,9 +139,9 @@ fn a_load_that_aborted_is_counted_and_not_drawn() {
 fn a_race_names_its_entries_and_agrees_with_its_report() {
     let two_locks = build_on_llvm("two_locks", 22);
     let is_named_race = |it: &Value| it["rule"].as_str().unwrap().ends_with("-race") && it["entries"] != json!([]);
-    let has_race = |page: &Page| page.data["sections"][0]["findings"].as_array().unwrap().iter().any(is_named_race);
-    let page = patiently(|_| Page::of(&["check", &two_locks, "50"]), has_race);
-    assert!(has_race(&page));
+    let page = Page::of(&["check", AMPLE_RACE_BUDGET, &two_locks, "50"]);
+    let findings = &page.data["sections"][0]["findings"];
+    assert!(findings.as_array().unwrap().iter().any(is_named_race), "{findings}");
     page.assert_agrees_with_report();
 }
 

@@ -7,7 +7,8 @@ use crate::support::*;
 fn suppressing(file: impl AsRef<[u8]>, program: &str, arguments: &[&str]) -> Checked {
     let path = tempfile::NamedTempFile::new().unwrap();
     fs::write(&path, file).unwrap();
-    check_with(&["--deny-warnings", "--suppressions", path.path().to_str().unwrap()], &command(program, arguments))
+    let options = ["--deny-warnings", AMPLE_RACE_BUDGET, "--suppressions", path.path().to_str().unwrap()];
+    check_with(&options, &command(program, arguments))
 }
 
 #[test]
@@ -19,13 +20,13 @@ fn llvms_own_faults_are_named_and_the_advised_line_suppresses_them() {
         ("remove_during_emit", "removed in that gap"),
     ] {
         for program in [22, 19].map(|version| build_on_llvm(name, version)) {
-            let run = patiently(|_| check(&program, &[]), |run| run.stderr.contains(says));
+            let run = check_with(&[AMPLE_RACE_BUDGET], &command(&program, &[]));
             let known = run.findings()[0]["known"].as_str().unwrap_or_else(|| panic!("{}", run.stderr));
             assert!(known.contains(says) && run.stderr.contains(&format!("known fault in LLVM: {known}")));
             // The list that two_locks corrupts may end it, or give findings that have no stack to match.
             if name != "two_locks" {
                 let advised = known.split('`').nth(1).unwrap();
-                let run = patiently(|_| suppressing(advised, &program, &[]), |run| run.json["suppressed"] != 0);
+                let run = suppressing(advised, &program, &[]);
                 run.assert_clean();
                 assert!(run.json["suppressed"].as_u64() > Some(0));
             }

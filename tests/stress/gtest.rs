@@ -4,6 +4,8 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
+use serde_json::Value;
+
 use crate::support::*;
 use crate::{assert_all_dead, order, run, stress, with};
 
@@ -92,7 +94,8 @@ fn a_hung_test_is_ended_with_its_children_and_then_left_out() {
     let tests = with(suite("hang-alone", &[]), &[("CHILDREN", children.path().to_str().unwrap())]);
     let attempt = |limit| stress(&format!("--rounds 6 --jobs 1 --timeout {limit}"), &tests);
     // On a busy machine, an innocent test may reach the time limit too.
-    let run = patiently(attempt, |run| run.json["failures"].as_array().is_some_and(|failures| failures.len() == 1));
+    let was_only_slow = |it: &Value| it["kind"] == "timed_out" && it["test"] != VICTIM && it["reproduced"] == 0;
+    let run = patiently(attempt, |run| !run.json["failures"].as_array().unwrap().iter().any(was_only_slow));
     let failure = run.only_failure();
     assert_eq!(
         (order(failure), &failure["kind"], &failure["rounds_failed"]),

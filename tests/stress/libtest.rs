@@ -30,9 +30,7 @@ fn a_sound_suite_is_clean_and_filters_are_respected() {
 
 #[test]
 fn tests_that_fail_only_side_by_side_are_found_unless_threads_are_forbidden() {
-    // On a busy machine, one may have ended before the other starts.
-    let attempt = |times: u32| stress("--rounds 9", &with(suite("together", &[]), &[("PATIENCE", &times.to_string())]));
-    let run = patiently(attempt, |run| run.status != 0);
+    let run = stress("--rounds 9", &suite("together", &[]));
     let mut tests = order(run.only_failure());
     tests.sort();
     assert_eq!(tests, ["with_a_long_name::left", "with_a_long_name::right"]);

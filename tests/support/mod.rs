@@ -167,13 +167,16 @@ pub fn libtest_suite() -> String {
     build("clippy-driver", "libtest_suite.rs", &["--test", "--edition=2024", "-Dwarnings", "-g"])
 }
 
-/// Repeats a run whose result rests on the machine keeping up, such as one in which a hold must not time out.
+/// Repeats a run with a longer time limit if the machine was too busy for the program to get far enough.
 ///
-/// `attempt` is told its number as 1, 2, 4, 8 or 16, by which it may scale a time limit. The last result is returned
-/// whatever it is, for the caller's assertions to judge.
+/// `attempt` is given 1, 2, 4, 8 or 16, by which it scales its limit. `has_kept_up` must ask about the program, never
+/// about what the test goes on to assert. The last result is returned whatever it is.
 pub fn patiently<T>(attempt: impl Fn(u32) -> T, has_kept_up: impl Fn(&T) -> bool) -> T {
     [1, 2, 4, 8].into_iter().map(&attempt).find(has_kept_up).unwrap_or_else(|| attempt(16))
 }
+
+/// Pays for so many holds that one run proves a race, even on a busy machine. Holds end once it is proved.
+pub const AMPLE_RACE_BUDGET: &str = "--race-budget=30000";
 
 /// Far longer than anything that a test waits for should take. It only keeps a broken test from hanging.
 pub const DEADLINE_SECONDS: &str = "120";

@@ -270,14 +270,36 @@ static void queue_at_the_hook(void) {
     cycle();
 }
 
-/* Some of 16 processes are likely to be inside the free filter. */
-static void crowd_in_free(void) {
+/* Stops a child, and says whether it is in code that no loaded file has. */
+static int stops_outside_any_file(pid_t child) {
+  kill(child, SIGSTOP);
+  REQUIRE(waitpid(child, 0, WUNTRACED) == child);
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/syscall", child);
+  FILE *file = fopen(path, "r");
+  void *pc;
+  Dl_info owner;
+  const int is_outside = fscanf(file, "-1 %*p %p", &pc) == 1 && !dladdr(pc, &owner);
+  fclose(file);
+  return is_outside;
+}
+
+/* Leaves a child stopped inside the free filter. */
+static void stopped_in_free(void) {
   add(make("kept"));
-  fork(), fork(), fork(), fork();
-  for (;;) {
-    void *volatile block = malloc(40);
-    free(block);
+  const pid_t child = fork();
+  if (child == 0) {
+    for (;;) {
+      void *volatile block = malloc(40);
+      free(block);
+    }
   }
+  while (!stops_outside_any_file(child)) {
+    kill(child, SIGCONT);
+    usleep(1000);
+  }
+  say("stopped");
+  pause();
 }
 
 /* The child is busy at the hook when its parent ends, goes on for a while, and then says so. */
@@ -411,7 +433,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(leader_exits_first),
                                              SCENARIO(exit_amid_threads),
                                              SCENARIO(queue_at_the_hook),
-                                             SCENARIO(crowd_in_free),
+                                             SCENARIO(stopped_in_free),
                                              SCENARIO(outliving_child),
                                              SCENARIO(killed_in_a_fork),
                                              SCENARIO(killed_in_an_exec),

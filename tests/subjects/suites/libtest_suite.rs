@@ -65,12 +65,20 @@ mod with_a_long_name {
 
     static USERS: AtomicUsize = AtomicUsize::new(0);
 
-    /// If two tests meet here, both fail.
+    /// Whether libtest's main thread is waiting for the calling test alone, and so will start no other beside it.
+    fn is_last_running() -> bool {
+        let is_only_test = || std::fs::read_dir("/proc/self/task").unwrap().count() <= 2;
+        let main_sleeps = || std::fs::read_to_string("/proc/self/stat").unwrap().contains(") S ");
+        is_only_test() && main_sleeps() && is_only_test()
+    }
+
+    /// Two tests meet here if they can, and then both fail.
     fn use_alone() {
         if fault("together") {
             USERS.fetch_add(1, SeqCst);
-            let patience: u64 = std::env::var("PATIENCE").map_or(1, |it| it.parse().unwrap());
-            std::thread::sleep(std::time::Duration::from_millis(100 * patience));
+            while USERS.load(SeqCst) == 1 && !is_last_running() {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
             assert!(USERS.compare_exchange(1, 0, SeqCst, SeqCst).is_ok());
         }
     }

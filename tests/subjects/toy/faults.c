@@ -359,6 +359,8 @@ static void leaves_its_stderr_full(void) {
 
 static void hangs_afterwards(void) {
   overlap();
+  puts("hanging");
+  fflush(stdout);
   pause();
 }
 
