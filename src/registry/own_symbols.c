@@ -62,5 +62,3 @@ void jitsan_show_debugger(void) {
   rival.descriptor->action = before.action;
   rival.descriptor->relevant = before.relevant;
 }
-
-void jitsan_show_lldb(void) { jitsan_show_debugger(); }

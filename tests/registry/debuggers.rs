@@ -70,7 +70,7 @@ fn on_attach(program: &Command, lldb_first: &str) -> [Vec<&'static str>; 2] {
 
 const BOTH: &[&str] = &[OURS, LLVMS];
 const NOTHING: &str = "version";
-const SHOW_LLDB: &str = "expression (void)jitsan_show_lldb()";
+const SHOW_LLDB: &str = "expression (void)jitsan_show_debugger()";
 
 /// On attaching, lldb takes the first library with a list that it loads, and it loads them on several threads.
 #[track_caller]
