@@ -36,6 +36,9 @@ mod sync;
 pub mod detector;
 #[doc(hidden)]
 pub mod ffi;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod runner;
 
 pub use registry::{Key, KeyError, Registration, Registry};
 

@@ -1,11 +1,10 @@
-//! All of the logic of the `jitsan` command. `docs/architecture.md` says how its parts fit together.
+//! The logic of every `jitsan` command but `run`. `docs/architecture.md` says how its parts fit together.
 
 mod arch;
 pub mod check;
 pub mod doctor;
 pub mod protocol;
 pub mod report;
-pub mod run;
 pub mod stress;
 pub mod symbolize;
 pub mod target;

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use jitsan::detector::run;
+use jitsan::runner;
 
 pub use self::spelling::respell;
 use crate::exit::{self, CliError};
@@ -149,11 +149,11 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     if arguments.host_supports_jit {
-        let _ = writeln!(io::stdout(), "{}", run::is_supported());
+        let _ = writeln!(io::stdout(), "{}", runner::is_supported());
         return Ok(0);
     }
     let object_file = arguments.object_filename.unwrap_or_else(|| arguments.file.with_added_extension("o"));
-    let options = run::Options {
+    let options = runner::Options {
         file: arguments.file,
         arguments: arguments.arguments,
         entry: arguments.entry,
@@ -180,11 +180,11 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
         adds_module: !arguments.no_implicit_module,
         llvm_options: arguments.llvm_option,
     };
-    match run::run(options) {
+    match runner::run(options) {
         Ok(status) => Ok(status),
-        Err(run::Error::Usage(message)) => Err(CliError::own(message)),
-        Err(run::Error::Failed(message)) => Err(CliError { status: exit::RUN_FAILED, message }),
-        Err(run::Error::AsMlirRunner(message)) => {
+        Err(runner::Error::Usage(message)) => Err(CliError::own(message)),
+        Err(runner::Error::Failed(message)) => Err(CliError { status: exit::RUN_FAILED, message }),
+        Err(runner::Error::AsMlirRunner(message)) => {
             let _ = writeln!(io::stderr(), "{message}");
             Ok(exit::RUN_FAILED)
         }

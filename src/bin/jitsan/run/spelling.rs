@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use clap::{Arg, Args, Command};
-use jitsan::detector::run::{is_mlir_file, llvm_option_needs_value};
+use jitsan::runner::{is_mlir_file, llvm_option_needs_value};
 
 use super::Arguments;
 use crate::exit::CliError;

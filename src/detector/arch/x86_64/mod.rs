@@ -3,8 +3,6 @@
 mod breakpoints;
 mod call_filter;
 mod emulation;
-#[cfg(feature = "_jit")]
-mod entry;
 mod filter;
 mod instructions;
 mod linkage;
@@ -18,8 +16,6 @@ pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwinderX86_64 as UnwindT
 pub use self::breakpoints::{BREAKPOINT, BREAKPOINT_SIGNAL_CODE, Displaced};
 pub use self::call_filter::{CallFilter, Condition};
 pub use self::emulation::Access;
-#[cfg(feature = "_jit")]
-pub use self::entry::{LLVM_NAMES, Main, Strings, past_a_wild_call, start_main};
 pub use self::filter::{Extent, Filter, FilterStop, HEADER_SIZE, Slots, region_marks};
 pub use self::instructions::{
     Destination, Detour, Flow, JUMP_REACH, data_addresses, destinations, flows, forwards_to, is_leaf, second_arguments,

@@ -8,10 +8,10 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::{fs, ptr};
 
+use super::arch::{self, Main, Strings, start_main};
 use super::entry::{EntryType, ResultType, scientific};
 use super::input::Input;
 use super::options::{Error, Options};
-use crate::detector::arch::{self, Main, Strings, start_main};
 use crate::jit::{Builder, Namespace};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;

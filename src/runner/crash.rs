@@ -12,8 +12,8 @@ use std::{mem, ptr};
 
 use nix::sys::signal::Signal;
 
+use super::arch;
 use crate::Registry;
-use crate::detector::arch;
 use crate::detector::protocol::gdb::image::DebugObject;
 use crate::detector::report::Inert;
 use crate::detector::symbolize::demangle;

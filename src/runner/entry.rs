@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use clap::ValueEnum;
 
+use super::arch;
 use super::input::Input;
 use super::options::{Error, Options};
-use crate::detector::arch;
 use crate::detector::report::Inert;
 use crate::jit::inkwell::attributes::{Attribute, AttributeLoc};
 use crate::jit::{self, AfterFailure, Builder, Cache, Isolation, Jit, Namespace, OptLevel, Source};

@@ -1,6 +1,8 @@
 //! `jitsan run`: compiles a program on the JIT layer and calls its entry point, as lli and mlir-runner do.
 
 #[cfg(feature = "_jit")]
+mod arch;
+#[cfg(feature = "_jit")]
 mod crash;
 #[cfg(feature = "_jit")]
 mod entry;
