@@ -39,6 +39,9 @@ pub mod ffi;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod runner;
+#[cfg(any(feature = "cli", feature = "_jit"))]
+#[doc(hidden)]
+pub mod text;
 
 pub use registry::{Key, KeyError, Registration, Registry};
 

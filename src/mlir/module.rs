@@ -9,6 +9,7 @@ use super::diagnostics::{self, Complaint, ContextOwner, Place};
 use super::sys::{self, StringRef};
 use super::translate::Translation;
 use crate::jit::{Error, nesting, stack};
+use crate::text;
 
 const BYTECODE: &[u8] = b"ML\xefR";
 
@@ -51,6 +52,8 @@ impl Drop for Context {
 
 impl Module {
     /// Parses and verifies text or bytecode. The name is the file that errors and debuggers show.
+    ///
+    /// In text, a byte-order mark, UTF-16 and CRLF line ends make no difference.
     pub fn parse(name: impl Into<String>, source: impl AsRef<[u8]>) -> Result<Self, Error> {
         Self::parse_top_level(name.into(), source.as_ref(), true)
     }
@@ -58,10 +61,14 @@ impl Module {
     /// Unless it `adds_module`, the source's one operation is taken as it is, whatever that is.
     pub(crate) fn parse_top_level(name: String, source: &[u8], adds_module: bool) -> Result<Self, Error> {
         let context = Context::new();
-        let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
-        if !source.starts_with(BYTECODE) {
-            nesting::check(&name, source, b"//")?;
-        }
+        let decoded;
+        let source = if source.starts_with(BYTECODE) {
+            source
+        } else {
+            decoded = text::decode(source);
+            nesting::check(&name, &decoded, b"//")?;
+            &decoded
+        };
         // SAFETY: the context and both strings are alive.
         let parsed = stack::run(|| unsafe {
             let parse =

@@ -47,7 +47,8 @@ pub fn is_mlir_file(file: &Path) -> io::Result<bool> {
 
 /// Goes by the first token, since few things can begin a file in either language.
 fn looks_like_mlir(bytes: &[u8]) -> bool {
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
+    let text = crate::text::decode(bytes);
+    let text = text.trim_ascii_start();
     let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.".contains(byte);
     let (word, rest) = text.split_at(text.iter().take_while(|byte| is_letter(byte)).count());
     match text {

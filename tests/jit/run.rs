@@ -13,7 +13,7 @@ fn result(command: &mut Command) -> (Option<i32>, String, String) {
 }
 
 /// Runs IR from a file called `in.ll`, in a folder of its own.
-fn run_text(text: &str, flags: &[&str]) -> ((Option<i32>, String, String), tempfile::TempDir) {
+fn run_text(text: impl AsRef<[u8]>, flags: &[&str]) -> ((Option<i32>, String, String), tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("in.ll"), text).unwrap();
     (result(command(JITSAN, &["run", "in.ll"]).args(flags).current_dir(&folder)), folder)
@@ -78,11 +78,20 @@ fn flags_take_one_dash_or_two() {
 }
 
 #[test]
-fn crlf_and_a_byte_order_mark_make_no_difference() {
+fn crlf_utf16_and_a_byte_order_mark_make_no_difference() {
     let text = "@s = constant [4 x i8] c\"a\nb\\00\"\ndeclare i32 @puts(ptr)\n\
                 define i32 @main() {\n call i32 @puts(ptr @s)\n ret i32 3\n}\n";
-    for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
-        assert_eq!(run_text(&text, &[]).0, (Some(3), "a\nb\n".into(), String::new()));
+    for saved in ways_to_save(text) {
+        assert_eq!(run_text(saved, &[]).0, (Some(3), "a\nb\n".into(), String::new()));
+    }
+}
+
+#[test]
+fn comments_and_strings_may_have_bytes_that_are_not_utf8() {
+    let text = b"; caf\xe9\n@s = constant [1 x i8] c\"\xe9\"\n\
+                 define i32 @main() { %b = load i8, ptr @s  %n = zext i8 %b to i32  ret i32 %n }";
+    for mark in ["", "\u{feff}"] {
+        assert_eq!(run_text([mark.as_bytes(), text].concat(), &[]).0.0, Some(0xe9));
     }
 }
 

@@ -143,6 +143,31 @@ fn a_response_file_may_follow_any_word() {
 }
 
 #[test]
+fn a_program_and_its_response_file_may_be_saved_by_any_editor() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = ways_to_save("-e main\n-entry-point-result=i32\n");
+    for (program, flags) in ways_to_save(&format!("// é\n{THREE}\n")).iter().zip(flags) {
+        fs::write(folder.path().join("flags"), flags).unwrap();
+        // Without an extension, the first token says that it is MLIR.
+        for name in ["three.mlir", "three"] {
+            fs::write(folder.path().join(name), program).unwrap();
+            let ours = outcome(command(JITSAN, &["run", name, "@flags"]).current_dir(&folder));
+            assert_eq!(ours, (Some(0), "3\n".into(), String::new()));
+        }
+    }
+}
+
+#[test]
+fn bytecode_is_not_decoded_as_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = format!(r#"llvm.mlir.global constant @line("a\0D\0Ab\FF") {THREE}"#);
+    fs::write(folder.path().join("in.mlir"), text).unwrap();
+    stdout(command("mlir-opt-22", &["in.mlir", "--emit-bytecode", "-o", "bytecode"]).current_dir(&folder));
+    let ours = outcome(command(JITSAN, &["run", "bytecode", "-entry-point-result=i32"]).current_dir(&folder));
+    assert_eq!(ours, (Some(0), "3\n".into(), String::new()));
+}
+
+#[test]
 fn a_nested_module_is_linked_on_request() {
     let text = format!(
         "module {{ {} }} llvm.func @kernel() -> i32

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::*;
-use crate::{Stressed, assert_finds_pair_among_200, folder_with, order, run, with, within};
+use crate::{Stressed, assert_finds_pair_among_200, order, run, with, within};
 
 const ODD: &str = "$(touch ran); 'é' \"*\" {}";
 
@@ -29,11 +29,14 @@ fn one_polluter_among_200_tests() {
 
 #[test]
 fn names_never_meet_a_shell_and_may_be_saved_by_any_editor() {
-    let folder = folder_with(&[("names", &format!("\u{feff}victim \r\n\r\nplain\r\nplain\r\n\t{ODD}"))]);
+    let folder = tempfile::tempdir().unwrap();
     let tests = within(&folder, harness("pair"));
-    let run = listing("cat names", &tests);
-    run.assert_pinned(&[ODD, "victim"], &tests);
-    assert!(run.stderr.contains("(3 of 3 ran,") && !folder.path().join("ran").exists(), "{}", run.stderr);
+    for names in ways_to_save(&format!("victim \n\nplain\nplain\n\t{ODD}")) {
+        std::fs::write(folder.path().join("names"), names).unwrap();
+        let run = listing("cat names", &tests);
+        run.assert_pinned(&[ODD, "victim"], &tests);
+        assert!(run.stderr.contains("(3 of 3 ran,") && !folder.path().join("ran").exists(), "{}", run.stderr);
+    }
 }
 
 #[test]

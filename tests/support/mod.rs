@@ -75,6 +75,13 @@ pub fn write_files(folder: impl AsRef<Path>, files: &[(&str, &str)]) {
     }
 }
 
+/// A text as it is, and as Windows saves it: with CRLF and a byte-order mark, in UTF-8 and in UTF-16 both ways round.
+pub fn ways_to_save(text: &str) -> [Vec<u8>; 4] {
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let wide = |bytes_of: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes_of).collect();
+    [text.into(), marked.clone().into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)]
+}
+
 /// The exit status and standard error of jitsan, run in `folder`.
 pub fn jitsan(folder: impl AsRef<Path>, arguments: &[&str]) -> (i32, String) {
     let output = output(command(JITSAN, arguments).current_dir(folder));

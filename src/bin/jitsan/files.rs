@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jitsan::detector::check::Suppressions;
+use jitsan::text;
 use nix::unistd::Pid;
 
 use crate::exit::CliError;
@@ -35,10 +36,7 @@ pub fn suppressions(path: Option<&PathBuf>) -> Result<Suppressions, CliError> {
     if read.map_err(|why| cannot_read(path, why))? == SUPPRESSIONS_LIMIT {
         return Err(cannot_read(path, "a suppressions file is under 16 MiB"));
     }
-    // A byte-order mark says if it is UTF-16, as Windows' shells write. Bytes of any other encoding can only matter in
-    // a comment.
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    Suppressions::parse(&text).map_err(|bad| CliError::own(format!("{}: {bad}", path.display())))
+    Suppressions::parse(&text::decode_lossy(&bytes)).map_err(|bad| CliError::own(format!("{}: {bad}", path.display())))
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {

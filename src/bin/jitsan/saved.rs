@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use jitsan::detector::report::Report;
 use jitsan::detector::report::stress::{SCHEMA, StressReport};
 use jitsan::detector::trace::file;
+use jitsan::text;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -26,7 +26,7 @@ pub enum Saved {
 
 pub fn open(path: &Path) -> Result<Saved, CliError> {
     let look = || {
-        let mut file = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
+        let mut file = text::reader(File::open(path)?);
         let mut start = Vec::new();
         (&mut file).take(file::MAGIC.len() as u64).read_to_end(&mut start)?;
         let (is_trace, input) = (start.starts_with(file::MAGIC), BufReader::new(io::Cursor::new(start).chain(file)));

@@ -12,6 +12,7 @@ use super::Error;
 use super::output::{LOG, tail_of_log};
 use super::progress::{End, Progress};
 use crate::detector::report::{Report, Timeline};
+use crate::text;
 
 const RESULT: &str = "result.json";
 
@@ -62,7 +63,7 @@ impl Outcome {
 
     /// A file that the command has left in the run's folder, as text.
     pub fn file(&self, name: &str) -> Option<String> {
-        fs::read(self.folder.path().join(name)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        fs::read(self.folder.path().join(name)).ok().map(|bytes| text::decode_lossy(&bytes))
     }
 
     pub fn log(&self) -> io::Result<Vec<u8>> {

@@ -38,21 +38,9 @@ impl Source {
         self.bytes.as_deref().map_err(|message| Error::invalid(&self.name, message))
     }
 
-    /// LLVM IR as text. A byte-order mark and CRLF line ends make no difference.
+    /// LLVM IR as text. A byte-order mark, UTF-16 and CRLF line ends make no difference.
     pub fn ir(name: impl Into<String>, text: impl Into<Vec<u8>>) -> Self {
-        let mut text = text.into();
-        if text.starts_with("\u{feff}".as_bytes()) {
-            text.drain(.."\u{feff}".len());
-        }
-        // LLVM skips a carriage return between tokens, but keeps one inside a string that spans lines.
-        text.dedup_by(|next, kept| {
-            let is_crlf = (*kept, *next) == (b'\r', b'\n');
-            if is_crlf {
-                *kept = b'\n';
-            }
-            is_crlf
-        });
-        Self::new(name.into(), Some(Format::Text), Ok(text))
+        Self::new(name.into(), Some(Format::Text), Ok(crate::text::decode(&text.into())))
     }
 
     /// LLVM bitcode.

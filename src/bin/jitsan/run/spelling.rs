@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use clap::{Arg, Args, Command};
 use jitsan::runner::{is_mlir_file, llvm_option_needs_value};
+use jitsan::text;
 
 use super::Arguments;
 use crate::exit::CliError;
@@ -99,18 +101,14 @@ fn with_response_files(
     for word in words {
         let file = word.to_str().and_then(|word| word.strip_prefix('@')).map(Path::new);
         match file.filter(|it| it.is_file() && !follows_a_program(&expanded)) {
-            Some(file) => expanded.extend(read_words(file)?.into_iter().map(Into::into)),
+            Some(file) => expanded.extend(read_words(file)?.into_iter().map(OsString::from_vec)),
             None => expanded.push(word),
         }
     }
     Ok(expanded)
 }
 
-fn read_words(file: &Path) -> Result<Vec<String>, CliError> {
+fn read_words(file: &Path) -> Result<Vec<Vec<u8>>, CliError> {
     let bytes = fs::read(file).map_err(|why| cannot_read(file, why))?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        return Err(cannot_read(file, "it is neither UTF-8 nor UTF-16"));
-    }
-    shlex::split(&text.replace('\r', "")).ok_or_else(|| cannot_read(file, "a quote is not closed"))
+    shlex::bytes::split(&text::decode(&bytes)).ok_or_else(|| cannot_read(file, "a quote is not closed"))
 }

@@ -6,6 +6,7 @@ use super::{Driver, Harness, Inquiry, Listing, Order, Request};
 use crate::detector::stress::invocation::Invocation;
 use crate::detector::stress::order::{AnyOrder, Placement};
 use crate::detector::stress::{Error, output};
+use crate::text;
 
 /// The word of the command that becomes the names.
 const PLACEHOLDER: &str = "{}";
@@ -52,9 +53,8 @@ fn names(Inquiry { program, list, launcher }: &Inquiry<'_>) -> Result<Vec<String
     } else if outcome.log_length()? > LIST_LIMIT {
         return Err(refuse("printed more than 2 MiB, which no command line would hold"));
     }
-    let log = outcome.log()?;
-    match encoding_rs::UTF_8.decode(&log) {
-        (text, _, false) if !text.contains('\0') => {
+    match String::from_utf8(text::decode(&outcome.log()?)) {
+        Ok(text) if !text.contains('\0') => {
             Ok(text.split(['\n', '\r']).map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect())
         }
         _ => Err(refuse("printed something other than UTF-8 text")),

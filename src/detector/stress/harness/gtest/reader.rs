@@ -42,7 +42,7 @@ impl Reader for Console {
     fn conclude(&mut self, progress: &mut Progress, folder: &Path) {
         let is_whole = progress.finished && self.announced == Some(progress.tests.len());
         if !is_whole && let Ok(results) = fs::read(folder.join(RESULTS)) {
-            complete(progress, &String::from_utf8_lossy(&results));
+            complete(progress, &crate::text::decode_lossy(&results));
         }
     }
 }
