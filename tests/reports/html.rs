@@ -32,7 +32,7 @@ impl Page {
     fn redrawn(scenario: &str, limit: usize, mut change: impl FnMut(&mut Event)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         jitsan(&folder, &["check", "--trace=trace", "--json=report.json", &build_c("drawn.c", &[]), scenario]);
-        let mut builder = TimelineBuilder::new(limit, |_| None);
+        let mut builder = TimelineBuilder::new(limit);
         let trace = BufReader::new(File::open(folder.path().join("trace")).unwrap());
         let read = file::read(trace, |mut event, names| {
             change(&mut event);
@@ -127,6 +127,15 @@ fn links_and_totals_are_the_reports() {
     }
     Page::of(&["report", &fixture("v1.trace")]).assert_agrees_with_report();
     Page::of(&["check", &build_on_llvm("missing_free", 22), "120"]).assert_agrees_with_report();
+}
+
+#[test]
+fn a_version_1_trace_names_no_tests_and_gets_its_bands_from_its_stacks() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let old = fs::read_to_string(fixture("v1.fork.trace")).unwrap();
+    fs::write(&trace, old.replace(r#""function":"main""#, r#""function":"Cache_Leaky_Test::TestBody()""#)).unwrap();
+    let page = Page::of(&["report", trace.path().to_str().unwrap()]);
+    assert_eq!(page.timeline("tests")[0]["name"], "Cache_Leaky");
 }
 
 #[test]

@@ -20,6 +20,13 @@ fn any_other_command_is_repeated_whole_under_the_detector() {
 }
 
 #[test]
+fn a_command_that_is_repeated_whole_gets_its_bands_from_its_stacks() {
+    let run =
+        stress("--rounds 1 --harness command", &crate::with(command(libtest_suite(), &[]), &[("FAULT", "stale")]));
+    assert!(run.only_failure()["timeline"]["tests"].to_string().contains("victim_été"), "{}", run.json);
+}
+
+#[test]
 fn rounds_vary_the_allocator() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let script = format!("echo \"$GLIBC_TUNABLES\" >> {}", log.path().display());

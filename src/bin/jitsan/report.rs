@@ -57,7 +57,9 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let mut sum = Sum::default();
     for path in files {
         match saved::open(path)? {
-            Saved::Trace(input) => sum.show_trace(path, input, &arguments, suppressions.clone())?,
+            Saved::Trace { input, is_version_1 } => {
+                sum.show_trace(path, input, is_version_1, &arguments, suppressions.clone())?
+            }
             _ if suppressions_file.is_some() => {
                 let cure = "give them to the command that wrote it, or have that write a trace";
                 return Err(CliError::own(format!(
@@ -90,11 +92,15 @@ impl Sum {
         &mut self,
         path: &Path,
         input: impl BufRead,
+        is_version_1: bool,
         arguments: &Arguments,
         suppressions: Suppressions,
     ) -> Result<(), CliError> {
         let (mut checker, is_alone) = (Checker::default(), arguments.files.len() == 1);
         let mut timeline = arguments.outputs.timeline().filter(|_| is_alone);
+        if is_version_1 && let Some(timeline) = &mut timeline {
+            timeline.take_tests_from_stacks();
+        }
         let read = file::read(input, |event, names| {
             timeline.iter_mut().for_each(|timeline| timeline.observe(&event, names));
             checker.observe(event);

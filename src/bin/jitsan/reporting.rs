@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use jitsan::detector::report::stress::StressReport;
 use jitsan::detector::report::{Report, Repository, Timeline, TimelineBuilder, html};
-use jitsan::detector::stress::test_on;
 use nix::unistd::Pid;
 use serde::Serialize;
 
@@ -91,7 +90,7 @@ pub struct OpenOutputs {
 impl Outputs {
     /// Only the page needs a timeline.
     pub fn timeline(&self) -> Option<TimelineBuilder> {
-        self.html.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT, test_on))
+        self.html.is_some().then(|| TimelineBuilder::new(html::ENTRY_LIMIT))
     }
 
     /// Tries every path, and `trace` with them.

@@ -19,7 +19,10 @@ const REPORT_LIMIT: u64 = 256 << 20;
 
 pub enum Saved {
     /// It is UTF-8 without a byte-order mark, whatever the file is.
-    Trace(Box<dyn BufRead>),
+    Trace {
+        input: Box<dyn BufRead>,
+        is_version_1: bool,
+    },
     Run(Box<Report>),
     Stress(Box<StressReport>),
 }
@@ -27,10 +30,11 @@ pub enum Saved {
 pub fn open(path: &Path) -> Result<Saved, CliError> {
     let look = || {
         let mut file = text::reader(File::open(path)?);
-        let mut start = Vec::new();
-        (&mut file).take(file::MAGIC.len() as u64).read_to_end(&mut start)?;
-        let (is_trace, input) = (start.starts_with(file::MAGIC), BufReader::new(io::Cursor::new(start).chain(file)));
-        if is_trace { Ok(Saved::Trace(Box::new(input))) } else { parse_report(input).map_err(io::Error::other) }
+        let (mut start, version_1) = (Vec::new(), [file::MAGIC, b"1,"].concat());
+        (&mut file).take(version_1.len() as u64).read_to_end(&mut start)?;
+        let (is_trace, is_version_1) = (start.starts_with(file::MAGIC), start == version_1);
+        let input = Box::new(BufReader::new(io::Cursor::new(start).chain(file)));
+        if is_trace { Ok(Saved::Trace { input, is_version_1 }) } else { parse_report(input).map_err(io::Error::other) }
     };
     look().map_err(|why| cannot_read(path, why))
 }
@@ -38,7 +42,7 @@ pub fn open(path: &Path) -> Result<Saved, CliError> {
 pub fn read_stress(path: &Path) -> Result<StressReport, CliError> {
     match open(path)? {
         Saved::Stress(report) => Ok(*report),
-        Saved::Trace(_) => Err(cannot_read(path, "it is a trace, not a stress report")),
+        Saved::Trace { .. } => Err(cannot_read(path, "it is a trace, not a stress report")),
         Saved::Run(_) => Err(cannot_read(path, "it is the report of one run, not a stress report")),
     }
 }

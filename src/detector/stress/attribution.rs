@@ -1,4 +1,4 @@
-//! Says which test each event belongs to.
+//! Says which test each event belongs to, from the harness's own reports. Under `stress`, the watcher names no test.
 
 use std::collections::HashMap;
 use std::io;

@@ -34,7 +34,7 @@ use std::io;
 pub use self::attribution::Attribution;
 pub use self::campaign::{Plan, stress};
 pub use self::discover::Target;
-pub use self::harness::{HARNESSES, Harness, capture, harness_named, test_on};
+pub use self::harness::{HARNESSES, Harness, capture, harness_named};
 pub use self::outcome::Watched;
 pub use self::replay::replay;
 pub use self::runner::Runner;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jitsan::detector::report::TimelineBuilder;
-use jitsan::detector::stress::{Attribution, Watched, harness_named, test_on};
+use jitsan::detector::stress::{Attribution, Watched, harness_named};
 use jitsan::detector::watch;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
@@ -35,7 +35,10 @@ pub fn run_once(arguments: RunArguments) -> Result<u8, CliError> {
     let mut recorder = Recorder::default();
     recorder.attribution = Some(Attribution::new(harness, &arguments.folder).map_err(CliError::own)?);
     recorder.checker.name_leaking_tests();
-    recorder.timeline = Some(TimelineBuilder::new(TIMELINE_LIMIT, test_on));
+    let timeline = recorder.timeline.insert(TimelineBuilder::new(TIMELINE_LIMIT));
+    if harness.reader().is_none() {
+        timeline.take_tests_from_stacks();
+    }
     let race_budget = Duration::from_millis(arguments.race_budget_ms);
     let options = watch::Options { race_budget, watchpoints: true, runs_tests: true, ..watch::Options::default() };
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;

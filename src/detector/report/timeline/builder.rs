@@ -1,31 +1,33 @@
 //! Reads a run's events, and passes on those that a timeline shows.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Timeline;
 use super::drawing::Drawing;
+use super::stack_tests::StackTests;
 use crate::detector::trace::{
-    Audit, Event, FramesEvent, FramesObservation, Image, ListEvent, ListId, Location, Moment, Names, Notice,
-    Observation, Part, Site, Survey,
+    Audit, Event, FramesEvent, FramesObservation, Image, ListEvent, ListId, Moment, Names, Notice, Observation, Part,
+    Site, Survey,
 };
-
-/// Names the test that a stack is in, for events that have come with no test.
-pub type TestFinder = fn(&[Location]) -> Option<&str>;
 
 pub struct TimelineBuilder {
     entries: Drawing,
     /// Unwind tables are drawn for a JIT that tells debuggers nothing. Otherwise they would show each module twice.
     tables: Option<Drawing>,
-    test_on: TestFinder,
-    tests_by_stack: HashMap<u64, Option<Arc<str>>>,
+    /// Without it, each event's site names its test.
+    stack_tests: Option<StackTests>,
 }
 
 impl TimelineBuilder {
     /// It keeps the first `limit` entries.
-    pub fn new(limit: usize, test_on: TestFinder) -> Self {
+    pub fn new(limit: usize) -> Self {
         let (entries, tables) = (Drawing::new(limit, false), Some(Drawing::new(limit, true)));
-        Self { entries, tables, test_on, tests_by_stack: HashMap::new() }
+        Self { entries, tables, stack_tests: None }
+    }
+
+    /// For events that name no tests: those of a version 1 trace, and of a stress run whose harness reports nothing.
+    pub fn take_tests_from_stacks(&mut self) {
+        self.stack_tests = Some(StackTests::default());
     }
 
     pub fn observe(&mut self, event: &Event, names: &mut dyn Names) {
@@ -59,10 +61,10 @@ impl TimelineBuilder {
     }
 
     fn test_at(&mut self, site: &Site, names: &mut dyn Names) -> Option<Arc<str>> {
-        site.test.clone().or_else(|| {
-            let known = self.tests_by_stack.entry(site.stack.id);
-            known.or_insert_with(|| (self.test_on)(&names.stack(&site.stack)).map(Arc::from)).clone()
-        })
+        match &mut self.stack_tests {
+            Some(tests) => tests.test_at(site, names),
+            None => site.test.clone(),
+        }
     }
 
     pub fn finish(self) -> Timeline {

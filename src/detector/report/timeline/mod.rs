@@ -5,6 +5,7 @@
 mod builder;
 mod drawing;
 mod registry;
+mod stack_tests;
 
 use std::sync::Arc;
 

@@ -54,11 +54,6 @@ pub trait Harness: Sync {
     fn reader(&self) -> Option<Box<dyn Reader>> {
         None
     }
-
-    /// The test that a stack is in, given its functions, innermost first. It serves where no progress is followed.
-    fn test_on<'a>(&self, _functions: &[&'a str]) -> Option<&'a str> {
-        None
-    }
 }
 
 /// Follows one run.

@@ -21,7 +21,6 @@ pub use self::capture::capture;
 pub use self::interface::{
     Abilities, Driver, Expansion, Harness, Inquiry, Launcher, Listing, Member, Order, Prepare, Reader, Request,
 };
-use crate::detector::trace::Location;
 
 /// In the order in which they are tried on a command.
 pub const HARNESSES: &[&dyn Harness] = &[
@@ -45,12 +44,6 @@ pub const LISTED: &dyn Harness = &listed::Listed;
 pub fn harness_named(name: &str) -> Option<&'static dyn Harness> {
     let mut all = HARNESSES.iter().copied().chain([LISTED]);
     all.find(|harness| harness.name() == name || harness.aliases().contains(&name))
-}
-
-/// The test that a stack is in, under whichever harness.
-pub fn test_on(stack: &[Location]) -> Option<&str> {
-    let functions: Vec<&str> = stack.iter().filter_map(|at| at.function.as_deref()).collect();
-    HARNESSES.iter().find_map(|harness| harness.test_on(&functions))
 }
 
 /// Whether a program has some text. Stripping leaves the names of the settings that a harness reads.

@@ -70,10 +70,6 @@ impl Harness for GoogleTest {
     fn reader(&self) -> Option<Box<dyn Reader>> {
         Some(Box::new(Console::default()))
     }
-
-    fn test_on<'a>(&self, functions: &[&'a str]) -> Option<&'a str> {
-        functions.iter().find_map(|name| name.strip_suffix("_Test::TestBody()"))
-    }
 }
 
 fn names(listing: &str) -> Vec<String> {

@@ -79,11 +79,6 @@ impl Harness for Libtest {
     fn reader(&self) -> Option<Box<dyn Reader>> {
         Some(Box::new(SharedOutput))
     }
-
-    fn test_on<'a>(&self, functions: &[&'a str]) -> Option<&'a str> {
-        let harness = functions.iter().position(|name| name.contains("test::__rust_begin_short_backtrace"))?;
-        functions[..harness].iter().rev().copied().find(|name| !name.contains("FnOnce") && !name.contains("closure"))
-    }
 }
 
 /// Reads events that are printed among the tests' own output.
