@@ -105,6 +105,80 @@ fn an_output_never_overwrites_an_input_or_another_output() {
 }
 
 #[test]
+fn no_output_of_any_command_replaces_a_trace_a_core_or_a_program() {
+    let folder = public_folder();
+    assert_eq!(jitsan(&folder, &["check", "--trace=today", "true"]).0, 0);
+    let traces = [fs::read_to_string(fixture("v1.fork.trace")).unwrap(), read(&folder, "today")];
+    let traces = traces.iter().flat_map(|trace| ways_to_save(trace)).map(|bytes| (bytes, "a trace"));
+    let program = fs::read("/bin/true").unwrap();
+    let core = [&program[..16], &libc::ET_CORE.to_le_bytes(), &program[18..]].concat();
+    let others = [(program, "a program"), (b"#!/bin/sh\n".into(), "a program"), (core, "a core")];
+
+    let replay = format!("replay {} --json kept", fixture("v1.stress.json"));
+    for (bytes, what) in traces.chain(others) {
+        fs::write(folder.path().join("kept"), &bytes).unwrap();
+        let options = ["json", "html", "junit", "sarif", "write-suppressions", "trace"];
+        let options = options.iter().filter(|&&option| (option, what) != ("trace", "a trace"));
+        let checks = options.map(|option| format!("check --{option} kept touch ran"));
+        let others = [
+            "stress --junit kept -- touch ran",
+            "report --html kept today",
+            "inspect --json kept --core today",
+            "doctor --json kept",
+            "run --dump-object-file --object-filename kept absent.ll",
+            &replay,
+        ];
+        for words in checks.chain(others.map(String::from)) {
+            let (status, said) = jitsan(&folder, &Vec::from_iter(words.split(' ')));
+            assert!(status == 125 && said.contains(&format!("kept is {what}, and would be")), "{words}: {said}");
+        }
+        assert!(fs::read(folder.path().join("kept")).unwrap() == bytes && !folder.path().join("ran").exists());
+    }
+}
+
+#[test]
+fn a_glob_in_the_place_of_an_output_costs_no_input() {
+    let folder = public_folder();
+    let record = r#"for run in a b c; do
+        "$0" check --trace $run.trace --json $run.json echo $run && "$0" stress --rounds 1 --json $run.stress true
+    done"#;
+    assert_eq!(shell(&folder, record, &[]).0, 0);
+    let inputs = || ["a.trace", "a.json", "a.stress"].map(|name| read(&folder, name));
+    let before = inputs();
+    for option in ["--html", "--junit", "--json"] {
+        for glob in ["*.trace", "*.json", "[ab].json", "*.stress"] {
+            let (status, said) = shell(&folder, &format!(r#""$0" report {option} {glob}"#), &[]);
+            assert!(status == 125 && said.contains("would be overwritten"), "{option} {glob}: {said}");
+        }
+    }
+    assert_eq!(inputs(), before);
+}
+
+#[test]
+fn an_output_replaces_an_older_one_of_its_kind() {
+    let script = r#"set -e; for again in 1 2; do
+        for run in run-1 run-2; do
+            "$0" check --trace $run.trace --json $run.json --html page --junit xml --sarif sarif true
+            "$0" stress --rounds 1 --json $run.stress true
+        done
+        "$0" report --json all.json run-*.json
+        "$0" report --json all.stress run-*.stress
+        "$0" report --json run-1.json run-1.trace
+        "$0" report --json=run-1.json run-2.json
+    done"#;
+    let (status, said) = shell(&public_folder(), script, &[]);
+    assert_eq!(status, 0, "{said}");
+}
+
+#[test]
+fn a_dumped_object_never_replaces_its_source() {
+    let folder = folder_with(&["in.ll"]);
+    let (status, said) = jitsan(&folder, &["run", "--dump-object-file", "--object-filename=./in.ll", "in.ll"]);
+    assert!(status == 125 && said.contains("would be overwritten"), "{said}");
+    assert_untouched(&folder, &["in.ll"]);
+}
+
+#[test]
 fn a_file_size_limit_costs_only_the_output() {
     let folder = folder_with(&["html"]);
     let script = r#"ulimit -f 1; "$0" check --trace trace --html html sh -c '"$0" overlap; echo finished >&2' "$1""#;

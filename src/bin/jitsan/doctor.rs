@@ -14,6 +14,7 @@ use jitsan::{Registry, image};
 use serde_json::json;
 
 use crate::exit::{self, CliError};
+use crate::overwrite::Kind;
 use crate::{files, output};
 
 /// Say what works on this machine, and what debuggers will see of a program's JIT code.
@@ -63,7 +64,7 @@ fn write_section(out: &mut impl Write, heading: &str, remarks: &[Remark]) -> io:
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     let named = Vec::from_iter(arguments.program.iter().chain(&arguments.libraries));
-    let [json] = output::open([&arguments.json], &files::named_by(&named))?;
+    let [json] = output::open([(arguments.json.clone(), Kind::JsonReport)], &files::named_by(&named))?;
     let options = watch::Options {
         timeout: Some(Duration::from_secs(30)),
         race_budget: Duration::from_millis(1),

@@ -7,6 +7,7 @@ mod files;
 mod gdb;
 mod inspect;
 mod output;
+mod overwrite;
 mod recorder;
 mod report;
 mod reporting;

@@ -11,6 +11,7 @@ use serde::Serialize;
 use tempfile::NamedTempFile;
 
 use crate::exit::CliError;
+use crate::overwrite::{self, Kind};
 use crate::signals;
 use crate::streams::Patient;
 
@@ -43,15 +44,15 @@ impl From<Metadata> for Identity {
     }
 }
 
-/// Opens the outputs that are named, unless one would destroy an input or another output.
+/// Opens the outputs that are named, unless one would destroy an input, another output or a file of another kind.
 pub fn open<'a, const N: usize>(
-    paths: [&Option<PathBuf>; N],
+    paths: [(Option<PathBuf>, Kind); N],
     inputs: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<[Option<Output>; N], CliError> {
-    let inputs = inputs.into_iter().map(PathBuf::as_path).chain([Path::new("/dev/stdin")]);
-    let mut taken: Vec<Identity> = inputs.flat_map(fs::metadata).filter(Metadata::is_file).map(Into::into).collect();
+    let mut taken = identities(inputs);
     let (mut outputs, mut streams) = ([const { None }; N], Vec::new());
-    for (output, path) in outputs.iter_mut().zip(paths).filter_map(|(output, path)| Some((output, path.as_ref()?))) {
+    for (output, (path, kind)) in outputs.iter_mut().zip(&paths) {
+        let Some(path) = path else { continue };
         let place = Place::of(path).map_err(|why| cannot_write(path, why))?;
         let identity = match &place {
             Place::File(real) => {
@@ -62,15 +63,34 @@ pub fn open<'a, const N: usize>(
         // Any number of outputs can be appended to one stream.
         let is_stream = matches!(place, Place::Stream(_));
         if identity.as_ref().is_some_and(|it| taken.contains(it) || (!is_stream && streams.contains(it))) {
-            return Err(CliError::own(format!("{} is named twice, and would be overwritten", path.display())));
+            return Err(named_twice(path));
         }
         if is_stream { &mut streams } else { &mut taken }.extend(identity);
         if let Place::File(real) = &place {
+            overwrite::refuse_other_kind(path, *kind)?;
             replacement(real).map_err(|why| cannot_write(path, why))?;
         }
         *output = Some(Output { path: path.clone(), place });
     }
     survive_the_size_limit().map_err(CliError::own).map(|()| outputs)
+}
+
+/// The same refusals, for a file that some other code writes.
+pub fn check<'a>(path: &Path, kind: Kind, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), CliError> {
+    if fs::metadata(path).is_ok_and(|meta| identities(inputs).contains(&meta.into())) {
+        return Err(named_twice(path));
+    }
+    overwrite::refuse_other_kind(path, kind)
+}
+
+/// Those of the inputs that are regular files, standard input among them.
+fn identities<'a>(inputs: impl IntoIterator<Item = &'a PathBuf>) -> Vec<Identity> {
+    let inputs = inputs.into_iter().map(PathBuf::as_path).chain([Path::new("/dev/stdin")]);
+    inputs.flat_map(fs::metadata).filter(Metadata::is_file).map(Into::into).collect()
+}
+
+fn named_twice(path: &Path) -> CliError {
+    CliError::own(format!("{} is named twice, and would be overwritten", path.display()))
 }
 
 /// Makes a write past `ulimit -f` fail, where it would kill us. Unlike ignoring the signal, this is not inherited.

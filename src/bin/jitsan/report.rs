@@ -7,6 +7,7 @@ use jitsan::detector::check::{Checker, Suppressions};
 use jitsan::detector::report::stress::StressReport;
 use jitsan::detector::report::{Inert, Report, Timeline, TimelineBuilder};
 use jitsan::detector::trace::file::{self, Damage};
+use serde::Serialize;
 
 use crate::exit::{self, CliError};
 use crate::files::{self, cannot_read};
@@ -48,6 +49,16 @@ struct Sum {
     /// The worst that has happened to any trace.
     damage: Option<Damage>,
     stress: Option<StressReport>,
+}
+
+/// The JSON of one run or of several.
+#[derive(Serialize)]
+struct RunsJson<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    /// How many files it is the sum of, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    merged_from: Option<usize>,
 }
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
@@ -128,7 +139,8 @@ impl Sum {
                 if self.has_reports {
                     let _ = report.write_text(&mut streams::stderr());
                 }
-                outputs.write_run(&report, &report, &self.timeline, None)?;
+                let merged_from = Some(arguments.files.len()).filter(|&files| files > 1);
+                outputs.write_run(&report, &RunsJson { report: &report, merged_from }, &self.timeline, None)?;
                 Ok(match self.damage {
                     Some(Damage::OverLimit) => exit::OWN_FAILURE,
                     _ if exit::has_findings(&report, deny_warnings) => exit::FINDINGS,

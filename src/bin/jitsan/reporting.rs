@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::exit::{self, CliError};
 use crate::output::{self, Output};
+use crate::overwrite::{self, Kind};
 use crate::requirements::Refusal;
 use crate::streams;
 
@@ -100,12 +101,22 @@ impl Outputs {
         naming: &Naming<'_>,
         inputs: impl IntoIterator<Item = &'a PathBuf>,
     ) -> Result<OpenOutputs, CliError> {
-        let mut paths =
-            [&self.json, &self.html, &self.junit, &self.sarif, &self.write_suppressions, trace].map(Clone::clone);
-        for path in paths.iter_mut().flatten().filter(|_| self.expand) {
+        let mut paths = [
+            (self.json.clone(), Kind::JsonReport),
+            (self.html.clone(), Kind::Other),
+            (self.junit.clone(), Kind::Other),
+            (self.sarif.clone(), Kind::Other),
+            (self.write_suppressions.clone(), Kind::Other),
+            (trace.clone(), Kind::Trace),
+        ];
+        for path in paths.iter_mut().flat_map(|(path, _)| path).filter(|_| self.expand) {
             *path = naming.expand(path)?;
         }
-        let [json, html, junit, sarif, suppressions, trace] = output::open(paths.each_ref(), inputs)?;
+        let inputs = Vec::from_iter(inputs);
+        if let Some(json) = &self.json {
+            overwrite::refuse_first_of_glob(json, &inputs)?;
+        }
+        let [json, html, junit, sarif, suppressions, trace] = output::open(paths, inputs)?;
         let repository = Repository::around(std::env::current_dir().unwrap_or_default());
         Ok(OpenOutputs { json, html, junit, sarif, suppressions, trace, repository, deny_warnings: self.deny_warnings })
     }

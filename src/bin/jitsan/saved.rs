@@ -49,10 +49,26 @@ pub fn read_stress(path: &Path) -> Result<StressReport, CliError> {
 
 /// What says which kind of report a file is. Reading it builds nothing, however large the rest is.
 #[derive(Deserialize)]
-struct Outline {
+pub struct Outline {
     schema: u64,
     failures: Option<IgnoredAny>,
     findings: Option<IgnoredAny>,
+    merged_from: Option<IgnoredAny>,
+    #[serde(default)]
+    shards: Vec<IgnoredAny>,
+    #[serde(default)]
+    replayed: bool,
+}
+
+impl Outline {
+    pub fn is_report(&self) -> bool {
+        self.failures.is_some() || self.findings.is_some()
+    }
+
+    /// Whether it was made from other reports, and so can be made again.
+    pub fn is_derived(&self) -> bool {
+        self.merged_from.is_some() || self.shards.len() > 1 || self.replayed
+    }
 }
 
 fn parse_report(input: impl BufRead) -> Result<Saved, String> {

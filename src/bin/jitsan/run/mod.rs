@@ -11,6 +11,8 @@ use jitsan::runner;
 
 pub use self::spelling::respell;
 use crate::exit::{self, CliError};
+use crate::output;
+use crate::overwrite::Kind;
 
 /// Compile and run MLIR, LLVM IR, bitcode or an object file, visibly to debuggers.
 #[derive(Args)]
@@ -153,6 +155,10 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
         return Ok(0);
     }
     let object_file = arguments.object_filename.unwrap_or_else(|| arguments.file.with_added_extension("o"));
+    if arguments.dump_object_file {
+        let extras = arguments.extra_module.iter().chain(&arguments.extra_object).chain(&arguments.extra_archive);
+        output::check(&object_file, Kind::Object, extras.chain([&arguments.file]))?;
+    }
     let options = runner::Options {
         file: arguments.file,
         arguments: arguments.arguments,
