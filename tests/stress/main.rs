@@ -7,6 +7,7 @@ mod cargo;
 mod cases;
 mod ctest;
 mod gtest;
+mod interference;
 mod libtest;
 mod listed;
 mod pytest;

@@ -16,7 +16,7 @@ use super::symptom::Symptom;
 use super::triage::{Triage, distinct};
 use super::update::Update;
 use crate::detector::check::Severity;
-use crate::detector::report::stress::{SCHEMA, Shard, StressReport};
+use crate::detector::report::stress::{Kind, SCHEMA, Shard, StressReport};
 
 pub struct Plan {
     pub target: Target,
@@ -35,12 +35,18 @@ struct Campaign<'a> {
     suites: &'a [Suite],
     histories: Vec<History>,
     report: StressReport,
+    /// How many rounds may run at once.
+    jobs: usize,
+    /// What went wrong only beside other rounds, and has made them take turns.
+    interference: Option<String>,
     tell: &'a dyn Fn(Update<'_>),
 }
 
 /// A trial with symptoms whose causes are new.
 struct Unexamined {
     round: u64,
+    /// How many rounds were running at once.
+    jobs: usize,
     suite: usize,
     trial: Trial,
     symptoms: Vec<Symptom>,
@@ -67,14 +73,19 @@ pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result
     let report = blank_report(&plan.target, &folder, runner);
     let report = StressReport { seed: plan.shard.seed, shards: vec![plan.shard], notes, ..report };
     let histories = suites.iter().map(|_| History::default()).collect();
-    let mut campaign = Campaign { plan, runner, suites: &suites, histories, report, tell };
-    let error = campaign
-        .run_rounds(if is_serial { 1 } else { plan.jobs })
-        .err()
-        .filter(|error| !matches!(error, Error::Interrupted));
+    let rounds = plan.rounds.saturating_sub(plan.shard.number - 1).div_ceil(plan.shard.of);
+    let jobs = if is_serial { 1 } else { rounds.min(plan.jobs as u64) as usize };
+    let mut campaign = Campaign { plan, runner, suites: &suites, histories, report, jobs, interference: None, tell };
+    let error = campaign.run_rounds().err().filter(|error| !matches!(error, Error::Interrupted));
     (0..suites.len()).for_each(|suite| campaign.triage(suite).look_again_for_needs());
 
-    let Campaign { mut report, histories, .. } = campaign;
+    let Campaign { mut report, histories, interference, .. } = campaign;
+    if let Some(what) = interference.filter(|_| error.is_none()) {
+        report.add_note(format!(
+            "{what} only while other rounds ran, so the rest ran one at a time; the tests may share a file, a port or \
+             a lock, and --jobs 1 saves finding that out"
+        ));
+    }
     report.suites = suites.iter().zip(histories).map(|(suite, history)| history.into_record(suite)).collect();
     (report.runs, report.interrupted) = (runner.runs.load(Ordering::Relaxed), runner.is_interrupted());
     report.error = error.or(fixtures.clean_up().err()).map(|error| error.to_string());
@@ -83,7 +94,7 @@ pub fn stress(plan: &Plan, runner: &Runner, tell: &dyn Fn(Update<'_>)) -> Result
 
 impl Campaign<'_> {
     /// While a new failure is being shrunk no round runs, so that its reruns have the machine to themselves.
-    fn run_rounds(&mut self, jobs: usize) -> Result<(), Error> {
+    fn run_rounds(&mut self) -> Result<(), Error> {
         let (Plan { shard, rounds, duration, .. }, start) = (self.plan, Instant::now());
         let numbers = (shard.number - 1..*rounds).step_by(shard.of as usize);
         let in_time = |&round: &u64| round < shard.of || duration.is_none_or(|limit| start.elapsed() < limit);
@@ -94,18 +105,19 @@ impl Campaign<'_> {
         std::thread::scope(|scope| {
             let (mut running, mut waiting, mut again) = (0, Vec::new(), BTreeSet::new());
             loop {
-                while running < jobs
+                while running < self.jobs
                     && waiting.is_empty()
                     && let Some(round) = again.pop_first().or_else(|| numbers.next())
                 {
                     let (sender, selections) =
                         (sender.clone(), Vec::from_iter(self.histories.iter().map(History::selection)));
+                    let jobs = self.jobs;
                     let work = move || {
                         let trials = suites.iter().zip(selections).map(|(suite, selection)| {
                             let settings = suite.settings_for(shard.seed, round);
                             Ok(Trial { outcome: suite.run(runner, &selection, &settings)?, selection, settings })
                         });
-                        let _ = sender.send((round, trials.collect::<Result<Vec<_>, Error>>()));
+                        let _ = sender.send((round, jobs, trials.collect::<Result<Vec<_>, Error>>()));
                     };
                     std::thread::Builder::new().spawn_scoped(scope, work)?;
                     running += 1;
@@ -116,14 +128,28 @@ impl Campaign<'_> {
                     again.extend(self.examine_all(&mut waiting));
                     continue;
                 }
-                let Ok((round, trials)) = finished.recv() else { return Ok(()) };
+                let Ok((round, jobs, trials)) = finished.recv() else { return Ok(()) };
                 running -= 1;
-                if let Err(error) = trials.and_then(|trials| self.take_in(round, trials, &mut waiting)) {
-                    self.examine_all(&mut waiting);
-                    return Err(error);
+                match trials.map(|trials| self.take_in(round, jobs, trials, &mut waiting)) {
+                    Ok(Ok(())) => {}
+                    // A program may not start its tests if another has its port or its lock.
+                    Ok(Err(_)) if jobs > 1 => {
+                        self.take_turns("the tests did not run as they were asked to");
+                        waiting.retain(|it| it.round != round);
+                        again.insert(round);
+                    }
+                    Ok(Err(error)) | Err(error) => {
+                        self.examine_all(&mut waiting);
+                        return Err(error);
+                    }
                 }
             }
         })
+    }
+
+    fn take_turns(&mut self, what_went_wrong: &str) {
+        self.jobs = 1;
+        self.interference.get_or_insert_with(|| what_went_wrong.to_owned());
     }
 
     fn triage(&mut self, suite: usize) -> Triage<'_> {
@@ -133,7 +159,13 @@ impl Campaign<'_> {
     }
 
     /// Counts a round, and adds its symptoms to `waiting` unless their causes are known.
-    fn take_in(&mut self, round: u64, trials: Vec<Trial>, waiting: &mut Vec<Unexamined>) -> Result<(), Error> {
+    fn take_in(
+        &mut self,
+        round: u64,
+        jobs: usize,
+        trials: Vec<Trial>,
+        waiting: &mut Vec<Unexamined>,
+    ) -> Result<(), Error> {
         let (mut failed, mut refusal) = (false, None);
         for (index, trial) in trials.into_iter().enumerate() {
             let (suite, seen) = (&self.suites[index], &trial.outcome.watched.report);
@@ -153,7 +185,7 @@ impl Campaign<'_> {
             let mut symptoms = distinct(trial.outcome.symptoms());
             failed |= !symptoms.is_empty();
             symptoms.retain(|symptom| !self.triage(index).count_if_known(symptom));
-            waiting.extend((!symptoms.is_empty()).then_some(Unexamined { round, suite: index, trial, symptoms }));
+            waiting.extend((!symptoms.is_empty()).then_some(Unexamined { round, jobs, suite: index, trial, symptoms }));
         }
         refusal.map_or(Ok(()), |refusal| Err(Error::Command(refusal)))?;
         self.report.rounds += 1;
@@ -165,8 +197,16 @@ impl Campaign<'_> {
     fn examine_all(&mut self, waiting: &mut Vec<Unexamined>) -> BTreeSet<u64> {
         waiting.sort_by_key(|it| it.round);
         let mut again = BTreeSet::new();
-        for Unexamined { round, suite, trial, symptoms } in waiting.drain(..) {
-            symptoms.iter().for_each(|symptom| self.triage(suite).examine(round, &trial, symptom));
+        for Unexamined { round, jobs, suite, trial, symptoms } in waiting.drain(..) {
+            for symptom in &symptoms {
+                // Once rounds are known to interfere, running one again is the quickest way to see if it really fails.
+                if jobs > self.jobs && symptom.kind != Kind::Finding {
+                    again.insert(round);
+                } else if self.triage(suite).examine(round, jobs, &trial, symptom).is_err() {
+                    self.take_turns(&symptom.message);
+                    again.insert(round);
+                }
+            }
             let history = &self.histories[suite];
             let is_excused = symptoms.iter().all(|symptom| history.has_excused(&symptom.cause));
             if is_excused && history.selection() != trial.selection {

@@ -10,6 +10,7 @@ mod excuse;
 mod follower;
 mod harness;
 mod history;
+mod interference;
 mod investigate;
 mod invocation;
 mod needs;

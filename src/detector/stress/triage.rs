@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::excuse::excuse;
 use super::harness::Launcher;
 use super::history::{History, Trial};
+use super::interference::Verdict;
 use super::investigate::{Investigation, Knowledge, Sighting};
 use super::symptom::Symptom;
 use super::update::Update;
@@ -12,6 +13,9 @@ use crate::detector::report::stress::{Kind, StressReport, TestFailure, Unshrunk}
 
 /// A suite in which more than this goes wrong needs mending more than shrinking.
 const CAUSE_LIMIT: usize = 25;
+
+/// The symptom came from other rounds that ran at the same time, and has not been reported.
+pub(super) struct Interference;
 
 pub(super) struct Triage<'a> {
     pub investigation: Investigation<'a>,
@@ -29,21 +33,28 @@ impl Triage<'_> {
         self.history.has_excused(&symptom.cause) || self.report.has_unshrunk(Some(suite), &symptom.cause)
     }
 
-    pub fn examine(&mut self, round: u64, trial: &Trial, symptom: &Symptom) {
+    /// The round has run as one of `jobs` at once.
+    pub fn examine(&mut self, round: u64, jobs: usize, trial: &Trial, symptom: &Symptom) -> Result<(), Interference> {
         let Investigation { suite, runner, tell, .. } = self.investigation;
         if self.count_if_known(symptom) {
-            return;
+            return Ok(());
         } else if self.report.all_failures().count() >= CAUSE_LIMIT {
             let Symptom { cause, message, test, .. } = symptom.clone();
-            return self.report.add_unshrunk(Unshrunk { suite: Some(suite.name.clone()), cause, message, test });
+            self.report.add_unshrunk(Unshrunk { suite: Some(suite.name.clone()), cause, message, test });
+            return Ok(());
         }
 
         let sighting = Sighting::new(symptom.clone(), suite, &trial.selection, &trial.settings, &trial.outcome);
         let mut failure = self.shrink(sighting.clone(), symptom, &[]);
+        // A finding is a fault whatever has brought it about.
+        if jobs > 1 && failure.kind != Kind::Finding && !has_recurred(&failure, trial) {
+            self.rule_out_interference(jobs, trial, symptom)?;
+        }
         if let Some(why) = excuse(&failure, suite, runner) {
             let test = suite.tests_among(failure.order.iter().map(String::as_str)).concat();
             self.report.add_note(format!("{test} {why}"));
-            return self.history.excuse(suite, failure.cause, test);
+            self.history.excuse(suite, failure.cause, test);
+            return Ok(());
         } else if runner.is_interrupted() && failure.order.len() <= 1 && failure.kind != Kind::Finding {
             self.report.add_note(format!("`{}` may not have been tried without ptrace", failure.cause));
         }
@@ -60,6 +71,20 @@ impl Triage<'_> {
         }
         tell(Update::Shrunk(&failure));
         self.report.add_failure(TestFailure { round, ..failure });
+        Ok(())
+    }
+
+    fn rule_out_interference(&mut self, jobs: usize, trial: &Trial, symptom: &Symptom) -> Result<(), Interference> {
+        let is_explained = |other: &Symptom| self.report.all_failures().any(|known| known.cause == other.cause);
+        match self.investigation.test_interference(trial, symptom, jobs, is_explained) {
+            Ok(Verdict::Interference) => return Err(Interference),
+            Ok(Verdict::FailsAlone) => {}
+            Ok(Verdict::Unknown) | Err(_) => self.report.add_note(format!(
+                "`{}` was seen only while other rounds ran; --jobs 1 rules out that they caused it",
+                symptom.cause
+            )),
+        }
+        Ok(())
     }
 
     fn shrink(&self, sighting: Sighting, symptom: &Symptom, needs: &[String]) -> TestFailure {
@@ -78,6 +103,11 @@ impl Triage<'_> {
             failure.needs.extend(self.investigation.needs_shown_by(failure, self.history));
         }
     }
+}
+
+/// Whether any run of shrinking has shown the failure. Those runs have the machine to themselves.
+fn has_recurred(failure: &TestFailure, trial: &Trial) -> bool {
+    failure.reproduced > 0 || failure.shrink_runs > 0 || failure.settings != trial.settings
 }
 
 /// Each cause once. A test that crashes as it runs into a finding is part of that finding.
