@@ -71,10 +71,7 @@ impl Runner {
             return Err(Error::Interrupted);
         }
         let (folder, output) = new_folder()?;
-        // LeakSanitizer cannot work under ptrace, and would fail every run.
-        let invocation = ["ASAN_OPTIONS", "LSAN_OPTIONS"]
-            .iter()
-            .fold(prepare(folder.path())?, |invocation, name| invocation.extending(name, "detect_leaks=0"));
+        let invocation = prepare(folder.path())?;
 
         // This path leads to the same jitsan even if the tests rebuild it.
         let mut command = Command::new("/proc/self/exe");
