@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
@@ -34,8 +33,9 @@ fn tracer_of(thread: Pid) -> Option<String> {
     let tracer = status(thread).map(|it| it.tracerpid).filter(|&tracer| tracer != 0)?;
     let describe = || {
         let process = status(Pid::from_raw(tracer))?.tgid;
-        let words = Process::new(process).ok()?.cmdline().ok()?;
-        Some(format!("{process} ({})", Path::new(words.first()?).file_name()?.display()))
+        let file = Process::new(process).ok()?;
+        let file = file.exe().ok().or_else(|| Some(file.cmdline().ok()?.first()?.into()))?;
+        Some(format!("{process} ({})", file.file_name()?.display()))
     };
     Some(describe().unwrap_or(tracer.to_string()))
 }

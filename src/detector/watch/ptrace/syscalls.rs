@@ -7,6 +7,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use crate::detector::arch::{Registers, SPAWNING_CALLS, VFORK_CALLS};
+use crate::detector::target::Target;
 use crate::detector::trace::Address;
 
 /// The two codes of a futex wait that was woken by a signal or by us, and will go on waiting.
@@ -42,15 +43,20 @@ pub fn is_in_fragile_call(tid: Pid) -> bool {
 pub fn process_made(tid: Pid, registers: &Registers) -> Option<Pid> {
     let child = i32::try_from(registers.result()).ok().filter(|&child| child > 0)?;
     let has_spawned = SPAWNING_CALLS.contains(&registers.system_call()?);
-    (has_spawned && clone_flags(tid, registers) & libc::CLONE_THREAD == 0).then_some(Pid::from_raw(child))
+    (has_spawned && clone_flags(tid, registers, None) & libc::CLONE_THREAD == 0).then_some(Pid::from_raw(child))
 }
 
 /// The `CLONE_*` flags of the call with which a thread has just made a child.
-pub fn clone_flags(tid: Pid, registers: &Registers) -> c_int {
+///
+/// Once a process is undumpable, ptrace refuses to read it, and only `memory` that was opened before can.
+pub fn clone_flags(tid: Pid, registers: &Registers, memory: Option<&dyn Target>) -> c_int {
     let [first, ..] = registers.system_call_arguments();
     match registers.system_call() {
         Some(libc::SYS_clone) => first as c_int,
-        Some(libc::SYS_clone3) => ptrace::read(tid, ptr::without_provenance_mut(first as usize)).unwrap_or(0) as c_int,
+        Some(libc::SYS_clone3) => match memory.and_then(|memory| memory.pointer(Address(first))) {
+            Some(flags) => flags.0 as c_int,
+            None => ptrace::read(tid, ptr::without_provenance_mut(first as usize)).unwrap_or(0) as c_int,
+        },
         Some(call) if VFORK_CALLS.contains(&call) => libc::CLONE_VM | libc::CLONE_VFORK,
         _ => 0,
     }

@@ -50,7 +50,9 @@ impl Tracer<'_> {
         let &Thread { id: thread @ ThreadId { process, number, .. }, program, is_released, ref lineage, .. } =
             &self.threads[&tid];
         let (registers, mut lineage) = (target::registers(tid), lineage.clone());
-        let flags = registers.map_or(0, |registers| syscalls::clone_flags(tid, &registers));
+        let memory = program.and_then(|id| self.programs.get(&id)).map(|program| &*program.space.target);
+        let memory = memory.inspect(|memory| memory.stopped(tid));
+        let flags = registers.map_or(0, |registers| syscalls::clone_flags(tid, &registers, memory));
         let parent_process = process;
         let process = if flags & libc::CLONE_THREAD != 0 { process } else { child };
         self.threads_made += 1;
@@ -58,7 +60,6 @@ impl Tracer<'_> {
 
         let mut parent = program.and_then(|id| self.programs.get_mut(&id));
         if let (Some(Program { space, .. }), Some(registers)) = (&mut parent, &registers) {
-            space.target.stopped(tid);
             if process == child {
                 lineage = space.harnesses.hand_down(thread, registers, &*space.target);
             } else {

@@ -50,7 +50,7 @@ impl Tracer<'_> {
         if process != self.root {
             return;
         }
-        if (signal.number, signal.sender) == (libc::SIGTSTP, process.as_raw()) {
+        if [libc::SIGTSTP, libc::SIGSTOP].contains(&signal.number) && signal.sender == process.as_raw() {
             self.root_state = Root::SuspendingItself;
         }
         if (signal.code <= 0 || signal.code == libc::SI_KERNEL) && signal.sender != process.as_raw() {

@@ -93,7 +93,8 @@ impl<'a> Tracer<'a> {
     fn on_system_call(&mut self, tid: Pid) {
         if let Some(registers) = target::registers(tid).filter(|_| !self.threads[&tid].awaited.is_empty()) {
             let (call, is_entering) = (registers.system_call(), syscalls::is_entering(&registers));
-            let starts_a_tracer = is_entering && syscalls::clone_flags(tid, &registers) & libc::CLONE_UNTRACED != 0;
+            let starts_a_tracer =
+                is_entering && syscalls::clone_flags(tid, &registers, None) & libc::CLONE_UNTRACED != 0;
             let has_come = |awaited: &mut Awaited| match *awaited {
                 Awaited::Exec => call == Some(libc::SYS_execve) && !is_entering,
                 Awaited::Sigaction => call == Some(libc::SYS_rt_sigaction) && !is_entering,

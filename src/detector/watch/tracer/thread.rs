@@ -113,7 +113,9 @@ impl Thread {
             ThreadState::Restarting(_) | ThreadState::Transferring(_) => true,
             _ => target::registers(self.id.tid).is_some_and(|it| restart::has_failed(&it) || transfer::may_be_cut(&it)),
         };
-        if was_woken && is_ignored(self.id.tid, signal) {
+        // The call itself raises these two as it ends, and would raise them again.
+        let is_its_own = [libc::SIGPIPE, libc::SIGXFSZ].contains(&signal);
+        if was_woken && !is_its_own && is_ignored(self.id.tid, signal) {
             self.woken(memory);
             if let ThreadState::Restarting(restart) = &mut self.state {
                 restart.woken_by(signal);
