@@ -65,7 +65,7 @@ fn a_thread_may_exec_though_its_leader_had_ended_before_we_came() {
     server.say("go");
     wait_until(|| attachment.jitsan.try_wait().unwrap().is_some());
     let run = attachment.finish();
-    run.assert_clean();
+    run.assert_clean_but_for(&["attached"]);
     assert_eq!(run.counts(), (2, 2));
 }
 
@@ -84,7 +84,12 @@ fn a_change_that_was_under_way_is_no_finding() {
         let mut server = Server::toy(&format!("make a 0; make b 1; {before}"));
         let attachment = Attachment::to(server.id(), &[]);
         server.order(&format!("{after}; cycle _ 3"));
-        attachment.detach().assert_clean();
+        attachment.detach().assert_clean_but_for(&[
+            "attached",
+            "change-at-attach",
+            "unfinished-at-attach",
+            "tables-at-attach",
+        ]);
     }
 }
 
@@ -94,7 +99,7 @@ fn a_change_that_is_under_way_at_the_end_is_no_finding() {
         let mut server = Server::toy("make a 0; make b 1");
         let attachment = Attachment::to(server.id(), &[]);
         server.order(&format!("add a; {orders}"));
-        attachment.detach().assert_clean();
+        attachment.detach().assert_only_unchecked(&["attached", "cut-short"]);
     }
 }
 

@@ -56,7 +56,9 @@ fn a_child_may_be_forked_in_the_middle_of_the_first_registration() {
 fn stock_llvm_may_be_forked_from_or_interrupted() {
     let flags = llvm_config(22, &["--cflags", "--ldflags", "--libs"]);
     let program = build_c("llvm_cut_short.c", &Vec::from_iter(flags.split_whitespace()));
-    ["fork", "signal"].into_iter().cycle().take(2 * runs()).for_each(|mode| check(&program, &[mode]).assert_clean());
+    for mode in ["fork", "signal"].into_iter().cycle().take(2 * runs()) {
+        check(&program, &[mode]).assert_clean_but_for(&["cut-short", "torn-fork", "tables-at-fork", "fork-wait"]);
+    }
 }
 
 #[test]

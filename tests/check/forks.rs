@@ -49,12 +49,16 @@ fn a_child_that_hangs_on_is_reported_at_the_time_limit_or_as_it_is_let_go() {
 #[test]
 fn both_cures_are_clean_and_so_is_any_other_wait() {
     on_each_build(|program| {
-        for word in ["reset", "atfork", "other-lock", "handover"] {
+        for word in ["reset", "atfork"] {
             check(program, &[word]).assert_clean();
+        }
+        // Nothing shows that the lock is the JIT's, or its holder lives on in the child.
+        for word in ["other-lock", "handover"] {
+            check(program, &[word]).assert_clean_but_for(&["fork-wait"]);
         }
     });
     // A semaphore could be the JIT's lock.
     let idle = check(&build_c("fork_locked.c", &["-O0"]), &["idle"]);
-    idle.assert_clean();
+    idle.assert_only_unchecked(&["fork-wait"]);
     assert_eq!(idle.unchecked().len(), 1, "{}", idle.stderr);
 }

@@ -66,6 +66,16 @@ faults! {
     table_freed_at_exit => "warning[stale-frames]" "when it was freed" &UNWINDERS,
     table_overwritten => "error[stale-frames]" "when it was changed" &UNWINDERS,
     code_unmapped => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
+    code_unmapped_by_a_raw_call => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
+    code_moved => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
+    code_detached => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
+    code_mapped_over => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
+    code_mapped_again_with_other_bytes => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
+    second_block_freed => "error[stale-frames]" "its code was freed" LIBGCCS,
+    freed_then_deregistered => "error[stale-frames]" "when it was freed" &[Unwinder::NewLibgcc],
+    fdes_overlap => "error[frames-overlap]" "has two FDEs" LIBGCCS,
+    tables_interleave => "error[frames-overlap]" "is interleaved with" LIBGCCS,
+    terminator_is_unreadable => "error[bad-frames]" "does not end with a zero word" LIBGCCS,
     code_unmapped_just_before => "warning[stale-frames]" "its code was unmapped" &UNWINDERS,
     middle_function_unmapped => "error[stale-frames]" "its code was unmapped" LIBGCCS,
     address_reused => "error[frames-overlap]" "still does" &UNWINDERS,
@@ -75,6 +85,13 @@ faults! {
     never_registered => "error[bad-frames]" "had not been registered" &UNWINDERS,
     deregistered_twice => "error[bad-frames]" "twice" &UNWINDERS,
     wrong_unit => "error[bad-frames]" "takes" &UNWINDERS,
+}
+
+#[test]
+fn libgcc_does_lose_a_frame_among_interleaved_tables() {
+    for &unwinder in LIBGCCS {
+        assert!(!output(&mut frames(unwinder, &["tables_interleave"])).status.success(), "{unwinder:?}");
+    }
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn a_pool_is_watched_as_far_as_it_tells_sizes_and_the_rest_is_unchecked() {
     let program = freed_keys(&["-DPOOL"]);
     check(&program, &["deleted"]).finding("key-freed");
     let run = check(&program, &["deleted_array"]);
-    run.assert_clean();
+    run.assert_only_unchecked(&["key-frees"]);
     let [spot] = run.unchecked() else { panic!("{}", run.stderr) };
     assert!(spot["why"].as_str().unwrap().starts_with("operator delete(void*) in freed_keys"), "{spot}");
 }
@@ -120,8 +120,22 @@ fn children_that_are_let_go_never_run_into_a_filter() {
 #[test]
 fn a_program_in_a_seccomp_sandbox_is_left_alone_and_unchecked() {
     let run = check(&build_c("without_ptrace.c", &[]), &[&freed_keys(&[]), "start"]);
-    run.assert_clean();
+    run.assert_only_unchecked(&["key-frees"]);
     assert!(run.unchecked()[0]["why"].as_str().unwrap().contains("seccomp"), "{}", run.stderr);
+}
+
+#[test]
+fn an_image_inside_a_block_of_unknown_size_is_unchecked() {
+    let on_musl = build("musl-gcc", "faults.c", &["-O1", "-g", "-static"]);
+    let run = check_with(&["--deny-unchecked"], &command(on_musl, &["image_inside_a_freed_block"]));
+    assert!(run.has("stale-entry") || run.unchecked_ids() == ["frees"], "{}", run.stderr);
+    assert_ne!(run.status, 0);
+}
+
+#[test]
+fn a_free_is_seen_among_more_addresses_than_the_first_table_holds() {
+    let run = check(&build_c("faults.c", &[]), &["image_freed_in_a_long_list"]);
+    assert!(roles(run.root_cause("stale-entry")).contains(&"freed") && run.unchecked().is_empty(), "{}", run.stderr);
 }
 
 #[test]
@@ -130,7 +144,7 @@ fn an_allocator_with_no_symbols_is_unchecked() {
     let program = format!("{}/program", folder.path().display());
     stdout(&mut command("strip", &["--strip-symbol=free", "-o", &program, &freed_keys(&["-static"])]));
     let run = check(&program, &["start"]);
-    run.assert_clean();
+    run.assert_only_unchecked(&["key-frees"]);
     let [spot] = run.unchecked() else { panic!("{}", run.stderr) };
     assert_eq!((&spot["what"], &spot["count"]), (&"frees of listener keys".into(), &1.into()));
     assert!(run.stderr.contains("no findings, but not everything was checked"), "{}", run.stderr);

@@ -3,8 +3,9 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 
+use crate::support::users::{Stage, User};
 use crate::support::*;
 
 fn processes() -> String {
@@ -15,7 +16,8 @@ fn processes() -> String {
 fn assert_undisturbed(scenario: &str, events: u64) {
     stdout(&mut command(processes(), &[scenario]));
     let run = check(&processes(), &[scenario]);
-    run.assert_clean();
+    // Some scenarios leave a child behind that only sends signals.
+    run.assert_clean_but_for(&["outlived"]);
     assert_eq!(run.counts().0, events);
 }
 
@@ -68,7 +70,7 @@ fn children_and_threads_are_followed() {
     assert_undisturbed("code_moved_to_anonymous_memory", 1);
     assert_undisturbed("exec_from_a_thread", 2);
     assert_undisturbed("leader_exits_first", 100);
-    (0..20).for_each(|_| check(&processes(), &["exit_amid_threads"]).assert_clean());
+    (0..20).for_each(|_| check(&processes(), &["exit_amid_threads"]).assert_clean_but_for(&["cut-short"]));
 }
 
 #[test]
@@ -159,7 +161,7 @@ fn killing_jitsan_leaves_no_process_behind() {
 fn a_child_that_outlives_the_program_is_let_go_unharmed() {
     for _ in 0..10 {
         let run = check(&processes(), &["outliving_child"]);
-        run.assert_clean();
+        run.assert_clean_but_for(&["outlived", "cut-short"]);
         assert_eq!(run.stdout, "the child finished\n");
         run.blind_spot("1 process outlived the program");
     }
@@ -208,39 +210,22 @@ fn findings_survive_a_crash_and_a_hang() {
     assert_eq!(check_with(&["--timeout", "0.1"], &command("sleep", &["1000"])).status, 128 + 9);
 }
 
-fn check_unprivileged(program: &str, arguments: &[&str]) -> Checked {
-    let folder = public_folder();
-    let [jitsan, program] = [JITSAN, program].map(|file| {
-        let copy = folder.path().join(file.rsplit('/').next().unwrap());
-        stdout(command("cp", &[file]).arg(&copy));
-        copy
-    });
-    check_through(unprivileged(Command::new(jitsan)), &[AMPLE_RACE_BUDGET], &command(program, arguments))
-}
-
 #[test]
 fn it_needs_no_privileges() {
-    check_unprivileged(&build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]).root_cause("list-race");
-    let shut_out = check_unprivileged(&processes(), &["undumpable_child"]);
-    shut_out.assert_clean();
-    shut_out.blind_spot("its memory cannot be read");
+    let stage = Stage::new();
+    let check = |program: &str, arguments: &[&str]| {
+        check_through(stage.jitsan(User::Nobody), &[AMPLE_RACE_BUDGET], &command(stage.copy(program), arguments))
+    };
+    check(&build_c("threads.c", &[]), &["two-locks", "2", "200", "1000"]).root_cause("list-race");
+    check(&processes(), &["undumpable_child"]).assert_clean();
 }
 
 #[test]
 fn a_refusal_of_ptrace_gives_the_remedy() {
-    let nested = check(JITSAN, &["check", "--", "true"]);
-    assert!(nested.status == 125 && nested.stderr.contains("is already tracing jitsan"), "{}", nested.stderr);
+    let traced = text(&output(&mut command("strace", &["-f", "-o", "/dev/null", JITSAN, "check", "true"])).stderr);
+    assert!(traced.contains("(strace) is already tracing jitsan"), "{traced}");
 
     let filtered = output(&mut command(build_c("without_ptrace.c", &[]), &[JITSAN, "check", "--", "true"]));
     assert_eq!(filtered.status.code(), Some(125));
     assert!(text(&filtered.stderr).contains("--cap-add=SYS_PTRACE"));
-}
-
-#[test]
-fn leak_sanitizer_gets_its_remedy() {
-    let mut program = command(build_c("processes.c", &["-fsanitize=address"]), &["once"]);
-    assert!(check_with(&[], &program).stderr.contains("ASAN_OPTIONS=detect_leaks=0"));
-    let cured = check_with(&[], program.env("ASAN_OPTIONS", "detect_leaks=0"));
-    cured.assert_clean();
-    assert!(!cured.stderr.contains("LeakSanitizer"));
 }

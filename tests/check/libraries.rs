@@ -104,7 +104,7 @@ fn a_hook_that_does_something_still_does_it() {
 #[test]
 fn calls_of_a_function_folded_into_the_hook_are_not_events() {
     let run = check(&build_c("folded_hook.c", &[]), &[]);
-    run.assert_clean();
+    run.assert_only_unchecked(&["folded-hook", "folded-hook-races"]);
     assert_eq!(run.counts(), (2, 1));
 }
 

@@ -10,6 +10,7 @@ mod endings;
 mod forks;
 mod frames;
 mod frees;
+mod harm;
 mod inspect;
 mod invisible;
 mod libraries;

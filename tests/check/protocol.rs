@@ -34,12 +34,14 @@ faults! {
     entry_freed_before_the_hook => error "stale-entry" "the entry itself was freed",
     same_code_at_a_dead_entrys_address => error "code-overlap" "the entry of its earlier code is still listed",
     image_changed_in_a_long_list => error "stale-entry" "middle",
+    image_changed_among_large_ones => error "stale-entry" "victim",
     image_changed_after_much_churn => error "stale-entry" "victim",
     image_changed_before_an_exec => warning "stale-entry" "middle",
     image_unmapped => error "stale-entry" "victim",
     entry_cleared_before_the_hook => error "stale-entry" "symfile_addr",
     image_freed_at_exit => warning "stale-entry" "middle",
     entries_freed_at_exit => warning "stale-entry" "the entry itself was freed",
+    larger_code_over_a_dead_entrys => error "code-overlap" "over the code of old",
     overlap => error "code-overlap" "over the code of old",
     back_link => error "list-corrupt" "prev_entry",
     back_link_at_exit_beside_an_idle_thread => error "list-corrupt" "prev_entry 0x0",
@@ -87,7 +89,7 @@ habits! {
     intact_at_exit,
     insertion_anywhere,
     lazy_unregistering,
-    custom_format,
+    merged_entries,
     code_mapped_again_in_place,
     batches,
     hook_before_the_links_then_exec,
@@ -97,6 +99,16 @@ habits! {
     one_section_for_a_whole_arena,
     interleaved_stubs,
     code_patched_inside_its_image,
+}
+
+#[test]
+fn a_hook_whose_calls_have_been_inlined_is_never_told() {
+    for linkage in ["-DLINKAGE=", "-DLINKAGE=static"] {
+        for arguments in [&[][..], &["stays"]] {
+            check(&build_c("inlined_hook.c", &["-O2", linkage]), arguments).root_cause("missed-notify");
+        }
+        assert_eq!(check(&build_c("inlined_hook.c", &["-O0", linkage]), &[]).status, 0);
+    }
 }
 
 #[test]

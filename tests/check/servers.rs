@@ -7,6 +7,8 @@ use std::net::TcpStream;
 use crate::support::server::*;
 use crate::support::*;
 
+const AFTER_AN_ATTACH: [&str; 4] = ["attached", "key-frees", "table-frees", "tables-at-attach"];
+
 #[test]
 fn a_postgresql_backend_that_has_compiled_before_and_one_that_has_not() {
     let folder = public_folder();
@@ -22,7 +24,7 @@ fn a_postgresql_backend_that_has_compiled_before_and_one_that_has_not() {
     let attachment = Attachment::to(backend, &[]);
     assert_eq!(ask(&format!("begin; declare open cursor for {sum} fetch open;")), "250500");
     let first = attachment.detach();
-    first.assert_clean();
+    first.assert_clean_but_for(&AFTER_AN_ATTACH);
     assert_eq!(first.counts(), (1, 0));
     let look = inspect(&format!("--pid={backend}"));
     assert!(look.status == 0 && look.json["entries"][0]["functions"].to_string().contains("evalexpr_"));
@@ -30,7 +32,7 @@ fn a_postgresql_backend_that_has_compiled_before_and_one_that_has_not() {
     let attachment = Attachment::to(backend, &[]);
     assert_eq!([ask(&format!("commit; {sum}")), ask(sum)], ["250500"; 2]);
     let second = attachment.detach();
-    second.assert_clean();
+    second.assert_clean_but_for(&AFTER_AN_ATTACH);
     assert_eq!((&second.json["found"], second.counts()), (&1.into(), (2, 3)));
     assert!(!second.json["unchecked"].to_string().contains("\"keys\""), "{}", second.stderr);
 
@@ -62,7 +64,7 @@ fn phps_server_lists_new_code_over_old_after_a_reset() {
 
     let attachment = Attachment::to(server.id(), &[]);
     assert_eq!(get("first"), "41");
-    attachment.detach().assert_clean();
+    attachment.detach().assert_clean_but_for(&AFTER_AN_ATTACH);
 
     let mut attachment = Attachment::to(server.id(), &["--live"]);
     assert_eq!([get("reset"), get("second")], ["", "41"]);

@@ -6,24 +6,59 @@ use crate::support::*;
 
 #[test]
 fn each_blind_spot_is_listed_and_is_no_finding() {
-    for (arguments, words) in [
-        (&["intact_at_exit", "3000"][..], "too long to read each time"),
-        (&["image_scrubbed_once_unlinked"], "overwritten by the time of their withdrawal"),
-        (&["huge_image"], "larger than 256 MiB"),
-        (&["own_code_dropped"], "dropped or rewrote"),
+    for (arguments, id, words) in [
+        (&["custom_format"][..], "custom-format", "code ranges cannot be read"),
+        (&["image_scrubbed_once_unlinked"], "changed-image", "overwritten by the time of their withdrawal"),
+        (&["huge_image"], "huge-image", "larger than 256 MiB"),
+        (&["own_code_dropped"], "breakpoints-lost", "dropped or rewrote"),
     ] {
         let run = check(&build_c("habits.c", &[]), arguments);
-        run.assert_clean();
-        run.blind_spot(words);
+        run.assert_clean_but_for(&[id, "filters-lost"]);
+        assert_eq!(run.blind_spot(words)["id"], id);
         assert!(run.stderr.contains("no findings, but not everything was checked"), "{}", run.stderr);
     }
 }
 
 #[test]
-fn a_list_of_200_entries_is_read_whole_at_every_registration() {
-    for arguments in [["intact_at_exit", "200"], ["action_never_reset", "5000"], ["image_freed_once_unlinked", "1"]] {
+fn a_correct_program_passes_however_long_its_list_is() {
+    for arguments in [["intact_at_exit", "100000"], ["action_never_reset", "5000"], ["image_freed_once_unlinked", "1"]]
+    {
         check_with(&["--deny-unchecked"], &command(build_c("habits.c", &[]), &arguments)).assert_clean();
     }
+}
+
+#[test]
+fn so_does_llvmlite_with_hundreds_of_modules() {
+    let many = command(python_tool("python"), &[&subject("llvmlite_many.py"), "600"]);
+    check_with(&["--deny-unchecked"], &many).assert_clean();
+}
+
+#[test]
+fn ldd_is_no_blind_spot_and_a_32_bit_program_is() {
+    let script = format!("ldd /bin/true && {} batches", build_c("habits.c", &[]));
+    check("sh", &["-c", &script]).assert_clean();
+    check("/lib/ld-linux.so.2", &["/lib32/libc.so.6"]).assert_only_unchecked(&["unreadable"]);
+}
+
+#[test]
+fn a_suppression_accepts_a_blind_spot_by_its_id() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |lines: &str, program: &[&str]| {
+        write_files(&folder, &[("accepted", lines)]);
+        jitsan(&folder, &[&["check", "--deny-unchecked", "--suppressions=accepted"], program].concat())
+    };
+    let habits = build_c("habits.c", &[]);
+    let custom = [&*habits, "custom_format"];
+    for (lines, status) in
+        [("unchecked:custom-format", 0), ("Unchecked : * # all", 0), ("unchecked:long-list", 68), ("*:*", 68)]
+    {
+        assert_eq!(run(lines, &custom).0, status, "{lines}");
+    }
+    assert!(run("unchecked:custom-format", &custom).1.contains("4 occurrences suppressed; 0 of 1 suppression unused"));
+    let (status, message) = run("unchecked:custom", &custom);
+    assert!(status == 125 && message.contains("line 1") && message.contains("custom-format"), "{message}");
+    // Nothing was checked.
+    assert_eq!(run("unchecked:*", &["true"]).0, 68);
 }
 
 #[test]

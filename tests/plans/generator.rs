@@ -6,20 +6,24 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-/// Each fault's name, and the rule that it breaks.
-const FAULTS: [(&str, &str); 12] = [
-    ("joins", "missed-notify"),
-    ("joins_at_head", "missed-notify"),
-    ("leaves", "missed-notify"),
-    ("never_linked", "list-corrupt"),
-    ("never_unlinked", "list-corrupt"),
-    ("back_link", "list-corrupt"),
-    ("twice", "duplicate-register"),
-    ("unknown", "unknown-unregister"),
-    ("freed", "stale-entry"),
-    ("overwritten", "stale-entry"),
-    ("overlap", "code-overlap"),
-    ("empty", "bad-descriptor"),
+/// The blind spots that can hide a fault in the links or in the notices, and those that can hide any fault.
+const OF_LINKS: &[&str] = &["cut-short", "torn-fork"];
+const OF_ANY: &[&str] = &["torn-fork"];
+
+/// Each fault's name, the rule that it breaks, and the blind spots that can hide it.
+const FAULTS: [(&str, &str, &[&str]); 12] = [
+    ("joins", "missed-notify", OF_LINKS),
+    ("joins_at_head", "missed-notify", OF_LINKS),
+    ("leaves", "missed-notify", OF_LINKS),
+    ("never_linked", "list-corrupt", OF_LINKS),
+    ("never_unlinked", "list-corrupt", OF_LINKS),
+    ("back_link", "list-corrupt", OF_LINKS),
+    ("twice", "duplicate-register", OF_ANY),
+    ("unknown", "unknown-unregister", OF_ANY),
+    ("freed", "stale-entry", OF_ANY),
+    ("overwritten", "stale-entry", OF_ANY),
+    ("overlap", "code-overlap", OF_ANY),
+    ("empty", "bad-descriptor", OF_ANY),
 ];
 
 #[derive(Clone, Debug)]
@@ -53,6 +57,7 @@ enum Step {
 pub struct Fault {
     name: &'static str,
     pub rule: &'static str,
+    pub excuses: &'static [&'static str],
     /// The same thread registers once more afterwards.
     goes_on: bool,
     place: Index,
@@ -90,12 +95,8 @@ pub fn plans(is_faulty: bool) -> impl Strategy<Value = Plan> {
     let thread =
         (vec(step_of_a_thread(), 0..5), 0..4_u32).prop_map(|(steps, afterwards)| Step::Thread { steps, afterwards });
     let steps = vec(prop_oneof![3 => step_of_a_thread(), 1 => thread], 1..10);
-    let fault = (select(&FAULTS[..]), any::<bool>(), any::<Index>()).prop_map(|((name, rule), goes_on, place)| Fault {
-        name,
-        rule,
-        goes_on,
-        place,
-    });
+    let fault = (select(&FAULTS[..]), any::<bool>(), any::<Index>())
+        .prop_map(|((name, rule, excuses), goes_on, place)| Fault { name, rule, excuses, goes_on, place });
     let option = select(&["--race-budget=30", "--race-budget=1", "--race-budget=0", "--no-watchpoints"][..]);
     (0..3_u32, 0..10_u32, steps, fault, any::<bool>(), option).prop_map(
         move |(lock, ending, steps, fault, is_optimised, option)| Plan {

@@ -18,6 +18,9 @@ use self::support::*;
 /// Once a plan has failed, each smaller one gets this many runs to fail too, since threads make it a matter of chance.
 const RUNS_WHILE_SHRINKING: usize = 5;
 
+/// A process that ends in the middle of a change leaves the same list as one that has forgotten to call the hook.
+const ENDED_MID_CHANGE: &str = "ended in the middle of a change, on purpose";
+
 fn setting(name: &str, default: u32) -> u32 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
@@ -30,7 +33,7 @@ fn run(plan: &Plan) -> Checked {
 }
 
 /// Runs plans, and counts the outcomes that `judge` names. It returns `None` for one that is wrong.
-fn tally(is_faulty: bool, judge: impl Fn(&Plan, &Checked) -> Option<&'static str>) -> BTreeMap<&'static str, u32> {
+fn tally(is_faulty: bool, judge: impl Fn(&Plan, &Checked) -> Option<String>) -> BTreeMap<String, u32> {
     let mut runner = TestRunner::new(Config {
         cases: setting("JITSAN_PLANS", 300),
         rng_seed: RngSeed::Fixed(setting("JITSAN_PLAN_SEED", 0).into()),
@@ -63,20 +66,37 @@ fn tally(is_faulty: bool, judge: impl Fn(&Plan, &Checked) -> Option<&'static str
 }
 
 #[test]
-fn no_correct_plan_gets_an_error() {
+fn no_correct_plan_gets_an_error_and_most_whole_ones_are_sound() {
     let counts = tally(false, |_, run| {
         let is_clean = run.labels().iter().all(|label| label == "warning[split-descriptor]");
-        is_clean.then_some(if run.unchecked().is_empty() { "sound" } else { "partly unchecked" })
+        let outcome = if run.unchecked().is_empty() {
+            "sound".to_owned()
+        } else if run.stdout.contains("cut") && run.unchecked_ids().contains(&"cut-short") {
+            ENDED_MID_CHANGE.to_owned()
+        } else {
+            run.unchecked_ids().join(" and ")
+        };
+        is_clean.then_some(outcome)
     });
-    assert!(counts["sound"] > counts["partly unchecked"], "{counts:?}");
+    let decidable = counts.values().sum::<u32>() - counts[ENDED_MID_CHANGE];
+    assert!(5 * counts["sound"] >= 4 * decidable, "{counts:?}");
 }
 
 #[test]
-fn every_faulty_plan_gets_its_rule_or_is_said_to_be_unchecked() {
-    let counts = tally(true, |plan, run| match () {
-        () if !run.stdout.contains("planted") => Some("ended before its fault"),
-        () if run.labels().contains(&format!("error[{}]", plan.fault.as_ref()?.rule)) => Some("found"),
-        () => (!run.unchecked().is_empty()).then_some("only unchecked"),
+fn every_faulty_plan_gets_its_rule_or_the_blind_spot_that_hides_it() {
+    let counts = tally(true, |plan, run| {
+        let fault = plan.fault.as_ref()?;
+        let outcome = if !run.stdout.contains("planted") {
+            "ended before its fault"
+        } else if run.labels().contains(&format!("error[{}]", fault.rule)) {
+            "found"
+        } else if run.has(fault.rule) {
+            "found late, as a warning"
+        } else {
+            run.unchecked_ids().into_iter().find(|id| fault.excuses.contains(id))?
+        };
+        Some(outcome.to_owned())
     });
-    assert!(counts["found"] > 3 * counts.get("only unchecked").unwrap_or(&0), "{counts:?}");
+    let planted = counts.values().sum::<u32>() - counts["ended before its fault"];
+    assert!(5 * counts["found"] > 4 * planted, "{counts:?}");
 }

@@ -5,6 +5,7 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 pub mod server;
+pub mod users;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -127,10 +128,8 @@ pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
     let mut hasher = DefaultHasher::new();
     (compiler, flags).hash(&mut hasher);
     let text = fs::read_to_string(subject(source)).unwrap();
-    let headers = ["toy_jit.h", "toy_frames.h", "toy_listener.h", "llvm_subject.h", "one_definition.hpp"]
-        .into_iter()
-        .filter(|header| text.contains(header));
-    (&text, Vec::from_iter(headers.map(|header| fs::read(subject(header)).unwrap()))).hash(&mut hasher);
+    let headers = ["toy_jit.h", "toy_frames.h", "toy_listener.h", "harm.h", "llvm_subject.h", "one_definition.hpp"];
+    (&text, headers.map(|header| fs::read(subject(header)).unwrap())).hash(&mut hasher);
 
     let folder = format!("{SCRATCH}/subjects/{:016x}", hasher.finish());
     fs::create_dir_all(&folder).unwrap();

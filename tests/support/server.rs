@@ -81,8 +81,14 @@ pub struct Attachment {
 impl Attachment {
     #[track_caller]
     pub fn to(process: u32, options: &[&str]) -> Self {
+        Self::through(Command::new(JITSAN), process, options)
+    }
+
+    /// `jitsan` is a command that starts jitsan in some way of its own.
+    #[track_caller]
+    pub fn through(mut jitsan: Command, process: u32, options: &[&str]) -> Self {
         let folder = public_folder();
-        let mut jitsan = command(JITSAN, &["check", "--json=report.json", &format!("--pid={process}")]);
+        jitsan.args(["check", "--json=report.json", &format!("--pid={process}")]);
         let mut jitsan = jitsan.args(options).current_dir(&folder).stderr(Stdio::piped()).spawn().unwrap();
         let stderr = BufReader::new(jitsan.stderr.take().unwrap());
         let mut attachment = Self { jitsan, stderr, printed: String::new(), folder };

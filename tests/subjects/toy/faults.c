@@ -78,6 +78,29 @@ static void image_changed_in_a_long_list(void) {
   add_many(8000);
 }
 
+static void image_freed_in_a_long_list(void) {
+  struct entry *victim = add_many(20000);
+  if (fixed)
+    withdraw(victim);
+  free(victim->image);
+  cycle();
+}
+
+static struct entry *add_large(const char *name) {
+  struct entry *entry = make(name);
+  entry->image = memcpy(calloc(1, 1 << 20), entry->image, entry->size);
+  entry->size = 1 << 20;
+  return add(entry);
+}
+
+static void image_changed_among_large_ones(void) {
+  struct entry *victim = add_large("victim");
+  for (int i = 0; i < 18; ++i)
+    add_large("filler");
+  ((char *)victim->image)[victim->size - 1] = (char)!fixed;
+  add_large("last");
+}
+
 static void image_changed_after_much_churn(void) {
   add_many(20);
   for (int i = 0; i < 3000; ++i)
@@ -138,6 +161,17 @@ static void overlap(void) {
   add(make_at("old", code));
   add_many(5);
   add(make_at("new", code + (fixed ? CODE_SIZE : CODE_SIZE - 1)));
+}
+
+/* The old entry goes at once, as if it had been merged, but its code has been replaced. */
+static void larger_code_over_a_dead_entrys(void) {
+  char *code = memset(map_pages(PAGE), 0xc3, PAGE);
+  struct entry *old = add(make_at("old", code));
+  if (fixed)
+    withdraw(old);
+  add(resized(make_at("new", memset(code, 0x90, 8)), 2 * CODE_SIZE));
+  if (!fixed)
+    withdraw(old);
 }
 
 static void back_link(void) {
@@ -380,6 +414,9 @@ int main(int argc, char **argv) {
                                              SCENARIO(image_freed_at_exit),
                                              SCENARIO(entries_freed_at_exit),
                                              SCENARIO(overlap),
+                                             SCENARIO(larger_code_over_a_dead_entrys),
+                                             SCENARIO(image_freed_in_a_long_list),
+                                             SCENARIO(image_changed_among_large_ones),
                                              SCENARIO(back_link),
                                              SCENARIO(back_link_at_exit_beside_an_idle_thread),
                                              SCENARIO(cyclic),

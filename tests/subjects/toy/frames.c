@@ -5,6 +5,8 @@
 #include "toy_frames.h"
 
 #include <pthread.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unwind.h>
 
@@ -90,6 +92,105 @@ static void middle_function_unmapped(void) {
     __deregister_frame(table);
   munmap(code + PAGE, PAGE);
   unwind();
+}
+
+static void code_unmapped_by_a_raw_call(void) {
+  const struct module module = load();
+  if (fixed)
+    __deregister_frame(module.handle);
+  syscall(SYS_munmap, module.code, PAGE);
+  unwind();
+}
+
+static void code_moved(void) {
+  const struct module module = load();
+  char *elsewhere = map_pages(PAGE);
+  if (fixed)
+    __deregister_frame(module.handle);
+  REQUIRE(mremap(module.code, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere) == elsewhere);
+  unwind();
+}
+
+static void code_detached(void) {
+  const int segment = shmget(IPC_PRIVATE, PAGE, 0700);
+  const struct module module = load_at(shmat(segment, 0, 0));
+  shmctl(segment, IPC_RMID, 0);
+  if (fixed)
+    __deregister_frame(module.handle);
+  shmdt(module.code);
+  unwind();
+}
+
+/* Code that is merely protected is still there. */
+static void code_mapped_over(void) {
+  const struct module module = load();
+  if (fixed)
+    mprotect(module.code, PAGE, PROT_NONE);
+  else
+    REQUIRE(mmap(module.code, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == module.code);
+  unwind();
+}
+
+static void code_mapped_again_with_other_bytes(void) {
+  const int file = memfd_create("code", 0);
+  REQUIRE(ftruncate(file, 2 * PAGE) == 0);
+  const struct module module = load_at(mmap(0, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  munmap(module.code, PAGE);
+  REQUIRE(mmap(module.code, PAGE, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, file, fixed ? 0 : PAGE) ==
+          module.code);
+  fixed ? ((jit_function *)module.code)(unwind) : unwind();
+}
+
+/* A table for two functions at these places. */
+static char *table_for(char *first, char *second) {
+  char *table = map_pages(PAGE), *places[] = {first, second};
+  emit(map_code(), table, 2);
+  for (size_t i = 0; i < 2; ++i) {
+    emit(places[i], (char[CIE_SIZE + FDE_SIZE]){0}, 1);
+    *(char **)(table + CIE_SIZE + i * FDE_SIZE + 8) = places[i];
+  }
+  return table;
+}
+
+static void second_block_freed(void) {
+  char *first = malloc(FUNCTION_SIZE), *second = malloc(FUNCTION_SIZE), *table = table_for(first, second);
+  __register_frame(table);
+  if (fixed)
+    __deregister_frame(table);
+  free(second);
+  unwind();
+}
+
+static void freed_then_deregistered(void) {
+  const struct module module = load();
+  char *volatile table = module.table;
+  if (!fixed)
+    free(table);
+  __deregister_frame(table);
+}
+
+static void fdes_overlap(void) {
+  char *code = map_code();
+  __register_frame(table_for(code, code + (fixed ? FUNCTION_SIZE : 4)));
+  unwind();
+}
+
+/* Each of two modules has a hot part and a cold one. */
+static void tables_interleave(void) {
+  char *code = map_code();
+  __register_frame(table_for(code, code + (fixed ? 256 : 512)));
+  __register_frame(table_for(code + (fixed ? 512 : 256), code + 768));
+  for (int offset = 0; offset < 1024; offset += 256) {
+    depth = 0;
+    ((jit_function *)(code + offset))(unwind);
+    REQUIRE(depth > 4);
+  }
+}
+
+static void terminator_is_unreadable(void) {
+  char *pages = map_pages(2 * PAGE);
+  mprotect(pages + PAGE, PAGE, PROT_NONE);
+  __register_frame(prepare(map_code(), pages + PAGE - CIE_SIZE - FDE_SIZE - 8 * fixed).handle);
 }
 
 static void address_reused(void) {
@@ -191,7 +292,18 @@ int main(int argc, char **argv) {
                                              SCENARIO(table_overwritten),
                                              SCENARIO(code_unmapped),
                                              SCENARIO(code_unmapped_just_before),
+                                             SCENARIO(code_unmapped_by_a_raw_call),
+                                             SCENARIO(code_moved),
+                                             SCENARIO(code_detached),
+                                             SCENARIO(code_mapped_over),
+                                             SCENARIO(code_mapped_again_with_other_bytes),
+                                             SCENARIO(second_block_freed),
+                                             SCENARIO(freed_then_deregistered),
+                                             SCENARIO(fdes_overlap),
+                                             SCENARIO(tables_interleave),
+                                             SCENARIO(terminator_is_unreadable),
                                              SCENARIO(address_reused),
+
                                              SCENARIO(no_terminator),
                                              SCENARIO(terminator_lent_by_the_next_table),
                                              SCENARIO(malformed),

@@ -166,6 +166,15 @@ static void interleaved_stubs(void) {
   }
 }
 
+/* As Android's ART does, it registers one entry for the code of two, and then withdraws those. */
+static void merged_entries(void) {
+  char *code = memset(map_pages(PAGE), 0xc3, PAGE);
+  struct entry *first = add(make_at("first", code)), *second = add(make_at("second", code + CODE_SIZE));
+  add(resized(make_at("both", code), 2 * CODE_SIZE));
+  withdraw(first);
+  withdraw(second);
+}
+
 static void code_patched_inside_its_image(void) {
   struct entry *entry = make("replaced");
   char *code = (char *)(entry->image = map_pages(PAGE)) + 1024;
@@ -190,6 +199,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(custom_format),
                                              SCENARIO(custom_format_one_at_a_time),
                                              SCENARIO(code_mapped_again_in_place),
+                                             SCENARIO(merged_entries),
                                              SCENARIO(batches),
                                              SCENARIO(hook_before_the_links_then_exec),
                                              SCENARIO(whole_list_taken_off_then_withdrawn),

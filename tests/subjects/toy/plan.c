@@ -99,6 +99,8 @@ static void gap(void) {
     return;
   /* A thread that exits or execs of its own accord, halfway through, would be at fault. */
   const int is_willing = ending == JOIN || ending == EXIT || ending == QUICK_EXIT || ending == EXEC;
+  if (mishap >= CUT_ASLEEP)
+    REQUIRE(write(STDOUT_FILENO, "cut\n", 4) == 4);
   if (mishap == SLEEP) {
     usleep(2000);
   } else if (mishap == SIGNAL) {

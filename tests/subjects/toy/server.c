@@ -7,7 +7,7 @@
  *   dontdump NAME     moves its image to memory that cores leave out
  *   run NAME          calls its code, which answers and then sleeps       cycle _ COUNT        COUNT whole lives
  *   run-and-drop NAME the same, and the code is unmapped meanwhile
- *   table, untable    registers or deregisters an unwind table            abort, undumpable
+ *   table, untable    registers or deregisters an unwind table            abort, undumpable, idle-thread
  *   busy              starts threads that register, fork and take signals, and that end the server if they are harmed
  *   progress          answers once each of those threads has gone round again */
 
@@ -134,6 +134,8 @@ static int slot_of(const char *name) {
   return slot;
 }
 
+static void *idle(void *unused) { return pause(), unused; }
+
 static void dontdump(struct entry *entry) {
   entry->image = memcpy(map_pages(PAGE), entry->image, entry->size);
   REQUIRE(madvise(entry->image, PAGE, MADV_DONTDUMP) == 0);
@@ -163,6 +165,7 @@ static void obey(const char *verb, const char *name, long number) {
   ON("untable") __deregister_frame(table);
   ON("abort") abort();
   ON("undumpable") prctl(PR_SET_DUMPABLE, 0);
+  ON("idle-thread") pthread_create(&(pthread_t){0}, 0, idle, 0);
   ON("busy") get_busy();
   ON("progress") await_progress();
 }

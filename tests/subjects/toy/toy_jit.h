@@ -102,6 +102,12 @@ static inline struct entry *make(const char *name) {
   return make_at(name, (void *)(0x10000000 + CODE_SIZE * __atomic_add_fetch(&made, 1, __ATOMIC_RELAXED)));
 }
 
+static inline struct entry *resized(struct entry *entry, size_t code_size) {
+  struct image *image = entry->image;
+  image->sections[1].sh_size = image->symbols[1].st_size = code_size;
+  return entry;
+}
+
 static inline void link_after(struct entry *prev, struct entry *entry) {
   struct entry **slot = prev ? &prev->next : &LIST.first;
   entry->prev = prev;
