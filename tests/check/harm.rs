@@ -142,9 +142,11 @@ fn a_set_user_id_program_gets_its_privileges() {
     let stage = Stage::new();
     let program = stage.copy(&guarded());
     stdout(User::Root.command("sh").args(["-c", r#"chown root "$0" && chmod u+s "$0""#, &program]));
-    let run = check_through(stage.jitsan(User::Nobody), &[], &command("env", &[&program, "is_root"]));
-    run.assert_only_unchecked(&["privileged"]);
-    assert_eq!(run.stdout, "done\n");
+    for options in [&[][..], &["--skip-children", "guarded"]] {
+        let run = check_through(stage.jitsan(User::Nobody), options, &command("env", &[&program, "is_root"]));
+        run.assert_only_unchecked(&["privileged"]);
+        assert_eq!(run.stdout, "done\n");
+    }
 }
 
 #[test]

@@ -57,6 +57,12 @@ fn lli_on_runtimedyld() {
 }
 
 #[test]
+fn stock_mcjit_interleaves_the_code_of_its_tables() {
+    let run = check(&python_tool("python"), &[&subject("llvmlite_hot_and_cold.py")]);
+    assert!(run.root_cause("frames-overlap")["fix"].as_str().unwrap().contains("ReserveAlloc"), "{}", run.stderr);
+}
+
+#[test]
 fn mlir_runner() {
     let folder = tempfile::tempdir().unwrap();
     let lowered = folder.path().join("lowered.mlir");

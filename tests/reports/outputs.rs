@@ -196,10 +196,11 @@ fn the_report_waits_for_room_in_a_stream_that_the_program_has_left_full() {
     let mut check = command(JITSAN, &["check", &build_c("faults.c", &[]), "leaves_its_stderr_full"]);
     let mut check = check.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(check.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let waiting = format!("/proc/{}/syscall", check.id());
+    let tracer = fs::read_to_string(format!("/proc/{0}/task/{0}/children", check.id())).unwrap();
+    let waiting = format!("/proc/{}/syscall", tracer.trim());
     wait_until(|| {
         check.try_wait().unwrap().is_some()
-            || fs::read_to_string(&waiting).unwrap().starts_with(&format!("{} ", libc::SYS_poll))
+            || fs::read_to_string(&waiting).is_ok_and(|call| call.starts_with(&format!("{} ", libc::SYS_poll)))
     });
     let mut said = String::new();
     check.stderr.take().unwrap().read_to_string(&mut said).unwrap();

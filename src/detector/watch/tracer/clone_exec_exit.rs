@@ -120,9 +120,9 @@ impl Tracer<'_> {
         let mut thread = Thread { stop: sys::Stop::Exec, is_released, parent, ..Thread::new(id, None, lineage) };
 
         let (is_first, target) = (self.programs_made == 0, LiveProcess::new(leader));
-        if !is_first && !is_released && self.is_skipped(leader, &target) {
-            thread.is_released = true;
-        } else if !is_released && self.phase != Phase::Detaching {
+        thread.is_released = is_released || !is_first && self.is_skipped(leader, &target);
+        // A program that we do not watch must get its privileges too.
+        if (!thread.is_released && self.phase != Phase::Detaching) || privileges::are_withheld(leader) {
             remote_syscall::finish_own_call(leader);
             // `stress` hears from the harness itself which test is running.
             let lineage =

@@ -38,21 +38,27 @@ fn set_dumpable(remote: RemoteSyscall, is_dumpable: bool) -> bool {
     remote.call(libc::SYS_prctl, [libc::PR_SET_DUMPABLE as u64, is_dumpable.into(), 0, 0, 0, 0]).is_some()
 }
 
-/// The kernel ignores a program's set-user-id bit, set-group-id bit and capabilities if the tracer is not capable. This
-/// has a thread that has just started such a program start it again once it is let go, and gives the program's path.
-pub fn exec_again_if_withheld(tid: Pid, space: &Space) -> Option<PathBuf> {
+/// Whether the program that a thread has just started lacks privileges that it would have had alone. The kernel ignores
+/// its set-user-id bit, set-group-id bit and capabilities if the tracer is not capable.
+pub fn are_withheld(tid: Pid) -> bool {
     let link = format!("/proc/{tid}/exe");
-    let file = fs::metadata(&link).ok()?;
+    let Ok(file) = fs::metadata(&link) else { return false };
     let (sets_user, sets_group) = (file.mode() & libc::S_ISUID != 0, file.mode() & libc::S_ISGID != 0);
     let has_capabilities = sys::attribute(link, c"security.capability").is_some();
     if !(sets_user || sets_group || has_capabilities) || sys::is_capable() {
-        return None;
+        return false;
     }
-    let status = sys::status(tid).filter(|status| status.nonewprivs != Some(1))?;
-    let is_withheld = (sets_user && status.euid != file.uid())
-        || (sets_group && status.egid != file.gid())
-        || (has_capabilities && status.capprm == 0);
-    let (name, path) = space.target.path_given_to_exec(tid).filter(|_| is_withheld)?;
+    sys::status(tid).filter(|status| status.nonewprivs != Some(1)).is_some_and(|status| {
+        (sets_user && status.euid != file.uid())
+            || (sets_group && status.egid != file.gid())
+            || (has_capabilities && status.capprm == 0)
+    })
+}
+
+/// Has a thread that has just started such a program start it again once it is let go, and gives the program's path.
+pub fn exec_again_if_withheld(tid: Pid, space: &Space) -> Option<PathBuf> {
+    let file = are_withheld(tid).then(|| fs::metadata(format!("/proc/{tid}/exe")))?.ok()?;
+    let (name, path) = space.target.path_given_to_exec(tid)?;
     // The arguments of a script's interpreter are no longer those that the script was given.
     let named = space.target.open_named(tid, &path).and_then(|named| named.metadata()).ok()?;
     let stack = target::registers(tid).filter(|_| (named.dev(), named.ino()) == (file.dev(), file.ino()))?.sp();
