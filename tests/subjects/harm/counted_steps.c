@@ -14,7 +14,7 @@ int main(int argc, char **argv) {
   char *volatile block = realloc(malloc(size), size + 1);
   signal(SIGTRAP, on_step);
   __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() | 0x100);
-  block = realloc(block, size + 2);
+  char *volatile resized = realloc(block, size + 2);
   __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() & ~0x100ULL);
-  printf("%ld\n", steps);
+  REQUIRE(resized && printf("%ld\n", steps) > 0);
 }

@@ -91,8 +91,8 @@ static void children_end_as_their_parents_poll(void) {
       wait_in_epoll(20);
   is_spawning = 0;
   pthread_join(waiter, 0);
-  /* A parent can fall asleep just as its child is reaped, and then a tracer cannot hide the signal. That happens for about
-   * one child in a thousand. A tracer that takes no care interrupts for one in eight. */
+  /* A parent can fall asleep just as its child is reaped, and then a tracer cannot hide the signal. That happens for
+   * about one child in a thousand. A tracer that takes no care interrupts for one in eight. */
   REQUIRE(interruptions <= 6);
 }
 
