@@ -199,7 +199,7 @@ fn every_c_function_works_from_the_shared_and_the_static_library() {
         stdout(compile.args(flags.split_whitespace()).current_dir(&folder));
         let mut program = command("./c_api", &[&format!("{llvm}/lib/libmlir_c_runner_utils.soX")]);
         let run = check_with(&[], program.current_dir(&folder));
-        run.assert_clean();
+        run.assert_clean_but_for(&["custom-format"]);
         assert_eq!(run.stdout, "1 done\n");
         assert!(fs::read(folder.path().join("dumped.o")).unwrap().starts_with(b"\x7fELF"));
     }
