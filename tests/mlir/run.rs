@@ -35,7 +35,9 @@ fn both_on(text: &str, flags: &str) -> [Outcome; 2] {
 #[test]
 fn programs_print_what_they_do_under_mlir_runner_and_are_clean() {
     let libraries = ["mlir_runner_utils", "mlir_c_runner_utils", "mlir_async_runtime", "omp"].map(library).join(",");
-    let names = fs::read_dir(subject("mlir")).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let names = fs::read_dir(format!("{ROOT}/tests/subjects/mlir"))
+        .unwrap()
+        .map(|file| file.unwrap().file_name().into_string().unwrap());
     let programs: Vec<_> = names.filter(|name| name.ends_with(".mlir")).map(|name| Program::named(&name)).collect();
     assert!(programs.len() >= 15);
     for program in programs {
