@@ -177,9 +177,7 @@ impl ListRules {
                 );
             }
             &Notice::Unregister { entry, damage, code_is_unchanged, .. } => {
-                found.extend(
-                    self.merges.withdrawn(entry, code_is_unchanged && !self.entries.has_lost(entry, Part::Code)),
-                );
+                found.extend(self.merges.withdrawn(entry, code_is_unchanged, &self.entries));
                 self.unregister(entry, damage, site, found);
             }
             &Notice::Invalid { action } => found.push(at_hook(Fault::BadAction(action), site)),

@@ -61,6 +61,12 @@ impl Register {
         self
     }
 
+    pub fn naming(mut self, functions: &[&str]) -> Self {
+        self.image.functions = functions.iter().map(|&name| name.to_owned()).collect();
+        self.image.function_count = functions.len();
+        self
+    }
+
     pub fn keyed(self) -> Self {
         Self { key: Some(KEY), ..self }
     }

@@ -254,6 +254,17 @@ fn an_entry_may_replace_those_whose_code_it_takes_in() {
 }
 
 #[test]
+fn a_merge_may_follow_a_patch_and_may_leave_dead_functions_out() {
+    let one = |name| register(A).naming(&[name]);
+    let (both, kept) = (|| register(C).at_code_of_both(A, B).naming(&["f", "g"]), withdrawal(C, None, true));
+    assert_eq!(findings![one("f"), both(), unregister(A)], "");
+    assert_eq!(findings![one("other"), both(), unregister(A)], "error code-overlap");
+    assert_eq!(findings![both(), one("f"), kept.clone()], "");
+    assert_eq!(findings![both(), one("f"), unregister(C)], "error code-overlap");
+    assert_eq!(findings![both(), one("other"), kept], "error code-overlap");
+}
+
+#[test]
 fn a_descriptor_that_announces_an_entry_needs_a_call_of_the_hook() {
     let untold = |halfway: &[u32]| Ending { halfway: halfway.into(), untold: Some(A), ..Ending::default() };
     assert_eq!(findings![Observation::Ended(untold(&[]))], "error missed-notify");
