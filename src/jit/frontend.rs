@@ -46,7 +46,7 @@ impl Jit {
     pub fn add(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let source = source.into();
         let object = self.0.compile(&source)?;
-        Ok(Module::alone(Arc::clone(&self.0), source.name, object))
+        Module::alone(&self.0, source.name, object)
     }
 
     /// Compiles a batch on as many threads as there are cores. The results are in the order of the sources.

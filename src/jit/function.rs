@@ -10,43 +10,12 @@ use std::sync::Arc;
 use super::dylib::Hold;
 use super::error::Error;
 use super::link::Symbol;
-use super::link::standalone::Linked;
-use super::run::epoch;
-
-/// What keeps some linked code loaded.
-#[derive(Clone)]
-pub(super) enum Code {
-    Alone(Arc<Linked>),
-    InNamespace(Arc<Hold>),
-}
-
-impl Code {
-    /// # Safety
-    ///
-    /// The constructors must be safe to run now, and the destructors when the last handle is dropped.
-    pub unsafe fn initialize(&self) {
-        // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
-        unsafe {
-            match self {
-                Self::Alone(linked) => linked.initialize(),
-                Self::InNamespace(hold) => _ = hold.initialize(),
-            }
-        }
-    }
-
-    /// Notes that a bare pointer to the code has been handed out.
-    fn expose(&self) {
-        if let Self::InNamespace(hold) = self {
-            hold.expose();
-        }
-    }
-}
 
 /// A symbol that has been looked up, or has not been found, in the module or namespace called `file`.
 pub(super) struct Lookup<'a> {
     pub file: &'a str,
     pub name: &'a str,
-    pub found: Option<(Symbol, Code)>,
+    pub found: Option<(Symbol, Arc<Hold>)>,
 }
 
 impl Lookup<'_> {
@@ -55,18 +24,18 @@ impl Lookup<'_> {
     }
 
     pub fn function<F: Signature>(mut self) -> Result<Function<F>, Error> {
-        let (symbol, code) = self.found.take().ok_or_else(|| self.not_found())?;
+        let (symbol, hold) = self.found.take().ok_or_else(|| self.not_found())?;
         if !symbol.is_code {
             return Err(Error::NotAFunction { file: self.file.to_owned(), name: self.name.to_owned() });
         }
         // SAFETY: code is never at 0, and only an unsafe call can do anything with the pointer.
-        Ok(Function { pointer: unsafe { F::from_address(symbol.address) }, code })
+        Ok(Function { pointer: unsafe { F::from_address(symbol.address) }, hold })
     }
 
     pub fn address(self) -> Result<NonNull<c_void>, Error> {
-        let (symbol, code) = self.found.as_ref().ok_or_else(|| self.not_found())?;
+        let (symbol, hold) = self.found.as_ref().ok_or_else(|| self.not_found())?;
         if symbol.is_code {
-            code.expose();
+            hold.expose();
         }
         NonNull::new(ptr::with_exposed_provenance_mut(symbol.address as usize)).ok_or_else(|| self.not_found())
     }
@@ -76,7 +45,7 @@ impl Lookup<'_> {
 #[derive(Clone)]
 pub struct Function<F> {
     pointer: F,
-    code: Code,
+    hold: Arc<Hold>,
 }
 
 impl<F: Signature> Function<F> {
@@ -90,9 +59,9 @@ impl<F: Signature> Function<F> {
     /// As for [`Module::initialize`](super::Module::initialize). The pointer must not be called once the module's last
     /// handle has been dropped.
     pub unsafe fn as_raw(&self) -> F {
-        self.code.expose();
+        self.hold.expose();
         // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
-        unsafe { self.code.initialize() };
+        unsafe { self.hold.initialize() };
         self.pointer
     }
 }
@@ -135,11 +104,11 @@ macro_rules! signature {
             /// [`Module::initialize`](super::Module::initialize) too.
             #[allow(clippy::too_many_arguments, reason = "it has as many as the function")]
             pub unsafe fn call(&self, $($argument: $kind),*) -> R {
-                let _call = matches!(self.code, Code::InNamespace(_)).then(epoch::pin);
+                let _call = self.hold.pin();
                 // SAFETY: the caller guarantees that the function has this type. `self` keeps its code loaded, and the
                 // pin keeps any version that is replaced meanwhile.
                 unsafe {
-                    self.code.initialize();
+                    self.hold.initialize();
                     (self.pointer)($($argument),*)
                 }
             }

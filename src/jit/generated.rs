@@ -57,7 +57,7 @@ fn object(engine: &Engine, generator: &impl Generator) -> Result<Arc<[u8]>, Erro
 
 /// As [`Jit::add`].
 pub(crate) fn add(jit: &Jit, generator: &impl Generator) -> Result<Module, Error> {
-    Ok(Module::alone(Arc::clone(&jit.0), generator.name().to_owned(), object(&jit.0, generator)?))
+    Module::alone(&jit.0, generator.name().to_owned(), object(&jit.0, generator)?)
 }
 
 /// As [`Namespace::add`] or [`Namespace::add_lazy`].

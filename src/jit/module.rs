@@ -5,16 +5,12 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::dylib::Hold;
+use super::dylib::{Compiled, Hold, Kind, Owner};
 use super::engine::Engine;
 use super::error::Error;
-use super::function::{Code, Function, Lookup, Signature};
-use super::link::Loaded;
-use super::link::standalone::Linked;
+use super::function::{Function, Lookup, Signature};
 use super::run::lifetime;
 
 /// One compiled source. Clones, and the [`Function`]s taken from them, refer to the same code.
@@ -24,51 +20,31 @@ use super::run::lifetime;
 /// imports can be supplied until then. When nothing holds it any more, its destructors run, it is unregistered, and its
 /// code is freed, in that order.
 #[derive(Clone)]
-pub struct Module(Arc<Inner>);
-
-struct Inner {
-    name: String,
-    object: Arc<[u8]>,
-    home: Home,
-}
-
-enum Home {
-    Alone {
-        engine: Arc<Engine>,
-        /// The lock is held while linking.
-        imports: Mutex<Vec<Arc<Linked>>>,
-        linked: OnceLock<Arc<Linked>>,
-    },
-    Namespace(Arc<Hold>),
+pub struct Module {
+    pub(super) hold: Arc<Hold>,
+    pub(super) compiled: Arc<Compiled>,
 }
 
 impl Module {
-    pub(super) fn alone(engine: Arc<Engine>, name: String, object: Arc<[u8]>) -> Self {
-        let home = Home::Alone { engine, imports: Mutex::default(), linked: OnceLock::new() };
-        Self(Arc::new(Inner { name, object, home }))
+    pub(super) fn add(owner: &Arc<Owner>, compiled: Arc<Compiled>) -> Result<Self, Error> {
+        Ok(Self { hold: owner.add(&compiled)?, compiled })
     }
 
-    pub(super) fn in_namespace(hold: Arc<Hold>, name: String, object: Arc<[u8]>) -> Self {
-        Self(Arc::new(Inner { name, object, home: Home::Namespace(hold) }))
-    }
-
-    pub(super) fn hold(&self) -> Option<&Hold> {
-        match &self.0.home {
-            Home::Alone { .. } => None,
-            Home::Namespace(hold) => Some(hold),
-        }
+    pub(super) fn alone(engine: &Arc<Engine>, name: String, object: Arc<[u8]>) -> Result<Self, Error> {
+        let owner = Owner::new(Arc::clone(engine), name.clone(), Kind::Alone);
+        Self::add(&owner, Compiled::new(name, object, None, false)?)
     }
 
     /// The name of its source.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.compiled.name
     }
 
     /// The object file that it was compiled to. [`Source::object`](super::Source::object) takes it back.
     ///
     /// That of a lazy module lacks the lazy functions.
     pub fn object(&self) -> &[u8] {
-        &self.0.object
+        &self.compiled.object
     }
 
     /// Lets this module use what `other` exports, ahead of any host symbol, and keeps `other` loaded for it.
@@ -76,54 +52,17 @@ impl Module {
     /// `other` is linked now and this module must not be linked yet, so imports cannot form a cycle. Neither may be in
     /// a namespace, for which there is [`Namespace::import`](super::Namespace::import).
     pub fn import(&self, other: &Self) -> Result<(), Error> {
-        let (Home::Alone { imports, linked, .. }, Code::Alone(other)) = (&self.0.home, other.code()?) else {
-            return Err(Error::link(
-                self.name(),
-                "a module in a namespace can neither import nor be imported by itself",
-            ));
-        };
-        let mut imports = imports.lock();
-        if linked.get().is_some() {
-            return Err(Error::AlreadyLinked { file: self.0.name.clone() });
-        }
-        imports.push(other);
-        Ok(())
+        self.hold.import(&other.hold)
     }
 
     /// Links and registers the module now, if that has not been done. After a failure it can be tried again.
     pub fn link(&self) -> Result<(), Error> {
-        self.code().map(drop)
-    }
-
-    fn code(&self) -> Result<Code, Error> {
-        let (engine, imports, linked) = match &self.0.home {
-            Home::Namespace(hold) => return hold.link().map(|()| Code::InNamespace(Arc::clone(hold))),
-            Home::Alone { engine, imports, linked } => (engine, imports, linked),
-        };
-        let imports = linked.get().is_none().then(|| imports.lock());
-        if let Some(linked) = linked.get() {
-            return Ok(Code::Alone(Arc::clone(linked)));
-        }
-        let new =
-            Linked::new(self.name(), self.object(), imports.as_deref().map_or(&[], Vec::as_slice), &engine.loader)?;
-        Ok(Code::Alone(Arc::clone(linked.get_or_init(|| new))))
+        self.hold.link()
     }
 
     fn look_up<'a>(&'a self, name: &'a str) -> Result<Lookup<'a>, Error> {
-        let code = self.code()?;
-        let symbol = match &code {
-            Code::Alone(linked) => linked.exports.get(name).copied(),
-            Code::InNamespace(hold) => hold.export(name),
-        };
-        Ok(Lookup { file: self.name(), name, found: symbol.map(|symbol| (symbol, code)) })
-    }
-
-    /// `None` until it is linked.
-    fn with_loaded<T>(&self, read: impl FnOnce(&Loaded) -> T) -> Option<T> {
-        match &self.0.home {
-            Home::Alone { linked, .. } => linked.get().map(|linked| read(&linked.loaded)),
-            Home::Namespace(hold) => hold.loaded().map(|loaded| read(&loaded)),
-        }
+        let found = self.hold.export(name)?.map(|symbol| (symbol, Arc::clone(&self.hold)));
+        Ok(Lookup { file: self.name(), name, found })
     }
 
     /// The function called `name`, to be called as an `F`, such as `unsafe extern "C" fn(i32) -> i32`.
@@ -144,12 +83,12 @@ impl Module {
     ///
     /// That leaves out its [`object`](Self::object), and the copy of that which debuggers read.
     pub fn memory_size(&self) -> Option<u64> {
-        self.hold().map_or_else(|| self.with_loaded(Loaded::size), Hold::size)
+        self.hold.size()
     }
 
     /// Its entry in the registry, once it is linked. Unregistering that hides the module from debuggers early.
     pub fn key(&self) -> Option<crate::Key> {
-        self.with_loaded(|loaded| loaded.registration.key())
+        self.hold.loaded().map(|loaded| loaded.registration.key())
     }
 
     /// Runs the constructors now, by priority and after those of the imports. Otherwise the first call runs them.
@@ -164,8 +103,9 @@ impl Module {
     ///
     /// The constructors must be safe to run now, and the destructors when the last handle is dropped.
     pub unsafe fn initialize(&self) -> Result<(), Error> {
+        self.link()?;
         // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
-        unsafe { self.code()?.initialize() };
+        unsafe { self.hold.initialize() };
         Ok(())
     }
 
@@ -176,13 +116,15 @@ impl Module {
     ///
     /// Whatever of its code runs afterwards must be safe to run with its globals destroyed.
     pub unsafe fn finalize(&self) {
-        // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
-        self.with_loaded(|loaded| unsafe { lifetime::finalize(&[&loaded.lifetime]) });
+        if let Some(loaded) = self.hold.loaded() {
+            // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
+            unsafe { lifetime::finalize(&[&loaded.lifetime]) };
+        }
     }
 }
 
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Module").field("name", &self.0.name).field("linked", &self.key().is_some()).finish()
+        f.debug_struct("Module").field("name", &self.name()).field("linked", &self.key().is_some()).finish()
     }
 }

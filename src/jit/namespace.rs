@@ -8,10 +8,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::compile::Recipe;
-use super::dylib::{Compiled, Hold, LazyFunctions, Owner};
+use super::dylib::{Compiled, Kind, LazyFunctions, Owner};
 use super::error::Error;
 use super::frontend::Jit;
-use super::function::{Code, Function, Lookup, Signature};
+use super::function::{Function, Lookup, Signature};
 use super::module::Module;
 use super::source::Source;
 use super::source::archive::Archive;
@@ -46,7 +46,7 @@ pub struct SymbolInfo {
 impl Jit {
     /// A new, empty namespace, which has this JIT's options and host symbols. Its name appears in errors.
     pub fn namespace(&self, name: impl Into<String>) -> Namespace {
-        Namespace(Owner::new(Arc::clone(&self.0), name.into()))
+        Namespace(Owner::new(Arc::clone(&self.0), name.into(), Kind::Shared))
     }
 }
 
@@ -67,7 +67,7 @@ impl Namespace {
     }
 
     pub(super) fn add_object(&self, name: String, object: Arc<[u8]>) -> Result<Module, Error> {
-        enter(Compiled::new(name, object, None, false)?, |module| self.0.add(module))
+        Module::add(&self.0, Compiled::new(name, object, None, false)?)
     }
 
     /// Adds a source whose functions are each compiled, linked and registered when they are first called.
@@ -85,7 +85,7 @@ impl Namespace {
     pub(super) fn add_lazy_ir(&self, ir: Ir, recipe: Recipe) -> Result<Module, Error> {
         let name = ir.name.clone();
         let (object, lazy) = LazyFunctions::compile_rest(self.0.engine(), ir, recipe)?;
-        enter(Compiled::new(name, object, Some(lazy), false)?, |module| self.0.add(module))
+        Module::add(&self.0, Compiled::new(name, object, Some(lazy), false)?)
     }
 
     /// Adds a static library. A member is added when a link or a lookup needs a name that only it defines.
@@ -110,8 +110,9 @@ impl Namespace {
     pub unsafe fn redefine(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let (source, engine) = (source.into(), self.0.engine());
         let object = engine.compile_by(&source, &Recipe { is_replaceable: true, ..engine.recipe_for(&source) })?;
+        let compiled = Compiled::new(source.name, object, None, true)?;
         // SAFETY: the caller vouches for the constructors and for the new functions.
-        enter(Compiled::new(source.name, object, None, true)?, |module| unsafe { self.0.redefine(module) })
+        Ok(Module { hold: unsafe { self.0.redefine(&compiled) }?, compiled })
     }
 
     /// Frees the replaced versions that no call can still be in, and says how many must wait.
@@ -125,7 +126,7 @@ impl Namespace {
     ///
     /// The code stays for as long as a handle, or a module that has been linked to it, can reach it.
     pub fn remove(&self, module: &Module) -> bool {
-        module.hold().is_some_and(|hold| self.0.remove(hold))
+        self.0.remove(&module.hold)
     }
 
     /// Puts `other` last in the search order, which comes after this namespace's own modules and before the host.
@@ -136,8 +137,7 @@ impl Namespace {
     }
 
     fn look_up<'a>(&'a self, name: &'a str) -> Result<Lookup<'a>, Error> {
-        let found = self.0.find(name)?.map(|(symbol, hold)| (symbol, Code::InNamespace(hold)));
-        Ok(Lookup { file: self.name(), name, found })
+        Ok(Lookup { file: self.name(), name, found: self.0.find(name)? })
     }
 
     /// The function called `name`, here or in the search order. See [`Module::function`].
@@ -192,11 +192,6 @@ impl Namespace {
         unsafe { self.0.finalize() };
         self.0.keys().into_iter().for_each(|key| _ = self.0.engine().loader.registry.unregister(key));
     }
-}
-
-fn enter(module: Compiled, add: impl FnOnce(Compiled) -> Result<Arc<Hold>, Error>) -> Result<Module, Error> {
-    let (name, object) = (module.name.clone(), Arc::clone(&module.object));
-    Ok(Module::in_namespace(add(module)?, name, object))
 }
 
 impl fmt::Debug for Namespace {

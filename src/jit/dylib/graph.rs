@@ -21,7 +21,8 @@ struct Node<T> {
 }
 
 pub struct Graph<T> {
-    nodes: BTreeMap<Id, Node<T>>,
+    /// A tree makes room for eleven values at once, and most graphs have one.
+    nodes: BTreeMap<Id, Box<Node<T>>>,
     next: Id,
     newly_exposed: Vec<Id>,
 }
@@ -40,7 +41,8 @@ impl<T> Graph<T> {
     /// The new node has one hold.
     pub fn insert(&mut self, value: T) -> Id {
         self.next += 1;
-        self.nodes.insert(self.next, Node { value, holds: 1, uses: BTreeSet::new(), users: 0, is_exposed: false });
+        let node = Node { value, holds: 1, uses: BTreeSet::new(), users: 0, is_exposed: false };
+        self.nodes.insert(self.next, Box::new(node));
         self.next
     }
 
@@ -62,7 +64,7 @@ impl<T> Graph<T> {
     }
 
     pub fn add_use(&mut self, user: Id, used: Id) {
-        if self.node(user).uses.insert(used) {
+        if user != used && self.node(user).uses.insert(used) {
             self.node(used).users += 1;
             if self.is_exposed(user) {
                 self.expose(used);

@@ -1,4 +1,4 @@
-//! A namespace's lock, the handles that keep its units, and the running of their constructors and destructors.
+//! A namespace's lock, the handles that keep its units, and the teardown of what no handle keeps.
 //!
 //! JIT code never runs under the lock, since any call may be the first of a lazy function and need it. A namespace may
 //! take the lock of one that it imports, and imports form no cycle.
@@ -6,11 +6,11 @@
 #![expect(unsafe_code, reason = "runs JIT code")]
 
 use std::collections::HashSet;
-use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::mem;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
-use std::{mem, process};
 
+use crossbeam::epoch::Guard;
 use parking_lot::{Mutex, MutexGuard, ReentrantMutex};
 
 use super::graph::Id;
@@ -18,46 +18,55 @@ use super::linker::{Linker, Surroundings};
 use super::state::State;
 use super::unit::{Compiled, Unit};
 use crate::jit::engine::Engine;
-use crate::jit::error::{AfterFailure, Error};
-use crate::jit::link::stub::Stub;
+use crate::jit::error::Error;
 use crate::jit::link::{Loaded, Symbol};
 use crate::jit::run::epoch;
 use crate::jit::run::lifetime::{self, KeepAlive, Lifetime};
 use crate::jit::source::archive::Archive;
 use crate::jit::source::object::Strength;
 
-type Locked<'a> = MutexGuard<'a, State<Arc<Hold>>>;
+pub(super) type Locked<'a> = MutexGuard<'a, State<Arc<Hold>>>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// It holds one module from `Jit::add`, imports only its like, and shows its hidden symbols to its importers.
+    Alone,
+    Shared,
+}
 
 /// A namespace, as its handles share it. Dropping it runs the destructors, which may still call lazy functions.
-pub struct Owner(Arc<Dylib>);
+pub struct Owner(pub(super) Arc<Dylib>);
 
 /// A namespace, as its own code refers to it.
-struct Dylib {
-    state: Mutex<State<Arc<Hold>>>,
-    engine: Arc<Engine>,
-    name: String,
+pub(super) struct Dylib {
+    pub state: Mutex<State<Arc<Hold>>>,
+    pub engine: Arc<Engine>,
+    pub name: String,
+    pub kind: Kind,
     /// Constructors run one batch at a time, so that two batches never wait for each other's modules.
-    constructing: ReentrantMutex<()>,
+    pub constructing: ReentrantMutex<()>,
     imports: Mutex<Vec<Arc<Owner>>>,
     /// Their threads may be in any module until they have been dropped, so no member is freed before that.
     runtimes: Mutex<Vec<KeepAlive>>,
-    itself: Weak<Self>,
-    owner: Weak<Owner>,
+    pub itself: Weak<Self>,
+    pub owner: Weak<Owner>,
 }
 
 /// Keeps one unit loaded, with all that it uses, and keeps its namespace.
 pub struct Hold {
     owner: Arc<Owner>,
-    unit: Id,
-    is_ready: AtomicBool,
+    pub(super) unit: Id,
+    /// Whether the unit's constructors have run, and those of all that it uses.
+    pub(super) is_ready: AtomicBool,
 }
 
 impl Owner {
-    pub fn new(engine: Arc<Engine>, name: String) -> Arc<Self> {
+    pub fn new(engine: Arc<Engine>, name: String, kind: Kind) -> Arc<Self> {
         Arc::new_cyclic(|owner| {
             Self(Arc::new_cyclic(|itself| Dylib {
                 engine,
                 name,
+                kind,
                 state: Mutex::new(State::new()),
                 constructing: ReentrantMutex::new(()),
                 imports: Mutex::default(),
@@ -86,7 +95,7 @@ impl Owner {
         self.adopt(unit)
     }
 
-    pub fn add(self: &Arc<Self>, module: Compiled) -> Result<Arc<Hold>, Error> {
+    pub fn add(self: &Arc<Self>, module: &Arc<Compiled>) -> Result<Arc<Hold>, Error> {
         let mut state = self.0.state.lock();
         let unit = state.add(module)?;
         Ok(self.hold(&mut state, unit))
@@ -132,7 +141,11 @@ impl Owner {
         Ok(())
     }
 
-    fn find_own(self: &Arc<Self>, name: &str, sees_hidden: bool) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
+    pub(super) fn find_own(
+        self: &Arc<Self>,
+        name: &str,
+        sees_hidden: bool,
+    ) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
         let mut state = self.0.state.lock();
         // A member of an archive shows only once it has been taken whether it hides the name.
         let is_visible = |state: &Locked<'_>| sees_hidden || !state.symbols.is_hidden(name);
@@ -165,19 +178,7 @@ impl Owner {
         Ok(members)
     }
 
-    /// # Safety
-    ///
-    /// As for [`lifetime::initialize`], for every member and all that it uses.
-    pub unsafe fn initialize(self: &Arc<Self>) -> Result<(), Error> {
-        let members = self.link(|module| module.parse().is_ok_and(|object| object.tables().next().is_some()))?;
-        // Another thread may remove one meanwhile, which must not free it under its constructors.
-        let holds: Vec<_> = members.iter().filter_map(|&unit| self.hold_if_alive(unit)).collect();
-        // SAFETY: the caller guarantees that the constructors are safe to run.
-        unsafe { self.0.initialize(holds.iter().map(|hold| hold.unit), Vec::new()) };
-        Ok(())
-    }
-
-    fn hold_if_alive(self: &Arc<Self>, unit: Id) -> Option<Arc<Hold>> {
+    pub(super) fn hold_if_alive(self: &Arc<Self>, unit: Id) -> Option<Arc<Hold>> {
         let mut state = self.0.state.lock();
         state.units.get_mut(unit).filter(|unit| !unit.is_finalized)?;
         Some(self.hold(&mut state, unit))
@@ -213,7 +214,7 @@ impl Owner {
     /// # Safety
     ///
     /// As for `Namespace::redefine`.
-    pub unsafe fn redefine(self: &Arc<Self>, module: Compiled) -> Result<Arc<Hold>, Error> {
+    pub unsafe fn redefine(self: &Arc<Self>, module: &Arc<Compiled>) -> Result<Arc<Hold>, Error> {
         let staged = self.0.linker(&mut self.0.state.lock()).stage(module)?;
         let version = self.adopt(staged.version);
         // SAFETY: the caller guarantees that the constructors are safe to run.
@@ -238,32 +239,46 @@ impl Owner {
             }
         }
     }
-}
 
-impl Drop for Owner {
-    fn drop(&mut self) {
+    /// Frees every module of a namespace that has no handle left, and gives up the namespaces that it imports.
+    fn close(&mut self) -> Vec<Arc<Self>> {
         // SAFETY: no handle is left to call or to free a module through.
         unsafe { self.finalize() };
         // Their threads may still make first calls, so they end while the namespace is whole.
         let runtimes = mem::take(&mut *self.0.runtimes.lock());
         drop(runtimes);
+        let state = mem::replace(&mut *self.0.state.lock(), State::new());
+        drop(state);
+        mem::take(&mut self.0.imports.lock())
     }
 }
 
-fn loaded(state: &Locked<'_>, units: impl IntoIterator<Item = Id>) -> Vec<Arc<Loaded>> {
+impl Drop for Owner {
+    /// It does not recurse, since in a REPL each line's module imports the one before.
+    fn drop(&mut self) {
+        let mut imports = self.close();
+        while let Some(import) = imports.pop() {
+            if let Some(mut last) = Arc::into_inner(import) {
+                imports.extend(last.close());
+            }
+        }
+    }
+}
+
+pub(super) fn loaded(state: &Locked<'_>, units: impl IntoIterator<Item = Id>) -> Vec<Arc<Loaded>> {
     units.into_iter().filter_map(|unit| Some(Arc::clone(&state.units[unit].linked()?.loaded))).collect()
 }
 
-fn lifetimes(modules: &[Arc<Loaded>]) -> Vec<&Lifetime> {
+pub(super) fn lifetimes(modules: &[Arc<Loaded>]) -> Vec<&Lifetime> {
     modules.iter().map(|module| &module.lifetime).collect()
 }
 
 impl Dylib {
-    fn linker<'a>(&'a self, state: &'a mut Locked<'_>) -> Linker<'a, Self> {
+    pub fn linker<'a>(&'a self, state: &'a mut Locked<'_>) -> Linker<'a, Self> {
         Linker { state, outside: self }
     }
 
-    fn imports(&self) -> Vec<Arc<Owner>> {
+    pub fn imports(&self) -> Vec<Arc<Owner>> {
         self.imports.lock().clone()
     }
 
@@ -290,109 +305,55 @@ impl Dylib {
             held = garbage.into_iter().collect();
         }
     }
-
-    /// Runs the constructors of these units and imports, and of all that they use. It says whether they are done, which
-    /// they are not if one of them is the caller.
-    ///
-    /// # Safety
-    ///
-    /// As for [`lifetime::initialize`], for all of them.
-    unsafe fn initialize(&self, roots: impl IntoIterator<Item = Id>, mut imports: Vec<Arc<Hold>>) -> bool {
-        let state = self.state.lock();
-        let units = state.units.reachable(roots, |unit| !unit.is_ready);
-        let modules = loaded(&state, units.iter().copied());
-        imports.extend(units.iter().flat_map(|&unit| state.units[unit].imports.iter().cloned()));
-        drop(state);
-
-        // SAFETY: the caller guarantees that the constructors are safe to run.
-        let unfinished_imports = imports.iter().filter(|import| !unsafe { import.initialize() }).count();
-        let are_constructed = || modules.iter().all(|module| module.lifetime.is_initialized());
-        if !are_constructed() {
-            let _alone = self.constructing.lock();
-            // SAFETY: as above.
-            unsafe { lifetime::initialize(&lifetimes(&modules)) };
-        }
-        let is_done = unfinished_imports == 0 && are_constructed();
-        let mut state = self.state.lock();
-        for unit in units {
-            state.units.get_mut(unit).into_iter().for_each(|unit| unit.is_ready |= is_done);
-        }
-        is_done
-    }
-
-    /// Compiles and links a part of a lazy module, which a call has just reached, and says where it is.
-    fn first_call(&self, unit: Id, part: usize) -> Result<u64, Error> {
-        let module = self.state.lock().units[unit].compiled().cloned();
-        let (module, lazy) = module.as_ref().and_then(|it| Some((it, it.lazy.as_ref()?))).expect("a lazy module");
-        let function = &lazy.split.parts[part].name;
-        let name = format!("`{function}` in {}", module.name);
-        let link = |object: &[u8]| self.linker(&mut self.state.lock()).link_part(unit, &name, function, object);
-        let entry = lazy.entry(&self.engine, &name, part, link)?;
-
-        let imports = if entry.has_late_imports { self.state.lock().units[unit].imports.clone() } else { Vec::new() };
-        // SAFETY: whoever has made the call vouches for the constructors of all that it needs.
-        if unsafe { self.initialize(entry.late, imports) } {
-            self.state.lock().units[unit].linked().inspect(|linked| linked.stubs[part].point_at(entry.address));
-        }
-        Ok(entry.address)
-    }
-}
-
-impl Surroundings for Dylib {
-    type Hold = Arc<Hold>;
-
-    fn engine(&self) -> &Engine {
-        &self.engine
-    }
-
-    fn find_imported(&self, name: &str) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
-        self.imports().iter().find_map(|import| import.find_own(name, false).transpose()).transpose()
-    }
-
-    fn places(&self) -> impl Iterator<Item = String> {
-        let imports = self.imports().into_iter().map(|import| import.name().to_owned());
-        [self.name.clone()].into_iter().chain(imports).map(|name| format!("the namespace {name}"))
-    }
-
-    fn lazy_stub(&self, unit: Id, part: usize) -> io::Result<Stub> {
-        let dylib = Weak::clone(&self.itself);
-        Stub::lazy(Box::new(move || {
-            let dylib = dylib.upgrade().expect("a namespace outlives the calls into it");
-            loop {
-                let error = match dylib.first_call(unit, part) {
-                    Ok(address) => return address,
-                    Err(error) => error,
-                };
-                if dylib.engine.on_lazy_failure.as_ref().is_none_or(|handler| handler(&error) == AfterFailure::Abort) {
-                    let _ = writeln!(io::stderr(), "jitsan: a lazy function was called, and {error}");
-                    process::abort();
-                }
-            }
-        }))
-    }
-
-    fn keeper(&self, unit: Id) -> impl Fn() -> Option<KeepAlive> + Send + Sync + 'static {
-        let owner = Weak::clone(&self.owner);
-        move || Some(owner.upgrade()?.hold_if_alive(unit)?)
-    }
-
-    fn expose(hold: &Arc<Hold>) {
-        hold.expose();
-    }
 }
 
 impl Hold {
-    fn dylib(&self) -> &Dylib {
+    pub(super) fn dylib(&self) -> &Arc<Dylib> {
         &self.owner.0
     }
 
-    pub fn link(&self) -> Result<(), Error> {
-        self.dylib().linker(&mut self.dylib().state.lock()).link([self.unit]).map(drop)
+    /// Marks a call as under way, if it can reach a function that may be replaced meanwhile.
+    #[inline]
+    pub fn pin(&self) -> Option<Guard> {
+        (self.owner.0.kind == Kind::Shared).then(epoch::pin)
     }
 
-    /// What the module takes one of its own definitions for, once it is linked.
-    pub fn export(&self, name: &str) -> Option<Symbol> {
-        self.dylib().state.lock().units[self.unit].linked()?.exports.get(name).copied()
+    /// Lets a module that stands alone use another one, which is linked now. So such imports form no cycle.
+    pub fn import(&self, other: &Arc<Self>) -> Result<(), Error> {
+        other.link()?;
+        let mut state = self.dylib().state.lock();
+        let file = state.module_name(self.unit).to_owned();
+        if self.dylib().kind == Kind::Shared || other.dylib().kind == Kind::Shared {
+            return Err(Error::link(&file, "a module in a namespace can neither import nor be imported by itself"));
+        }
+        if state.units[self.unit].linked().is_some() {
+            return Err(Error::AlreadyLinked { file });
+        }
+        // Its constructors run first even if none of its symbols is used.
+        state.units[self.unit].imports.push(Arc::clone(other));
+        self.dylib().imports.lock().push(Arc::clone(&other.owner));
+        Ok(())
+    }
+
+    /// Links the module, unless that has been done, and gives the namespace's state.
+    fn linked_state(&self) -> Result<Locked<'_>, Error> {
+        let mut state = self.dylib().state.lock();
+        if state.units[self.unit].unlinked().is_some() {
+            self.dylib().linker(&mut state).link([self.unit])?;
+        }
+        Ok(state)
+    }
+
+    pub fn link(&self) -> Result<(), Error> {
+        self.linked_state().map(drop)
+    }
+
+    /// Links the module, and gives the address that one of its own definitions has resolved to.
+    pub fn export(&self, name: &str) -> Result<Option<Symbol>, Error> {
+        let state = self.linked_state()?;
+        let unit = &state.units[self.unit];
+        let position = unit.compiled().and_then(|module| module.position(name));
+        Ok(position.zip(unit.linked()).map(|(position, linked)| linked.exports[position]))
     }
 
     /// The module's own object, once it is linked.
@@ -411,21 +372,6 @@ impl Hold {
         let mut state = self.dylib().state.lock();
         state.units.expose(self.unit);
         self.dylib().linker(&mut state).pass_exposure_on();
-    }
-
-    /// Runs the constructors of the unit, which must be linked, and of all that it uses. It says whether they are done.
-    ///
-    /// # Safety
-    ///
-    /// As for [`lifetime::initialize`], for all of them.
-    pub unsafe fn initialize(&self) -> bool {
-        if self.is_ready.load(Ordering::Acquire) {
-            return true;
-        }
-        // SAFETY: the caller guarantees that the constructors are safe to run.
-        let is_done = unsafe { self.dylib().initialize([self.unit], Vec::new()) };
-        self.is_ready.fetch_or(is_done, Ordering::Release);
-        is_done
     }
 }
 

@@ -10,7 +10,7 @@ use super::graph::Id;
 use super::lazy::Entry;
 use super::state::State;
 use super::symbols::{Binding, Candidate, Definition};
-use super::unit::{Body, Compiled, Linked};
+use super::unit::{Body, Compiled, LazyCode, Linked};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
 use crate::jit::link::stub::Stub;
@@ -29,7 +29,7 @@ pub trait Surroundings {
     fn find_imported(&self, name: &str) -> Result<Option<(Symbol, Self::Hold)>, Error>;
 
     /// This namespace and those that it imports, as an error names them.
-    fn places(&self) -> impl Iterator<Item = String>;
+    fn places(&self) -> Vec<String>;
 
     /// The stub of a lazy module's part.
     fn lazy_stub(&self, unit: Id, part: usize) -> std::io::Result<Stub>;
@@ -51,10 +51,10 @@ struct Placement<'m> {
 }
 
 /// A module that is in memory, and not yet a part of the namespace.
-struct Outcome<'m, H> {
+struct Outcome<H> {
     linked: Linked,
-    /// What each of its definitions has been taken for.
-    bindings: HashMap<&'m str, Binding>,
+    /// What each of its definitions has resolved to, in their order.
+    bindings: Vec<Binding>,
     uses: Uses<H>,
 }
 
@@ -91,7 +91,7 @@ impl<S: Surroundings> Linker<'_, S> {
         };
         let source = source?;
         let object = self.outside.engine().compile(&source)?;
-        self.state.add(Compiled::new(source.name, object, None, false)?)?;
+        self.state.add(&Compiled::new(source.name, object, None, false)?)?;
         self.state.archives[index].forget_member(name);
         Ok(true)
     }
@@ -139,8 +139,10 @@ impl<S: Surroundings> Linker<'_, S> {
         let loads = plan.iter().zip(placements).map(|((&unit, module), it)| self.load(unit, module, it, &addresses));
         let outcomes = loads.collect::<Result<Vec<_>, _>>()?;
 
-        for (&unit, Outcome { linked, bindings, uses }) in plan.keys().zip(outcomes) {
-            bindings.into_iter().for_each(|(name, binding)| self.state.symbols.bind(unit, name, binding));
+        for ((&unit, module), Outcome { linked, bindings, uses }) in plan.iter().zip(outcomes) {
+            for (definition, binding) in module.definitions.iter().zip(bindings) {
+                self.state.symbols.bind(unit, &definition.name, binding);
+            }
             linked.loaded.lifetime.set_owner(self.outside.keeper(unit));
             if let Body::Module { linked: place, .. } = &mut self.state.units[unit].body {
                 *place = Some(linked);
@@ -161,7 +163,7 @@ impl<S: Surroundings> Linker<'_, S> {
         let lost = module.definitions.iter().filter(|definition| self.rival(unit, module, definition).is_some());
         // A lazy module's functions may need the handle, and have none of their own.
         let has_handle = module.lazy.is_some() || lifetime::needs_handle(object);
-        let placed = Placed::new(&module.name, object, lost.map(|it| it.name.as_str()).collect(), has_handle)?;
+        let placed = Placed::new(&module.name, object, lost.map(|it| &*it.name).collect(), has_handle)?;
         own.extend(object.exports().map(|it| (it.name.to_owned(), placed.symbol(&it))));
         let mut stubs = Vec::new();
         for (index, part) in module.lazy.iter().flat_map(|lazy| &lazy.split.parts).enumerate() {
@@ -172,25 +174,26 @@ impl<S: Surroundings> Linker<'_, S> {
         Ok(Placement { placed, stubs })
     }
 
-    fn load<'m>(
+    fn load(
         &self,
         unit: Id,
-        module: &'m Compiled,
+        module: &Compiled,
         Placement { placed, stubs }: Placement<'_>,
         addresses: &Addresses,
-    ) -> Result<Outcome<'m, S::Hold>, Error> {
+    ) -> Result<Outcome<S::Hold>, Error> {
         let bind = |name: &str, owner: Id, strength| Binding { owner, symbol: addresses[&owner][name], strength };
         let settle = |name: &str, it: &Candidate| it.binding.unwrap_or_else(|| bind(name, it.unit, it.strength));
-        let bindings: HashMap<_, _> = (module.definitions.iter())
+        let bindings: Vec<_> = (module.definitions.iter())
             .map(|it| {
                 let rival = self.rival(unit, module, it).map(|rival| settle(&it.name, rival));
-                (it.name.as_str(), rival.unwrap_or_else(|| bind(&it.name, unit, it.strength)))
+                rival.unwrap_or_else(|| bind(&it.name, unit, it.strength))
             })
             .collect();
 
-        let mut uses = Uses { units: bindings.values().map(|binding| binding.owner).collect(), imports: Vec::new() };
+        let mut uses = Uses { units: bindings.iter().map(|binding| binding.owner).collect(), imports: Vec::new() };
         let mut find = |name: &str| {
-            if let Some(own) = bindings.get(name).map(|binding| &binding.symbol).or(addresses[&unit].get(name)) {
+            if let Some(own) = module.position(name).map(|index| &bindings[index].symbol).or(addresses[&unit].get(name))
+            {
                 return Ok(Some(own.address));
             }
             self.note_use(name, self.state.symbols.winner(name).map(|winner| settle(name, winner)), &mut uses)
@@ -205,9 +208,10 @@ impl<S: Surroundings> Linker<'_, S> {
                 placed.handle().into_iter().flat_map(|at| lifetime::HANDLE_NAMES.map(|name| (name.to_owned(), at))),
             );
         }
-        let loaded = Arc::new(placed.load(&self.outside.engine().loader, find, self.outside.places())?);
-        let exports = bindings.iter().map(|(&name, binding)| (name.to_owned(), binding.symbol)).collect();
-        Ok(Outcome { linked: Linked { loaded, exports, scope, stubs, parts: Vec::new() }, bindings, uses })
+        let loaded = Arc::new(placed.load(&self.outside.engine().loader, find, self.outside.places().into_iter())?);
+        let exports = bindings.iter().map(|binding| binding.symbol).collect();
+        let lazy = module.lazy.is_some().then(|| Box::new(LazyCode { scope, stubs, parts: Vec::new() }));
+        Ok(Outcome { linked: Linked { loaded, exports, lazy }, bindings, uses })
     }
 
     /// The address of the namespace's own definition of `name`, or else of an imported one.
@@ -249,16 +253,14 @@ impl<S: Surroundings> Linker<'_, S> {
 
         let (outside, mut uses) = (self.outside, Uses { units: BTreeSet::new(), imports: Vec::new() });
         let find = |symbol: &str| {
-            if let Some(&address) = self.state.units[unit].linked().and_then(|linked| linked.scope.get(symbol)) {
+            if let Some(&address) = self.state.units[unit].lazy_code().and_then(|lazy| lazy.scope.get(symbol)) {
                 return Ok(Some(address));
             }
             let own = self.find(symbol, object.imports().any(|it| it.is_weak && it.name == symbol))?;
             self.note_use(symbol, own, &mut uses)
         };
-        let loaded = placed.load(&outside.engine().loader, find, outside.places())?;
-        if let Body::Module { linked: Some(linked), .. } = &mut self.state.units[unit].body {
-            linked.parts.push(loaded);
-        }
+        let loaded = placed.load(&outside.engine().loader, find, outside.places().into_iter())?;
+        self.state.units[unit].lazy_code().expect("only a lazy module has parts").parts.push(loaded);
         let entry =
             Entry { address, late: uses.units.iter().copied().collect(), has_late_imports: !uses.imports.is_empty() };
         self.record(unit, uses);

@@ -1,16 +1,18 @@
-//! The inside of a namespace, which is what ORC calls a JITDylib.
+//! The inside of a namespace, which is what ORC calls a JITDylib. A module that stands alone is a namespace of one.
 
+mod construction;
 mod graph;
 mod handles;
 mod lazy;
 mod linker;
 mod redefine;
 mod state;
+mod surroundings;
 mod symbols;
 mod unit;
 mod versions;
 
-pub use self::handles::{Hold, Owner};
+pub use self::handles::{Hold, Kind, Owner};
 pub use self::lazy::LazyFunctions;
 pub use self::unit::Compiled;
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::graph::Id;
 use super::linker::{Linker, Surroundings};
+use super::symbols::Definition;
 use super::unit::{Body, Compiled};
 use crate::jit::error::Error;
 use crate::jit::link::stub::Stub;
@@ -19,9 +20,10 @@ pub struct Staged {
 
 impl<S: Surroundings> Linker<'_, S> {
     /// Adds and links a version. A function that is new to the namespace gets its stub, which leads there at once.
-    pub fn stage(&mut self, module: Compiled) -> Result<Staged, Error> {
-        let functions: Vec<_> = module.definitions.iter().filter(|it| module.is_behind_stub(it)).cloned().collect();
-        let (old, new): (Vec<_>, Vec<_>) = functions.iter().partition(|it| self.state.stub_of(&it.name).is_some());
+    pub fn stage(&mut self, module: &Arc<Compiled>) -> Result<Staged, Error> {
+        let functions: Vec<_> = module.definitions.iter().filter(|it| module.is_behind_stub(it)).collect();
+        let (old, new): (Vec<&Definition>, Vec<_>) =
+            functions.iter().partition(|it| self.state.stub_of(&it.name).is_some());
         let stubs = new.iter().map(|_| Stub::new()).collect::<Result<Vec<_>, _>>();
         let stubs = stubs.map_err(|why| Error::link(&module.name, why))?;
         // Only its variables keep a version in the namespace once its functions have been replaced.

@@ -59,35 +59,32 @@ impl<H> State<H> {
     }
 
     /// Adds a module as a member, unless one of its definitions is in conflict. It makes no stubs.
-    pub fn add(&mut self, module: Compiled) -> Result<Id, Error> {
-        for definition in &module.definitions {
-            let name = definition.name.clone();
-            match self.symbols.conflict(definition) {
-                None => {}
-                Some(_) if module.is_behind_stub(definition) && self.stub_of(&name).is_some() => {}
-                Some(Conflict::Duplicate(other)) => {
-                    return Err(Error::Duplicate {
-                        name,
-                        first: self.module_name(other).to_owned(),
-                        second: module.name,
-                    });
-                }
-                Some(Conflict::TooLate(other)) => {
-                    let other = self.module_name(other);
-                    let message =
-                        format!("it would override `{name}`, and {other} is linked to a weaker definition already");
-                    return Err(Error::link(&module.name, message));
-                }
+    pub fn add(&mut self, module: &Arc<Compiled>) -> Result<Id, Error> {
+        module.definitions.iter().try_for_each(|definition| self.check(module, definition))?;
+        let unit = self.units.insert(Unit::new(Body::Module { compiled: Arc::clone(module), linked: None }));
+        for definition in module.definitions.iter().filter(|it| !module.is_behind_stub(it)) {
+            self.symbols.insert(unit, definition);
+        }
+        Ok(unit)
+    }
+
+    fn check(&self, module: &Compiled, definition: &Definition) -> Result<(), Error> {
+        let name = &*definition.name;
+        match self.symbols.conflict(definition) {
+            None => Ok(()),
+            Some(_) if module.is_behind_stub(definition) && self.stub_of(name).is_some() => Ok(()),
+            Some(Conflict::Duplicate(other)) => Err(Error::Duplicate {
+                name: name.to_owned(),
+                first: self.module_name(other).to_owned(),
+                second: module.name.clone(),
+            }),
+            Some(Conflict::TooLate(other)) => {
+                let other = self.module_name(other);
+                let message =
+                    format!("it would override `{name}`, and {other} is linked to a weaker definition already");
+                Err(Error::link(&module.name, message))
             }
         }
-        let compiled = Arc::new(module);
-        let unit = self.units.insert(Unit::new(Body::Module { compiled: Arc::clone(&compiled), linked: None }));
-        compiled
-            .definitions
-            .iter()
-            .filter(|it| !compiled.is_behind_stub(it))
-            .for_each(|it| self.symbols.insert(unit, it));
-        Ok(unit)
     }
 
     /// Adds a stub as a member. It must be pointed at the function in `version` before the lock is released.

@@ -1,6 +1,7 @@
 //! Which of a namespace's definitions each name stands for, by a static linker's rules.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::graph::Id;
 use crate::jit::link::Symbol;
@@ -8,7 +9,7 @@ use crate::jit::source::object::Strength;
 
 #[derive(Clone)]
 pub struct Definition {
-    pub name: String,
+    pub name: Arc<str>,
     pub strength: Strength,
     pub is_code: bool,
     pub is_hidden: bool,
@@ -41,7 +42,7 @@ pub enum Conflict {
 
 /// Each name's candidates, in the order in which they were added.
 #[derive(Default)]
-pub struct Symbols(HashMap<String, Vec<Candidate>>);
+pub struct Symbols(HashMap<Arc<str>, Vec<Candidate>>);
 
 impl Symbols {
     fn candidates(&self, name: &str) -> &[Candidate] {
@@ -58,7 +59,8 @@ impl Symbols {
     }
 
     pub fn insert(&mut self, unit: Id, &Definition { ref name, strength, is_code, is_hidden }: &Definition) {
-        self.0.entry(name.clone()).or_default().push(Candidate { unit, strength, is_code, is_hidden, binding: None });
+        let candidates = self.0.entry(Arc::clone(name)).or_insert_with(|| Vec::with_capacity(1));
+        candidates.push(Candidate { unit, strength, is_code, is_hidden, binding: None });
     }
 
     pub fn bind(&mut self, unit: Id, name: &str, binding: Binding) {
@@ -87,6 +89,6 @@ impl Symbols {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.0.keys().map(|name| &**name)
     }
 }

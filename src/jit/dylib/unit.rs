@@ -16,37 +16,44 @@ pub struct Compiled {
     pub name: String,
     /// Of a lazy module, the part that is compiled at once.
     pub object: Arc<[u8]>,
-    pub lazy: Option<LazyFunctions>,
-    /// What it offers to the namespace.
-    pub definitions: Vec<Definition>,
+    pub lazy: Option<Box<LazyFunctions>>,
+    /// What it offers to the namespace, in the order of the names.
+    pub definitions: Box<[Definition]>,
     /// Whether its strong functions are versions behind stubs.
     pub is_version: bool,
 }
 
 impl Compiled {
-    pub fn new(name: String, object: Arc<[u8]>, lazy: Option<LazyFunctions>, is_version: bool) -> Result<Self, Error> {
-        let mut module = Self { name, object, lazy, definitions: Vec::new(), is_version };
-        let exports = module
-            .parse()?
-            .exports()
-            .map(|it| Definition {
-                name: it.name.to_owned(),
-                strength: it.strength,
-                is_code: it.is_code,
-                is_hidden: it.is_hidden,
-            })
-            .collect::<Vec<_>>();
-        let split = module.lazy.as_ref().map(|lazy| &lazy.split);
+    pub fn new(
+        name: String,
+        object: Arc<[u8]>,
+        lazy: Option<LazyFunctions>,
+        is_version: bool,
+    ) -> Result<Arc<Self>, Error> {
+        let parsed = Object::parse_again(&object).map_err(|message| Error::invalid(&name, message))?;
+        let exports = parsed.exports().map(|it| Definition {
+            name: it.name.into(),
+            strength: it.strength,
+            is_code: it.is_code,
+            is_hidden: it.is_hidden,
+        });
+        let split = lazy.as_ref().map(|lazy| &lazy.split);
         let parts = split.into_iter().flat_map(|split| &split.parts).map(|part| Definition {
-            name: part.name.clone(),
+            name: part.name.as_str().into(),
             strength: if part.is_weak { Strength::Weak } else { Strength::Strong },
             is_code: true,
             is_hidden: part.is_hidden,
         });
         let is_private =
             |name: &str| name.starts_with(PERSONALITY_POINTER) || split.is_some_and(|it| it.private.contains(name));
-        module.definitions = exports.into_iter().chain(parts).filter(|it| !is_private(&it.name)).collect();
-        Ok(module)
+        let mut definitions: Box<[_]> = exports.chain(parts).filter(|it| !is_private(&it.name)).collect();
+        definitions.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        Ok(Arc::new(Self { name, object, lazy: lazy.map(Box::new), definitions, is_version }))
+    }
+
+    /// Where `name` is among the definitions.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.definitions.binary_search_by(|it| (*it.name).cmp(name)).ok()
     }
 
     pub fn parse(&self) -> Result<Object<'_>, Error> {
@@ -68,9 +75,14 @@ impl Compiled {
 pub struct Linked {
     /// It is shared only while its constructors or destructors run, outside the namespace's lock.
     pub loaded: Arc<Loaded>,
-    /// What its code takes each of its definitions for.
-    pub exports: HashMap<String, Symbol>,
-    /// Of a lazy module: the other names that were settled when it was linked, and its functions' stubs and code.
+    /// The address that each of its definitions has resolved to, in their order.
+    pub exports: Box<[Symbol]>,
+    pub lazy: Option<Box<LazyCode>>,
+}
+
+/// What a lazy module has in memory besides its own object.
+pub struct LazyCode {
+    /// The addresses that were settled for its functions when it was linked.
     pub scope: HashMap<String, u64>,
     pub stubs: Vec<Stub>,
     pub parts: Vec<Loaded>,
@@ -79,13 +91,13 @@ pub struct Linked {
 impl Linked {
     /// Its own object, and those of the lazy functions that have been called.
     pub fn objects(&self) -> impl Iterator<Item = &Loaded> {
-        self.parts.iter().chain([&*self.loaded])
+        [&*self.loaded].into_iter().chain(self.lazy.iter().flat_map(|lazy| &lazy.parts))
     }
 }
 
 pub enum Body {
     Module { compiled: Arc<Compiled>, linked: Option<Linked> },
-    Stub { name: String, stub: Arc<Stub>, version: Id },
+    Stub { name: Arc<str>, stub: Arc<Stub>, version: Id },
 }
 
 /// `H` is a hold on a unit of another namespace.
@@ -119,6 +131,13 @@ impl<H> Unit<H> {
         }
     }
 
+    pub fn lazy_code(&mut self) -> Option<&mut LazyCode> {
+        match &mut self.body {
+            Body::Module { linked, .. } => linked.as_mut()?.lazy.as_deref_mut(),
+            Body::Stub { .. } => None,
+        }
+    }
+
     /// The module, if it has yet to be linked.
     pub fn unlinked(&self) -> Option<&Arc<Compiled>> {
         self.compiled().filter(|_| self.linked().is_none())
@@ -127,7 +146,7 @@ impl<H> Unit<H> {
     /// The names under which the namespace's table may have it.
     pub fn names(&self) -> Vec<&str> {
         match &self.body {
-            Body::Module { compiled, .. } => compiled.definitions.iter().map(|it| it.name.as_str()).collect(),
+            Body::Module { compiled, .. } => compiled.definitions.iter().map(|it| &*it.name).collect(),
             Body::Stub { name, .. } => vec![name],
         }
     }

@@ -7,7 +7,6 @@ mod memory;
 mod pages;
 mod patch;
 mod ranges;
-pub mod standalone;
 pub mod stub;
 mod trampoline;
 mod unwinder;

@@ -1,0 +1,83 @@
+//! What a link reaches outside its namespace's lock: other namespaces, and the first calls of lazy functions.
+
+use std::io::{self, Write};
+use std::process;
+use std::sync::{Arc, Weak};
+
+use super::construction::Batch;
+use super::graph::Id;
+use super::handles::{Dylib, Hold, Kind};
+use super::linker::Surroundings;
+use crate::jit::engine::Engine;
+use crate::jit::error::{AfterFailure, Error};
+use crate::jit::link::Symbol;
+use crate::jit::link::stub::Stub;
+use crate::jit::run::lifetime::KeepAlive;
+
+impl Surroundings for Dylib {
+    type Hold = Arc<Hold>;
+
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn find_imported(&self, name: &str) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
+        let sees_hidden = self.kind == Kind::Alone;
+        self.imports().iter().find_map(|import| import.find_own(name, sees_hidden).transpose()).transpose()
+    }
+
+    fn places(&self) -> Vec<String> {
+        let imports = self.imports();
+        let imports = imports.iter().map(|import| import.name());
+        match self.kind {
+            Kind::Alone => imports.map(str::to_owned).collect(),
+            Kind::Shared => [&*self.name].into_iter().chain(imports).map(|it| format!("the namespace {it}")).collect(),
+        }
+    }
+
+    fn lazy_stub(&self, unit: Id, part: usize) -> io::Result<Stub> {
+        let dylib = Weak::clone(&self.itself);
+        Stub::lazy(Box::new(move || {
+            let dylib = dylib.upgrade().expect("a namespace outlives the calls into it");
+            loop {
+                let error = match dylib.first_call(unit, part) {
+                    Ok(address) => return address,
+                    Err(error) => error,
+                };
+                if dylib.engine.on_lazy_failure.as_ref().is_none_or(|handler| handler(&error) == AfterFailure::Abort) {
+                    let _ = writeln!(io::stderr(), "jitsan: a lazy function was called, and {error}");
+                    process::abort();
+                }
+            }
+        }))
+    }
+
+    fn keeper(&self, unit: Id) -> impl Fn() -> Option<KeepAlive> + Send + Sync + 'static {
+        let owner = Weak::clone(&self.owner);
+        move || Some(owner.upgrade()?.hold_if_alive(unit)?)
+    }
+
+    fn expose(hold: &Arc<Hold>) {
+        hold.expose();
+    }
+}
+
+impl Dylib {
+    /// Compiles and links a part of a lazy module, which a call has just reached, and says where it is.
+    #[expect(unsafe_code, reason = "runs constructors")]
+    fn first_call(self: &Arc<Self>, unit: Id, part: usize) -> Result<u64, Error> {
+        let module = self.state.lock().units[unit].compiled().cloned();
+        let (module, lazy) = module.as_ref().and_then(|it| Some((it, it.lazy.as_ref()?))).expect("a lazy module");
+        let function = &lazy.split.parts[part].name;
+        let name = format!("`{function}` in {}", module.name);
+        let link = |object: &[u8]| self.linker(&mut self.state.lock()).link_part(unit, &name, function, object);
+        let entry = lazy.entry(&self.engine, &name, part, link)?;
+
+        let imports = if entry.has_late_imports { self.state.lock().units[unit].imports.clone() } else { Vec::new() };
+        // SAFETY: whoever has made the call vouches for the constructors of all that it needs.
+        if unsafe { Batch::new(self, entry.late, imports).run() } {
+            self.state.lock().units[unit].lazy_code().inspect(|lazy| lazy.stubs[part].point_at(entry.address));
+        }
+        Ok(entry.address)
+    }
+}
