@@ -7,7 +7,7 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::dylib::{Compiled, Hold, Kind, Owner};
+use super::dylib::{Compiled, Hold, Kind, Owner, Role};
 use super::engine::Engine;
 use super::error::Error;
 use super::function::{Function, Lookup, Signature};
@@ -31,8 +31,8 @@ impl Module {
     }
 
     pub(super) fn alone(engine: &Arc<Engine>, name: String, object: Arc<[u8]>) -> Result<Self, Error> {
-        let owner = Owner::new(Arc::clone(engine), name.clone(), Kind::Alone);
-        Self::add(&owner, Compiled::new(name, object, None, false)?)
+        let owner = Owner::new(Arc::clone(engine), String::new(), Kind::Alone);
+        Self::add(&owner, Compiled::new(name, object, None, Role::Alone)?)
     }
 
     /// The name of its source.

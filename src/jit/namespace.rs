@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::compile::Recipe;
-use super::dylib::{Compiled, Kind, LazyFunctions, Owner};
+use super::dylib::{Compiled, Kind, LazyFunctions, Owner, Role};
 use super::error::Error;
 use super::frontend::Jit;
 use super::function::{Function, Lookup, Signature};
@@ -67,7 +67,7 @@ impl Namespace {
     }
 
     pub(super) fn add_object(&self, name: String, object: Arc<[u8]>) -> Result<Module, Error> {
-        Module::add(&self.0, Compiled::new(name, object, None, false)?)
+        Module::add(&self.0, Compiled::new(name, object, None, Role::Member)?)
     }
 
     /// Adds a source whose functions are each compiled, linked and registered when they are first called.
@@ -85,7 +85,7 @@ impl Namespace {
     pub(super) fn add_lazy_ir(&self, ir: Ir, recipe: Recipe) -> Result<Module, Error> {
         let name = ir.name.clone();
         let (object, lazy) = LazyFunctions::compile_rest(self.0.engine(), ir, recipe)?;
-        Module::add(&self.0, Compiled::new(name, object, Some(lazy), false)?)
+        Module::add(&self.0, Compiled::new(name, object, Some(lazy), Role::Member)?)
     }
 
     /// Adds a static library. A member is added when a link or a lookup needs a name that only it defines.
@@ -110,7 +110,7 @@ impl Namespace {
     pub unsafe fn redefine(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let (source, engine) = (source.into(), self.0.engine());
         let object = engine.compile_by(&source, &Recipe { is_replaceable: true, ..engine.recipe_for(&source) })?;
-        let compiled = Compiled::new(source.name, object, None, true)?;
+        let compiled = Compiled::new(source.name, object, None, Role::Version)?;
         // SAFETY: the caller vouches for the constructors and for the new functions.
         Ok(Module { hold: unsafe { self.0.redefine(&compiled) }?, compiled })
     }

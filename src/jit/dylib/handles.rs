@@ -29,7 +29,7 @@ pub(super) type Locked<'a> = MutexGuard<'a, State<Arc<Hold>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// It holds one module from `Jit::add`, imports only its like, and shows its hidden symbols to its importers.
+    /// It has no name, holds one module from `Jit::add`, and imports only its like.
     Alone,
     Shared,
 }
@@ -151,6 +151,23 @@ impl Owner {
         let is_visible = |state: &Locked<'_>| sees_hidden || !state.symbols.is_hidden(name);
         let binding = if is_visible(&state) { self.0.linker(&mut state).find(name, false)? } else { None };
         Ok(binding.filter(|_| is_visible(&state)).map(|it| (it.symbol, self.hold(&mut state, it.owner))))
+    }
+
+    /// What the one module of a namespace of one exports, hidden or not.
+    pub(super) fn find_alone(self: &Arc<Self>, name: &str) -> Option<(Symbol, Arc<Hold>)> {
+        let mut state = self.0.state.lock();
+        let (unit, symbol) = state.units.iter().find_map(|(id, unit)| Some((id, unit.export(name)?)))?;
+        Some((symbol, self.hold(&mut state, unit)))
+    }
+
+    /// How an error names it.
+    pub(super) fn description(&self) -> String {
+        match self.0.kind {
+            Kind::Shared => format!("the namespace {}", self.name()),
+            Kind::Alone => {
+                self.0.state.lock().units.iter().flat_map(|(_, it)| it.compiled()).map(|it| &*it.name).collect()
+            }
+        }
     }
 
     /// What a module of this namespace would take `name` for, leaving the host aside.
@@ -350,10 +367,7 @@ impl Hold {
 
     /// Links the module, and gives the address that one of its own definitions has resolved to.
     pub fn export(&self, name: &str) -> Result<Option<Symbol>, Error> {
-        let state = self.linked_state()?;
-        let unit = &state.units[self.unit];
-        let position = unit.compiled().and_then(|module| module.position(name));
-        Ok(position.zip(unit.linked()).map(|(position, linked)| linked.exports[position]))
+        Ok(self.linked_state()?.units[self.unit].export(name))
     }
 
     /// The module's own object, once it is linked.

@@ -10,7 +10,7 @@ use super::graph::Id;
 use super::lazy::Entry;
 use super::state::State;
 use super::symbols::{Binding, Candidate, Definition};
-use super::unit::{Body, Compiled, LazyCode, Linked};
+use super::unit::{Body, Compiled, LazyCode, Linked, Role};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
 use crate::jit::link::stub::Stub;
@@ -91,7 +91,7 @@ impl<S: Surroundings> Linker<'_, S> {
         };
         let source = source?;
         let object = self.outside.engine().compile(&source)?;
-        self.state.add(&Compiled::new(source.name, object, None, false)?)?;
+        self.state.add(&Compiled::new(source.name, object, None, Role::Member)?)?;
         self.state.archives[index].forget_member(name);
         Ok(true)
     }

@@ -14,7 +14,7 @@ mod versions;
 
 pub use self::handles::{Hold, Kind, Owner};
 pub use self::lazy::LazyFunctions;
-pub use self::unit::Compiled;
+pub use self::unit::{Compiled, Role};
 
 #[cfg(test)]
 mod tests {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::graph::{Graph, Id};
 use super::symbols::{Binding, Conflict, Definition, Symbols};
-use super::unit::{Body, Compiled, Unit};
+use super::unit::{Body, Compiled, Role, Unit};
 use super::versions::{Calls, Retired};
 use crate::jit::error::Error;
 use crate::jit::link::Symbol;
@@ -62,7 +62,9 @@ impl<H> State<H> {
     pub fn add(&mut self, module: &Arc<Compiled>) -> Result<Id, Error> {
         module.definitions.iter().try_for_each(|definition| self.check(module, definition))?;
         let unit = self.units.insert(Unit::new(Body::Module { compiled: Arc::clone(module), linked: None }));
-        for definition in module.definitions.iter().filter(|it| !module.is_behind_stub(it)) {
+        for definition in
+            module.definitions.iter().filter(|it| module.role != Role::Alone && !module.is_behind_stub(it))
+        {
             self.symbols.insert(unit, definition);
         }
         Ok(unit)

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use super::construction::Batch;
 use super::graph::Id;
-use super::handles::{Dylib, Hold, Kind};
+use super::handles::{Dylib, Hold, Kind, Owner};
 use super::linker::Surroundings;
 use crate::jit::engine::Engine;
 use crate::jit::error::{AfterFailure, Error};
@@ -22,17 +22,16 @@ impl Surroundings for Dylib {
     }
 
     fn find_imported(&self, name: &str) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
-        let sees_hidden = self.kind == Kind::Alone;
-        self.imports().iter().find_map(|import| import.find_own(name, sees_hidden).transpose()).transpose()
+        let find = |import: &Arc<Owner>| match self.kind {
+            Kind::Alone => import.find_alone(name).map(Ok),
+            Kind::Shared => import.find_own(name, false).transpose(),
+        };
+        self.imports().iter().find_map(find).transpose()
     }
 
     fn places(&self) -> Vec<String> {
-        let imports = self.imports();
-        let imports = imports.iter().map(|import| import.name());
-        match self.kind {
-            Kind::Alone => imports.map(str::to_owned).collect(),
-            Kind::Shared => [&*self.name].into_iter().chain(imports).map(|it| format!("the namespace {it}")).collect(),
-        }
+        let own = (self.kind == Kind::Shared).then(|| format!("the namespace {}", self.name));
+        own.into_iter().chain(self.imports().iter().map(|import| import.description())).collect()
     }
 
     fn lazy_stub(&self, unit: Id, part: usize) -> io::Result<Stub> {

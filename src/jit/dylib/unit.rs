@@ -11,6 +11,16 @@ use crate::jit::link::stub::Stub;
 use crate::jit::link::{Loaded, Symbol};
 use crate::jit::source::object::{Object, PERSONALITY_POINTER, Strength};
 
+/// How a module's definitions take part in its namespace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It is the only module there, so the namespace needs no table of names.
+    Alone,
+    Member,
+    /// Its functions are versions behind stubs.
+    Version,
+}
+
 /// A module as it comes from the compiler.
 pub struct Compiled {
     pub name: String,
@@ -19,17 +29,11 @@ pub struct Compiled {
     pub lazy: Option<Box<LazyFunctions>>,
     /// What it offers to the namespace, in the order of the names.
     pub definitions: Box<[Definition]>,
-    /// Whether its strong functions are versions behind stubs.
-    pub is_version: bool,
+    pub role: Role,
 }
 
 impl Compiled {
-    pub fn new(
-        name: String,
-        object: Arc<[u8]>,
-        lazy: Option<LazyFunctions>,
-        is_version: bool,
-    ) -> Result<Arc<Self>, Error> {
+    pub fn new(name: String, object: Arc<[u8]>, lazy: Option<LazyFunctions>, role: Role) -> Result<Arc<Self>, Error> {
         let parsed = Object::parse_again(&object).map_err(|message| Error::invalid(&name, message))?;
         let exports = parsed.exports().map(|it| Definition {
             name: it.name.into(),
@@ -48,7 +52,7 @@ impl Compiled {
             |name: &str| name.starts_with(PERSONALITY_POINTER) || split.is_some_and(|it| it.private.contains(name));
         let mut definitions: Box<[_]> = exports.chain(parts).filter(|it| !is_private(&it.name)).collect();
         definitions.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        Ok(Arc::new(Self { name, object, lazy: lazy.map(Box::new), definitions, is_version }))
+        Ok(Arc::new(Self { name, object, lazy: lazy.map(Box::new), definitions, role }))
     }
 
     /// Where `name` is among the definitions.
@@ -62,7 +66,7 @@ impl Compiled {
 
     /// Whether a definition of this module's is reached through a stub, which has its name in the namespace.
     pub fn is_behind_stub(&self, definition: &Definition) -> bool {
-        self.is_version && definition.is_code && definition.strength == Strength::Strong
+        self.role == Role::Version && definition.is_code && definition.strength == Strength::Strong
     }
 
     /// What its lazy functions will use, and whether each use is weak.
@@ -129,6 +133,11 @@ impl<H> Unit<H> {
             Body::Module { linked, .. } => linked.as_ref(),
             Body::Stub { .. } => None,
         }
+    }
+
+    /// The address that one of a linked module's definitions has resolved to.
+    pub fn export(&self, name: &str) -> Option<Symbol> {
+        Some(self.linked()?.exports[self.compiled()?.position(name)?])
     }
 
     pub fn lazy_code(&mut self) -> Option<&mut LazyCode> {
