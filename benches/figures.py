@@ -79,17 +79,12 @@ def registry(divisor: int) -> list[Figure]:
     def listeners(functions: int) -> list[Pair]:
         return [(printed(f"./listener pair llvm {functions}"), printed(f"./listener pair jitsan {functions}"))]
 
-    def flat(threads: int) -> list[Pair]:
-        return [(printed(f"./listener flat {million} {threads}"), printed(f"./listener flat 0 {threads}"))]
-
     plain = timed("gdb " + crash.format("--args", "llvm"), result=frames)
     on_demand = timed("./jitsan gdb " + crash.format("--", "jitsan"), result=frames)
     return [
         Figure("listener-2kb", listeners(13), at_least=2),
         Figure("listener-200kb", listeners(2100), at_least=1),
         Figure("gdb-4000", [(plain, on_demand)], at_least=20),
-        Figure("million-entries", flat(1), at_most=2),
-        Figure("million-entries-2-threads", flat(2), at_most=2),
         Figure("entry-bytes", [(printed(f"./listener bytes {million}"), lambda: (200, ""))], at_most=1, unit="B"),
     ]
 

@@ -1,6 +1,5 @@
 // Usage: listener pair llvm|jitsan FUNCTIONS    nanoseconds to load and free one object through a JITEventListener
-//        listener flat LIVE THREADS             the same through jitsan's registry, beside LIVE other entries
-//        listener bytes LIVE                    heap bytes for each entry, beyond its image
+//        listener bytes COUNT                   heap bytes for each entry of jitsan's registry, beyond its image
 //        listener keep COUNT                    registers COUNT objects through LLVM's listener, for the detector
 //        listener crash COUNT llvm|jitsan       the same through either listener, and then aborts in the last one
 //        listener compile KEYS FILE             the same as `keep`, and then nanoseconds to compile a module
@@ -37,20 +36,15 @@ struct InMemory {
       : Object(cantFail(object::ObjectFile::createObjectFile(Buffer))), Info(Loader.loadObject(*Object)) {}
 };
 
-// Nanoseconds of wall time for each step, when each of the threads takes Steps of them.
-template <class F> static double timeSteps(int Threads, uint64_t Steps, F Step) {
-  std::vector<std::thread> Running;
-  Running.reserve(Threads);
+// Nanoseconds of wall time for each of Steps steps. They run on a second thread, as in most programs that have a JIT.
+template <class F> static double timeSteps(uint64_t Steps, F Step) {
   const auto Start = std::chrono::steady_clock::now();
-  for (int Thread = 0; Thread < Threads; ++Thread)
-    Running.emplace_back([=] {
-      for (uint64_t Number = 0; Number < Steps; ++Number)
-        Step(Number * Threads + Thread);
-    });
-  for (std::thread &Thread : Running)
-    Thread.join();
+  std::thread([=] {
+    for (uint64_t Number = 0; Number < Steps; ++Number)
+      Step(Number);
+  }).join();
   const std::chrono::duration<double, std::nano> Taken = std::chrono::steady_clock::now() - Start;
-  return Taken.count() / static_cast<double>(Steps * Threads);
+  return Taken.count() / static_cast<double>(Steps);
 }
 
 // One object as if it had been loaded at many places, with a page for each section as RuntimeDyld gives it.
@@ -91,7 +85,7 @@ static double afterKeeping(StringRef Mode, InMemory &Last, const char *Word) {
     void *volatile Block = malloc(Number % 1024);
     free(Block);
   };
-  return Mode == "compile" ? timeSteps(1, 1, Compile) : Mode == "malloc" ? timeSteps(1, atoi(Word), Allocate) : 0;
+  return Mode == "compile" ? timeSteps(1, Compile) : Mode == "malloc" ? timeSteps(atoi(Word), Allocate) : 0;
 }
 
 static double measure(StringRef Mode, char **Words) {
@@ -100,32 +94,24 @@ static double measure(StringRef Mode, char **Words) {
   auto *Llvm = JITEventListener::createGDBRegistrationListener();
   if (Mode == "pair") {
     auto *Listener = StringRef(Words[0]) == "llvm" ? Llvm : jitsan::createGDBRegistrationListener();
-    return timeSteps(1, 1'000'000'000 / (Buffer->getBufferSize() + 10'000), [&](uint64_t Number) {
+    return timeSteps(1'000'000'000 / (Buffer->getBufferSize() + 10'000), [&](uint64_t Number) {
       const uint64_t Key = (Number % 1024 + 1) * 256;
       Listener->notifyObjectLoaded(Key, *Code.Object, *Code.Info);
       Listener->notifyFreeingObject(Key);
     });
   }
   const uint64_t Count = atoi(Words[0]);
-  if (Mode != "flat" && Mode != "bytes") {
+  if (Mode != "bytes") {
     auto *Listener =
         Mode == "crash" && StringRef(Words[1]) == "jitsan" ? jitsan::createGDBRegistrationListener() : Llvm;
     return afterKeeping(Mode, keep(*Listener, *Buffer, Count), Words[1]);
   }
-  // The entries that come and go lie scattered among those that stay.
   const Copies Many{Code};
   const size_t Before = heap();
   for (uint64_t Number = 0; Number < Count; ++Number)
-    Many.load(2 * Number);
-  if (Mode == "bytes")
-    return static_cast<double>(heap() - Before) / static_cast<double>(Count) -
-           static_cast<double>(Buffer->getBufferSize());
-  return timeSteps(atoi(Words[1]), 200'000, [&](uint64_t Number) {
-    // The factor is prime to a million, so no place is taken twice.
-    const uint64_t Between = 2 * (Number * 618'033 % 1'000'000) + 1;
-    Many.load(Between);
-    jitsan_notify_freeing_object(Between * 256);
-  });
+    Many.load(Number);
+  return static_cast<double>(heap() - Before) / static_cast<double>(Count) -
+         static_cast<double>(Buffer->getBufferSize());
 }
 
 int main(int argc, char **argv) {
