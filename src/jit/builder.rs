@@ -161,8 +161,10 @@ impl Builder {
     pub fn build(self) -> Result<Jit, Error> {
         let mut target = Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?;
         target.codegen = self.codegen.unwrap_or(self.level);
+        // Each thread's stack would count towards the worker's limit.
+        let threads = if self.isolation.is_some() { 1 } else { self.threads.max(1) };
         Ok(Jit(Arc::new(Engine {
-            recipe: Recipe { target, passes: self.passes, is_replaceable: false, threads: self.threads.max(1) },
+            recipe: Recipe { target, passes: self.passes, is_replaceable: false, threads },
             codegen: self.codegen,
             isolation: self.isolation,
             on_lazy_failure: self.on_lazy_failure,

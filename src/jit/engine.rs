@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::compile::cache::{self, Cache, CacheKey};
 use super::compile::isolation::Isolation;
-use super::compile::{self, Recipe};
+use super::compile::{self, Product, Recipe};
 use super::error::{AfterFailure, Error};
 use super::link::Loader;
 use super::outputs;
@@ -57,7 +57,9 @@ impl Engine {
     /// The module in this process, before any transform.
     pub fn read(&self, name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
         match self.isolation.as_ref().filter(|_| format != Format::TrustedBitcode) {
-            Some(isolation) => parse::parse(name, Format::TrustedBitcode, &isolation.run(name, format, bytes, None)?),
+            Some(isolation) => {
+                parse::parse(name, Format::TrustedBitcode, &isolation.run(name, format, bytes, Product::Bitcode)?)
+            }
             None => parse::parse(name, format, bytes),
         }
     }
@@ -74,10 +76,25 @@ impl Engine {
     pub fn compile_bytes(&self, name: &str, format: Format, bytes: &[u8], recipe: &Recipe) -> Result<Arc<[u8]>, Error> {
         let key =
             || CacheKey::new(recipe, &format, if format == Format::Text { cache::without_name(bytes) } else { bytes });
-        self.cached(name, key, || match &self.isolation {
-            Some(isolation) => isolation.run(name, format, bytes, Some(recipe)),
-            None => compile::compile(parse::parse(name, format, bytes)?, recipe),
-        })
+        self.cached(name, key, || self.make(name, format, bytes, Product::Object(recipe.clone())))
+    }
+
+    /// Reads IR and makes `product` of it, in a worker if there is one.
+    fn make(&self, name: &str, format: Format, bytes: &[u8], product: Product) -> Result<Vec<u8>, Error> {
+        match &self.isolation {
+            Some(isolation) => isolation.run(name, format, bytes, product),
+            None => product.make(parse::parse(name, format, bytes)?),
+        }
+    }
+
+    /// The text of a module that has been transformed and optimised.
+    pub fn optimised_text(&self, source: &Source) -> Result<Vec<u8>, Error> {
+        let name = &source.name;
+        let format = source.format.ok_or_else(|| Error::invalid(name, "it is an object, which has no IR"))?;
+        let ir = self.read(name, format, source.bytes()?)?;
+        self.apply_transform(&ir)?;
+        let product = Product::OptimisedText(self.recipe_for(source));
+        self.make(name, Format::TrustedBitcode, &Product::Bitcode.make(ir)?, product)
     }
 
     /// Transforms and compiles.

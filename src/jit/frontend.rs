@@ -7,12 +7,14 @@ use std::sync::Arc;
 use std::{fmt, thread};
 
 use crossbeam::queue::SegQueue;
+use inkwell::targets::{TargetData, TargetTriple};
 
 use super::engine::Engine;
 use super::error::Error;
 use super::link::host::HostLibrary;
 use super::module::Module;
 use super::source::Source;
+use super::target;
 
 /// A transform may run LLVM's passes, which expect the stack that a main thread has.
 const HELPER_STACK: usize = 8 << 20;
@@ -73,6 +75,44 @@ impl Jit {
         let mut results: Vec<_> = done.into_iter().collect();
         results.sort_by_key(|&(index, _)| index);
         results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// A source's IR as text, after the transform and the optimiser, as code generation would get it from
+    /// [`add`](Self::add) on one thread. Nothing is added.
+    ///
+    /// ```
+    /// use jitsan::jit::{Jit, Source};
+    ///
+    /// let source = Source::ir("f.ll", "define i32 @f() { %n = mul i32 6, 7  ret i32 %n }");
+    /// assert!(Jit::new()?.optimized_ir(source)?.contains("ret i32 42"));
+    /// # Ok::<(), jitsan::jit::Error>(())
+    /// ```
+    pub fn optimized_ir(&self, source: impl Into<Source>) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.0.optimised_text(&source.into())?).into_owned())
+    }
+
+    /// The triple that code is generated for.
+    pub fn triple(&self) -> TargetTriple {
+        TargetTriple::create(crate::arch::TRIPLE)
+    }
+
+    /// The data layout that a module gets if it states none. A front end must take sizes and offsets from this one,
+    /// since LLVM's default layout aligns an `i64` differently.
+    ///
+    /// ```
+    /// use jitsan::jit::{Jit, inkwell};
+    ///
+    /// let (jit, context) = (Jit::new()?, inkwell::context::Context::create());
+    /// let pair = context.struct_type(&[context.i32_type().into(), context.i64_type().into()], false);
+    /// assert_eq!(jit.target_data()?.get_abi_size(&pair), 16);
+    ///
+    /// let module = context.create_module("query");
+    /// module.set_triple(&jit.triple());
+    /// module.set_data_layout(&jit.target_data()?.get_data_layout());
+    /// # Ok::<(), jitsan::jit::Error>(())
+    /// ```
+    pub fn target_data(&self) -> Result<TargetData, Error> {
+        Ok(TargetData::create(&target::layout()?.to_string_lossy()))
     }
 
     /// Offers a host function or variable to the modules that are linked from now on, also those already added.

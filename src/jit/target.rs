@@ -8,6 +8,7 @@ use std::sync::{LazyLock, OnceLock};
 use inkwell::OptimizationLevel;
 use inkwell::targets::{self, CodeModel, RelocMode, TargetMachine, TargetTriple};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::error::Error;
 use super::llvm;
@@ -33,16 +34,29 @@ pub enum OptLevel {
 
 impl OptLevel {
     /// By number.
+    #[allow(dead_code, reason = "only the command and the C interface need it")]
     pub(crate) const ALL: [Self; 4] = [Self::O0, Self::O1, Self::O2, Self::O3];
 }
 
+/// It keeps serde out of the public interface.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "OptLevel")]
+enum Level {
+    O0,
+    O1,
+    O2,
+    O3,
+}
+
 /// What code is generated for, and how hard LLVM tries.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub cpu: String,
     pub features: String,
     /// For the IR passes, and for code generation.
+    #[serde(with = "Level")]
     pub level: OptLevel,
+    #[serde(with = "Level")]
     pub codegen: OptLevel,
     pub pic: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-pub(super) const SLOT_BITS: u32 = 24;
+const SLOT_BITS: u32 = 24;
 const GENERATION_BITS: u32 = 24;
 const LAST_GENERATION: u32 = (1 << GENERATION_BITS) - 1;
 

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use super::passes::Recipe;
-use super::wire::{self, Request, WORKER_VARIABLE};
+use super::request::{self, Answer, Product, Request, WORKER_VARIABLE};
 use crate::jit::error::Error;
 use crate::jit::source::parse::Format;
 use crate::shared_library::file_in_memory;
@@ -47,51 +47,57 @@ impl Isolation {
         Self { memory: bytes, ..self }
     }
 
-    /// The object, or without a recipe the module as bitcode that LLVM has just written.
+    /// Has a worker read a module, and make `product` of it.
     pub(in crate::jit) fn run(
         &self,
         name: &str,
         format: Format,
         bytes: &[u8],
-        recipe: Option<&Recipe>,
+        product: Product,
     ) -> Result<Vec<u8>, Error> {
+        let request = Request { name, format, bytes, product, memory: self.memory };
+        match self.ask(&request).unwrap_or_else(Answer::Failed) {
+            Answer::Done(bytes) => Ok(bytes),
+            Answer::Unparsed { line, column, message } => {
+                Err(Error::Parse { file: name.to_owned(), line, column, message })
+            }
+            Answer::Invalid(message) => Err(Error::invalid(name, message)),
+            Answer::Failed(message) => Err(Error::compile(name, message)),
+            Answer::OutOfMemory => {
+                Err(Error::compile(name, format!("it needs more memory than the limit of {} MiB", self.memory >> 20)))
+            }
+        }
+    }
+
+    /// The worker's answer, or why there is none.
+    fn ask(&self, request: &Request<'_>) -> Result<Answer, String> {
         let worker = self.worker.display();
         // Each such worker would start another.
         if std::env::var_os(WORKER_VARIABLE).is_some() {
-            return Err(Error::compile(name, "this process is a worker, and has not called serve_if_worker"));
+            return Err("this process is a worker, and has not called serve_if_worker".to_owned());
         }
-        let started = Instant::now();
+        let (request, started) = (postcard::to_stdvec(request).map_err(|why| why.to_string())?, Instant::now());
         let (mut child, socket, printed) =
-            self.start().map_err(|why| Error::compile(name, format!("cannot start the worker {worker}: {why}")))?;
-        let request = Request { name: name.to_owned(), format, bytes, recipe: recipe.cloned(), memory: self.memory };
-        let mut timed = Timed { socket, started, limit: self.time };
-        let greeting = wire::receive(&mut timed).map(|[greeting]| String::from_utf8_lossy(&greeting).into_owned());
-        let answer = match &greeting {
-            Ok(theirs) if *theirs == wire::greeting() => {
-                request.send(&mut timed).and_then(|()| wire::receive_answer(&mut timed, name)).ok()
-            }
-            _ => None,
-        };
-
-        // A worker that is still waiting for its request ends when the socket closes.
-        drop(timed);
-        let is_late = answer.is_none() && started.elapsed() >= self.time;
+            self.start().map_err(|why| format!("cannot start the worker {worker}: {why}"))?;
+        let (mut timed, mut said) = (Timed { socket, started, limit: self.time }, Vec::new());
+        // If the worker has gone, what it has said by then tells why.
+        let _ = timed.write_all(&request).and_then(|()| timed.socket.shutdown(Shutdown::Write));
+        let is_late = timed.read_to_end(&mut said).is_err() && started.elapsed() >= self.time;
         if is_late {
             let _ = child.kill();
         }
         // There is no status if the host ignores SIGCHLD, or reaps every child.
         let ending = child.wait().map_or("ended".to_owned(), |status| format!("ended with {status}"));
-        answer.unwrap_or_else(|| {
-            let message = match greeting {
-                _ if is_late => format!("it took longer than the limit of {:?}", self.time),
-                Err(_) => format!("{worker} {ending} without a word; a worker must call serve_if_worker"),
-                Ok(theirs) if theirs != wire::greeting() => {
-                    format!("the worker {worker} is {theirs}, and this is {}", wire::greeting())
-                }
-                Ok(_) => self.explain_crash(&ending, printed),
-            };
-            Err(Error::compile(name, message))
-        })
+        match postcard::take_from_bytes::<&str>(&said) {
+            _ if is_late => Err(format!("it took longer than the limit of {:?}", self.time)),
+            Err(_) => Err(format!("{worker} {ending} without a word; a worker must call serve_if_worker")),
+            Ok((theirs, _)) if theirs != request::greeting() => {
+                Err(format!("the worker {worker} is {}, and this is {}", theirs.escape_debug(), request::greeting()))
+            }
+            Ok((_, answer)) => postcard::from_bytes(answer).map_err(|_| {
+                format!("LLVM crashed on it: the worker {ending}\n{}", start_of(printed)).trim_end().to_owned()
+            }),
+        }
     }
 
     fn start(&self) -> io::Result<(Child, UnixStream, File)> {
@@ -100,17 +106,12 @@ impl Isolation {
         command.env(WORKER_VARIABLE, "1").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         Ok((command.stderr(printed.try_clone()?).spawn()?, ours, printed))
     }
+}
 
-    fn explain_crash(&self, ending: &str, mut printed: File) -> String {
-        let mut start = Vec::new();
-        let _ = printed.rewind().and_then(|()| printed.take(QUOTE_LIMIT).read_to_end(&mut start));
-        let start = String::from_utf8_lossy(&start);
-        // These are the words of LLVM, of C++ and of Rust.
-        if ["out of memory", "bad_alloc", "memory allocation of"].iter().any(|words| start.contains(words)) {
-            return format!("it needs more memory than the limit of {} MiB", self.memory >> 20);
-        }
-        format!("LLVM crashed on it: the worker {ending}\n{start}").trim_end().to_owned()
-    }
+fn start_of(mut printed: File) -> String {
+    let mut start = Vec::new();
+    let _ = printed.rewind().and_then(|()| printed.take(QUOTE_LIMIT).read_to_end(&mut start));
+    String::from_utf8_lossy(&start).into_owned()
 }
 
 /// A socket on which all reads and writes together may take only so long.

@@ -6,9 +6,10 @@ mod merge;
 mod parallel;
 mod partition;
 mod passes;
+mod request;
 pub mod split;
-mod wire;
 pub mod worker;
 
 pub use self::parallel::compile;
 pub use self::passes::Recipe;
+pub use self::request::Product;

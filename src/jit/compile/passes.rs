@@ -4,6 +4,7 @@
 
 use inkwell::module::{FlagBehavior, Module};
 use inkwell::passes::PassBuilderOptions;
+use serde::{Deserialize, Serialize};
 use sys::LLVMLinkage;
 
 use crate::jit::error::Error;
@@ -15,7 +16,7 @@ use crate::jit::stack;
 use crate::jit::target::{Machine, OptLevel, Target};
 
 /// Everything besides the IR that decides what object comes out.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recipe {
     pub target: Target,
     /// In place of the level's own pipeline.
@@ -28,13 +29,21 @@ pub struct Recipe {
 
 /// The module has been through [`prepare_linkage`].
 pub fn compile(ir: Ir, recipe: &Recipe) -> Result<Vec<u8>, Error> {
+    on_machine(ir, recipe, |ir, machine| optimise(ir, machine, recipe).and_then(|()| emit(ir, machine)))
+}
+
+/// The module as text, as code generation would get it.
+pub fn optimised_text(ir: Ir, recipe: &Recipe) -> Result<Vec<u8>, Error> {
+    prepare_linkage(&ir.module(), recipe.is_replaceable);
+    on_machine(ir, recipe, |ir, machine| {
+        optimise(ir, machine, recipe)?;
+        Ok(ir.module().print_to_string().to_bytes().to_vec())
+    })
+}
+
+fn on_machine<T>(ir: Ir, recipe: &Recipe, work: impl FnOnce(&Ir, &Machine) -> Result<T, String>) -> Result<T, Error> {
     let (name, machine) = (ir.name.clone(), Machine::take(&recipe.target)?);
-    let work = move || {
-        optimise(&ir, &machine, recipe)?;
-        let object = emit(&ir, &machine)?;
-        machine.give_back();
-        Ok(object)
-    };
+    let work = move || work(&ir, &machine).inspect(|_| machine.give_back());
     // SAFETY: the work owns the module and the machine, and starts no thread.
     unsafe { stack::guard(work) }.flatten().map_err(|message| Error::compile(&name, message))
 }

@@ -1,14 +1,19 @@
 //! The other end of an isolated compilation.
 
-use std::io;
+use std::ffi::c_int;
+use std::io::{self, Read};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 use std::{env, process};
 
-use super::passes;
-use super::wire::{self, Request, WORKER_VARIABLE};
+use nix::errno::Errno;
+use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal};
+
+use super::request::{self, Answer, Request, WORKER_VARIABLE};
 use crate::jit::error::Error;
-use crate::jit::source::{ir, parse};
+use crate::jit::source::parse::{self, Format};
 use crate::jit::{address_space, stack};
 
 /// If an [`Isolation`](crate::jit::Isolation) has started this process, compiles for it and exits. Otherwise returns.
@@ -20,20 +25,42 @@ pub fn serve_if_worker() {
     }
 }
 
-fn serve() -> io::Result<()> {
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    wire::send(&socket, &[wire::greeting().as_bytes()])?;
-    let request = Request::receive(&socket).ok_or(io::ErrorKind::InvalidData)?;
+fn serve() -> Result<(), Box<dyn std::error::Error>> {
+    let (mut socket, mut bytes) = (UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?), Vec::new());
+    postcard::to_io(&request::greeting(), &socket)?;
+    socket.read_to_end(&mut bytes)?;
+    let request: Request<'_> = postcard::from_bytes(&bytes)?;
+    answer_if_memory_runs_out(socket.try_clone()?)?;
     // LLVM's stack is mapped first, so that it does not count towards the limit.
-    stack::run(|| ()).map_err(io::Error::other)?;
+    stack::run(|| ())?;
     address_space::confine(address_space::in_use().saturating_add(request.memory));
-    wire::send_answer(&socket, answer(&request))
+    postcard::to_io(&answer(&request), io::BufWriter::new(&socket))?;
+    Ok(socket.shutdown(Shutdown::Write)?)
 }
 
-fn answer(Request { name, format, bytes, recipe, .. }: &Request<Vec<u8>>) -> Result<Vec<u8>, Error> {
-    let ir = parse::parse(name, *format, bytes)?;
-    match recipe {
-        Some(recipe) => passes::compile(ir, recipe),
-        None => ir::verified_bitcode(&ir.module()).map_err(|message| Error::invalid(name, message)),
+fn answer(request: &Request<'_>) -> Answer {
+    // This process is there to crash.
+    let format = if request.format == Format::Bitcode { Format::TrustedBitcode } else { request.format };
+    match parse::parse(request.name, format, request.bytes).and_then(|ir| request.product.make(ir)) {
+        Ok(bytes) => Answer::Done(bytes),
+        Err(Error::Parse { line, column, message, .. }) => Answer::Unparsed { line, column, message },
+        Err(Error::Invalid { message, .. }) => Answer::Invalid(message),
+        Err(Error::Compile { message, .. }) => Answer::Failed(message),
+        Err(other) => Answer::Failed(other.to_string()),
     }
+}
+
+/// LLVM, C++ and Rust all abort when an allocation fails, and leave the `errno` of `malloc` as it was.
+#[expect(unsafe_code, reason = "handles a signal")]
+fn answer_if_memory_runs_out(socket: UnixStream) -> nix::Result<()> {
+    static SOCKET: OnceLock<UnixStream> = OnceLock::new();
+    extern "C" fn on_abort(_: c_int) {
+        if let Some(socket) = SOCKET.get().filter(|_| Errno::last() == Errno::ENOMEM) {
+            let _ = postcard::to_io(&Answer::OutOfMemory, socket);
+        }
+    }
+    SOCKET.get_or_init(|| socket);
+    let action = SigAction::new(SigHandler::Handler(on_abort), SaFlags::SA_RESETHAND, SigSet::empty());
+    // SAFETY: the handler takes no lock and no memory, and only writes to a socket.
+    unsafe { signal::sigaction(Signal::SIGABRT, &action) }.map(drop)
 }

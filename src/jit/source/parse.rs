@@ -6,6 +6,7 @@ use std::ffi::CString;
 use std::ptr;
 
 use inkwell::targets::{ByteOrdering, TargetData};
+use serde::{Deserialize, Serialize};
 use sys::core;
 
 use super::ir::{self, Ir};
@@ -15,7 +16,7 @@ use crate::jit::error::Error;
 use crate::jit::llvm::{self, sys};
 use crate::jit::{stack, target};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
     Text,
     Bitcode,
