@@ -49,7 +49,7 @@ pub use self::module::Module;
 pub use self::namespace::{Namespace, SymbolInfo};
 pub use self::source::Source;
 #[cfg(feature = "mlir22")]
-pub(crate) use self::source::{globals, nesting};
+pub(crate) use self::source::{globals, nesting, untrusted};
 pub use self::target::OptLevel;
 
 const _: () = {

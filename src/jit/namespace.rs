@@ -90,7 +90,20 @@ impl Namespace {
 
     /// Adds a static library. A member is added when a link or a lookup needs a name that only it defines.
     pub fn add_archive(&self, name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Result<(), Error> {
-        Archive::new(name.into(), bytes.into()).map(|archive| self.0.add_archive(archive))
+        Archive::new(name.into(), bytes.into(), false).map(|archive| self.0.add_archive(archive))
+    }
+
+    /// As [`add_archive`](Self::add_archive), but members are taken as by [`Source::detect_unchecked`].
+    ///
+    /// # Safety
+    ///
+    /// The members that are bitcode must be as LLVM wrote them.
+    pub unsafe fn add_archive_unchecked(
+        &self,
+        name: impl Into<String>,
+        bytes: impl Into<Vec<u8>>,
+    ) -> Result<(), Error> {
+        Archive::new(name.into(), bytes.into(), true).map(|archive| self.0.add_archive(archive))
     }
 
     /// Adds a source whose exported functions replace those of the same names, for existing callers too.

@@ -18,7 +18,9 @@
 //! calls. `use jitsan as _;` is all that such a program needs, and [`engines_created`] shows that it has worked.
 
 mod arguments;
+mod bytecode;
 mod census;
+mod context;
 mod diagnostics;
 mod engine;
 mod library;

@@ -5,13 +5,14 @@
 use std::fmt;
 use std::sync::Once;
 
+use super::bytecode;
+use super::context::Context;
 use super::diagnostics::{self, Complaint, ContextOwner, Place};
 use super::sys::{self, StringRef};
 use super::translate::Translation;
-use crate::jit::{Error, nesting, stack};
+use crate::jit::nesting::{self, Language};
+use crate::jit::{Error, stack};
 use crate::text;
-
-const BYTECODE: &[u8] = b"ML\xefR";
 
 /// An MLIR module in a context of its own, which knows all of MLIR's dialects and passes.
 pub struct Module {
@@ -25,50 +26,44 @@ pub struct Module {
 // SAFETY: it owns its context, which has no tie to a thread.
 unsafe impl Send for Module {}
 
-struct Context(sys::Context);
-
-impl Context {
-    fn new() -> Self {
-        // SAFETY: the context copies what it needs of the registry.
-        unsafe {
-            let registry = sys::mlirDialectRegistryCreate();
-            sys::mlirRegisterAllDialects(registry);
-            sys::jitsan_mlir_offer_all_translations(registry);
-            let context = sys::mlirContextCreateWithRegistry(registry, false);
-            sys::mlirDialectRegistryDestroy(registry);
-            // The pass that adds line tables fails without it, and does not load it.
-            sys::mlirContextGetOrLoadDialect(context, StringRef::new("llvm"));
-            Self(context)
-        }
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: its one module has been destroyed.
-        unsafe { sys::mlirContextDestroy(self.0) };
-    }
-}
-
 impl Module {
     /// Parses and verifies text or bytecode. The name is the file that errors and debuggers show.
     ///
-    /// In text, a byte-order mark, UTF-16 and CRLF line ends make no difference.
+    /// In text, a byte-order mark, UTF-16 and CRLF line ends make no difference. MLIR's reader can crash on damaged
+    /// bytecode, so that is read in a forked child, as [bitcode](crate::jit::Source::bitcode) is.
     pub fn parse(name: impl Into<String>, source: impl AsRef<[u8]>) -> Result<Self, Error> {
         Self::parse_top_level(name.into(), source.as_ref(), true)
     }
 
+    /// As [`parse`](Self::parse), but bytecode is read in this process, which is quicker.
+    ///
+    /// # Safety
+    ///
+    /// If the source is bytecode, it must be as MLIR wrote it.
+    pub unsafe fn parse_unchecked(name: impl Into<String>, source: impl AsRef<[u8]>) -> Result<Self, Error> {
+        if !bytecode::has_magic(source.as_ref()) {
+            return Self::parse(name, source);
+        }
+        // SAFETY: the caller guarantees that the bytecode is whole.
+        unsafe { Self::read(name.into(), source.as_ref(), true) }
+    }
+
     /// Unless it `adds_module`, the source's one operation is taken as it is, whatever that is.
     pub(crate) fn parse_top_level(name: String, source: &[u8], adds_module: bool) -> Result<Self, Error> {
+        let mut text = if bytecode::has_magic(source) { source.to_vec() } else { text::decode(source) };
+        if bytecode::has_magic(&text) {
+            text = bytecode::disassemble(&name, &text, adds_module)?;
+        }
+        nesting::check(&name, &text, Language::Mlir)?;
+        // SAFETY: it is text.
+        unsafe { Self::read(name, &text, adds_module) }
+    }
+
+    /// # Safety
+    ///
+    /// If `source` is bytecode, it must be as MLIR wrote it.
+    unsafe fn read(name: String, source: &[u8], adds_module: bool) -> Result<Self, Error> {
         let context = Context::new();
-        let decoded;
-        let source = if source.starts_with(BYTECODE) {
-            source
-        } else {
-            decoded = text::decode(source);
-            nesting::check(&name, &decoded, b"//")?;
-            &decoded
-        };
         // SAFETY: the context and both strings are alive.
         let parsed = stack::run(|| unsafe {
             let parse =
@@ -93,7 +88,7 @@ impl Module {
         const ANCHOR: &str = "builtin.module";
 
         let passes = [ANCHOR, "any"].iter().find_map(|anchor| inside(anchor, pipeline)).unwrap_or(pipeline);
-        nesting::check("the pass pipeline", passes.as_bytes(), b"//")?;
+        nesting::check("the pass pipeline", passes.as_bytes(), Language::Mlir)?;
         // SAFETY: the module, its context and the strings are alive, and the pass manager is ours.
         let outcome = stack::run(|| unsafe {
             PASSES.call_once(|| sys::mlirRegisterAllPasses());

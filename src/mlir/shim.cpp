@@ -40,6 +40,22 @@ MlirOperation jitsan_mlir_parse(MlirContext Context, MlirStringRef Source, MlirS
   return wrap(parseSourceFile<ModuleOp>(Sources, unwrap(Context)).release().getOperation());
 }
 
+// Parses as above, and calls Reply with true and the whole text, or with false and the first error. The C API prints
+// only in pieces, which a forked child has nowhere to collect.
+void jitsan_mlir_print(MlirContext Context, MlirStringRef Source, MlirStringRef Name, bool AddsModule,
+                       void (*Reply)(bool, MlirStringRef, const void *), const void *Data) {
+  const ScopedDiagnosticHandler Handler(unwrap(Context), [&](Diagnostic &Said) {
+    if (Said.getSeverity() == DiagnosticSeverity::Error)
+      Reply(false, wrap(StringRef(Said.str())), Data);
+  });
+  if (const OwningOpRef<Operation *> Parsed = unwrap(jitsan_mlir_parse(Context, Source, Name, AddsModule))) {
+    std::string Text;
+    llvm::raw_string_ostream Stream(Text);
+    Parsed.get()->print(Stream, OpPrintingFlags().enableDebugInfo().printGenericOpForm());
+    Reply(true, wrap(StringRef(Text)), Data);
+  }
+}
+
 // The first file, line and column in a location of any kind. The file is null if it has none.
 MlirStringRef jitsan_mlir_place(MlirLocation Location, unsigned *Line, unsigned *Column) {
   auto Place = unwrap(Location)->findInstanceOf<FileLineColRange>();

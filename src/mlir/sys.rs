@@ -69,6 +69,7 @@ unsafe extern "C" {
     pub fn mlirContextDestroy(_: Context);
     pub fn mlirContextDetachDiagnosticHandler(_: Context, id: u64);
     pub fn mlirContextGetOrLoadDialect(_: Context, name: StringRef) -> *mut c_void;
+    pub fn mlirContextLoadAllAvailableDialects(_: Context);
     pub fn mlirDiagnosticGetLocation(_: Diagnostic) -> Location;
     pub fn mlirDiagnosticGetSeverity(_: Diagnostic) -> c_int;
     pub fn mlirDiagnosticPrint(_: Diagnostic, _: Printer, data: *mut c_void);
@@ -100,6 +101,14 @@ unsafe extern "C" {
     pub fn jitsan_mlir_add_engine_translations(_: Context);
     pub fn jitsan_mlir_has_translation(_: Operation) -> bool;
     pub fn jitsan_mlir_parse(_: Context, source: StringRef, name: StringRef, adds_module: bool) -> Operation;
+    pub fn jitsan_mlir_print(
+        _: Context,
+        source: StringRef,
+        name: StringRef,
+        adds_module: bool,
+        reply: unsafe extern "C" fn(bool, StringRef, *const c_void),
+        data: *const c_void,
+    );
     pub fn jitsan_mlir_place(_: Location, line: &mut c_uint, column: &mut c_uint) -> StringRef;
     pub fn jitsan_mlir_init_library(
         init: *mut c_void,

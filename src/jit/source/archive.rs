@@ -10,12 +10,14 @@ use crate::jit::error::Error;
 pub struct Archive {
     pub name: String,
     bytes: Vec<u8>,
+    /// Whether the user vouches for the members that are bitcode.
+    is_trusted: bool,
     /// From a symbol to the first member that defines it, for the members that have not been taken.
     index: HashMap<String, u64>,
 }
 
 impl Archive {
-    pub fn new(name: String, bytes: Vec<u8>) -> Result<Self, Error> {
+    pub fn new(name: String, bytes: Vec<u8>, is_trusted: bool) -> Result<Self, Error> {
         let invalid = |why: object::Error| Error::invalid(&name, format!("it is not a whole archive: {why}"));
         let file = ArchiveFile::parse(&*bytes).map_err(invalid)?;
         if file.is_thin() {
@@ -30,7 +32,7 @@ impl Archive {
             let symbol = symbol.map_err(invalid)?;
             index.entry(String::from_utf8_lossy(symbol.name()).into_owned()).or_insert(symbol.offset().0);
         }
-        Ok(Self { name, bytes, index })
+        Ok(Self { name, bytes, is_trusted, index })
     }
 
     /// The member that defines `symbol`, under a name such as `libm.a(sin.o)`.
@@ -39,7 +41,8 @@ impl Archive {
         let read = || {
             let member = ArchiveFile::parse(&*self.bytes)?.member(offset)?;
             let name = format!("{}({})", self.name, String::from_utf8_lossy(member.name()));
-            Ok(Source::detect(name, member.data(&*self.bytes)?))
+            let source = Source::detect(name, member.data(&*self.bytes)?);
+            Ok(if self.is_trusted { source.trusted() } else { source })
         };
         Some(read().map_err(|why: object::Error| Error::invalid(&self.name, format!("a member is damaged: {why}"))))
     }

@@ -7,6 +7,7 @@ pub mod ir;
 pub mod nesting;
 pub mod object;
 pub mod parse;
+pub mod untrusted;
 pub mod unwind_tables;
 
 use std::fmt;
@@ -40,15 +41,30 @@ impl Source {
 
     /// LLVM IR as text. A byte-order mark, UTF-16 and CRLF line ends make no difference.
     pub fn ir(name: impl Into<String>, text: impl Into<Vec<u8>>) -> Self {
-        Self::new(name.into(), Some(Format::Text), Ok(crate::text::decode(&text.into())))
+        let bytes = text.into();
+        let text = if bitcode::has_magic(&bytes) { bytes } else { crate::text::decode(&bytes) };
+        // LLVM's parser of text would hand bitcode to its reader unchecked.
+        let format = if bitcode::has_magic(&text) { Format::Bitcode } else { Format::Text };
+        Self::new(name.into(), Some(format), Ok(text))
     }
 
     /// LLVM bitcode.
     ///
     /// LLVM's reader can crash on a damaged file, so this source is read in a forked child. That needs a `malloc` that
     /// survives a fork, as the common ones do. With an [`Isolation`](super::Isolation), nothing is forked.
+    /// [`bitcode_unchecked`](Self::bitcode_unchecked) is quicker.
     pub fn bitcode(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         Self::new(name.into(), Some(Format::Bitcode), Ok(bytes.into()))
+    }
+
+    /// LLVM bitcode that is read in this process, with no check but the verifier's.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must be as LLVM wrote them.
+    #[expect(unsafe_code, reason = "the caller vouches for the bytes")]
+    pub unsafe fn bitcode_unchecked(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self::new(name.into(), Some(Format::TrustedBitcode), Ok(bytes.into()))
     }
 
     /// A relocatable x86-64 ELF object, compiled with `-fPIC`.
@@ -59,11 +75,22 @@ impl Source {
     /// An object, bitcode or text, whichever its first bytes say.
     pub fn detect(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         let bytes = bytes.into();
-        match bytes.first_chunk() {
-            Some(b"\x7fELF") => Self::object(name, bytes),
-            Some(b"BC\xc0\xde" | b"\xde\xc0\x17\x0b") => Self::bitcode(name, bytes),
-            _ => Self::ir(name, bytes),
-        }
+        if bytes.starts_with(b"\x7fELF") { Self::object(name, bytes) } else { Self::ir(name, bytes) }
+    }
+
+    /// As [`detect`](Self::detect), but bitcode is taken as by [`bitcode_unchecked`](Self::bitcode_unchecked).
+    ///
+    /// # Safety
+    ///
+    /// If the bytes are bitcode, they must be as LLVM wrote them.
+    #[expect(unsafe_code, reason = "the caller vouches for the bytes")]
+    pub unsafe fn detect_unchecked(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self::detect(name, bytes).trusted()
+    }
+
+    fn trusted(self) -> Self {
+        let format = self.format.map(|it| if it == Format::Bitcode { Format::TrustedBitcode } else { it });
+        Self { format, ..self }
     }
 
     /// How hard to optimise this module, in place of the JIT's level. An object is compiled already.

@@ -9,8 +9,9 @@ use inkwell::targets::{ByteOrdering, TargetData};
 use serde::{Deserialize, Serialize};
 use sys::core;
 
+use super::bitcode;
 use super::ir::{self, Ir};
-use super::{bitcode, nesting};
+use super::nesting::{self, Language};
 use crate::arch;
 use crate::jit::error::Error;
 use crate::jit::llvm::{self, sys};
@@ -20,25 +21,24 @@ use crate::jit::{stack, target};
 pub enum Format {
     Text,
     Bitcode,
-    /// Bitcode that is read in this process: LLVM has just written it, or this process is there to crash.
+    /// Bitcode that is read in this process: LLVM has just written it, the user vouches for it, or this is a worker.
     TrustedBitcode,
 }
 
 pub fn parse(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
-    let work = || match format {
-        Format::Bitcode => read(name, Format::Text, &bitcode::disassemble(name, bytes)?).map_err(|error| match error {
+    if format == Format::Bitcode {
+        return parse(name, Format::Text, &bitcode::disassemble(name, bytes)?).map_err(|error| match error {
             Error::Parse { message, .. } => Error::invalid(name, message),
             other => other,
-        }),
-        _ => read(name, format, bytes),
-    };
+        });
+    }
     // SAFETY: the work owns its context, and starts no thread.
-    unsafe { stack::guard(work) }.map_err(|message| Error::invalid(name, message))?
+    unsafe { stack::guard(|| read(name, format, bytes)) }.map_err(|message| Error::invalid(name, message))?
 }
 
 fn read(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
     if format == Format::Text {
-        nesting::check(name, bytes, b";")?;
+        nesting::check(name, bytes, Language::Llvm)?;
     }
     let mut ir = Ir::empty(name);
     let (context, c_name) = (ir.context(), llvm::c_name(name));
