@@ -25,17 +25,32 @@ pub const BREAKPOINT: u8 = 0xcc;
 /// The relocation whose target must be within 2 GiB, since no stub or table can stand in between.
 pub const NEARBY: elf::RelocationType = elf::R_X86_64_PC32;
 
-/// How many bytes a relocation writes.
-pub fn relocation_width(kind: elf::RelocationType) -> u64 {
+/// The relocation of a whole address.
+pub const POINTER: elf::RelocationType = elf::R_X86_64_64;
+
+/// How many bytes before a relocation's offset a linker may rewrite, and how many from there on.
+pub fn relocation_extent(kind: elf::RelocationType) -> (u64, u64) {
     use elf::*;
     match kind {
-        R_X86_64_NONE => 0,
-        R_X86_64_8 | R_X86_64_PC8 => 1,
-        R_X86_64_16 | R_X86_64_PC16 => 2,
+        R_X86_64_NONE => (0, 0),
+        R_X86_64_8 | R_X86_64_PC8 => (0, 1),
+        R_X86_64_16 | R_X86_64_PC16 => (0, 2),
         R_X86_64_64 | R_X86_64_PC64 | R_X86_64_GOT64 | R_X86_64_GOTOFF64 | R_X86_64_GOTPC64 | R_X86_64_GOTPCREL64
-        | R_X86_64_PLTOFF64 | R_X86_64_SIZE64 => 8,
-        _ => 4,
+        | R_X86_64_PLTOFF64 | R_X86_64_SIZE64 => (0, 8),
+        R_X86_64_GOTPCRELX => (2, 4),
+        R_X86_64_REX_GOTPCRELX => (3, 4),
+        _ => (0, 4),
     }
+}
+
+/// The relocation to use in place of one that JITLink would relax wrongly, given the code before it.
+///
+/// JITLink turns a call or a jump through the GOT into a direct one if the target is below 4 GiB, and then writes that
+/// address where the instruction needs an offset. It relaxes a load correctly.
+pub fn unrelaxed(kind: elf::RelocationType, before: &[u8]) -> Option<elf::RelocationType> {
+    const MOV: u8 = 0x8b;
+    let is_relaxable = [elf::R_X86_64_GOTPCRELX, elf::R_X86_64_REX_GOTPCRELX].contains(&kind);
+    (is_relaxable && !matches!(before, [.., MOV, _])).then_some(elf::R_X86_64_GOTPCREL)
 }
 
 /// The code of an `atexit` that calls `cxa_atexit` with its own address as the `__dso_handle`.

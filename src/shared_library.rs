@@ -83,16 +83,30 @@ impl SharedLibrary {
     }
 }
 
+/// The dynamic linker's record of the file that `address` lies in.
+fn file_at(address: *const c_void) -> Option<libc::Dl_info> {
+    let mut found = MaybeUninit::uninit();
+    // SAFETY: any address may be asked about, and `found` is filled in on success.
+    unsafe { (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init()) }
+}
+
+pub fn are_in_one_file(one: *const c_void, other: *const c_void) -> bool {
+    file_at(one).zip(file_at(other)).is_some_and(|(one, other)| one.dli_fbase == other.dli_fbase)
+}
+
 /// Whether `address` lies in the program's executable, and not in a library.
 pub fn is_in_executable(address: *const c_void) -> bool {
-    let base = |address| {
-        let mut found = MaybeUninit::<libc::Dl_info>::uninit();
-        // SAFETY: any address may be asked about, and `found` is filled in on success.
-        unsafe { (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase) }
-    };
     // SAFETY: it only reads the auxiliary vector.
-    let program_headers = ptr::without_provenance(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
-    base(address).is_some_and(|it| Some(it) == base(program_headers))
+    are_in_one_file(address, ptr::without_provenance(unsafe { libc::getauxval(libc::AT_PHDR) } as usize))
+}
+
+/// Keeps the library that this crate is a part of, if any, from being unloaded.
+pub fn stay_loaded() {
+    let here = stay_loaded as *const c_void;
+    if let Some(library) = file_at(here).filter(|_| !is_in_executable(here)) {
+        // SAFETY: the name is the dynamic linker's own, and opening what is loaded already runs nothing.
+        unsafe { libc::dlopen(library.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
+    }
 }
 
 /// A file that exists only in memory. The dynamic linker and debuggers can open it through `/proc`.

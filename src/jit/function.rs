@@ -25,10 +25,10 @@ impl Lookup<'_> {
 
     pub fn function<F: Signature>(mut self) -> Result<Function<F>, Error> {
         let (symbol, hold) = self.found.take().ok_or_else(|| self.not_found())?;
-        if !symbol.is_code {
+        if !symbol.is_code || symbol.address == 0 {
             return Err(Error::NotAFunction { file: self.file.to_owned(), name: self.name.to_owned() });
         }
-        // SAFETY: code is never at 0, and only an unsafe call can do anything with the pointer.
+        // SAFETY: the address is not 0, and only an unsafe call can do anything with the pointer.
         Ok(Function { pointer: unsafe { F::from_address(symbol.address) }, hold })
     }
 

@@ -45,7 +45,7 @@ pub use self::compile::worker::serve_if_worker;
 pub use self::error::{AfterFailure, Error};
 pub use self::frontend::Jit;
 pub use self::function::{Function, Signature};
-pub use self::module::Module;
+pub use self::module::{Module, SectionInfo};
 pub use self::namespace::{Namespace, SymbolInfo};
 pub use self::source::Source;
 #[cfg(feature = "mlir22")]

@@ -4,6 +4,7 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -23,6 +24,18 @@ use super::run::lifetime;
 pub struct Module {
     pub(super) hold: Arc<Hold>,
     pub(super) compiled: Arc<Compiled>,
+}
+
+/// A section of a [`Module`], which has been loaded and relocated. It stays for as long as the module does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SectionInfo {
+    /// As it is in the object.
+    pub name: String,
+    /// Where it starts.
+    pub address: usize,
+    /// In bytes.
+    pub size: usize,
 }
 
 impl Module {
@@ -83,7 +96,20 @@ impl Module {
     ///
     /// That leaves out its [`object`](Self::object), and the copy of that which debuggers read.
     pub fn memory_size(&self) -> Option<u64> {
-        self.hold.size()
+        self.hold.objects(|_, loaded| loaded.size()).into_iter().reduce(|sum, size| sum + size)
+    }
+
+    /// Its sections that are in memory, such as `.llvm_stackmaps`. There are none until it is linked.
+    ///
+    /// Several may have one name. A lazy module gains the sections of each function as that is compiled.
+    pub fn sections(&self) -> Vec<SectionInfo> {
+        let sections = self.hold.objects(|object, loaded| loaded.sections(object));
+        let describe = |(name, range): (String, Range<u64>)| SectionInfo {
+            name,
+            address: range.start as usize,
+            size: (range.end - range.start) as usize,
+        };
+        sections.into_iter().flatten().map(describe).collect()
     }
 
     /// Its entry in the registry, once it is linked. Unregistering that hides the module from debuggers early.

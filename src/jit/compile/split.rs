@@ -121,13 +121,18 @@ fn is_used(global: Global<'_>) -> bool {
     !global.name().starts_with("llvm.") && !unsafe { LLVMGetFirstUse(global.raw()) }.is_null()
 }
 
-/// An alias, a label's address and data in front of a function all need the function to be in their own object.
+/// An alias, a label's address, data in front of a function and the bounds of its section all need the function to be
+/// in their own object.
 fn can_be_left_out(function: Global<'_>) -> bool {
     let raw = function.raw();
     // SAFETY: the function is alive, and so are its users.
     unsafe {
         let kinds: [unsafe extern "C" fn(_) -> _; 3] = [LLVMIsAGlobalAlias, LLVMIsAGlobalIFunc, LLVMIsAConstantExpr];
         let is_aliased = globals::users(raw).any(|user| kinds.iter().any(|kind| !kind(user).is_null()));
-        !is_aliased && !function.has_labels() && LLVMHasPrefixData(raw) == 0 && LLVMHasPrologueData(raw) == 0
+        !is_aliased
+            && !function.has_labels()
+            && LLVMGetSection(raw).as_ref().is_none_or(|&first| first as u8 == b'.')
+            && LLVMHasPrefixData(raw) == 0
+            && LLVMHasPrologueData(raw) == 0
     }
 }

@@ -224,8 +224,7 @@ impl Owner {
     #[cfg(feature = "cli")]
     pub fn keys(&self) -> Vec<crate::Key> {
         let state = self.0.state.lock();
-        let linked = state.units.iter().filter_map(|(_, unit)| unit.linked());
-        linked.flat_map(super::unit::Linked::objects).map(|it| it.registration.key()).collect()
+        state.units.iter().flat_map(|(_, unit)| unit.objects()).map(|(_, loaded)| loaded.registration.key()).collect()
     }
 
     /// # Safety
@@ -375,10 +374,10 @@ impl Hold {
         loaded(&self.dylib().state.lock(), [self.unit]).pop()
     }
 
-    /// The bytes of memory that the module takes once it is linked, with the lazy functions that have been compiled.
-    pub fn size(&self) -> Option<u64> {
+    /// What `read` makes of each of the module's objects that is in memory.
+    pub fn objects<T>(&self, read: impl Fn(&[u8], &Loaded) -> T) -> Vec<T> {
         let state = self.dylib().state.lock();
-        state.units[self.unit].linked().map(|it| it.objects().map(Loaded::size).sum())
+        state.units[self.unit].objects().map(|(object, loaded)| read(object, loaded)).collect()
     }
 
     /// Notes that calls which are not pinned may reach the unit from now on.

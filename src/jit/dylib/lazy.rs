@@ -56,7 +56,7 @@ impl LazyFunctions {
         engine: &Engine,
         name: &str,
         index: usize,
-        link: impl Fn(&[u8]) -> Result<Entry, Error>,
+        link: impl Fn(&Arc<[u8]>) -> Result<Entry, Error>,
     ) -> Result<Entry, Error> {
         let mut progress = self.progress[index].lock();
         loop {

@@ -202,7 +202,8 @@ impl<S: Surroundings> Linker<'_, S> {
         if module.lazy.is_some() {
             // Settling these now keeps what they name loaded, as it would be for a module that is not lazy.
             for name in addresses[&unit].keys().map(String::as_str).chain(module.lazy_needs().map(|(name, _)| name)) {
-                scope.extend(find(name)?.map(|address| (name.to_owned(), address)));
+                let address = if let Some(bound) = placed.section_bound(name) { Some(bound) } else { find(name)? };
+                scope.extend(address.map(|address| (name.to_owned(), address)));
             }
             scope.extend(
                 placed.handle().into_iter().flat_map(|at| lifetime::HANDLE_NAMES.map(|name| (name.to_owned(), at))),
@@ -210,7 +211,7 @@ impl<S: Surroundings> Linker<'_, S> {
         }
         let loaded = Arc::new(placed.load(&self.outside.engine().loader, find, self.outside.places().into_iter())?);
         let exports = bindings.iter().map(|binding| binding.symbol).collect();
-        let lazy = module.lazy.is_some().then(|| Box::new(LazyCode { scope, stubs, parts: Vec::new() }));
+        let lazy = module.lazy.is_some().then(|| Box::new(LazyCode { scope, _stubs: stubs, parts: Vec::new() }));
         Ok(Outcome { linked: Linked { loaded, exports, lazy }, bindings, uses })
     }
 
@@ -244,8 +245,8 @@ impl<S: Surroundings> Linker<'_, S> {
     }
 
     /// Links one function of a lazy module.
-    pub fn link_part(&mut self, unit: Id, name: &str, function: &str, object: &[u8]) -> Result<Entry, Error> {
-        let object = Object::parse_again(object).map_err(|message| Error::invalid(name, message))?;
+    pub fn link_part(&mut self, unit: Id, name: &str, function: &str, bytes: &Arc<[u8]>) -> Result<Entry, Error> {
+        let object = Object::parse_again(bytes).map_err(|message| Error::invalid(name, message))?;
         // Its own address is its stub's, as it is for all other code.
         let placed = Placed::new(name, &object, vec![function], false)?;
         let body = object.exports().find(|export| export.name == function).map(|export| placed.symbol(&export));
@@ -260,7 +261,11 @@ impl<S: Surroundings> Linker<'_, S> {
             self.note_use(symbol, own, &mut uses)
         };
         let loaded = placed.load(&outside.engine().loader, find, outside.places().into_iter())?;
-        self.state.units[unit].lazy_code().expect("only a lazy module has parts").parts.push(loaded);
+        self.state.units[unit]
+            .lazy_code()
+            .expect("only a lazy module has parts")
+            .parts
+            .push((Arc::clone(bytes), loaded));
         let entry =
             Entry { address, late: uses.units.iter().copied().collect(), has_late_imports: !uses.imports.is_empty() };
         self.record(unit, uses);

@@ -11,7 +11,7 @@ use super::linker::Surroundings;
 use crate::jit::engine::Engine;
 use crate::jit::error::{AfterFailure, Error};
 use crate::jit::link::Symbol;
-use crate::jit::link::stub::Stub;
+use crate::jit::link::stub::{Destination, Stub};
 use crate::jit::run::lifetime::KeepAlive;
 
 impl Surroundings for Dylib {
@@ -40,7 +40,7 @@ impl Surroundings for Dylib {
             let dylib = dylib.upgrade().expect("a namespace outlives the calls into it");
             loop {
                 let error = match dylib.first_call(unit, part) {
-                    Ok(address) => return address,
+                    Ok(destination) => return destination,
                     Err(error) => error,
                 };
                 if dylib.engine.on_lazy_failure.as_ref().is_none_or(|handler| handler(&error) == AfterFailure::Abort) {
@@ -64,19 +64,17 @@ impl Surroundings for Dylib {
 impl Dylib {
     /// Compiles and links a part of a lazy module, which a call has just reached, and says where it is.
     #[expect(unsafe_code, reason = "runs constructors")]
-    fn first_call(self: &Arc<Self>, unit: Id, part: usize) -> Result<u64, Error> {
+    fn first_call(self: &Arc<Self>, unit: Id, part: usize) -> Result<Destination, Error> {
         let module = self.state.lock().units[unit].compiled().cloned();
         let (module, lazy) = module.as_ref().and_then(|it| Some((it, it.lazy.as_ref()?))).expect("a lazy module");
         let function = &lazy.split.parts[part].name;
         let name = format!("`{function}` in {}", module.name);
-        let link = |object: &[u8]| self.linker(&mut self.state.lock()).link_part(unit, &name, function, object);
+        let link = |object: &Arc<[u8]>| self.linker(&mut self.state.lock()).link_part(unit, &name, function, object);
         let entry = lazy.entry(&self.engine, &name, part, link)?;
 
         let imports = if entry.has_late_imports { self.state.lock().units[unit].imports.clone() } else { Vec::new() };
         // SAFETY: whoever has made the call vouches for the constructors of all that it needs.
-        if unsafe { Batch::new(self, entry.late, imports).run() } {
-            self.state.lock().units[unit].lazy_code().inspect(|lazy| lazy.stubs[part].point_at(entry.address));
-        }
-        Ok(entry.address)
+        let is_ready = unsafe { Batch::new(self, entry.late, imports).run() };
+        Ok(if is_ready { Destination::Settled(entry.address) } else { Destination::ForNow(entry.address) })
     }
 }

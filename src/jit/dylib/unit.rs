@@ -88,15 +88,9 @@ pub struct Linked {
 pub struct LazyCode {
     /// The addresses that were settled for its functions when it was linked.
     pub scope: HashMap<String, u64>,
-    pub stubs: Vec<Stub>,
-    pub parts: Vec<Loaded>,
-}
-
-impl Linked {
-    /// Its own object, and those of the lazy functions that have been called.
-    pub fn objects(&self) -> impl Iterator<Item = &Loaded> {
-        [&*self.loaded].into_iter().chain(self.lazy.iter().flat_map(|lazy| &lazy.parts))
-    }
+    pub _stubs: Vec<Stub>,
+    /// The functions that have been called, each with its object.
+    pub parts: Vec<(Arc<[u8]>, Loaded)>,
 }
 
 pub enum Body {
@@ -138,6 +132,13 @@ impl<H> Unit<H> {
     /// The address that one of a linked module's definitions has resolved to.
     pub fn export(&self, name: &str) -> Option<Symbol> {
         Some(self.linked()?.exports[self.compiled()?.position(name)?])
+    }
+
+    /// A linked module's own object, and those of the lazy functions that have been called.
+    pub fn objects(&self) -> impl Iterator<Item = (&[u8], &Loaded)> {
+        let own = self.compiled().zip(self.linked()).map(|(module, linked)| (&*module.object, &*linked.loaded));
+        let parts = self.linked().into_iter().flat_map(|linked| &linked.lazy).flat_map(|lazy| &lazy.parts);
+        own.into_iter().chain(parts.map(|(object, loaded)| (&**object, loaded)))
     }
 
     pub fn lazy_code(&mut self) -> Option<&mut LazyCode> {

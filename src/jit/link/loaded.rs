@@ -2,20 +2,23 @@
 
 #![expect(unsafe_code, reason = "hands on the tables of an object that has been linked")]
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
+use std::{io, mem, ptr};
 
 use parking_lot::Mutex;
 
 use super::host::Host;
 use super::jitlink::{Link, Placement};
 use super::memory::{Memory, Place};
+use super::stub::{Destination, Stub};
 use super::unwinder::RegisteredTable;
 use crate::jit::error::Error;
 use crate::jit::outputs;
 use crate::jit::run::lifetime::{self, Lifetime};
 use crate::jit::run::tls;
-use crate::jit::source::object::{Export, Object};
-use crate::jit::source::unwind_tables;
+use crate::jit::source::object::{Export, LoadedSection, Object, Value, unwind_tables};
 use crate::{Registration, Registry};
 
 /// libgcc 12 walks past this many unwind tables in a few microseconds.
@@ -43,23 +46,45 @@ pub struct Placed<'a> {
     /// The definitions that give way to others of the same name.
     overridden: Vec<&'a str>,
     has_handle: bool,
+    ifuncs: HashMap<&'a str, Stub>,
+    absolutes: HashMap<&'a str, u64>,
 }
 
 /// An object that can run, and that debuggers know.
 pub struct Loaded {
-    // Fields drop in this order, and it matters: the destructors run while debuggers can still name them, and debuggers
-    // and the unwinder forget the code before it is freed.
     pub lifetime: Lifetime,
-    _thread_locals: tls::ModuleVariables,
+    // These drop in this order, so that debuggers and the unwinder forget the code before it is freed.
     pub registration: Registration,
     _unwind_table: Option<RegisteredTable>,
+    _ifuncs: Box<[Stub]>,
     memory: Memory,
+    /// The address of each loaded section, in the object's order.
+    sections: Box<[u64]>,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: no handle is left to call the module through. Debuggers can still name its destructors.
+        unsafe { lifetime::finalize(&[&self.lifetime]) };
+        tls::free_within(self.memory.ranges());
+    }
 }
 
 impl Loaded {
     /// The bytes of memory that its code and data take.
     pub fn size(&self) -> u64 {
-        self.memory.size()
+        self.memory.ranges().map(|range| range.end - range.start).sum()
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.memory.ranges().any(|range| range.contains(&address))
+    }
+
+    /// The name and the addresses of each section, given the object that was loaded.
+    pub fn sections(&self, object: &[u8]) -> Vec<(String, Range<u64>)> {
+        let object = Object::parse_again(object).expect("it has been loaded");
+        let sections = object.loaded_sections().zip(&self.sections);
+        sections.map(|(it, &start)| (String::from_utf8_lossy(it.name).into_owned(), start..start + it.size)).collect()
     }
 }
 
@@ -81,17 +106,54 @@ impl<'a> Placed<'a> {
         let place = if is_near { Place::NearLibraries } else { Place::BelowExecutable };
         let link =
             Link::begin(name, copy, object.section_count(), extra_code, place).map_err(|why| Error::link(name, why))?;
-        Ok(Self { name, object, link, overridden, has_handle })
+        let sections = &link.placement().sections;
+        let is_needed = |section: &LoadedSection<'_>| section.size > 0 && sections[section.index] == 0;
+        if let Some(skipped) = object.loaded_sections().find(is_needed) {
+            let section = skipped.name.escape_ascii();
+            return Err(Error::invalid(name, format!("its section {section} is of a kind that cannot be loaded")));
+        }
+        let (mut ifuncs, mut absolutes) = (HashMap::new(), HashMap::new());
+        for (symbol, value) in object.unsupported() {
+            match value {
+                Value::Ifunc { section, offset } => {
+                    ifuncs
+                        .insert(symbol, ifunc_stub(sections[section] + offset).map_err(|why| Error::link(name, why))?);
+                }
+                Value::Absolute(address) => _ = absolutes.insert(symbol, address),
+                Value::InSection { .. } | Value::Common => {}
+            }
+        }
+        Ok(Self { name, object, link, overridden, has_handle, ifuncs, absolutes })
     }
 
     /// Where the object's own definition is, even if that is overridden.
     pub fn symbol(&self, export: &Export<'_>) -> Symbol {
         let Placement { sections, commons, .. } = self.link.placement();
-        let address = match export.place {
-            Some((section, offset)) => sections[section] + offset,
-            None => commons.get(export.name).copied().unwrap_or(0),
+        let address = match export.value {
+            Value::InSection { section, offset } => sections[section] + offset,
+            Value::Ifunc { .. } => self.ifuncs[export.name].address(),
+            Value::Common => commons.get(export.name).copied().unwrap_or(0),
+            Value::Absolute(address) => address,
         };
         Symbol { address, is_code: export.is_code }
+    }
+
+    /// The address of a definition that JITLink asks for, although the object has it and nothing overrides it.
+    fn unsupported(&self, name: &str) -> Option<u64> {
+        let address = self.ifuncs.get(name).map(Stub::address).or_else(|| self.absolutes.get(name).copied());
+        address.filter(|_| self.overridden.binary_search(&name).is_err())
+    }
+
+    /// What `name` stands for, if it is the `__start_` or the `__stop_` symbol of one of the object's sections.
+    pub fn section_bound(&self, name: &str) -> Option<u64> {
+        let parts = |section: &str| {
+            let parts = self.object.loaded_sections().filter(|it| it.name == section.as_bytes());
+            Vec::from_iter(parts.map(|it| (self.link.placement().sections[it.index], it.size))).into_iter()
+        };
+        match name.strip_prefix("__start_") {
+            Some(section) => parts(section).map(|(start, _)| start).min(),
+            None => parts(name.strip_prefix("__stop_")?).map(|(start, size)| start + size).max(),
+        }
     }
 
     /// Its `__dso_handle`.
@@ -111,6 +173,7 @@ impl<'a> Placed<'a> {
         for external in &self.link.placement().externals {
             let name = external.name.as_str();
             let own = self.handle().filter(|_| lifetime::HANDLE_NAMES.contains(&name)).or(lifetime::replacement(name));
+            let own = self.unsupported(name).or(own);
             let address = if own.is_some() { own } else { find(name)?.or_else(|| host.resolve(name)) };
             missing.extend((address.is_none() && !external.is_weak).then(|| name.to_owned()));
             addresses.push(address.unwrap_or(0));
@@ -125,9 +188,15 @@ impl<'a> Placed<'a> {
 
     fn finish(self, addresses: &[u64], loader: &Loader) -> Result<Loaded, Error> {
         let handle = self.handle();
-        let Self { name, object, link, overridden, .. } = self;
+        let Self { name, object, link, overridden, ifuncs, .. } = self;
         let mut placement = link.finish(addresses).map_err(|message| Error::link(name, explain(message, object)))?;
-        let sections = std::mem::take(&mut placement.sections);
+        let sections = mem::take(&mut placement.sections);
+        // A stack map's offsets count from the function's own code, also where its name stands for a stub.
+        for (word, function) in object.stack_map_functions(&sections) {
+            if let Some(bytes) = placement.memory.bytes(word..word + size_of::<u64>() as u64) {
+                bytes.copy_from_slice(&function.to_le_bytes());
+            }
+        }
         let (memory, unwind_table) = seal(name, placement)?;
         if loader.perf_map {
             // A perf map cannot say that code has gone.
@@ -141,9 +210,24 @@ impl<'a> Placed<'a> {
             object.tables().filter(|table| table.group.is_none_or(|it| overridden.binary_search(&it).is_err()));
         // SAFETY: the link has succeeded, so every loaded section is in memory.
         let lifetime = unsafe { Lifetime::new(handle, tables, &sections) };
-        let thread_locals = tls::ModuleVariables(object.data(&sections).collect());
-        Ok(Loaded { lifetime, _thread_locals: thread_locals, registration, _unwind_table: unwind_table, memory })
+        Ok(Loaded {
+            lifetime,
+            registration,
+            _unwind_table: unwind_table,
+            _ifuncs: ifuncs.into_values().collect(),
+            memory,
+            sections: Vec::from_iter(object.loaded_sections().map(|it| sections[it.index])).into(),
+        })
     }
+}
+
+/// Linking is safe and may run no code of the object's, so an ifunc's resolver runs at the first call.
+fn ifunc_stub(resolver: u64) -> io::Result<Stub> {
+    Stub::lazy(Box::new(move || {
+        let resolver = ptr::with_exposed_provenance::<()>(resolver as usize);
+        // SAFETY: whoever calls the ifunc vouches for its resolver, which has this type.
+        Destination::Settled(unsafe { mem::transmute::<*const (), unsafe extern "C-unwind" fn() -> u64>(resolver)() })
+    }))
 }
 
 /// Checks the relocated unwind table, protects the memory, and registers the table.

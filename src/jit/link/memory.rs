@@ -26,8 +26,15 @@ const EXECUTABLE_GAP: u64 = 4 << 30;
 pub struct Need {
     pub protection: Protection,
     pub size: u64,
-    /// A power of two, up to the size of a page.
+    /// A power of two.
     pub alignment: u64,
+}
+
+impl Need {
+    /// The size of whole pages that have room for it, wherever they start.
+    fn in_pages(self) -> u64 {
+        self.size.next_multiple_of(PAGE) + self.alignment.saturating_sub(PAGE)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -78,8 +85,8 @@ impl Pool {
 
     fn take(&'static self, need: Need, can_patch: bool) -> Option<Piece> {
         let is_writable = need.protection == Protection::DATA;
-        if need.size > LARGEST_PACKED || !(is_writable || can_patch) {
-            let pages = self.zone.take(need.size.next_multiple_of(PAGE), Protection::DATA)?;
+        if need.size.max(need.alignment) > LARGEST_PACKED || !(is_writable || can_patch) {
+            let pages = self.zone.take(need.in_pages(), Protection::DATA)?;
             return Some(Piece::new(pages.range().start, need, Arc::new(pages)));
         }
         let (open, end) = &mut *self.open.lock();
@@ -111,7 +118,9 @@ struct Piece {
 }
 
 impl Piece {
-    fn new(start: u64, need: Need, pages: Arc<Pages>) -> Self {
+    /// It starts at the first address from `room` on that is aligned.
+    fn new(room: u64, need: Need, pages: Arc<Pages>) -> Self {
+        let start = room.next_multiple_of(need.alignment);
         Self { range: start..start + need.size, protection: need.protection, pages, draft: None }
     }
 
@@ -134,12 +143,11 @@ impl Draft {
             return Ok(Self(pieces));
         }
         // The segments must be within reach of each other, so if one finds no room, all go elsewhere.
-        let rounded = |need: Need| need.size.next_multiple_of(PAGE);
-        let pages = Arc::new(Pages::anywhere(needs.clone().map(rounded).sum(), Protection::DATA)?);
+        let pages = Arc::new(Pages::anywhere(needs.clone().map(Need::in_pages).sum(), Protection::DATA)?);
         let mut end = pages.range().start;
-        let next = |need| {
-            end += rounded(need);
-            Piece::new(end - rounded(need), need, Arc::clone(&pages))
+        let next = |need: Need| {
+            end += need.in_pages();
+            Piece::new(end - need.in_pages(), need, Arc::clone(&pages))
         };
         Ok(Self(needs.map(next).collect()))
     }
@@ -186,8 +194,8 @@ impl Draft {
 pub struct Memory(Box<[Piece]>);
 
 impl Memory {
-    pub fn size(&self) -> u64 {
-        self.0.iter().map(Piece::size).sum()
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.0.iter().map(|piece| piece.range.clone())
     }
 
     /// Keeps other code from ever having these addresses. The memory is still given back.

@@ -82,7 +82,7 @@ unsafe fn map(range: Range<u64>, protection: Protection, flags: c_int) -> io::Re
     // SAFETY: the caller guarantees that what this replaces is out of use.
     let start = unsafe { libc::mmap(at, size, protection.0, flags, -1, 0) };
     if start == libc::MAP_FAILED {
-        return Err(out_of_memory());
+        return Err(refusal());
     }
     if protection == Protection::NONE {
         // SAFETY: it only keeps the empty range out of core files.
@@ -91,9 +91,16 @@ unsafe fn map(range: Range<u64>, protection: Protection, flags: c_int) -> io::Re
     Ok(start.expose_provenance() as u64)
 }
 
-fn out_of_memory() -> io::Error {
+/// Why the kernel has just refused to map or to protect pages.
+fn refusal() -> io::Error {
     let why = io::Error::last_os_error();
-    io::Error::other(format!("cannot map memory for it: {why}; the process may have reached vm.max_map_count"))
+    let cause = match why.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "PR_SET_MDWE, SELinux or a sandbox forbids this process to make memory executable"
+        }
+        _ => "the process may have reached vm.max_map_count or its limit on addresses",
+    };
+    io::Error::other(format!("cannot map memory for it: {why}; {cause}"))
 }
 
 /// Whole pages, which begin as zeroes. Dropping it frees them.
@@ -123,7 +130,7 @@ impl Pages {
         let start = ptr::without_provenance_mut(part.start as usize);
         // SAFETY: the pages are ours, and the caller vouches for their users.
         let failed = unsafe { libc::mprotect(start, (part.end - part.start) as usize, protection.0) } != 0;
-        if failed { Err(out_of_memory()) } else { Ok(()) }
+        if failed { Err(refusal()) } else { Ok(()) }
     }
 
     /// Keeps other code from ever having these addresses. The memory is still given back.

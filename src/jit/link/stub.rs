@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::memory::Place;
 use super::pages::Protection;
-use super::trampoline::{self, Resolver, STUB_SIZE, Slot};
+pub use super::trampoline::Destination;
+use super::trampoline::{self, RESOLVING_OFFSET, Resolver, STUB_SIZE, Slot};
 use crate::arch::PAGE;
 
 /// Stubs are made this many bytes at a time, with as many bytes of slots behind them. Their code never changes.
@@ -27,7 +28,7 @@ fn add_block(free: &mut Vec<u64>) -> io::Result<()> {
     // SAFETY: the pages are new and writable, and nothing is written to the first half later.
     unsafe {
         let stubs = ptr::with_exposed_provenance_mut(code.start as usize);
-        slice::from_raw_parts_mut(stubs, BLOCK as usize / STUB_SIZE).fill(trampoline::stub(BLOCK as u32));
+        slice::from_raw_parts_mut(stubs, BLOCK as usize / STUB_SIZE).fill(trampoline::stub(BLOCK as usize));
         pages.protect(code.clone(), Protection::CODE)?;
     }
     mem::forget(pages);
@@ -41,15 +42,15 @@ pub struct Stub(u64);
 impl Stub {
     /// A stub that must be pointed somewhere before it is called.
     pub fn new() -> io::Result<Self> {
-        Self::with_slot(Slot { target: 0.into(), resolver: None })
+        Self::take(None)
     }
 
-    /// A stub that asks `resolver` at each call where to go, until it is pointed somewhere.
+    /// A stub that asks `resolver` at each call where to go, until that is settled.
     pub fn lazy(resolver: Resolver) -> io::Result<Self> {
-        Self::with_slot(Slot { target: trampoline::address().into(), resolver: Some(Box::new(resolver)) })
+        Self::take(Some(Box::new(resolver)))
     }
 
-    fn with_slot(slot: Slot) -> io::Result<Self> {
+    fn take(resolver: Option<Box<Resolver>>) -> io::Result<Self> {
         let mut free = FREE.lock();
         let stub = loop {
             match free.pop() {
@@ -57,6 +58,9 @@ impl Stub {
                 None => add_block(&mut free)?,
             }
         };
+        let target = if resolver.is_some() { stub.0 + RESOLVING_OFFSET } else { 0 };
+        let slot =
+            Slot { target: target.into(), itself: stub.slot().as_ptr(), trampoline: trampoline::address(), resolver };
         // SAFETY: the slot of a free stub is writable, and holds nothing.
         unsafe { stub.slot().write(slot) };
         Ok(stub)

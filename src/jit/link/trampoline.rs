@@ -3,47 +3,76 @@
 #![expect(unsafe_code, reason = "is written in assembly")]
 
 use std::arch::{is_x86_feature_detected, naked_asm};
-use std::sync::atomic::AtomicU64;
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::arch::BREAKPOINT;
 use crate::jit::run::tls;
 
-pub const STUB_SIZE: usize = 16;
+pub const STUB_SIZE: usize = 32;
 
-/// The code of a stub that jumps through the [`Slot`] which lies `distance` bytes after it.
+/// Each instruction of a stub is an opcode of two bytes and a 32-bit offset from its end.
+const INSTRUCTION_SIZE: usize = 6;
+
+/// Where in a stub the way to its resolver begins.
+pub const RESOLVING_OFFSET: u64 = INSTRUCTION_SIZE as u64;
+
+/// The code of a stub whose [`Slot`] lies `distance` bytes after it.
 ///
-/// It leaves the slot's address in `r11`, which the ABI lets a linker's stubs use.
-pub fn stub(distance: u32) -> [u8; STUB_SIZE] {
-    const LEA_SIZE: u32 = 7;
-    let [a, b, c, d] = (distance - LEA_SIZE).to_le_bytes();
-    let load_slot_address = [0x4c, 0x8d, 0x1d, a, b, c, d]; // lea r11, [rip + distance - 7]
-    let jump = [0x41, 0xff, 0x23]; // jmp [r11]
+/// It changes no register. Each one carries an argument, or must be preserved, under some calling convention.
+pub fn stub(distance: usize) -> [u8; STUB_SIZE] {
+    const JUMP: [u8; 2] = [0xff, 0x25];
+    const PUSH: [u8; 2] = [0xff, 0x35];
+    let instructions =
+        [(JUMP, offset_of!(Slot, target)), (PUSH, offset_of!(Slot, itself)), (JUMP, offset_of!(Slot, trampoline))];
     let mut code = [BREAKPOINT; STUB_SIZE];
-    code.iter_mut().zip(load_slot_address.into_iter().chain(jump)).for_each(|(to, byte)| *to = byte);
+    for (index, (opcode, field)) in instructions.into_iter().enumerate() {
+        let start = index * INSTRUCTION_SIZE;
+        let offset = (distance + field - start - INSTRUCTION_SIZE) as u32;
+        code[start..][..INSTRUCTION_SIZE].copy_from_slice(&[&opcode[..], &offset.to_le_bytes()].concat());
+    }
     code
 }
 
-pub type Resolver = Box<dyn Fn() -> u64 + Send + Sync>;
+/// Where a call is to go.
+pub enum Destination {
+    /// Later calls go there too, without asking.
+    Settled(u64),
+    ForNow(u64),
+}
+
+pub type Resolver = Box<dyn Fn() -> Destination + Send + Sync>;
 
 #[repr(C)]
 pub struct Slot {
     pub target: AtomicU64,
-    /// It is asked for the target while that is still the trampoline.
+    pub itself: *const Self,
+    pub trampoline: u64,
+    /// It is asked for the target while that still leads to the trampoline.
     pub resolver: Option<Box<Resolver>>,
 }
 
-/// The code that a slot first leads to. It asks the slot's resolver, and jumps there with every argument intact.
+/// The code that finds a slot's address on top of the stack, asks its resolver, and jumps on with every register intact.
 pub fn address() -> u64 {
     (if is_x86_feature_detected!("xsave") { with_xsave as *const () } else { with_fxsave as *const () }) as u64
 }
 
 extern "C-unwind" fn resolve(slot: &Slot) -> u64 {
-    tls::undisturbed(slot.resolver.as_deref().expect("only a slot with a resolver leads here"))
+    match tls::undisturbed(slot.resolver.as_deref().expect("only a slot with a resolver leads here")) {
+        Destination::Settled(target) => {
+            slot.target.store(target, Ordering::SeqCst);
+            target
+        }
+        Destination::ForNow(target) => target,
+    }
 }
 
-/// The x87, SSE, AVX and AVX-512 registers, as `xsave` numbers them, and the most that they take with its header.
-const COMPONENTS: u32 = 0b1110_0111;
+/// The x87, SSE, AVX, AVX-512 and APX registers, as `xsave` numbers them, and the most that they take with its header.
+const COMPONENTS: u32 = 1 << 19 | 0b1110_0111;
 const AREA_SIZE: usize = 2688;
+
+/// Rounding to nearest with every exception masked, which LLVM and Rust assume whatever the caller has set.
+const DEFAULT_MXCSR: u32 = 0x1f80;
 
 macro_rules! trampoline {
     ($name:ident, $save:literal, $restore:literal) => {
@@ -51,30 +80,36 @@ macro_rules! trampoline {
         unsafe extern "C-unwind" fn $name() {
             naked_asm!(
                 ".cfi_startproc",
-                "push rbp",
                 ".cfi_def_cfa_offset 16",
-                ".cfi_offset rbp, -16",
+                "push rbp",
+                ".cfi_def_cfa_offset 24",
+                ".cfi_offset rbp, -24",
                 "mov rbp, rsp",
                 ".cfi_def_cfa_register rbp",
-                "push rax; push rdi; push rsi; push rdx; push rcx; push r8; push r9; push r10",
+                "push rax; push rdi; push rsi; push rdx; push rcx; push r8; push r9; push r10; push r11",
                 "sub rsp, {size}",
                 "and rsp, -64",
                 // `xrstor` faults on a header with stray bits, and `xsave` writes only a part of it.
                 "lea rdi, [rsp + 512]; mov ecx, 8; xor eax, eax; rep stosq",
                 "mov eax, {components}; xor edx, edx",
                 concat!($save, " [rsp]"),
-                "mov rdi, r11",
+                "fninit; push {mxcsr}; ldmxcsr [rsp]; pop rax",
+                "mov rdi, [rbp + 8]",
                 "call {resolve}",
-                "mov r11, rax",
+                "mov [rbp + 8], rax",
                 "mov eax, {components}; xor edx, edx",
                 concat!($restore, " [rsp]"),
-                "lea rsp, [rbp - 64]",
-                "pop r10; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi; pop rax",
+                "lea rsp, [rbp - 72]",
+                "pop r11; pop r10; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi; pop rax",
                 "pop rbp",
-                ".cfi_def_cfa rsp, 8",
+                ".cfi_def_cfa rsp, 16",
                 ".cfi_restore rbp",
-                "jmp r11",
+                // The target is left in the red zone, which no signal overwrites.
+                "add rsp, 8",
+                ".cfi_def_cfa_offset 8",
+                "jmp [rsp - 8]",
                 ".cfi_endproc",
+                mxcsr = const DEFAULT_MXCSR,
                 size = const AREA_SIZE,
                 components = const COMPONENTS,
                 resolve = sym resolve,

@@ -192,14 +192,10 @@ pub fn undisturbed<R>(work: impl FnOnce() -> R) -> R {
     result
 }
 
-/// The memory of one module. Dropping it frees every thread's copies of the variables there.
-pub struct ModuleVariables(pub Vec<Range<u64>>);
-
-impl Drop for ModuleVariables {
-    fn drop(&mut self) {
-        let Variables { live, free_slots, .. } = &mut *VARIABLES.lock();
-        for section in self.0.drain(..) {
-            free_slots.extend(live.extract_if(section, |_, _| true).map(|(_, variable)| slot_of(variable.ticket)));
-        }
+/// Frees every thread's copies of the variables in the memory of a module that is going.
+pub fn free_within(memory: impl Iterator<Item = Range<u64>>) {
+    let Variables { live, free_slots, .. } = &mut *VARIABLES.lock();
+    for segment in memory {
+        free_slots.extend(live.extract_if(segment, |_, _| true).map(|(_, variable)| slot_of(variable.ticket)));
     }
 }

@@ -1,4 +1,4 @@
-//! A module's functions, variables and aliases. inkwell panics on the types that it does not know, so this is raw.
+//! A module's functions, variables, aliases and ifuncs. inkwell panics on the types that it does not know, so this is raw.
 
 #![expect(unsafe_code, reason = "calls into LLVM")]
 
@@ -42,7 +42,8 @@ pub fn all<'a>(module: &'a Module<'_>) -> Vec<Global<'a>> {
         let functions = list(LLVMGetFirstFunction(module), LLVMGetNextFunction);
         let variables = list(LLVMGetFirstGlobal(module), LLVMGetNextGlobal);
         let aliases = list(LLVMGetFirstGlobalAlias(module), LLVMGetNextGlobalAlias);
-        functions.chain(variables).chain(aliases).map(|value| Global(value, PhantomData)).collect()
+        let ifuncs = list(LLVMGetFirstGlobalIFunc(module), LLVMGetNextGlobalIFunc);
+        functions.chain(variables).chain(aliases).chain(ifuncs).map(|value| Global(value, PhantomData)).collect()
     }
 }
 

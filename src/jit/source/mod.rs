@@ -8,7 +8,6 @@ pub mod nesting;
 pub mod object;
 pub mod parse;
 pub mod untrusted;
-pub mod unwind_tables;
 
 use std::fmt;
 
