@@ -53,11 +53,15 @@ pub fn unrelaxed(kind: elf::RelocationType, before: &[u8]) -> Option<elf::Reloca
     (is_relaxable && !matches!(before, [.., MOV, _])).then_some(elf::R_X86_64_GOTPCREL)
 }
 
-/// The code of an `atexit` that calls `cxa_atexit` with its own address as the `__dso_handle`.
-pub fn atexit_stub(cxa_atexit: u64) -> Vec<u8> {
-    let target = cxa_atexit.to_le_bytes();
-    let load_own_address_as_third_argument = [0x48, 0x8d, 0x15, 0xf9, 0xff, 0xff, 0xff]; // lea rdx, [rip - 7]
-    let clear_second_argument = [0x31, 0xf6]; // xor esi, esi
+pub const THUNK_SIZE: usize = 24;
+
+/// Code that jumps to `target`, with the address `distance` bytes before its own as the fourth argument.
+pub fn thunk(distance: usize, target: u64) -> Vec<u8> {
+    const LEA_SIZE: i32 = 7;
+    let (load_fourth_argument, offset) = ([0x48, 0x8d, 0x0d], -LEA_SIZE - distance as i32); // lea rcx, [rip + offset]
     let (load_rax, jump_to_rax) = ([0x48, 0xb8], [0xff, 0xe0]);
-    [&load_own_address_as_third_argument[..], &clear_second_argument, &load_rax, &target, &jump_to_rax].concat()
+    let mut code =
+        [&load_fourth_argument[..], &offset.to_le_bytes(), &load_rax, &target.to_le_bytes(), &jump_to_rax].concat();
+    code.resize(THUNK_SIZE, BREAKPOINT);
+    code
 }

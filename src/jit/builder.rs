@@ -125,8 +125,9 @@ impl Builder {
     /// Calls `handler` when a [lazy](super::Namespace::add_lazy) function cannot be compiled or linked.
     ///
     /// It runs on the thread that made the call, in the function's place, and with no lock held. It may mend the cause
-    /// and ask for another try, or end the process. It may also panic, if the call came through a function of an
-    /// `extern "C-unwind"` type and no JIT function on the way is `nounwind`. By default the process is aborted.
+    /// and ask for another try, or end the process. It may also panic. That reaches the caller of a function of an
+    /// `extern "C-unwind"` type if no JIT function on the way is `nounwind`, and otherwise aborts the process, as a
+    /// failure does by default.
     pub fn on_lazy_failure(self, handler: impl Fn(&Error) -> AfterFailure + Send + Sync + 'static) -> Self {
         Self { on_lazy_failure: Some(Arc::new(handler)), ..self }
     }

@@ -156,8 +156,8 @@ impl Jit {
 
     /// Has `resolver` asked for each name that a link finds neither in a module nor among those that were defined.
     ///
-    /// It replaces any earlier resolver. It runs while the link holds its module or namespace, so it must not use that
-    /// one.
+    /// It replaces any earlier resolver. It runs on the thread that needs the link, with no lock held, so it may
+    /// compile the missing function into the same namespace.
     ///
     /// # Safety
     ///

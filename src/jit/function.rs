@@ -32,11 +32,14 @@ impl Lookup<'_> {
         Ok(Function { pointer: unsafe { F::from_address(symbol.address) }, hold })
     }
 
+    /// Calls that no pin announces may come through it, since a variable may be a table of functions.
     pub fn address(self) -> Result<NonNull<c_void>, Error> {
-        let (symbol, hold) = self.found.as_ref().ok_or_else(|| self.not_found())?;
-        if symbol.is_code {
-            hold.expose();
-        }
+        self.found.iter().for_each(|(_, hold)| hold.expose());
+        self.address_of_plain_data()
+    }
+
+    pub fn address_of_plain_data(self) -> Result<NonNull<c_void>, Error> {
+        let (symbol, _) = self.found.as_ref().ok_or_else(|| self.not_found())?;
         NonNull::new(ptr::with_exposed_provenance_mut(symbol.address as usize)).ok_or_else(|| self.not_found())
     }
 }
@@ -57,7 +60,8 @@ impl<F: Signature> Function<F> {
     /// # Safety
     ///
     /// As for [`Module::initialize`](super::Module::initialize). The pointer must not be called once the module's last
-    /// handle has been dropped.
+    /// handle has been dropped. If it is `extern "C"`, nothing may unwind out of it, not even a panic of the handler for
+    /// [lazy failures](super::Builder::on_lazy_failure).
     pub unsafe fn as_raw(&self) -> F {
         self.hold.expose();
         // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
@@ -105,11 +109,18 @@ macro_rules! signature {
             #[allow(clippy::too_many_arguments, reason = "it has as many as the function")]
             pub unsafe fn call(&self, $($argument: $kind),*) -> R {
                 let _call = self.hold.pin();
+                // Under the "C" ABI, a panic that reaches this frame aborts the process. It could come from safe code, as
+                // the handler for lazy failures is, and would be undefined behaviour in a direct call.
+                #[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
+                extern $abi fn boundary<R>(call: impl FnOnce() -> R) -> R {
+                    call()
+                }
                 // SAFETY: the caller guarantees that the function has this type. `self` keeps its code loaded, and the
                 // pin keeps any version that is replaced meanwhile.
                 unsafe {
                     self.hold.initialize();
-                    (self.pointer)($($argument),*)
+                    let pointer: unsafe extern "C-unwind" fn($($kind),*) -> R = std::mem::transmute_copy(&self.pointer);
+                    boundary(|| pointer($($argument),*))
                 }
             }
         }

@@ -69,6 +69,11 @@ pub(crate) fn add_to(namespace: &Namespace, generator: &impl Generator, is_lazy:
     namespace.add_object(generator.name().to_owned(), object(engine, generator)?)
 }
 
+/// As [`Module::address`], for a variable that holds no pointer.
+pub(crate) fn plain_data(module: &Module, name: &str) -> Result<NonNull<c_void>, Error> {
+    module.look_up(name)?.address_of_plain_data()
+}
+
 pub(crate) fn jit_of(namespace: &Namespace) -> Jit {
     Jit(Arc::clone(namespace.0.engine()))
 }
@@ -80,6 +85,5 @@ pub(crate) fn keep_runtime(namespace: &Namespace, runtime: impl Send + Sync + 's
 
 /// Where a module of this JIT would find `name`, if it does not define that itself.
 pub(crate) fn host_symbol(jit: &Jit, name: &str) -> Option<NonNull<c_void>> {
-    let host = Arc::clone(&jit.0.loader.host.lock());
-    NonNull::new(ptr::with_exposed_provenance_mut(host.find(name)? as usize))
+    NonNull::new(ptr::with_exposed_provenance_mut(jit.0.loader.host().find(name)? as usize))
 }

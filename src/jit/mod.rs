@@ -47,6 +47,8 @@ pub use self::frontend::Jit;
 pub use self::function::{Function, Signature};
 pub use self::module::{Module, SectionInfo};
 pub use self::namespace::{Namespace, SymbolInfo};
+#[cfg(feature = "cli")]
+pub(crate) use self::run::arguments;
 pub use self::source::Source;
 #[cfg(feature = "mlir22")]
 pub(crate) use self::source::{globals, nesting, untrusted};

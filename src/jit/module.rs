@@ -73,7 +73,7 @@ impl Module {
         self.hold.link()
     }
 
-    fn look_up<'a>(&'a self, name: &'a str) -> Result<Lookup<'a>, Error> {
+    pub(super) fn look_up<'a>(&'a self, name: &'a str) -> Result<Lookup<'a>, Error> {
         let found = self.hold.export(name)?.map(|symbol| (symbol, Arc::clone(&self.hold)));
         Ok(Lookup { file: self.name(), name, found })
     }
@@ -87,7 +87,7 @@ impl Module {
 
     /// Where a function or a variable is, for as long as this module lives. It runs no constructors.
     ///
-    /// A function's address is a bare pointer, with the cost that [`Function::as_raw`] describes.
+    /// It has the cost that [`Function::as_raw`] describes, since a variable too may hold pointers to functions.
     pub fn address(&self, name: &str) -> Result<NonNull<c_void>, Error> {
         self.look_up(name)?.address()
     }

@@ -72,10 +72,10 @@ impl Namespace {
 
     /// Adds a source whose functions are each compiled, linked and registered when they are first called.
     ///
-    /// That happens once, on the calling thread, while other callers of that function wait. A failure then goes to the
+    /// That happens once, within that call, while other callers of that function wait. A failure then goes to the
     /// handler of [`Builder::on_lazy_failure`](super::Builder::on_lazy_failure). Each function is optimised by itself,
     /// so none is inlined into another. The variables are compiled now, and so is a function that has an alias, prefix
-    /// data, or a label whose address is taken. An object is added as by [`add`](Self::add).
+    /// data, a section of its own, or a label whose address is taken. An object is added as by [`add`](Self::add).
     pub fn add_lazy(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let (source, engine) = (source.into(), self.0.engine());
         let Some(format) = source.format else { return self.add(source) };
@@ -112,18 +112,23 @@ impl Namespace {
     /// before any call is redirected, so a failure changes nothing. Calls that are under way finish in the old version,
     /// which is freed by a later redefinition or by [`reclaim`](Self::reclaim), once they have all returned.
     ///
-    /// Weak functions and variables are added as by [`add`](Self::add), so keep shared variables in another module.
+    /// A weak function replaces another weak version, and gives way to any other definition. One that is `linkonce_odr`
+    /// in a comdat, as C++'s inline functions are, may still be inlined. Variables are added as by [`add`](Self::add),
+    /// so keep shared ones in another module.
+    ///
+    /// An object's functions may have been inlined into each other, so they can only be replaced all together.
     ///
     /// # Safety
     ///
     /// Each function must be safe to call wherever its old version is, and nothing may keep a pointer into the old
     /// version's own code or data. A thread that can reach it must have come through [`Function::call`], or through a
-    /// pointer from [`Function::as_raw`] or `address`; a thread that JIT code has started has done neither. See
-    /// [`Module::initialize`] too.
+    /// pointer from [`Function::as_raw`] or `address`, or from a table that `address` has given and that its own
+    /// module has filled in. A thread that JIT code has started has done neither. See [`Module::initialize`] too.
     pub unsafe fn redefine(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let (source, engine) = (source.into(), self.0.engine());
         let object = engine.compile_by(&source, &Recipe { is_replaceable: true, ..engine.recipe_for(&source) })?;
-        let compiled = Compiled::new(source.name, object, None, Role::Version)?;
+        let compiled =
+            Compiled::new(source.name, object, None, Role::Version { is_precompiled: source.format.is_none() })?;
         // SAFETY: the caller vouches for the constructors and for the new functions.
         Ok(Module { hold: unsafe { self.0.redefine(&compiled) }?, compiled })
     }
@@ -147,6 +152,21 @@ impl Namespace {
     /// Its hidden symbols are not seen, and nor are its own imports. Namespaces cannot import each other in a cycle.
     pub fn import(&self, other: &Self) -> Result<(), Error> {
         self.0.import(&other.0)
+    }
+
+    /// Offers a host function or variable to the modules of this namespace that are linked from now on. It comes after
+    /// the search order, and before the JIT's own [host symbols](Jit::define).
+    ///
+    /// # Safety
+    ///
+    /// As for [`Jit::define`].
+    pub unsafe fn define(&self, name: impl Into<String>, address: *const c_void) {
+        self.0.define(name.into(), Some(address.expose_provenance() as u64));
+    }
+
+    /// Undoes a [`define`](Self::define), and says whether there was one. Modules that are linked keep the address.
+    pub fn undefine(&self, name: &str) -> bool {
+        self.0.define(name.to_owned(), None)
     }
 
     fn look_up<'a>(&'a self, name: &'a str) -> Result<Lookup<'a>, Error> {

@@ -193,7 +193,7 @@ impl ExecutionEngine {
 
     /// The types of a function and of its C interface, as LLVM prints them.
     pub(crate) fn lowered_types(&self, name: &str) -> Result<Vec<String>, Error> {
-        let text = self.code.address(&format!("{TYPE}{name}")).map_err(|error| match error {
+        let text = generated::plain_data(&self.code, &format!("{TYPE}{name}")).map_err(|error| match error {
             Error::NotFound { file, .. } => Error::NoInterface { file, name: name.to_owned() },
             other => other,
         })?;

@@ -2,17 +2,15 @@
 
 #![expect(unsafe_code, reason = "the user has asked for this code to be run")]
 
-use std::ffi::{CString, OsString, c_int};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::{fs, ptr};
 
-use super::arch::{self, Main, Strings, start_main};
+use super::arch::{self, Main, start_main};
 use super::entry::{EntryType, ResultType, scientific};
 use super::input::Input;
 use super::options::{Error, Options};
-use crate::jit::{Builder, Namespace};
+use crate::jit::{Builder, Namespace, arguments};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -60,8 +58,8 @@ pub fn run(options: Options, input: Input) -> std::result::Result<u8, Error> {
     let program = RUNNING.get_or_init(|| program);
     // SAFETY: `finalize` may run at exit.
     unsafe { libc::atexit(finalize) };
-    let words = [options.file.into_os_string()].into_iter().chain(options.arguments);
-    call(program, &options.entry, convention, words).map_err(failed)
+    arguments::replace([options.file.into_os_string()].into_iter().chain(options.arguments));
+    call(program, &options.entry, convention).map_err(failed)
 }
 
 /// A namespace that has the libraries and the main file.
@@ -105,11 +103,7 @@ fn convention(kind: &EntryType, asked: Option<ResultType>) -> std::result::Resul
     }
 }
 
-fn call(program: &Namespace, entry: &str, convention: Convention, words: impl Iterator<Item = OsString>) -> Result<u8> {
-    unsafe extern "C" {
-        static environ: Strings;
-    }
-
+fn call(program: &Namespace, entry: &str, convention: Convention) -> Result<u8> {
     // SAFETY: the user has asked for this call, and its type has been checked as far as the file allows. A function
     // ignores the registers of arguments that it does not take.
     let result = unsafe {
@@ -118,12 +112,8 @@ fn call(program: &Namespace, entry: &str, convention: Convention, words: impl It
         program.initialize()?;
         match convention {
             Convention::Main { returns } => {
-                // They last to the end of the process, as a C program expects.
-                let words: std::result::Result<Vec<_>, _> = words.map(|word| CString::new(word.into_vec())).collect();
-                let argv =
-                    words?.into_iter().map(CString::into_raw).chain([ptr::null_mut()]).collect::<Vec<_>>().leak();
-                let main = program.function::<Main>(entry)?.as_raw();
-                let status = start_main(argv.len() as c_int - 1, argv.as_mut_ptr(), environ, main);
+                let (main, (count, words, environment)) = (program.function::<Main>(entry)?.as_raw(), arguments::get());
+                let status = start_main(count, words, environment, main);
                 return Ok(if returns { status as u8 } else { 0 });
             }
             Convention::Print(ResultType::Void) => {

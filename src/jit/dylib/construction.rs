@@ -56,13 +56,9 @@ impl Batch {
     }
 
     unsafe fn run_own(self) -> bool {
-        let are_constructed = || self.modules.iter().all(|module| module.lifetime.is_initialized());
-        if !are_constructed() {
-            let _alone = self.dylib.constructing.lock();
-            // SAFETY: the caller guarantees that the constructors are safe to run.
-            unsafe { lifetime::initialize(&lifetimes(&self.modules)) };
-        }
-        let is_done = self.are_imports_done && are_constructed();
+        // SAFETY: the caller guarantees that the constructors are safe to run.
+        unsafe { lifetime::initialize(&lifetimes(&self.modules)) };
+        let is_done = self.are_imports_done && self.modules.iter().all(|module| module.lifetime.is_initialized());
         let mut state = self.dylib.state.lock();
         for &unit in &self.units {
             if let Some(unit) = state.units.get_mut(unit) {

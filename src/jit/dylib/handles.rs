@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use crossbeam::epoch::Guard;
-use parking_lot::{Mutex, MutexGuard, ReentrantMutex};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::graph::Id;
 use super::linker::{Linker, Surroundings};
@@ -19,7 +19,7 @@ use super::state::State;
 use super::unit::{Compiled, Unit};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
-use crate::jit::link::{Loaded, Symbol};
+use crate::jit::link::{Inquiry, Loaded, Symbol};
 use crate::jit::run::epoch;
 use crate::jit::run::lifetime::{self, KeepAlive, Lifetime};
 use crate::jit::source::archive::Archive;
@@ -43,8 +43,6 @@ pub(super) struct Dylib {
     pub engine: Arc<Engine>,
     pub name: String,
     pub kind: Kind,
-    /// Constructors run one batch at a time, so that two batches never wait for each other's modules.
-    pub constructing: ReentrantMutex<()>,
     imports: Mutex<Vec<Arc<Owner>>>,
     /// Their threads may be in any module until they have been dropped, so no member is freed before that.
     runtimes: Mutex<Vec<KeepAlive>>,
@@ -68,7 +66,6 @@ impl Owner {
                 name,
                 kind,
                 state: Mutex::new(State::new()),
-                constructing: ReentrantMutex::new(()),
                 imports: Mutex::default(),
                 runtimes: Mutex::default(),
                 itself: Weak::clone(itself),
@@ -86,7 +83,7 @@ impl Owner {
     }
 
     /// The hold that the graph has already counted.
-    fn adopt(self: &Arc<Self>, unit: Id) -> Arc<Hold> {
+    pub(super) fn adopt(self: &Arc<Self>, unit: Id) -> Arc<Hold> {
         Arc::new(Hold { owner: Arc::clone(self), unit, is_ready: false.into() })
     }
 
@@ -103,6 +100,15 @@ impl Owner {
 
     pub fn add_archive(&self, archive: Archive) {
         self.0.state.lock().archives.push(archive);
+    }
+
+    /// Sets or removes a host symbol of this namespace's own, and says whether there was one.
+    pub fn define(&self, name: String, address: Option<u64>) -> bool {
+        let symbols = &mut self.0.state.lock().host_symbols;
+        match address {
+            Some(address) => symbols.insert(name, address).is_some(),
+            None => symbols.remove(&name).is_some(),
+        }
     }
 
     #[cfg(feature = "mlir22")]
@@ -145,11 +151,12 @@ impl Owner {
         self: &Arc<Self>,
         name: &str,
         sees_hidden: bool,
+        inquiry: &Inquiry,
     ) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
         let mut state = self.0.state.lock();
         // A member of an archive shows only once it has been taken whether it hides the name.
         let is_visible = |state: &Locked<'_>| sees_hidden || !state.symbols.is_hidden(name);
-        let binding = if is_visible(&state) { self.0.linker(&mut state).find(name, false)? } else { None };
+        let binding = if is_visible(&state) { self.0.linker(&mut state, inquiry).find(name, false)? } else { None };
         Ok(binding.filter(|_| is_visible(&state)).map(|it| (it.symbol, self.hold(&mut state, it.owner))))
     }
 
@@ -172,7 +179,10 @@ impl Owner {
 
     /// What a module of this namespace would take `name` for, leaving the host aside.
     pub fn find(self: &Arc<Self>, name: &str) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
-        self.find_own(name, true)?.map_or_else(|| self.0.find_imported(name), |found| Ok(Some(found)))
+        Inquiry::conduct(|inquiry| match self.find_own(name, true, inquiry)? {
+            Some(found) => Ok(Some(found)),
+            None => self.0.find_imported(name, inquiry),
+        })
     }
 
     /// Calls `describe` with each name, its module, and whether it is code, weak and hidden.
@@ -188,17 +198,33 @@ impl Owner {
 
     /// Links the modules that are members and are `wanted`, and says which those are.
     pub fn link(&self, wanted: impl Fn(&Compiled) -> bool) -> Result<Vec<Id>, Error> {
-        let mut state = self.0.state.lock();
         let is_wanted = |unit: &Unit<_>| unit.is_member && unit.compiled().is_some_and(|module| wanted(module));
-        let members: Vec<_> = state.units.iter().filter(|(_, unit)| is_wanted(unit)).map(|(id, _)| id).collect();
-        self.0.linker(&mut state).link(members.iter().copied())?;
-        Ok(members)
+        self.0.with_linker(|linker| {
+            let members: Vec<_> =
+                linker.state.units.iter().filter(|(_, unit)| is_wanted(unit)).map(|(id, _)| id).collect();
+            linker.link(members.iter().copied())?;
+            Ok(members)
+        })
     }
 
     pub(super) fn hold_if_alive(self: &Arc<Self>, unit: Id) -> Option<Arc<Hold>> {
         let mut state = self.0.state.lock();
         state.units.get_mut(unit).filter(|unit| !unit.is_finalized)?;
         Some(self.hold(&mut state, unit))
+    }
+
+    /// Holds on a unit and on those that have any of these addresses, unless the first is on its way out.
+    pub(super) fn keep(self: &Arc<Self>, unit: Id, addresses: &[u64]) -> Option<Vec<Arc<Hold>>> {
+        let has = |unit: &Unit<_>, address: u64| unit.objects().any(|(_, loaded)| loaded.contains(address));
+        let state = self.0.state.lock();
+        let elsewhere = addresses.iter().filter(|&&address| !has(&state.units[unit], address));
+        let others: Vec<_> = elsewhere
+            .filter_map(|&address| state.units.iter().find(|(_, it)| has(it, address)))
+            .map(|(id, _)| id)
+            .collect();
+        drop(state);
+        let own = self.hold_if_alive(unit)?;
+        Some(others.into_iter().filter_map(|other| self.hold_if_alive(other)).chain([own]).collect())
     }
 
     /// Every module that is in memory.
@@ -225,19 +251,6 @@ impl Owner {
     pub fn keys(&self) -> Vec<crate::Key> {
         let state = self.0.state.lock();
         state.units.iter().flat_map(|(_, unit)| unit.objects()).map(|(_, loaded)| loaded.registration.key()).collect()
-    }
-
-    /// # Safety
-    ///
-    /// As for `Namespace::redefine`.
-    pub unsafe fn redefine(self: &Arc<Self>, module: &Arc<Compiled>) -> Result<Arc<Hold>, Error> {
-        let staged = self.0.linker(&mut self.0.state.lock()).stage(module)?;
-        let version = self.adopt(staged.version);
-        // SAFETY: the caller guarantees that the constructors are safe to run.
-        unsafe { version.initialize() };
-        self.0.linker(&mut self.0.state.lock()).switch(&staged);
-        self.reclaim();
-        Ok(version)
     }
 
     /// Frees the versions that no call can be in, and says how many others are waiting.
@@ -290,8 +303,13 @@ pub(super) fn lifetimes(modules: &[Arc<Loaded>]) -> Vec<&Lifetime> {
 }
 
 impl Dylib {
-    pub fn linker<'a>(&'a self, state: &'a mut Locked<'_>) -> Linker<'a, Self> {
-        Linker { state, outside: self }
+    pub fn linker<'a>(&'a self, state: &'a mut Locked<'_>, inquiry: &'a Inquiry) -> Linker<'a, Self> {
+        Linker { state, outside: self, inquiry }
+    }
+
+    /// Runs `link` under the lock, and again whenever the resolver had to be asked first.
+    pub fn with_linker<T>(&self, link: impl Fn(&mut Linker<'_, Self>) -> Result<T, Error>) -> Result<T, Error> {
+        Inquiry::conduct(|inquiry| link(&mut self.linker(&mut self.state.lock(), inquiry)))
     }
 
     pub fn imports(&self) -> Vec<Arc<Owner>> {
@@ -351,22 +369,16 @@ impl Hold {
         Ok(())
     }
 
-    /// Links the module, unless that has been done, and gives the namespace's state.
-    fn linked_state(&self) -> Result<Locked<'_>, Error> {
-        let mut state = self.dylib().state.lock();
-        if state.units[self.unit].unlinked().is_some() {
-            self.dylib().linker(&mut state).link([self.unit])?;
-        }
-        Ok(state)
-    }
-
     pub fn link(&self) -> Result<(), Error> {
-        self.linked_state().map(drop)
+        if self.dylib().state.lock().units[self.unit].unlinked().is_none() {
+            return Ok(());
+        }
+        self.dylib().with_linker(|linker| linker.link([self.unit]).map(drop))
     }
 
     /// Links the module, and gives the address that one of its own definitions has resolved to.
     pub fn export(&self, name: &str) -> Result<Option<Symbol>, Error> {
-        Ok(self.linked_state()?.units[self.unit].export(name))
+        self.link().map(|()| self.dylib().state.lock().units[self.unit].export(name))
     }
 
     /// The module's own object, once it is linked.
@@ -384,7 +396,7 @@ impl Hold {
     pub fn expose(&self) {
         let mut state = self.dylib().state.lock();
         state.units.expose(self.unit);
-        self.dylib().linker(&mut state).pass_exposure_on();
+        state.pass_exposure_on(Dylib::expose);
     }
 }
 

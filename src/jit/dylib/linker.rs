@@ -14,8 +14,9 @@ use super::unit::{Body, Compiled, LazyCode, Linked, Role};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
 use crate::jit::link::stub::Stub;
-use crate::jit::link::{Placed, Symbol};
-use crate::jit::run::lifetime::{self, KeepAlive};
+use crate::jit::link::{Inquiry, Placed, Symbol};
+use crate::jit::run::lifetime::KeepAlive;
+use crate::jit::run::support::{self, Rank};
 use crate::jit::source::object::{Object, Strength};
 
 /// What a link needs from outside the namespace's lock.
@@ -26,7 +27,7 @@ pub trait Surroundings {
     fn engine(&self) -> &Engine;
 
     /// Looks in the namespaces that this one imports.
-    fn find_imported(&self, name: &str) -> Result<Option<(Symbol, Self::Hold)>, Error>;
+    fn find_imported(&self, name: &str, inquiry: &Inquiry) -> Result<Option<(Symbol, Self::Hold)>, Error>;
 
     /// This namespace and those that it imports, as an error names them.
     fn places(&self) -> Vec<String>;
@@ -35,7 +36,7 @@ pub trait Surroundings {
     fn lazy_stub(&self, unit: Id, part: usize) -> std::io::Result<Stub>;
 
     /// What keeps a unit loaded for its thread-local destructors.
-    fn keeper(&self, unit: Id) -> impl Fn() -> Option<KeepAlive> + Send + Sync + 'static;
+    fn keeper(&self, unit: Id) -> impl Fn(&[u64]) -> Option<KeepAlive> + Send + Sync + 'static;
 
     /// Tells another namespace that calls which are not pinned can reach a unit of its own.
     fn expose(hold: &Self::Hold);
@@ -50,11 +51,13 @@ struct Placement<'m> {
     stubs: Vec<Stub>,
 }
 
-/// A module that is in memory, and not yet a part of the namespace.
-struct Outcome<H> {
-    linked: Linked,
+/// The addresses that a placed module is to be linked to.
+struct Resolution<H> {
+    externals: Vec<u64>,
     /// What each of its definitions has resolved to, in their order.
     bindings: Vec<Binding>,
+    /// Of a lazy module, the names that are settled for its functions.
+    scope: HashMap<String, u64>,
     uses: Uses<H>,
 }
 
@@ -67,6 +70,7 @@ struct Uses<H> {
 pub struct Linker<'a, S: Surroundings> {
     pub state: &'a mut State<S::Hold>,
     pub outside: &'a S,
+    pub inquiry: &'a Inquiry,
 }
 
 impl<S: Surroundings> Linker<'_, S> {
@@ -136,16 +140,25 @@ impl<S: Surroundings> Linker<'_, S> {
         for ((&unit, module), object) in plan.iter().zip(&objects) {
             placements.push(self.place(unit, module, object, addresses.entry(unit).or_default())?);
         }
-        let loads = plan.iter().zip(placements).map(|((&unit, module), it)| self.load(unit, module, it, &addresses));
-        let outcomes = loads.collect::<Result<Vec<_>, _>>()?;
+        // Every module is gone through before an error counts, so that one round has all the questions for the resolver.
+        let resolve =
+            |((&unit, module), it): ((_, &Arc<_>), &Placement<'_>)| self.resolve(unit, module, &it.placed, &addresses);
+        let resolutions: Vec<_> = plan.iter().zip(&placements).map(resolve).collect();
+        let resolutions = resolutions.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let mut loads = Vec::new();
+        for (Placement { placed, stubs }, resolution) in placements.into_iter().zip(resolutions) {
+            loads.push((placed.load(&resolution.externals, &self.outside.engine().loader)?, stubs, resolution));
+        }
 
-        for ((&unit, module), Outcome { linked, bindings, uses }) in plan.iter().zip(outcomes) {
-            for (definition, binding) in module.definitions.iter().zip(bindings) {
+        for ((&unit, module), (loaded, stubs, Resolution { bindings, scope, uses, .. })) in plan.iter().zip(loads) {
+            for (definition, &binding) in module.definitions.iter().zip(&bindings) {
                 self.state.symbols.bind(unit, &definition.name, binding);
             }
-            linked.loaded.lifetime.set_owner(self.outside.keeper(unit));
-            if let Body::Module { linked: place, .. } = &mut self.state.units[unit].body {
-                *place = Some(linked);
+            loaded.lifetime.set_keeper(self.outside.keeper(unit));
+            let exports = bindings.iter().map(|binding| binding.symbol).collect();
+            let lazy = module.lazy.is_some().then(|| Box::new(LazyCode { scope, _stubs: stubs, parts: Vec::new() }));
+            if let Body::Module { linked, .. } = &mut self.state.units[unit].body {
+                *linked = Some(Linked { loaded: Arc::new(loaded), exports, lazy });
             }
             self.record(unit, uses);
         }
@@ -162,7 +175,7 @@ impl<S: Surroundings> Linker<'_, S> {
     ) -> Result<Placement<'m>, Error> {
         let lost = module.definitions.iter().filter(|definition| self.rival(unit, module, definition).is_some());
         // A lazy module's functions may need the handle, and have none of their own.
-        let has_handle = module.lazy.is_some() || lifetime::needs_handle(object);
+        let has_handle = module.lazy.is_some() || support::needs_handle(object);
         let placed = Placed::new(&module.name, object, lost.map(|it| &*it.name).collect(), has_handle)?;
         own.extend(object.exports().map(|it| (it.name.to_owned(), placed.symbol(&it))));
         let mut stubs = Vec::new();
@@ -174,13 +187,13 @@ impl<S: Surroundings> Linker<'_, S> {
         Ok(Placement { placed, stubs })
     }
 
-    fn load(
+    fn resolve(
         &self,
         unit: Id,
         module: &Compiled,
-        Placement { placed, stubs }: Placement<'_>,
+        placed: &Placed<'_>,
         addresses: &Addresses,
-    ) -> Result<Outcome<S::Hold>, Error> {
+    ) -> Result<Resolution<S::Hold>, Error> {
         let bind = |name: &str, owner: Id, strength| Binding { owner, symbol: addresses[&owner][name], strength };
         let settle = |name: &str, it: &Candidate| it.binding.unwrap_or_else(|| bind(name, it.unit, it.strength));
         let bindings: Vec<_> = (module.definitions.iter())
@@ -196,36 +209,49 @@ impl<S: Surroundings> Linker<'_, S> {
             {
                 return Ok(Some(own.address));
             }
-            self.note_use(name, self.state.symbols.winner(name).map(|winner| settle(name, winner)), &mut uses)
+            let own = self.state.symbols.winner(name).map(|winner| settle(name, winner));
+            self.address(name, own, placed.handle(), &mut uses)
         };
+        // Settling these now binds them, and keeps what they name loaded, as for a module that is not lazy.
         let mut scope = HashMap::new();
-        if module.lazy.is_some() {
-            // Settling these now keeps what they name loaded, as it would be for a module that is not lazy.
-            for name in addresses[&unit].keys().map(String::as_str).chain(module.lazy_needs().map(|(name, _)| name)) {
-                let address = if let Some(bound) = placed.section_bound(name) { Some(bound) } else { find(name)? };
-                scope.extend(address.map(|address| (name.to_owned(), address)));
-            }
-            scope.extend(
-                placed.handle().into_iter().flat_map(|at| lifetime::HANDLE_NAMES.map(|name| (name.to_owned(), at))),
-            );
+        let own = module.lazy.iter().flat_map(|_| addresses[&unit].keys()).map(|name| (name.as_str(), false));
+        for (name, is_weak) in own.chain(module.lazy_needs()) {
+            let address = if let Some(bound) = placed.section_bound(name) { Some(bound) } else { find(name)? };
+            scope.extend(address.or(is_weak.then_some(0)).map(|address| (name.to_owned(), address)));
         }
-        let loaded = Arc::new(placed.load(&self.outside.engine().loader, find, self.outside.places().into_iter())?);
-        let exports = bindings.iter().map(|binding| binding.symbol).collect();
-        let lazy = module.lazy.is_some().then(|| Box::new(LazyCode { scope, _stubs: stubs, parts: Vec::new() }));
-        Ok(Outcome { linked: Linked { loaded, exports, lazy }, bindings, uses })
+        let externals = placed.resolve(find, || self.places())?;
+        self.inquiry.check(&module.name)?;
+        Ok(Resolution { externals, bindings, scope, uses })
     }
 
-    /// The address of the namespace's own definition of `name`, or else of an imported one.
-    fn note_use(&self, name: &str, own: Option<Binding>, uses: &mut Uses<S::Hold>) -> Result<Option<u64>, Error> {
+    /// The address of `name` for a module with this `__dso_handle`. `own` is the namespace's definition, if it has one.
+    fn address(
+        &self,
+        name: &str,
+        own: Option<Binding>,
+        handle: Option<u64>,
+        uses: &mut Uses<S::Hold>,
+    ) -> Result<Option<u64>, Error> {
+        if let Some(ours) = support::find(name, Rank::First, handle) {
+            return Ok(Some(ours));
+        }
         if let Some(binding) = own {
             uses.units.insert(binding.owner);
             return Ok(Some(binding.symbol.address));
         }
-        let Some((symbol, hold)) = self.outside.find_imported(name)? else { return Ok(None) };
-        if !uses.imports.contains(&hold) {
-            uses.imports.push(hold);
+        if let Some((symbol, hold)) = self.outside.find_imported(name, self.inquiry)? {
+            if !uses.imports.contains(&hold) {
+                uses.imports.push(hold);
+            }
+            return Ok(Some(symbol.address));
         }
-        Ok(Some(symbol.address))
+        let in_host = || self.outside.engine().loader.host().resolve(name, handle, self.inquiry);
+        Ok(self.state.host_symbols.get(name).copied().or_else(in_host))
+    }
+
+    /// Where [`address`](Self::address) looks, in order.
+    fn places(&self) -> Vec<String> {
+        self.outside.places().into_iter().chain(self.outside.engine().loader.host().places()).collect()
     }
 
     fn record(&mut self, unit: Id, uses: Uses<S::Hold>) {
@@ -234,14 +260,7 @@ impl<S: Surroundings> Linker<'_, S> {
             uses.imports.iter().for_each(S::expose);
         }
         self.state.units[unit].imports.extend(uses.imports);
-        self.pass_exposure_on();
-    }
-
-    /// Tells other namespaces of the units of theirs that newly exposed units use.
-    pub fn pass_exposure_on(&mut self) {
-        for unit in self.state.units.take_newly_exposed() {
-            self.state.units[unit].imports.iter().for_each(S::expose);
-        }
+        self.state.pass_exposure_on(S::expose);
     }
 
     /// Links one function of a lazy module.
@@ -252,15 +271,18 @@ impl<S: Surroundings> Linker<'_, S> {
         let body = object.exports().find(|export| export.name == function).map(|export| placed.symbol(&export));
         let address = body.ok_or_else(|| Error::link(name, "the passes have removed the function"))?.address;
 
-        let (outside, mut uses) = (self.outside, Uses { units: BTreeSet::new(), imports: Vec::new() });
+        let handle = self.state.units[unit].linked().and_then(|linked| linked.loaded.lifetime.handle());
+        let (places, mut uses) = (self.places(), Uses { units: BTreeSet::new(), imports: Vec::new() });
         let find = |symbol: &str| {
             if let Some(&address) = self.state.units[unit].lazy_code().and_then(|lazy| lazy.scope.get(symbol)) {
                 return Ok(Some(address));
             }
             let own = self.find(symbol, object.imports().any(|it| it.is_weak && it.name == symbol))?;
-            self.note_use(symbol, own, &mut uses)
+            self.address(symbol, own, handle, &mut uses)
         };
-        let loaded = placed.load(&outside.engine().loader, find, outside.places().into_iter())?;
+        let externals = placed.resolve(find, || places)?;
+        self.inquiry.check(name)?;
+        let loaded = placed.load(&externals, &self.outside.engine().loader)?;
         self.state.units[unit]
             .lazy_code()
             .expect("only a lazy module has parts")

@@ -1,5 +1,6 @@
 //! All that a namespace has under its lock, and how units come and go.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::graph::{Graph, Id};
@@ -32,6 +33,8 @@ pub struct State<H> {
     pub units: Graph<Unit<H>>,
     pub symbols: Symbols,
     pub archives: Vec<Archive>,
+    /// What the host offers to this namespace alone.
+    pub host_symbols: BTreeMap<String, u64>,
     pub retired: Retired<Pinned>,
 }
 
@@ -41,6 +44,7 @@ impl<H> State<H> {
             units: Graph::default(),
             symbols: Symbols::default(),
             archives: Vec::new(),
+            host_symbols: BTreeMap::new(),
             retired: Retired::new(Pinned),
         }
     }
@@ -89,14 +93,28 @@ impl<H> State<H> {
         }
     }
 
-    /// Adds a stub as a member. It must be pointed at the function in `version` before the lock is released.
-    pub fn add_stub(&mut self, definition: &Definition, stub: Stub, version: Id) -> Id {
-        let (name, symbol) = (definition.name.clone(), Symbol { address: stub.address(), is_code: true });
-        let unit = self.units.insert(Unit::new(Body::Stub { name, stub: Arc::new(stub), version }));
-        self.units.add_use(unit, version);
+    /// Gives a stub's name the strength of the definition that it leads to.
+    pub fn name_stub(&mut self, unit: Id, definition: &Definition, stub: &Stub) {
+        let symbol = Symbol { address: stub.address(), is_code: true };
+        self.symbols.remove(unit, &definition.name);
         self.symbols.insert(unit, definition);
         self.symbols.bind(unit, &definition.name, Binding { owner: unit, symbol, strength: definition.strength });
+    }
+
+    /// Adds a stub as a member. It must be pointed at the function in `version` before the lock is released.
+    pub fn add_stub(&mut self, definition: &Definition, stub: Stub, version: Id) -> Id {
+        let (name, stub) = (Arc::clone(&definition.name), Arc::new(stub));
+        let unit = self.units.insert(Unit::new(Body::Stub { name, stub: Arc::clone(&stub), version }));
+        self.units.add_use(unit, version);
+        self.name_stub(unit, definition, &stub);
         unit
+    }
+
+    /// Calls `expose` with the units of other namespaces that newly exposed units use.
+    pub fn pass_exposure_on(&mut self, expose: impl Fn(&H)) {
+        for unit in self.units.take_newly_exposed() {
+            self.units[unit].imports.iter().for_each(&expose);
+        }
     }
 
     /// Takes a unit's definitions out of the table, so that no later link finds them.

@@ -10,9 +10,10 @@ use super::handles::{Dylib, Hold, Kind, Owner};
 use super::linker::Surroundings;
 use crate::jit::engine::Engine;
 use crate::jit::error::{AfterFailure, Error};
-use crate::jit::link::Symbol;
 use crate::jit::link::stub::{Destination, Stub};
+use crate::jit::link::{Inquiry, Symbol};
 use crate::jit::run::lifetime::KeepAlive;
+use crate::jit::stack;
 
 impl Surroundings for Dylib {
     type Hold = Arc<Hold>;
@@ -21,10 +22,10 @@ impl Surroundings for Dylib {
         &self.engine
     }
 
-    fn find_imported(&self, name: &str) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
+    fn find_imported(&self, name: &str, inquiry: &Inquiry) -> Result<Option<(Symbol, Arc<Hold>)>, Error> {
         let find = |import: &Arc<Owner>| match self.kind {
             Kind::Alone => import.find_alone(name).map(Ok),
-            Kind::Shared => import.find_own(name, false).transpose(),
+            Kind::Shared => import.find_own(name, false, inquiry).transpose(),
         };
         self.imports().iter().find_map(find).transpose()
     }
@@ -51,9 +52,9 @@ impl Surroundings for Dylib {
         }))
     }
 
-    fn keeper(&self, unit: Id) -> impl Fn() -> Option<KeepAlive> + Send + Sync + 'static {
+    fn keeper(&self, unit: Id) -> impl Fn(&[u64]) -> Option<KeepAlive> + Send + Sync + 'static {
         let owner = Weak::clone(&self.owner);
-        move || Some(owner.upgrade()?.hold_if_alive(unit)?)
+        move |addresses| Some(Arc::new(owner.upgrade()?.keep(unit, addresses)?))
     }
 
     fn expose(hold: &Arc<Hold>) {
@@ -69,8 +70,13 @@ impl Dylib {
         let (module, lazy) = module.as_ref().and_then(|it| Some((it, it.lazy.as_ref()?))).expect("a lazy module");
         let function = &lazy.split.parts[part].name;
         let name = format!("`{function}` in {}", module.name);
-        let link = |object: &Arc<[u8]>| self.linker(&mut self.state.lock()).link_part(unit, &name, function, object);
-        let entry = lazy.entry(&self.engine, &name, part, link)?;
+        // The caller may be a fibre with a few pages of stack.
+        let entry = Inquiry::conduct(|inquiry| {
+            let link = |object: &Arc<[u8]>| {
+                self.linker(&mut self.state.lock(), inquiry).link_part(unit, &name, function, object)
+            };
+            stack::run(|| lazy.entry(&self.engine, &name, part, link)).map_err(|why| Error::compile(&name, why))?
+        })?;
 
         let imports = if entry.has_late_imports { self.state.lock().units[unit].imports.clone() } else { Vec::new() };
         // SAFETY: whoever has made the call vouches for the constructors of all that it needs.

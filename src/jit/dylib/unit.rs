@@ -17,8 +17,10 @@ pub enum Role {
     /// It is the only module there, so the namespace needs no table of names.
     Alone,
     Member,
-    /// Its functions are versions behind stubs.
-    Version,
+    /// Its functions are versions behind stubs. In one that came as an object, they may hold copies of each other.
+    Version {
+        is_precompiled: bool,
+    },
 }
 
 /// A module as it comes from the compiler.
@@ -64,9 +66,9 @@ impl Compiled {
         Object::parse_again(&self.object).map_err(|message| Error::invalid(&self.name, message))
     }
 
-    /// Whether a definition of this module's is reached through a stub, which has its name in the namespace.
+    /// Whether a definition of this module's leaves its name in the namespace to a stub, or to a rival that wins.
     pub fn is_behind_stub(&self, definition: &Definition) -> bool {
-        self.role == Role::Version && definition.is_code && definition.strength == Strength::Strong
+        matches!(self.role, Role::Version { .. }) && definition.is_code
     }
 
     /// What its lazy functions will use, and whether each use is weak.

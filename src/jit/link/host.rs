@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use super::cpu_model;
+use super::inquiry::{Inquiry, Resolver};
 use crate::jit::error::Error;
+use crate::jit::run::support::{self, Rank};
 use crate::jit::run::tls;
 use crate::shared_library::SharedLibrary;
 
@@ -34,8 +37,6 @@ impl HostLibrary {
     }
 }
 
-pub type Resolver = dyn Fn(&str) -> Option<NonNull<c_void>> + Send + Sync;
-
 #[derive(Clone)]
 pub struct Host {
     pub symbols: HashMap<String, u64>,
@@ -49,27 +50,41 @@ impl Host {
         Self { symbols: HashMap::new(), resolver: None, libraries: Vec::new(), searches_process }
     }
 
+    /// The address of `name`, for the host itself.
+    #[cfg(feature = "mlir22")]
     pub fn find(&self, name: &str) -> Option<u64> {
-        let loaded = || {
-            let name = CString::new(name).ok()?;
-            // SAFETY: the name is a C string.
-            let in_process = || NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) });
-            // The `malloc` of a library's dependency may not be the host's, so only its own symbols come first.
-            let in_libraries = self.libraries.iter().find_map(|it| it.library.own_symbol(&name));
-            in_libraries.or_else(|| self.searches_process.then(in_process)?)
-        };
-        self.symbols.get(name).copied().or_else(|| {
-            let address = self.resolver.as_ref().and_then(|resolver| resolver(name)).or_else(loaded)?;
-            Some(address.as_ptr().expose_provenance() as u64)
-        })
+        let inquiry = Inquiry::default();
+        self.resolve(name, None, &inquiry).or_else(|| inquiry.ask().then(|| self.resolve(name, None, &inquiry))?)
     }
 
-    /// As `find`, for a name in an object, which may also stand for one of the process's thread-local variables.
-    pub fn resolve(&self, name: &str) -> Option<u64> {
-        self.find(name).or_else(|| self.searches_process.then(|| tls::bridge(name))?)
+    /// The address of `name`, for a module that has this `__dso_handle`.
+    ///
+    /// It gives `None` too if the resolver has yet to be asked, and notes the question in `inquiry`.
+    pub fn resolve(&self, name: &str, handle: Option<u64>, inquiry: &Inquiry) -> Option<u64> {
+        if let Some(&address) = self.symbols.get(name) {
+            return Some(address);
+        }
+        if let Some(resolver) = &self.resolver
+            && let Some(address) = inquiry.answer(resolver, name)?
+        {
+            return Some(address);
+        }
+        let (c_name, exposed) =
+            (CString::new(name).ok()?, |it: NonNull<c_void>| it.as_ptr().expose_provenance() as u64);
+        // The `malloc` of a library's dependency may not be the host's, so only its own symbols come first.
+        let in_libraries = self.libraries.iter().find_map(|it| it.library.own_symbol(&c_name)).map(exposed);
+        if in_libraries.is_some() || !self.searches_process {
+            return in_libraries;
+        }
+        // SAFETY: the name is a C string.
+        let in_process = || NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, c_name.as_ptr()) }).map(exposed);
+        support::find(name, Rank::Last, handle)
+            .or_else(in_process)
+            .or_else(|| tls::bridge(name))
+            .or_else(|| cpu_model::find(name))
     }
 
-    /// Where `find` looks, in order.
+    /// Where `resolve` looks, in order.
     pub fn places(&self) -> impl Iterator<Item = String> {
         let resolver = self.resolver.as_ref().map(|_| "the resolver".to_owned());
         let libraries = self.libraries.iter().map(|library| library.path.display().to_string());

@@ -10,14 +10,14 @@ use std::{io, mem, ptr};
 use parking_lot::Mutex;
 
 use super::host::Host;
-use super::jitlink::{Link, Placement};
+use super::jitlink::{External, Link, Placement};
 use super::memory::{Memory, Place};
 use super::stub::{Destination, Stub};
 use super::unwinder::RegisteredTable;
 use crate::jit::error::Error;
 use crate::jit::outputs;
 use crate::jit::run::lifetime::{self, Lifetime};
-use crate::jit::run::tls;
+use crate::jit::run::{support, tls};
 use crate::jit::source::object::{Export, LoadedSection, Object, Value, unwind_tables};
 use crate::{Registration, Registry};
 
@@ -36,6 +36,12 @@ pub struct Loader {
     pub perf_map: bool,
     /// A link works from a snapshot, so that this lock is not held while it calls the dynamic linker.
     pub host: Mutex<Arc<Host>>,
+}
+
+impl Loader {
+    pub fn host(&self) -> Arc<Host> {
+        Arc::clone(&self.host.lock())
+    }
 }
 
 /// An object whose definitions have their addresses.
@@ -91,7 +97,7 @@ impl Loaded {
 impl<'a> Placed<'a> {
     /// The object's own uses of the `overridden` definitions are resolved as those of external symbols are.
     ///
-    /// Only an object that `has_handle` has a `__dso_handle` and an `atexit` of its own.
+    /// Only an object that `has_handle` has a `__dso_handle` of its own, with the thunks that pass it.
     pub fn new(
         name: &'a str,
         object: &'a Object<'a>,
@@ -101,7 +107,7 @@ impl<'a> Placed<'a> {
         let mut overridden = overridden;
         overridden.sort_unstable();
         let copy = object.for_linker(|name| overridden.binary_search(&name).is_ok());
-        let extra_code = if has_handle { lifetime::stub().len() } else { 0 };
+        let extra_code = if has_handle { support::THUNKS_SIZE } else { 0 };
         let is_near = RegisteredTable::count() < FEW_TABLES || object.needs_neighbours();
         let place = if is_near { Place::NearLibraries } else { Place::BelowExecutable };
         let link =
@@ -161,32 +167,27 @@ impl<'a> Placed<'a> {
         self.has_handle.then(|| self.link.placement().extra_code.start)
     }
 
-    /// Finishes the link. A name is looked for by `find` and then in the host. `searched` says where `find` looks.
-    pub fn load(
-        self,
-        loader: &Loader,
+    /// The address of each symbol that it uses. `searched` says where `find` looks.
+    pub fn resolve(
+        &self,
         mut find: impl FnMut(&str) -> Result<Option<u64>, Error>,
-        searched: impl Iterator<Item = String>,
-    ) -> Result<Loaded, Error> {
-        let host = Arc::clone(&loader.host.lock());
+        searched: impl FnOnce() -> Vec<String>,
+    ) -> Result<Vec<u64>, Error> {
         let (mut addresses, mut missing) = (Vec::new(), Vec::new());
-        for external in &self.link.placement().externals {
-            let name = external.name.as_str();
-            let own = self.handle().filter(|_| lifetime::HANDLE_NAMES.contains(&name)).or(lifetime::replacement(name));
-            let own = self.unsupported(name).or(own);
-            let address = if own.is_some() { own } else { find(name)?.or_else(|| host.resolve(name)) };
-            missing.extend((address.is_none() && !external.is_weak).then(|| name.to_owned()));
+        for External { name, is_weak } in &self.link.placement().externals {
+            let address = if let Some(own) = self.unsupported(name) { Some(own) } else { find(name)? };
+            missing.extend((address.is_none() && !is_weak).then(|| name.clone()));
             addresses.push(address.unwrap_or(0));
         }
         if !missing.is_empty() {
             missing.sort();
-            let searched = searched.chain(host.places()).collect();
-            return Err(Error::Unresolved { file: self.name.to_owned(), missing, searched });
+            return Err(Error::Unresolved { file: self.name.to_owned(), missing, searched: searched() });
         }
-        self.finish(&addresses, loader)
+        Ok(addresses)
     }
 
-    fn finish(self, addresses: &[u64], loader: &Loader) -> Result<Loaded, Error> {
+    /// Finishes the link, given what [`resolve`](Self::resolve) has found.
+    pub fn load(self, addresses: &[u64], loader: &Loader) -> Result<Loaded, Error> {
         let handle = self.handle();
         let Self { name, object, link, overridden, ifuncs, .. } = self;
         let mut placement = link.finish(addresses).map_err(|message| Error::link(name, explain(message, object)))?;
@@ -235,7 +236,7 @@ fn seal(name: &str, placement: Placement) -> Result<(Memory, Option<RegisteredTa
     let Placement { mut memory, unwind_table, extra_code, .. } = placement;
     let code: Vec<_> = memory.segments().filter(|(_, it)| it.is_executable()).map(|(range, _)| range).collect();
     if let Some(room) = memory.bytes(extra_code) {
-        room.copy_from_slice(&lifetime::stub());
+        room.copy_from_slice(&support::thunks());
     }
     let table = memory.bytes(unwind_table.clone());
     if !unwind_table.is_empty() && !table.is_some_and(|it| unwind_tables::claims_only(it, unwind_table.start, &code)) {

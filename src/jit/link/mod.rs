@@ -1,6 +1,8 @@
 //! Puts objects into memory, and makes them known to debuggers and to the unwinder.
 
+mod cpu_model;
 pub mod host;
+mod inquiry;
 mod jitlink;
 mod loaded;
 mod memory;
@@ -11,4 +13,5 @@ pub mod stub;
 mod trampoline;
 mod unwinder;
 
+pub use self::inquiry::Inquiry;
 pub use self::loaded::{Loaded, Loader, Placed, Symbol};

@@ -1,5 +1,9 @@
-//! What linked code needs while it runs: constructors, destructors, thread-local variables, and a record of calls.
+//! What linked code needs while it runs: its part of the C runtime, thread-local variables, and a record of calls.
 
+pub mod arguments;
+mod construction;
 pub mod epoch;
+mod handlers;
 pub mod lifetime;
+pub mod support;
 pub mod tls;

@@ -14,6 +14,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::errno::Errno;
+use nix::unistd::{Pid, getpid, gettid};
 use parking_lot::Mutex;
 
 /// The prefix of the symbol that the compiler gives a variable's control block.
@@ -67,12 +68,19 @@ struct Variables {
     live: BTreeMap<u64, Variable>,
     free_slots: Vec<usize>,
     serial: u64,
+    /// The threads that have begun to end, each with the address of its table.
+    ending: Vec<(Pid, usize)>,
     /// The blocks that stand for the host's variables, by name.
     bridges: BTreeMap<CString, u64>,
 }
 
-static VARIABLES: Mutex<Variables> =
-    Mutex::new(Variables { live: BTreeMap::new(), free_slots: Vec::new(), serial: 0, bridges: BTreeMap::new() });
+static VARIABLES: Mutex<Variables> = Mutex::new(Variables {
+    live: BTreeMap::new(),
+    free_slots: Vec::new(),
+    serial: 0,
+    ending: Vec::new(),
+    bridges: BTreeMap::new(),
+});
 
 /// A thread's copies by slot, each with its ticket, so that a slot's earlier variable is never taken for its present
 /// one.
@@ -133,16 +141,17 @@ unsafe fn first_use(control: &Control) -> *mut u8 {
 }
 
 fn own_table() -> *mut Table {
-    /// The C library runs this after the destructors of the thread's C++ objects, except on the main thread.
-    unsafe extern "C" fn at_thread_exit(table: *mut c_void) {
-        // SAFETY: neither call can fail.
-        if unsafe { libc::gettid() == libc::getpid() } {
-            return;
+    /// The destructors of other keys may come later and use the variables, so only the next thread to end frees them.
+    extern "C" fn at_thread_exit(table: *mut c_void) {
+        let Variables { live, ending, .. } = &mut *VARIABLES.lock();
+        // SAFETY: signal 0 is not sent.
+        let is_gone = |thread: Pid| unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw(), thread.as_raw(), 0) } != 0 && Errno::last() == Errno::ESRCH;
+        for (_, table) in ending.extract_if(.., |&mut (thread, _)| is_gone(thread)) {
+            live.values_mut().for_each(|variable| drop(variable.copies.remove(&table)));
+            // SAFETY: it is the box made below, and its thread has gone.
+            drop(unsafe { Box::from_raw(ptr::with_exposed_provenance_mut::<Table>(table)) });
         }
-        TABLE.set(ptr::null_mut());
-        VARIABLES.lock().live.values_mut().for_each(|variable| drop(variable.copies.remove(&table.addr())));
-        // SAFETY: it is the box made below.
-        drop(unsafe { Box::from_raw(table.cast::<Table>()) });
+        ending.push((gettid(), table.expose_provenance()));
     }
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
 

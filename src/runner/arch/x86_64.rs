@@ -2,12 +2,13 @@
 
 #![expect(unsafe_code, reason = "an outermost frame can only be written in assembly")]
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
+
+use crate::jit::arguments::Strings;
 
 /// What LLVM's tools take for this CPU in `--march`.
 pub const LLVM_NAMES: [&str; 3] = ["x86-64", "x86_64", "amd64"];
 
-pub type Strings = *mut *mut c_char;
 pub type Main = unsafe extern "C" fn(c_int, Strings, Strings) -> c_int;
 
 /// Calls `main` from what looks like the outermost frame, as a C runtime does. An uncaught exception and
