@@ -20,6 +20,7 @@ unsafe extern "C" {
     pub fn jitsan_option_arity(name: *const c_char) -> c_int;
     #[allow(dead_code, reason = "only the command needs it")]
     pub fn jitsan_parse_options(count: c_int, words: *const *const c_char) -> *mut c_char;
+    pub fn jitsan_allow_interposition(module: LLVMModuleRef);
     pub fn jitsan_make_preemptible(value: LLVMValueRef);
     pub fn jitsan_emit(machine: LLVMTargetMachineRef, module: LLVMModuleRef, limit: u64) -> LLVMMemoryBufferRef;
 }
@@ -84,11 +85,12 @@ pub unsafe fn text(start: *const u8, length: usize) -> String {
 ///
 /// `context` is alive, and LLVM has such an attribute.
 pub unsafe fn attribute(context: LLVMContextRef, name: &str) -> LLVMAttributeRef {
-    // SAFETY: the name has that length, and the caller vouches for the rest.
-    unsafe {
-        let kind = sys::core::LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len());
-        sys::core::LLVMCreateEnumAttribute(context, kind, 0)
-    }
+    // SAFETY: the caller vouches for both.
+    unsafe { sys::core::LLVMCreateEnumAttribute(context, attribute_kind(name), 0) }
+}
+
+pub fn attribute_kind(name: &str) -> u32 {
+    inkwell::attributes::Attribute::get_named_enum_kind_id(name)
 }
 
 /// A name for C. A NUL in it, which C cannot carry, is spelled out.

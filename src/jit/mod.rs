@@ -17,10 +17,12 @@
 
 mod address_space;
 mod builder;
+mod collectors;
 mod compile;
 mod dylib;
 mod engine;
 mod error;
+pub(crate) mod exit;
 mod frontend;
 mod function;
 #[cfg(feature = "mlir22")]

@@ -2,6 +2,7 @@
 
 #include "llvm-c/Core.h"
 #include "llvm-c/TargetMachine.h"
+#include "llvm/IR/Constants.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -63,6 +64,12 @@ char *jitsan_parse_options(int Count, const char *const *Words) {
   std::string Complaint;
   raw_string_ostream Stream(Complaint);
   return cl::ParseCommandLineOptions(Count, Words, "", &Stream) ? nullptr : LLVMCreateMessage(Complaint.c_str());
+}
+
+// With this flag, a preemptible function is neither inlined nor reasoned about. The C API cannot overwrite a flag.
+void jitsan_allow_interposition(LLVMModuleRef Whole) {
+  Constant *Yes = ConstantInt::get(Type::getInt32Ty(unwrap(Whole)->getContext()), 1);
+  unwrap(Whole)->setModuleFlag(Module::Error, "SemanticInterposition", ConstantAsMetadata::get(Yes));
 }
 
 // Makes code reach a global value as if it could be anywhere in the address space.

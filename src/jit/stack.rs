@@ -17,8 +17,8 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use crossbeam::queue::SegQueue;
 
-use super::address_space;
 use super::llvm::sys;
+use super::{address_space, collectors, exit};
 
 /// The optimiser may recurse once for each instruction of a function. Only the pages that are touched cost memory.
 const SIZE: u64 = 256 << 20;
@@ -31,12 +31,43 @@ fn take_stack() -> Result<DefaultStack, String> {
     IDLE.pop().map_or_else(new, Ok).map_err(|why| format!("cannot map a stack for LLVM: {why}"))
 }
 
+/// Runs `switch`, which is to move to a large stack, on a thread and at a time where that is safe.
+fn when_safe<R>(switch: impl FnOnce() -> Result<R, String>) -> Result<R, String> {
+    struct Back;
+    impl Drop for Back {
+        fn drop(&mut self) {
+            HAS_SWITCHED.set(false);
+        }
+    }
+
+    if HAS_SWITCHED.get() {
+        return switch();
+    }
+    let switch = || {
+        let _back = (HAS_SWITCHED.set(true), Back);
+        switch()
+    };
+    exit::held_off(|| {
+        if !collectors::may_be_present() {
+            return switch();
+        }
+        // SAFETY: LLVM's and MLIR's objects have no tie to a thread, and the work takes and releases its own locks.
+        let lent = unsafe { collectors::on_unknown_thread(|| exit::on_behalf(switch)) };
+        lent.map_err(|why| format!("cannot start a thread for LLVM: {why}"))?
+    })
+}
+
 /// Runs `work` on a large stack. A fatal error in it ends the process, as it would without us.
 pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, String> {
-    let mut stack = take_stack()?;
-    let result = corosensei::on_stack(&mut stack, work);
-    IDLE.push(stack);
-    Ok(result)
+    if HAS_SWITCHED.get() {
+        return Ok(work());
+    }
+    when_safe(|| {
+        let mut stack = take_stack()?;
+        let result = corosensei::on_stack(&mut stack, work);
+        IDLE.push(stack);
+        Ok(result)
+    })
 }
 
 /// Runs `work` on a large stack, and gives the message if LLVM reports a fatal error.
@@ -49,20 +80,22 @@ pub unsafe fn guard<R>(work: impl FnOnce() -> R) -> Result<R, String> {
     let body = |yielder: &Yielder<(), String>, ()| {
         on_fatal_error(&|reason| yielder.suspend(reason.to_string_lossy().trim_end().to_owned()), work)
     };
-    let outer = HANDLER.get();
-    // SAFETY: the coroutine is finished or forgotten before this function returns, so it outlives no borrow.
-    let mut coroutine = unsafe { Coroutine::with_stack_unchecked(take_stack()?, body) };
-    match coroutine.resume(()) {
-        CoroutineResult::Return(result) => {
-            IDLE.push(coroutine.into_stack());
-            Ok(result)
+    when_safe(|| {
+        let outer = HANDLER.get();
+        // SAFETY: the coroutine is finished or forgotten before this function returns, so it outlives no borrow.
+        let mut coroutine = unsafe { Coroutine::with_stack_unchecked(take_stack()?, body) };
+        match coroutine.resume(()) {
+            CoroutineResult::Return(result) => {
+                IDLE.push(coroutine.into_stack());
+                Ok(result)
+            }
+            CoroutineResult::Yield(reason) => {
+                HANDLER.set(outer);
+                mem::forget(coroutine);
+                Err(reason)
+            }
         }
-        CoroutineResult::Yield(reason) => {
-            HANDLER.set(outer);
-            mem::forget(coroutine);
-            Err(reason)
-        }
-    }
+    })
 }
 
 /// Whether this thread is inside [`guard`].
@@ -74,6 +107,7 @@ pub fn is_guarded() -> bool {
 type Handler<'a> = dyn Fn(&CStr) + 'a;
 
 thread_local! {
+    static HAS_SWITCHED: Cell<bool> = const { Cell::new(false) };
     static HANDLER: Cell<Option<NonNull<Handler<'static>>>> = const { Cell::new(None) };
 }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::error::Error;
-use super::llvm;
+use super::{exit, llvm};
 use crate::arch::{GENERIC_CPU, TRIPLE};
 
 /// How many idle machines are kept. Making one takes longer than compiling a small module.
@@ -133,7 +133,10 @@ impl Machine {
             return Ok(idle.remove(index));
         }
         drop(idle);
+        exit::held_off(|| Self::new(target))
+    }
 
+    fn new(target: &Target) -> Result<Self, Error> {
         llvm::initialize();
         let level = match target.codegen {
             OptLevel::O0 => OptimizationLevel::None,

@@ -1,5 +1,6 @@
 //! Compiled objects, kept in memory and on disk.
 
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -86,7 +87,11 @@ struct Memory {
     objects: LruCache<CacheKey, Arc<[u8]>>,
     bytes: usize,
     stats: CacheStats,
+    /// The keys that some thread is looking for. The first one leaves the object there for those that wait.
+    wanted: HashMap<CacheKey, Arc<Flight>>,
 }
+
+type Flight = Mutex<Option<Arc<[u8]>>>;
 
 impl Cache {
     /// A cache of at most `bytes` of objects.
@@ -107,7 +112,12 @@ impl Cache {
     }
 
     fn new(memory_limit: usize, folder: Option<Folder>) -> Self {
-        let memory = Mutex::new(Memory { objects: LruCache::unbounded(), bytes: 0, stats: CacheStats::default() });
+        let memory = Mutex::new(Memory {
+            objects: LruCache::unbounded(),
+            bytes: 0,
+            stats: CacheStats::default(),
+            wanted: HashMap::new(),
+        });
         Self(Arc::new(Inner { memory_limit, memory, folder }))
     }
 
@@ -116,18 +126,38 @@ impl Cache {
         self.0.memory.lock().stats
     }
 
+    /// Threads that miss one key at the same time wait for one compilation.
     pub(in crate::jit) fn get_or_compile(
         &self,
         key: CacheKey,
         compile: impl FnOnce() -> Result<Arc<[u8]>, Error>,
     ) -> Result<Arc<[u8]>, Error> {
-        let in_memory = self.0.memory.lock().objects.get(&key).cloned();
+        let flight = Arc::clone(self.0.memory.lock().wanted.entry(key).or_default());
+        let object = {
+            let mut left = flight.lock();
+            self.find_or_compile(key, left.clone(), compile).inspect(|object| *left = Some(Arc::clone(object)))
+        };
+        let wanted = &mut self.0.memory.lock().wanted;
+        drop(flight);
+        if wanted.get(&key).is_some_and(|flight| Arc::strong_count(flight) == 1) {
+            wanted.remove(&key);
+        }
+        object
+    }
+
+    fn find_or_compile(
+        &self,
+        key: CacheKey,
+        left_by_another: Option<Arc<[u8]>>,
+        compile: impl FnOnce() -> Result<Arc<[u8]>, Error>,
+    ) -> Result<Arc<[u8]>, Error> {
+        let in_memory = left_by_another.or_else(|| self.0.memory.lock().objects.get(&key).cloned());
         let found = in_memory.or_else(|| self.0.folder.as_ref()?.read(key));
         let hit = found.is_some();
         let object = found.map_or_else(compile, Ok)?;
         let failed = !hit && self.0.folder.as_ref().is_some_and(|folder| folder.write(key, &object).is_err());
 
-        let Memory { objects, bytes, stats } = &mut *self.0.memory.lock();
+        let Memory { objects, bytes, stats, .. } = &mut *self.0.memory.lock();
         *if hit { &mut stats.hits } else { &mut stats.misses } += 1;
         stats.failed_writes += u64::from(failed);
         if object.len() <= self.0.memory_limit {

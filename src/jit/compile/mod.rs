@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod isolation;
+mod linkage;
 mod merge;
 mod parallel;
 mod partition;
@@ -11,5 +12,5 @@ pub mod split;
 pub mod worker;
 
 pub use self::parallel::compile;
-pub use self::passes::Recipe;
+pub use self::passes::{Recipe, inline_always};
 pub use self::request::Product;

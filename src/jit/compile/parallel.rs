@@ -2,9 +2,9 @@
 
 use std::{panic, thread};
 
-use super::merge;
 use super::partition::{self, Share};
 use super::passes::{self, Recipe};
+use super::{linkage, merge};
 use crate::jit::error::Error;
 use crate::jit::source::ir::{self, Ir};
 use crate::jit::source::parse::{self, Format};
@@ -12,7 +12,7 @@ use crate::jit::stack;
 use crate::jit::target::OptLevel;
 
 pub fn compile(ir: Ir, recipe: &Recipe) -> Result<Vec<u8>, Error> {
-    passes::prepare_linkage(&ir.module(), recipe.is_replaceable);
+    linkage::prepare(&ir.module(), recipe.is_replaceable);
     // A pipeline of the user's may count on seeing the whole module.
     let may_share = recipe.threads > 1 && recipe.passes.as_deref().is_none_or(str::is_empty);
     let is_optimised = recipe.passes.is_none() && recipe.target.level != OptLevel::O0;

@@ -12,7 +12,7 @@ use inkwell::module::Module;
 use sys::comdat::{LLVMGetComdat, LLVMSetComdat};
 use sys::core::*;
 use sys::prelude::{LLVMModuleRef, LLVMValueRef};
-use sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMVisibility};
+use sys::{LLVMLinkage, LLVMVisibility};
 
 use super::merge::PROMOTED;
 use crate::jit::llvm::sys;
@@ -152,10 +152,7 @@ fn is_worth_copying(node: &Node<'_>) -> bool {
     let raw = node.global.raw();
     // SAFETY: the value is alive, and is asked only what its kind can answer.
     unsafe {
-        let has = |name: &str| {
-            let kind = LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len());
-            !LLVMGetEnumAttributeAtIndex(raw, LLVMAttributeFunctionIndex, kind).is_null()
-        };
+        let has = |name: &str| node.global.has_attribute(name);
         if node.is_pinned || jitsan_is_interposable(raw) {
             false
         } else if node.global.is_function() {

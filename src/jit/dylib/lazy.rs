@@ -5,8 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::graph::Id;
-use crate::jit::compile::Recipe;
 use crate::jit::compile::split::Split;
+use crate::jit::compile::{self, Recipe};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
 use crate::jit::source::ir::Ir;
@@ -44,7 +44,7 @@ impl LazyFunctions {
     pub fn compile_rest(engine: &Engine, ir: Ir, recipe: Recipe) -> Result<(Arc<[u8]>, Self), Error> {
         engine.apply_transform(&ir)?;
         let name = ir.name.clone();
-        let (split, rest) = Split::new(ir)?;
+        let (split, rest) = Split::new(compile::inline_always(ir, &recipe)?)?;
         let object = engine.compile_bytes(&name, Format::TrustedBitcode, &rest, &recipe)?;
         let progress = split.parts.iter().map(|_| Mutex::default()).collect();
         Ok((object, Self { split, recipe, progress }))

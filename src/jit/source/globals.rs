@@ -81,6 +81,25 @@ impl Global<'_> {
         !unsafe { LLVMIsAFunction(self.0) }.is_null()
     }
 
+    /// Whether it is a function, or an alias or an ifunc that stands for one.
+    pub fn has_function_type(self) -> bool {
+        // SAFETY: the value and its type are alive.
+        unsafe { LLVMGetTypeKind(LLVMGlobalGetValueType(self.0)) == sys::LLVMTypeKind::LLVMFunctionTypeKind }
+    }
+
+    /// Whether it is a function that has this attribute.
+    pub fn has_attribute(self, name: &str) -> bool {
+        let (place, kind) = (sys::LLVMAttributeFunctionIndex, llvm::attribute_kind(name));
+        // SAFETY: the value is alive, and is asked only if it is a function.
+        self.is_function() && !unsafe { LLVMGetEnumAttributeAtIndex(self.0, place, kind) }.is_null()
+    }
+
+    /// Whether it is a function that has a body, and asks always to be inlined.
+    pub fn is_always_inlined(self) -> bool {
+        // SAFETY: the value is alive.
+        self.has_attribute("alwaysinline") && unsafe { LLVMIsDeclaration(self.0) } == 0
+    }
+
     /// Whether it is a function in which a label's address is taken.
     pub fn has_labels(self) -> bool {
         // SAFETY: only a function is asked for its blocks, which are alive with their users.
@@ -111,11 +130,14 @@ impl Global<'_> {
         unsafe { LLVMGetVisibility(self.0) == LLVMVisibility::LLVMHiddenVisibility }
     }
 
+    pub fn is_in_comdat(self) -> bool {
+        // SAFETY: the value is alive, and is asked for its comdat only if it can have one.
+        unsafe { !LLVMIsAGlobalObject(self.0).is_null() && !LLVMGetComdat(self.0).is_null() }
+    }
+
     /// Whether it is a definition that may give way to another of its name.
     pub fn is_weak(self) -> bool {
-        // SAFETY: the value is alive, and is asked for its comdat only if it can have one.
-        let in_comdat = unsafe { !LLVMIsAGlobalObject(self.0).is_null() && !LLVMGetComdat(self.0).is_null() };
-        let is_strong = self.linkage() == LLVMLinkage::LLVMExternalLinkage && !in_comdat;
+        let is_strong = self.linkage() == LLVMLinkage::LLVMExternalLinkage && !self.is_in_comdat();
         !is_strong && !self.is_external() && !self.is_local()
     }
 

@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 use std::{ptr, slice};
 
 use inkwell::context::Context;
-use inkwell::module::Module;
+use inkwell::module::{FlagBehavior, Module};
 use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use sys::prelude::{LLVMContextRef, LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use sys::{LLVMDiagnosticSeverity, core};
@@ -23,6 +23,8 @@ use crate::jit::{Error, target};
 pub fn verified_bitcode(module: &Module<'_>) -> Result<Vec<u8>, String> {
     stack::run(|| {
         verify(module)?;
+        let versioned = with_debug_info_version(module);
+        let module = versioned.as_ref().unwrap_or(module);
         let name = module.get_source_file_name().to_owned();
         module.set_source_file_name("");
         let bytes = bitcode(module);
@@ -30,6 +32,22 @@ pub fn verified_bitcode(module: &Module<'_>) -> Result<Vec<u8>, String> {
         unsafe { core::LLVMSetSourceFileName(module.as_mut_ptr(), name.as_ptr(), name.count_bytes()) };
         Ok(bytes)
     })?
+}
+
+/// A copy of a module that has debug information and does not state its version, as inkwell's builder leaves it. LLVM's
+/// readers would drop that information.
+fn with_debug_info_version<'c>(module: &Module<'c>) -> Option<Module<'c>> {
+    const FLAG: &str = "Debug Info Version";
+    if module.get_global_metadata_size("llvm.dbg.cu") == 0 || module.get_flag(FLAG).is_some() {
+        return None;
+    }
+    let (copy, version) = (module.clone(), inkwell::debug_info::debug_metadata_version());
+    copy.add_basic_value_flag(
+        FLAG,
+        FlagBehavior::Warning,
+        copy.get_context().i32_type().const_int(version.into(), false),
+    );
+    Some(copy)
 }
 
 pub fn verify(module: &Module<'_>) -> Result<(), String> {

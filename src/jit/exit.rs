@@ -1,0 +1,114 @@
+//! Keeps other threads out of LLVM while `exit` destroys its statics.
+//!
+//! An exit handler waits for the work that is under way, and holds up any that begins later. It cannot do that for
+//! good, since a later handler may join a thread that has work left. Such a thread goes on after a grace period.
+
+#![expect(unsafe_code, reason = "registers handlers with the C library")]
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use crossbeam::atomic::AtomicCell;
+
+use crate::shared_library;
+
+/// A process that is exiting has nearly always gone by then.
+const GRACE: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(1);
+
+/// LLVM registers a static's destructor when it first uses that static, and the newest handler runs first. So ours is
+/// registered again after each of this many uses, and after ever fewer of the later ones, since none can be removed.
+const EARLY_USES: u64 = 256;
+
+static USES: AtomicU64 = AtomicU64::new(0);
+static THREADS_INSIDE: AtomicUsize = AtomicUsize::new(0);
+/// It is 0 while work may begin, and changes for as long as a handler is waiting.
+static CLOSED: AtomicU64 = AtomicU64::new(0);
+static LAST_WORK: AtomicCell<Option<fn()>> = AtomicCell::new(None);
+
+thread_local! {
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static IS_EXITING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, which uses LLVM.
+pub fn held_off<R>(work: impl FnOnce() -> R) -> R {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            IS_INSIDE.set(false);
+            THREADS_INSIDE.fetch_sub(1, SeqCst);
+        }
+    }
+
+    if IS_INSIDE.get() {
+        return work();
+    }
+    let earlier_uses = USES.fetch_add(1, SeqCst);
+    if earlier_uses == 0 {
+        set_up();
+    }
+    enter();
+    let _leave = Leave;
+    let result = on_behalf(work);
+    if earlier_uses < EARLY_USES || earlier_uses.is_power_of_two() {
+        register();
+    }
+    result
+}
+
+/// Runs `work` for a thread that is inside [`held_off`] and waits for it.
+pub fn on_behalf<R>(work: impl FnOnce() -> R) -> R {
+    IS_INSIDE.set(true);
+    work()
+}
+
+fn enter() {
+    loop {
+        THREADS_INSIDE.fetch_add(1, SeqCst);
+        let closed = CLOSED.load(SeqCst);
+        if closed == 0 || IS_EXITING.get() {
+            return;
+        }
+        THREADS_INSIDE.fetch_sub(1, SeqCst);
+        thread::sleep(GRACE);
+        let _ = CLOSED.compare_exchange(closed, 0, SeqCst, SeqCst);
+    }
+}
+
+/// Has `work` run at exit, after the handlers that are registered from now on, or else while LLVM is still whole.
+#[cfg(feature = "cli")]
+pub fn run_last(work: fn()) {
+    LAST_WORK.store(Some(work));
+    register();
+}
+
+fn set_up() {
+    extern "C" fn in_forked_child() {
+        THREADS_INSIDE.store(IS_INSIDE.get().into(), SeqCst);
+    }
+    // LLVM's handler of fatal errors, a thread key and JIT code will all point into this crate.
+    shared_library::stay_loaded();
+    // SAFETY: the handler only stores a number.
+    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    register();
+}
+
+fn register() {
+    extern "C" fn at_exit() {
+        LAST_WORK.take().inspect(|work| work());
+        IS_EXITING.set(true);
+        loop {
+            CLOSED.fetch_add(1, SeqCst);
+            // LLVM itself may have called `exit`.
+            if THREADS_INSIDE.load(SeqCst) <= IS_INSIDE.get().into() {
+                return;
+            }
+            thread::sleep(POLL);
+        }
+    }
+    // SAFETY: the handler may run at any time.
+    unsafe { libc::atexit(at_exit) };
+}
