@@ -53,6 +53,9 @@ pub fn unrelaxed(kind: elf::RelocationType, before: &[u8]) -> Option<elf::Reloca
     (is_relaxable && !matches!(before, [.., MOV, _])).then_some(elf::R_X86_64_GOTPCREL)
 }
 
+/// The size and the alignment of the stub of a lazy or a replaceable function.
+pub const STUB_SIZE: usize = 32;
+
 pub const THUNK_SIZE: usize = 24;
 
 /// Code that jumps to `target`, with the address `distance` bytes before its own as the fourth argument.

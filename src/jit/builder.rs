@@ -9,6 +9,7 @@ use super::compile::cache::Cache;
 use super::compile::isolation::Isolation;
 use super::engine::{Engine, FailureHandler, Transform};
 use super::error::{AfterFailure, Error};
+use super::exit;
 use super::frontend::Jit;
 use super::link::Loader;
 use super::link::host::Host;
@@ -160,6 +161,7 @@ impl Builder {
 
     /// Checks the options.
     pub fn build(self) -> Result<Jit, Error> {
+        exit::set_up();
         let mut target = Target::new(self.cpu.as_deref(), &self.features, self.level, !self.not_pic)?;
         target.codegen = self.codegen.unwrap_or(self.level);
         // Each thread's stack would count towards the worker's limit.

@@ -6,12 +6,14 @@
 #![expect(unsafe_code, reason = "registers handlers with the C library")]
 
 use std::cell::Cell;
+use std::sync::Once;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
 use crossbeam::atomic::AtomicCell;
 
+use super::llvm;
 use crate::shared_library;
 
 /// A process that is exiting has nearly always gone by then.
@@ -46,10 +48,8 @@ pub fn held_off<R>(work: impl FnOnce() -> R) -> R {
     if IS_INSIDE.get() {
         return work();
     }
+    set_up();
     let earlier_uses = USES.fetch_add(1, SeqCst);
-    if earlier_uses == 0 {
-        set_up();
-    }
     enter();
     let _leave = Leave;
     let result = on_behalf(work);
@@ -85,15 +85,26 @@ pub fn run_last(work: fn()) {
     register();
 }
 
-fn set_up() {
+/// Registers the handler for the first time, above the statics that the first compilation would crash without.
+pub fn set_up() {
     extern "C" fn in_forked_child() {
         THREADS_INSIDE.store(IS_INSIDE.get().into(), SeqCst);
     }
-    // LLVM's handler of fatal errors, a thread key and JIT code will all point into this crate.
+    static ONCE: Once = Once::new();
+    if ONCE.is_completed() {
+        return;
+    }
+    // LLVM's handler of fatal errors, a thread key and JIT code will all point into this crate. This takes the dynamic
+    // linker's lock, whose holder may be waiting for `ONCE`.
     shared_library::stay_loaded();
-    // SAFETY: the handler only stores a number.
-    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
-    register();
+    ONCE.call_once(|| {
+        // SAFETY: the tables may be built at any time, and the handler only stores a number.
+        unsafe {
+            llvm::jitsan_build_static_tables();
+            libc::pthread_atfork(None, None, Some(in_forked_child));
+        }
+        register();
+    });
 }
 
 fn register() {

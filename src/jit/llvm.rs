@@ -20,6 +20,8 @@ unsafe extern "C" {
     pub fn jitsan_option_arity(name: *const c_char) -> c_int;
     #[allow(dead_code, reason = "only the command needs it")]
     pub fn jitsan_parse_options(count: c_int, words: *const *const c_char) -> *mut c_char;
+    pub fn jitsan_abort_at_once_without_memory();
+    pub fn jitsan_build_static_tables();
     pub fn jitsan_allow_interposition(module: LLVMModuleRef);
     pub fn jitsan_make_preemptible(value: LLVMValueRef);
     pub fn jitsan_emit(machine: LLVMTargetMachineRef, module: LLVMModuleRef, limit: u64) -> LLVMMemoryBufferRef;

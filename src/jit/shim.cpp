@@ -2,6 +2,8 @@
 
 #include "llvm-c/Core.h"
 #include "llvm-c/TargetMachine.h"
+#include "llvm/Analysis/TargetLibraryInfo.h"
+#include "llvm/CodeGen/SelectionDAGNodes.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -64,6 +66,21 @@ char *jitsan_parse_options(int Count, const char *const *Words) {
   std::string Complaint;
   raw_string_ostream Stream(Complaint);
   return cl::ParseCommandLineOptions(Count, Words, "", &Stream) ? nullptr : LLVMCreateMessage(Complaint.c_str());
+}
+
+// Builds two tables that LLVM builds at their first use, destroys at exit, and reads all through a compilation.
+void jitsan_build_static_tables() {
+  struct Node : SDNode {
+    using SDNode::getSDVTList;
+  };
+  Node::getSDVTList(MVT::i32);
+  LibFunc Found{};
+  TargetLibraryInfoImpl(Triple()).getLibFunc("free", Found);
+}
+
+// LLVM's own report of a failed allocation clears errno before it aborts.
+void jitsan_abort_at_once_without_memory() {
+  install_bad_alloc_error_handler([](void *, const char *, bool) { abort(); });
 }
 
 // With this flag, a preemptible function is neither inlined nor reasoned about. The C API cannot overwrite a flag.

@@ -44,7 +44,8 @@ fn when_safe<R>(switch: impl FnOnce() -> Result<R, String>) -> Result<R, String>
         return switch();
     }
     let switch = || {
-        let _back = (HAS_SWITCHED.set(true), Back);
+        HAS_SWITCHED.set(true);
+        let _back = Back;
         switch()
     };
     exit::held_off(|| {

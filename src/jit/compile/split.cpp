@@ -2,6 +2,7 @@
 
 #include "llvm-c/Core.h"
 #include "llvm/IR/DebugInfoMetadata.h"
+#include "llvm/IR/Mangler.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Transforms/IPO/FunctionImport.h"
 #include "llvm/Transforms/Utils/Cloning.h"
@@ -99,6 +100,13 @@ LLVMModuleRef jitsan_take_function(LLVMValueRef Wanted) {
     if (Flag.Key->getString() != "CG Profile")
       Part->addModuleFlag(Flag.Behavior, Flag.Key->getString(), Flag.Val);
   return wrap(Part);
+}
+
+// The name of a value's symbol, which its calling convention may decorate. It is for LLVMDisposeMessage.
+char *jitsan_symbol_name(LLVMValueRef Value) {
+  SmallString<128> Name;
+  Mangler().getNameWithPrefix(Name, unwrap<GlobalValue>(Value), false);
+  return LLVMCreateMessage(Name.c_str());
 }
 
 bool jitsan_is_interposable(LLVMValueRef Value) { return unwrap<GlobalValue>(Value)->isInterposable(); }

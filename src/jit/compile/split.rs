@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "calls into LLVM")]
 
 use std::collections::HashSet;
+use std::ffi::c_char;
 use std::mem;
 use std::ptr::NonNull;
 
@@ -12,6 +13,7 @@ use sys::core::*;
 use sys::prelude::{LLVMModuleRef, LLVMValueRef};
 use sys::{LLVMAttributeFunctionIndex, LLVMLinkage};
 
+use crate::arch::STUB_SIZE;
 use crate::jit::error::Error;
 use crate::jit::llvm::{self, sys};
 use crate::jit::run::tls;
@@ -23,6 +25,7 @@ const UNSPLITTABLE: &str = "it cannot be split into its functions";
 
 unsafe extern "C" {
     fn jitsan_copy_without(whole: LLVMModuleRef, functions: *mut LLVMValueRef, count: usize) -> LLVMModuleRef;
+    fn jitsan_symbol_name(value: LLVMValueRef) -> *mut c_char;
     fn jitsan_take_function(function: LLVMValueRef) -> LLVMModuleRef;
 }
 
@@ -60,7 +63,8 @@ impl Split {
             if is_local {
                 promote(global);
             }
-            let name = global.name();
+            // SAFETY: the value is alive, and the name is ours.
+            let name = unsafe { llvm::take_message(jitsan_symbol_name(global.raw())) };
             let symbols = if global.is_thread_local() { tls::symbols(&name).into() } else { vec![name.clone()] };
             if global.is_external() {
                 let is_weak = global.linkage() == LLVMLinkage::LLVMExternalWeakLinkage;
@@ -121,18 +125,17 @@ fn is_used(global: Global<'_>) -> bool {
     !global.name().starts_with("llvm.") && !unsafe { LLVMGetFirstUse(global.raw()) }.is_null()
 }
 
-/// An alias, a label's address, data in front of a function and the bounds of its section all need the function to be
-/// in their own object.
+/// An alias, a label's address and data in front of a function all need the function to be in their own object. And a
+/// stub has neither the function's section nor its alignment.
 fn can_be_left_out(function: Global<'_>) -> bool {
     let raw = function.raw();
     // SAFETY: the function is alive, and so are its users.
     unsafe {
         let kinds: [unsafe extern "C" fn(_) -> _; 3] = [LLVMIsAGlobalAlias, LLVMIsAGlobalIFunc, LLVMIsAConstantExpr];
         let is_aliased = globals::users(raw).any(|user| kinds.iter().any(|kind| !kind(user).is_null()));
-        !is_aliased
-            && !function.has_labels()
-            && LLVMGetSection(raw).as_ref().is_none_or(|&first| first as u8 == b'.')
-            && LLVMHasPrefixData(raw) == 0
-            && LLVMHasPrologueData(raw) == 0
+        let has_data = LLVMHasPrefixData(raw) != 0 || LLVMHasPrologueData(raw) != 0;
+        // Only a section whose name is an identifier has `__start_` and `__stop_` symbols.
+        let has_bounds = LLVMGetSection(raw).as_ref().is_some_and(|&first| first != b'.' as c_char);
+        !is_aliased && !function.has_labels() && !has_data && !has_bounds && LLVMGetAlignment(raw) as usize <= STUB_SIZE
     }
 }

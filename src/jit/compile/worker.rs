@@ -14,7 +14,7 @@ use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal};
 use super::request::{self, Answer, Request, WORKER_VARIABLE};
 use crate::jit::error::Error;
 use crate::jit::source::parse::{self, Format};
-use crate::jit::{address_space, stack};
+use crate::jit::{address_space, llvm, stack};
 
 /// If an [`Isolation`](crate::jit::Isolation) has started this process, compiles for it and exits. Otherwise returns.
 ///
@@ -61,6 +61,9 @@ fn answer_if_memory_runs_out(socket: UnixStream) -> nix::Result<()> {
     }
     SOCKET.get_or_init(|| socket);
     let action = SigAction::new(SigHandler::Handler(on_abort), SaFlags::SA_RESETHAND, SigSet::empty());
-    // SAFETY: the handler takes no lock and no memory, and only writes to a socket.
-    unsafe { signal::sigaction(Signal::SIGABRT, &action) }.map(drop)
+    // SAFETY: LLVM has no such handler yet. Ours takes no lock and no memory, and only writes to a socket.
+    unsafe {
+        llvm::jitsan_abort_at_once_without_memory();
+        signal::sigaction(Signal::SIGABRT, &action).map(drop)
+    }
 }

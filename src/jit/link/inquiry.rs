@@ -15,11 +15,13 @@ pub type Resolver = dyn Fn(&str) -> Option<NonNull<c_void>> + Send + Sync;
 /// A resolver's address and a name. The namespaces of one link may belong to several JITs.
 type Question = (usize, String);
 
+/// It keeps its resolver, so that no other gets that address.
+type Answer = (Arc<Resolver>, Option<u64>);
+
 #[derive(Default)]
 pub struct Inquiry {
     open: RefCell<Vec<(Arc<Resolver>, String)>>,
-    /// Each keeps its resolver, so that no other gets that address.
-    answers: RefCell<HashMap<Question, (Arc<Resolver>, Option<u64>)>>,
+    answers: RefCell<HashMap<Question, Answer>>,
 }
 
 fn question(resolver: &Arc<Resolver>, name: &str) -> Question {

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::memory::Place;
 use super::pages::Protection;
 pub use super::trampoline::Destination;
-use super::trampoline::{self, RESOLVING_OFFSET, Resolver, STUB_SIZE, Slot};
-use crate::arch::PAGE;
+use super::trampoline::{self, RESOLVING_OFFSET, Resolver, Slot};
+use crate::arch::{PAGE, STUB_SIZE};
 
 /// Stubs are made this many bytes at a time, with as many bytes of slots behind them. Their code never changes.
 const BLOCK: u64 = 4 * PAGE;

@@ -6,10 +6,8 @@ use std::arch::{is_x86_feature_detected, naked_asm};
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::arch::BREAKPOINT;
+use crate::arch::{BREAKPOINT, STUB_SIZE};
 use crate::jit::run::tls;
-
-pub const STUB_SIZE: usize = 32;
 
 /// Each instruction of a stub is an opcode of two bytes and a 32-bit offset from its end.
 const INSTRUCTION_SIZE: usize = 6;
