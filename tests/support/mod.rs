@@ -128,7 +128,15 @@ pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
     let mut hasher = DefaultHasher::new();
     (compiler, flags).hash(&mut hasher);
     let text = fs::read_to_string(subject(source)).unwrap();
-    let headers = ["toy_jit.h", "toy_frames.h", "toy_listener.h", "harm.h", "llvm_subject.h", "one_definition.hpp"];
+    let headers = [
+        "toy_jit.h",
+        "toy_frames.h",
+        "toy_listener.h",
+        "harm.h",
+        "llvm_subject.h",
+        "one_definition.hpp",
+        "templates.hpp",
+    ];
     (&text, headers.map(|header| fs::read(subject(header)).unwrap())).hash(&mut hasher);
 
     let folder = format!("{SCRATCH}/subjects/{:016x}", hasher.finish());

@@ -1,0 +1,5 @@
+// The second module of templates.cpp.
+
+#include "templates.hpp"
+
+void countElsewhere() { Shared += count<int>(); }
