@@ -1,7 +1,8 @@
 //! The object cache.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Barrier;
+use std::{fs, thread};
 
 use jitsan::jit::inkwell::context::Context;
 use jitsan::jit::{Builder, Cache, Error, Jit, OptLevel, Source};
@@ -150,4 +151,13 @@ fn processes_can_share_the_folder() {
     };
     std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(again))));
     assert!(hits(Jit::builder(), &disk_only(folder.path(), limit), 99));
+}
+
+#[test]
+fn threads_that_miss_one_key_together_compile_it_once() {
+    let (cache, start) = (Cache::in_memory(1 << 20), Barrier::new(8));
+    let jit = Jit::builder().cache(cache.clone()).build().unwrap();
+    let add = || assert_eq!(call_f(&(start.wait(), jit.add(constant(4))).1.unwrap()), 4);
+    thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(add))));
+    assert_eq!((cache.stats().misses, cache.stats().hits), (1, 7));
 }

@@ -135,7 +135,9 @@ fn wrong_names() {
 #[test]
 fn limits_are_refused_before_llvm_runs_into_them() {
     let deep = format!("@g = external global {}i8{}", "[1 x ".repeat(100_000), "]".repeat(100_000));
-    assert!(failure(ir(&deep)).to_string().contains("500 deep"));
+    for before in ["", r#"@s = constant [1 x i8] c"\""#] {
+        assert!(failure(ir(&format!("{before}\n{deep}"))).to_string().contains("500 deep"));
+    }
     assert!(failure(ir("@g = constant [100000000000 x i8] zeroinitializer")).to_string().contains("2 GiB"));
     assert!(failure(ir("target triple = \"x86_64-pc-windows-msvc\"")).to_string().contains("windows"));
     let brackets = "(".repeat(1000);
@@ -169,5 +171,20 @@ fn an_unwind_table_is_checked_once_it_has_been_relocated() {
     for source in [table(0, ".long f - ., 0; .quad 1"), table(0, ".quad f, f"), table(27, ".long f - ., f - . + 65536")]
     {
         assert!(failure(source).to_string().contains("unwind tables"));
+    }
+}
+
+#[test]
+fn bitcode_is_checked_under_any_name_unless_the_caller_vouches_for_it() {
+    let (jit, bitcode) = (Jit::new().unwrap(), fs::read(clang("stepping.c", &["-c", "-emit-llvm"])).unwrap());
+    let whole = unsafe { [Source::bitcode_unchecked("a", &*bitcode), Source::detect_unchecked("b", &*bitcode)] };
+    for source in whole.into_iter().chain([Source::ir("c", &*bitcode)]) {
+        jit.add(source).unwrap().address("middle").unwrap();
+    }
+    for mark in ["", "\u{feff}"] {
+        assert!(matches!(
+            failure(Source::ir("cut", [mark.as_bytes(), &bitcode[..100]].concat())),
+            Error::Invalid { .. }
+        ));
     }
 }

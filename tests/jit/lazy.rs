@@ -1,12 +1,14 @@
 //! Functions that are compiled when they are first called.
 
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Barrier, Mutex, OnceLock};
 use std::thread;
 
 use jitsan::jit::{AfterFailure, Cache, Jit, Namespace, OptLevel};
 
-use crate::{call, call_f, constant, forwarding, ir, jit_with, listed, namespace_with};
+use crate::support::text;
+use crate::{call, call_f, constant, forwarding, in_own_process, ir, jit_with, listed, namespace_with};
 
 #[test]
 fn a_function_is_compiled_once_at_its_first_call_whichever_threads_call_it() {
@@ -70,6 +72,8 @@ fn a_split_module_means_what_the_whole_one_does() {
          define i32 @f() { %to = load volatile ptr, ptr @label  indirectbr ptr %to, [label %there]  there: ret i32 1 }",
         "@n = internal thread_local global i32 3  define internal void @set() { store i32 1, ptr @n  ret void }
          define i32 @f() { call void @set()  %n = load i32, ptr @n  ret i32 %n }",
+        "define available_externally i32 @helper() alwaysinline { ret i32 1 }
+         define i32 @f() { %n = call i32 @helper()  ret i32 %n }",
         // Metadata may name a value that the function's own module lacks.
         "@table = internal global [2 x i32] zeroinitializer  define i32 @f() { ret i32 1, !note !0 }
          !0 = !{ptr @table, ptr getelementptr (i8, ptr @table, i64 4)}
@@ -143,4 +147,14 @@ fn the_handler_can_unwind_to_the_caller() {
         assert!(caught.downcast_ref::<String>().unwrap().starts_with("cannot compile `bad` in test.ll"));
     }
     assert_eq!(call_f(&module), 2);
+}
+
+#[test]
+fn a_panic_of_the_handler_aborts_a_call_that_may_not_unwind() {
+    let output = in_own_process(&["prlimit", "--core=0"], || {
+        let (namespace, _) = namespace_with(Jit::builder().on_lazy_failure(|_| panic!("given up")));
+        let module = namespace.add_lazy(forwarding("f", "absent")).unwrap();
+        drop(panic::catch_unwind(AssertUnwindSafe(|| call_f(&module))));
+    });
+    assert!(output.status.signal() == Some(libc::SIGABRT) && text(&output.stderr).contains("cannot unwind"));
 }

@@ -7,13 +7,18 @@
 mod support;
 
 mod cache;
+mod constructors;
 mod debugging;
+mod differential;
 mod errors;
+mod exiting;
+mod front_ends;
 mod isolation;
 mod lazy;
 mod memory;
 mod modules;
 mod namespaces;
+mod objects;
 // Nothing in it depends on the version of LLVM.
 #[cfg(feature = "llvm22")]
 mod on_demand;
@@ -23,8 +28,13 @@ mod redefinition;
 mod run;
 mod runtime;
 
+use std::process::Output;
+use std::{env, thread};
+
 use jitsan::Registry;
 use jitsan::jit::{Builder, Jit, Module, Namespace, Source};
+
+use self::support::{command, output, text};
 
 const LLVM: u32 = if cfg!(feature = "llvm19") { 19 } else { 22 };
 
@@ -76,6 +86,25 @@ fn listed(kind: &str, priority: u32, function: &str) -> String {
 /// Compiles a subject with the clang that goes with this LLVM.
 fn clang(source: &str, flags: &[&str]) -> String {
     support::build(&format!("clang-{LLVM}"), source, flags)
+}
+
+/// Runs the current test again in a process of its own, and there does `work`. Only the first process returns.
+fn in_own_process(wrapper: &[&str], work: impl FnOnce()) -> Output {
+    const INSIDE: &str = "JITSAN_TEST_IS_ALONE";
+    if env::var_os(INSIDE).is_some() {
+        work();
+        println!("the work is done");
+        std::process::exit(0);
+    }
+    let mut itself = command("env", wrapper);
+    itself.arg(env::current_exe().unwrap()).args(["--nocapture", "--exact", thread::current().name().unwrap()]);
+    output(itself.env(INSIDE, "1"))
+}
+
+#[track_caller]
+fn assert_passes_alone(wrapper: &[&str], work: impl FnOnce()) {
+    let output = in_own_process(wrapper, work);
+    assert!(output.status.success() && text(&output.stdout).contains("the work is done"), "{}", text(&output.stderr));
 }
 
 /// An example, built with the same features as these tests.

@@ -1,38 +1,17 @@
 //! Many small modules, which share pages.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::Output;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs, panic, thread};
+use std::{fs, panic, thread};
 
 use jitsan::jit::{Jit, Module, Source};
 
-use crate::support::*;
-use crate::{call, call_f, constant, ir};
+use crate::{assert_passes_alone, call, call_f, constant, in_own_process, ir};
 
 const COUNTER: &str = "@n = global i32 0  @step = constant i32 1
     define i32 @f() nounwind {
       %by = load volatile i32, ptr @step  %old = atomicrmw add ptr @n, i32 %by monotonic  ret i32 %old
     }";
-
-/// Runs the current test again in a process of its own, and there does `work`. Only the first process returns.
-fn in_own_process(wrapper: &[&str], work: impl FnOnce()) -> Output {
-    const INSIDE: &str = "JITSAN_TEST_IS_ALONE";
-    if env::var_os(INSIDE).is_some() {
-        work();
-        println!("the work is done");
-        std::process::exit(0);
-    }
-    let mut itself = command("env", wrapper);
-    itself.arg(env::current_exe().unwrap()).args(["--nocapture", "--exact", thread::current().name().unwrap()]);
-    output(itself.env(INSIDE, "1"))
-}
-
-#[track_caller]
-fn assert_passes_alone(wrapper: &[&str], work: impl FnOnce()) {
-    let output = in_own_process(wrapper, work);
-    assert!(output.status.success() && text(&output.stdout).contains("the work is done"), "{}", text(&output.stderr));
-}
 
 fn copies(source: Source, count: usize) -> Vec<Module> {
     let jit = Jit::new().unwrap();
@@ -161,5 +140,28 @@ fn direct_references_reach_other_modules_and_the_c_library_beside_a_thousand_mod
         let (before, _crowd) = (reads("before"), copies(caller(), 1100));
         assert_eq!([before, reads("after")], [7, 7]);
         assert_eq!(call_f(&copies(ir(nearby), 1)[0]), 1);
+    });
+}
+
+#[test]
+fn a_process_that_may_not_make_memory_executable_is_told_so() {
+    assert_passes_alone(&[], || {
+        let refuse = libc::PR_MDWE_REFUSE_EXEC_GAIN as libc::c_ulong;
+        assert_eq!(unsafe { libc::prctl(libc::PR_SET_MDWE, refuse, 0_u64, 0_u64, 0_u64) }, 0, "this needs Linux 6.3");
+        let large = Jit::new().unwrap().add(ir("module asm \".text; .zero 5000\"")).unwrap();
+        let error = large.link().unwrap_err().to_string();
+        assert!(error.contains("PR_SET_MDWE") && !error.contains("max_map_count"), "{error}");
+    });
+}
+
+#[test]
+fn the_variables_of_threads_that_have_ended_are_freed() {
+    assert_passes_alone(&[], || {
+        let text = "@room = thread_local global [1000000 x i8] zeroinitializer
+            define i32 @f() { %n = load volatile i32, ptr @room  ret i32 %n }";
+        let (module, in_use) = (&copies(ir(text), 1)[0], || unsafe { libc::mallinfo2() });
+        let before = in_use();
+        (0..200).for_each(|_| thread::scope(|scope| assert_eq!(scope.spawn(|| call_f(module)).join().unwrap(), 0)));
+        assert!(in_use().uordblks + in_use().hblkhd < before.uordblks + before.hblkhd + 20_000_000);
     });
 }

@@ -194,6 +194,10 @@ fn an_archive_gives_only_the_members_that_are_needed() {
     assert_eq!((call_f(&add(&namespace, "main.ll", text)), registry.len()), (10, 3));
     assert!(namespace.address("optional").unwrap_err().to_string().contains("lib.a(broken.o): missing absent"));
 
+    let trusting = jit.namespace("trusting");
+    unsafe { trusting.add_archive_unchecked("lib.a", archive("rc")).unwrap() };
+    assert_eq!(call(&trusting, "branch"), 4);
+
     for (bytes, cause) in [(archive("rcS"), "ranlib"), (archive("rcT"), "thin"), (b"text".into(), "not a whole")] {
         assert!(namespace.add_archive("bad.a", bytes).unwrap_err().to_string().contains(cause), "{cause}");
     }

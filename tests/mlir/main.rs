@@ -6,6 +6,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bytecode;
 mod engine;
 mod melior;
 mod run;
