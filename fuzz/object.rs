@@ -1,27 +1,30 @@
-//! The JIT layer's reader of object files. It is included by path, so that fuzzing it needs no LLVM.
+//! An object file's whole way into memory: the JIT layer's checks, JITLink, the unwinder and the registry.
 
 #![no_main]
 
-#[path = "../src/arch.rs"]
-mod arch;
-#[expect(dead_code)]
-#[path = "../src/elf.rs"]
-mod elf;
-#[expect(dead_code)]
-#[path = "../src/jit/source/object.rs"]
-mod object_file;
-#[path = "../src/jit/source/unwind_tables.rs"]
-mod unwind_tables;
+use std::ptr::NonNull;
+use std::sync::LazyLock;
+
+use jitsan::Registry;
+use jitsan::jit::{Jit, Source};
+
+static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::detached);
+
+/// It finds every symbol, so that each link goes on to the relocations.
+static JIT: LazyLock<Jit> = LazyLock::new(|| {
+    let jit = Jit::builder().registry(REGISTRY.clone()).build().unwrap();
+    // SAFETY: no code is ever run.
+    unsafe { jit.set_resolver(|_| NonNull::new(std::process::abort as *mut _)) };
+    jit
+});
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let claims_no_code = unwind_tables::claims_only(bytes, 0x1000, &[]);
-    assert!(!claims_no_code || unwind_tables::claims_only(bytes, 0x1000, std::slice::from_ref(&(0..0x1000))));
-    let Ok(object) = object_file::Object::parse(bytes) else { return };
-    let addresses = vec![0x7fff_0000_0000; object.section_count()];
-    assert!(object.tables().all(|table| table.section < object.section_count()));
-    assert!(object.functions(&addresses).all(|(_, code)| code.start <= code.end));
-    assert!(object.imports().all(|import| !import.name.is_empty()));
-    assert!(object.exports().all(|export| !export.name.is_empty()));
-    let copies = [object.for_linker(|name| name.len().is_multiple_of(2)), object.for_debuggers(&addresses)];
-    assert_eq!(copies.map(|copy| copy.len()), [bytes.len(); 2]);
+    if let Ok(module) = JIT.add(Source::object("fuzzed.o", bytes))
+        && module.link().is_ok()
+    {
+        assert!(module.sections().iter().all(|section| section.size == 0 || section.address != 0));
+        // The unwinder reads a table only when it looks for a frame.
+        drop(std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(()))));
+    }
+    assert!(REGISTRY.is_empty());
 });

@@ -60,8 +60,14 @@ fn what_jitlink_would_skip_or_read_past_is_refused() {
     let type_and_flags = typeless.windows(INIT_ARRAY.len()).position(|bytes| bytes == INIT_ARRAY).unwrap();
     typeless[type_and_flags] = 0;
     let without_opcode = assembled(".reloc 0, R_X86_64_GOTPCRELX, environ - 4; .zero 4096");
-    for object in [typeless, without_opcode] {
+    for object in [typeless, without_opcode, assembled(".reloc 0, R_X86_64_64, 5; .quad 0")] {
         let outcome = Jit::new().unwrap().add(Source::object("bad.o", object)).and_then(|module| module.link());
         assert!(matches!(outcome, Err(Error::Invalid { file, .. }) if file == "bad.o"));
     }
+}
+
+#[test]
+fn a_section_of_zeroes_that_is_not_loaded_is_passed_over() {
+    let object = assembled(".section .spare, \"\", @nobits; .zero 9; .text; .globl f; f: mov $3, %eax; ret");
+    assert_eq!(call_f(&Jit::new().unwrap().add(Source::object("spare.o", object)).unwrap()), 3);
 }

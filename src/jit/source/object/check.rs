@@ -51,10 +51,13 @@ impl Object<'_> {
         let room = target.data(LE, self.bytes)?.len() as u64;
         for relocation in relocations {
             let (symbol, offset) = (target_of(relocation), relocation.r_offset(LE));
+            let (before, width) = arch::relocation_extent(relocation.r_type(LE, false));
+            if symbol.0 == 0 && width > 0 {
+                return Ok(Some("a relocation has no symbol"));
+            }
             if symbol.0 != 0 && self.symbols.symbol(symbol)?.st_type() == elf::STT_TLS {
                 return Ok(Some(NATIVE_TLS));
             }
-            let (before, width) = arch::relocation_extent(relocation.r_type(LE, false));
             if offset < before || offset.saturating_add(width) > room {
                 return Ok(Some("a relocation lies outside its section"));
             }

@@ -31,8 +31,13 @@ impl Object<'_> {
     pub fn for_linker(&self, is_overridden: impl Fn(&str) -> bool) -> Vec<u8> {
         let mut copy = self.copy(|index, section| {
             section.sh_addr.set(LE, if is_loaded(section) { (index as u64) << 32 } else { 0 });
-            // Only other tools need these. Their targets may be compressed, and JITLink refuses any without addends.
-            if [elf::SHT_RELA, elf::SHT_REL].contains(&section.sh_type(LE)) && self.loaded_target(section).is_none() {
+            // Only other tools need the rest, and JITLink crashes on some of it.
+            let is_needed = match section.sh_type(LE) {
+                elf::SHT_RELA | elf::SHT_REL => self.loaded_target(section).is_some(),
+                elf::SHT_SYMTAB | elf::SHT_SYMTAB_SHNDX | elf::SHT_STRTAB => true,
+                _ => is_loaded(section),
+            };
+            if !is_needed {
                 section.sh_type.set(LE, elf::SHT_NULL);
             }
         });
