@@ -218,6 +218,17 @@ fn the_library_exports_what_the_two_headers_declare() {
 }
 
 #[test]
+fn the_library_stays_loaded_after_dlclose() {
+    let script = "import ctypes, _ctypes, sys
+_ctypes.dlclose(ctypes.CDLL(sys.argv[1])._handle)
+print(sys.argv[1] in open('/proc/self/maps').read())";
+    for prefix in PREFIXES.iter() {
+        let library = fs::canonicalize(format!("{prefix}/lib/libjitsan.so")).unwrap();
+        assert_eq!(stdout(command(python_tool("python"), &["-c", script]).arg(library)), "True\n");
+    }
+}
+
+#[test]
 fn the_cmake_example_builds_and_runs() {
     let folder = tempfile::tempdir().unwrap();
     let search = format!("-DCMAKE_PREFIX_PATH={};{}", PREFIXES[0], llvm_config(22, &["--prefix"]));

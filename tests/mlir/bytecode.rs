@@ -8,7 +8,7 @@ use jitsan::mlir::{ExecutionEngine, Module};
 use crate::support::*;
 
 const TEXT: &str = r#"llvm.mlir.global internal constant @table(dense_resource<numbers> : tensor<2xf32>) : !llvm.array<2 x f32>
-llvm.func @main() -> f32 attributes {llvm.emit_c_interface} {
+llvm.func @main() -> f32 {
   %0 = llvm.mlir.addressof @table : !llvm.ptr
   %1 = llvm.load %0 : !llvm.ptr -> f32
   %2 = llvm.fadd %1, %1 : f32
@@ -29,7 +29,9 @@ fn checking_keeps_resources_and_locations() {
     let whole = bytecode(TEXT);
     let objects = [Module::parse("m", &whole), unsafe { Module::parse_unchecked("m", &whole) }].map(|module| {
         let engine = ExecutionEngine::new(&module.unwrap().with_line_tables().unwrap()).unwrap();
-        assert_eq!(unsafe { engine.invoke::<f32>("main", ()) }.unwrap(), 2.0);
+        let mut result = 0_f32;
+        unsafe { engine.invoke_packed("main", &mut [(&raw mut result).cast()]).unwrap() };
+        assert_eq!(result, 2.0);
         engine.object().to_vec()
     });
     assert!(objects[0] == objects[1] && objects[0].windows(7).any(|name| name == b"in.mlir"));
