@@ -12,13 +12,12 @@ use std::{io, panic, ptr, thread};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
-/// Mono, D and some builds of Boehm's collector use one of the first few real-time signals.
+/// Boehm's collector uses SIGPWR. Mono, D and some builds of Boehm's use one of the first few real-time signals.
 const REAL_TIME_SIGNALS: usize = 8;
 
 /// Whether the process handles one of the signals with which collectors stop threads.
 pub fn may_be_present() -> bool {
-    let signals = [libc::SIGPWR, libc::SIGUSR1, libc::SIGUSR2].into_iter();
-    signals.chain((libc::SIGRTMIN()..).take(REAL_TIME_SIGNALS)).any(has_handler)
+    has_handler(libc::SIGPWR) || (libc::SIGRTMIN()..).take(REAL_TIME_SIGNALS).any(has_handler)
 }
 
 fn has_handler(signal: c_int) -> bool {

@@ -9,9 +9,7 @@ use std::cell::Cell;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::thread;
-use std::time::Duration;
-
-use crossbeam::atomic::AtomicCell;
+use std::time::{Duration, Instant};
 
 use super::llvm;
 use crate::shared_library;
@@ -21,14 +19,15 @@ const GRACE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(1);
 
 /// LLVM registers a static's destructor when it first uses that static, and the newest handler runs first. So ours is
-/// registered again after each of this many uses, and after ever fewer of the later ones, since none can be removed.
+/// registered again after each early use. None can be removed, so later that happens ever more seldom, and after work
+/// that is long enough to have gone new ways.
 const EARLY_USES: u64 = 256;
+const LONG_WORK: Duration = Duration::from_millis(100);
 
 static USES: AtomicU64 = AtomicU64::new(0);
 static THREADS_INSIDE: AtomicUsize = AtomicUsize::new(0);
 /// It is 0 while work may begin, and changes for as long as a handler is waiting.
 static CLOSED: AtomicU64 = AtomicU64::new(0);
-static LAST_WORK: AtomicCell<Option<fn()>> = AtomicCell::new(None);
 
 thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
@@ -51,18 +50,18 @@ pub fn held_off<R>(work: impl FnOnce() -> R) -> R {
     set_up();
     let earlier_uses = USES.fetch_add(1, SeqCst);
     enter();
-    let _leave = Leave;
-    let result = on_behalf(work);
-    if earlier_uses < EARLY_USES || earlier_uses.is_power_of_two() {
+    IS_INSIDE.set(true);
+    let (_leave, started) = (Leave, Instant::now());
+    let result = work();
+    if earlier_uses < EARLY_USES || earlier_uses.is_power_of_two() || started.elapsed() > LONG_WORK {
         register();
     }
     result
 }
 
-/// Runs `work` for a thread that is inside [`held_off`] and waits for it.
-pub fn on_behalf<R>(work: impl FnOnce() -> R) -> R {
+/// Notes that this new thread works, until it ends, for one that is inside [`held_off`] and waits for it.
+pub fn inherit() {
     IS_INSIDE.set(true);
-    work()
 }
 
 fn enter() {
@@ -74,15 +73,14 @@ fn enter() {
         }
         THREADS_INSIDE.fetch_sub(1, SeqCst);
         thread::sleep(GRACE);
-        let _ = CLOSED.compare_exchange(closed, 0, SeqCst, SeqCst);
+        let is_reopened = CLOSED.compare_exchange(closed, 0, SeqCst, SeqCst).is_ok();
+        // The work that the handler is waiting for may need a lock that this thread holds.
+        if !is_reopened
+            && THREADS_INSIDE.fetch_update(SeqCst, SeqCst, |inside| (inside > 0).then_some(inside + 1)).is_ok()
+        {
+            return;
+        }
     }
-}
-
-/// Has `work` run at exit, after the handlers that are registered from now on, or else while LLVM is still whole.
-#[cfg(feature = "cli")]
-pub fn run_last(work: fn()) {
-    LAST_WORK.store(Some(work));
-    register();
 }
 
 /// Registers the handler for the first time, above the statics that the first compilation would crash without.
@@ -109,7 +107,6 @@ pub fn set_up() {
 
 fn register() {
     extern "C" fn at_exit() {
-        LAST_WORK.take().inspect(|work| work());
         IS_EXITING.set(true);
         loop {
             CLOSED.fetch_add(1, SeqCst);

@@ -22,7 +22,7 @@ mod compile;
 mod dylib;
 mod engine;
 mod error;
-pub(crate) mod exit;
+mod exit;
 mod frontend;
 mod function;
 #[cfg(feature = "mlir22")]

@@ -16,6 +16,7 @@ use super::module::Module;
 use super::source::Source;
 use super::source::archive::Archive;
 use super::source::ir::Ir;
+use super::source::object::Strength;
 
 /// Modules that are linked to each other as a static linker would link them. Clones refer to the same namespace.
 ///
@@ -185,12 +186,12 @@ impl Namespace {
 
     /// The names that its modules define, in order. It links nothing, and leaves out the untaken members of archives.
     pub fn symbols(&self) -> Vec<SymbolInfo> {
-        let mut symbols = self.0.symbols(|name, module, [is_function, is_weak, is_hidden]| SymbolInfo {
-            name: name.to_owned(),
+        let mut symbols = self.0.symbols(|definition, module| SymbolInfo {
+            name: definition.name.to_string(),
             module: module.to_owned(),
-            is_function,
-            is_weak,
-            is_hidden,
+            is_function: definition.is_code,
+            is_weak: definition.strength != Strength::Strong,
+            is_hidden: definition.is_hidden,
         });
         symbols.sort_by(|one, other| one.name.cmp(&other.name));
         symbols

@@ -12,6 +12,12 @@
 #include "llvm/Support/SmallVectorMemoryBuffer.h"
 #include "llvm/Target/TargetMachine.h"
 
+#if LLVM_VERSION_MAJOR >= 21
+#include "llvm/DebugInfo/DWARF/LowLevel/DWARFExpression.h"
+#else
+#include "llvm/DebugInfo/DWARF/DWARFExpression.h"
+#endif
+
 using namespace llvm;
 
 namespace {
@@ -68,7 +74,7 @@ char *jitsan_parse_options(int Count, const char *const *Words) {
   return cl::ParseCommandLineOptions(Count, Words, "", &Stream) ? nullptr : LLVMCreateMessage(Complaint.c_str());
 }
 
-// Builds two tables that LLVM builds at their first use, destroys at exit, and reads all through a compilation.
+// Builds the tables that LLVM builds at their first use, destroys at exit, and reads all through a compilation.
 void jitsan_build_static_tables() {
   struct Node : SDNode {
     using SDNode::getSDVTList;
@@ -76,6 +82,10 @@ void jitsan_build_static_tables() {
   Node::getSDVTList(MVT::i32);
   LibFunc Found{};
   TargetLibraryInfoImpl(Triple()).getLibFunc("free", Found);
+  const char Operation = static_cast<char>(dwarf::DW_OP_nop);
+  const DataExtractor Bytes(StringRef(&Operation, 1), true, sizeof(void *));
+  const DWARFExpression Expression(Bytes, sizeof(void *));
+  Expression.begin();
 }
 
 // LLVM's own report of a failed allocation clears errno before it aborts.

@@ -53,7 +53,12 @@ fn when_safe<R>(switch: impl FnOnce() -> Result<R, String>) -> Result<R, String>
             return switch();
         }
         // SAFETY: LLVM's and MLIR's objects have no tie to a thread, and the work takes and releases its own locks.
-        let lent = unsafe { collectors::on_unknown_thread(|| exit::on_behalf(switch)) };
+        let lent = unsafe {
+            collectors::on_unknown_thread(|| {
+                exit::inherit();
+                switch()
+            })
+        };
         lent.map_err(|why| format!("cannot start a thread for LLVM: {why}"))?
     })
 }

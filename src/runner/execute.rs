@@ -10,7 +10,7 @@ use super::arch::{self, Main, start_main};
 use super::entry::{EntryType, ResultType, scientific};
 use super::input::Input;
 use super::options::{Error, Options};
-use crate::jit::{Builder, Namespace, arguments, exit};
+use crate::jit::{Builder, Namespace, arguments};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -50,13 +50,14 @@ pub fn run(options: Options, input: Input) -> std::result::Result<u8, Error> {
     let convention = entry_type.get().map_or(Ok(trusted), |kind| convention(kind, asked));
     let convention = convention.map_err(|why| Error::Failed(format!("`{}` {why}", options.entry)))?;
 
-    // A lazy program's destructors may have yet to be compiled.
-    fn finalize() {
+    // The C library calls this once the main thread's objects and the program's own handlers are done.
+    extern "C" fn finalize() {
         // SAFETY: the program is over, and no module is ever removed from it.
         RUNNING.get().inspect(|program| unsafe { program.shut_down() });
     }
     let program = RUNNING.get_or_init(|| program);
-    exit::run_last(finalize);
+    // SAFETY: `finalize` may run at exit.
+    unsafe { libc::atexit(finalize) };
     arguments::replace([options.file.into_os_string()].into_iter().chain(options.arguments));
     call(program, &options.entry, convention).map_err(failed)
 }

@@ -95,3 +95,16 @@ fn a_destructor_that_a_runtime_has_registered_keeps_the_module_that_it_is_in() {
     thread.join().unwrap();
     assert_eq!(registry.len(), 1);
 }
+
+#[test]
+fn a_handler_runs_in_time_although_the_host_has_offered_the_c_librarys_own_function() {
+    let namespace = Jit::new().unwrap().namespace("test");
+    unsafe { namespace.define("__cxa_atexit", libc::dlsym(libc::RTLD_DEFAULT, c"__cxa_atexit".as_ptr())) };
+    let text = "@__dso_handle = external hidden global i8  @n = global i32 0  declare i32 @__cxa_atexit(ptr, ptr, ptr)
+        define internal void @end() { store i32 1, ptr @n  ret void }
+        define i32 @f() { %n = call i32 @__cxa_atexit(ptr @end, ptr null, ptr @__dso_handle)  ret i32 %n }";
+    let module = namespace.add_lazy(ir(text)).unwrap();
+    assert_eq!(call(&namespace, "f"), 0);
+    unsafe { module.finalize() };
+    assert_eq!(unsafe { module.address("n").unwrap().cast::<i32>().read() }, 1);
+}

@@ -7,7 +7,8 @@ use std::{mem, thread};
 
 use jitsan::jit::{Jit, Source};
 
-use crate::{assert_passes_alone, call_f, constant, ir};
+use crate::support::DEADLINE_SECONDS;
+use crate::{assert_passes_alone, call, call_f, constant, ir};
 
 fn counting_loop() -> Source {
     ir("define i32 @f() {
@@ -43,6 +44,28 @@ fn a_process_exits_while_other_threads_compile() {
 #[test]
 fn a_process_exits_while_other_threads_make_first_calls() {
     assert_exits_cleanly(|jit| assert_eq!(call_f(&jit.namespace("lazy").add_lazy(counting_loop()).unwrap()), 102));
+}
+
+#[test]
+fn a_process_exits_while_one_thread_links_and_another_waits_for_the_same_namespace() {
+    let functions: String = (0..3000).map(|number| format!("define i32 @f{number}() {{ ret i32 0 }}\n")).collect();
+    for _ in 0..5 {
+        assert_passes_alone(&["timeout", DEADLINE_SECONDS], || {
+            let (jit, functions) = (Jit::new().unwrap(), ir(&functions));
+            let (calling, object) =
+                (jit.namespace("test"), Source::object("f.o", jit.add(constant(1)).unwrap().object()));
+            let linking = calling.clone();
+            calling.add_lazy(functions).unwrap().link().unwrap();
+            thread::spawn(move || (0..3000).for_each(|number| _ = call(&calling, &format!("f{number}"))));
+            thread::spawn(move || {
+                loop {
+                    let module = linking.add(object.clone()).unwrap();
+                    assert!(module.link().is_ok() && linking.remove(&module));
+                }
+            });
+            thread::sleep(Duration::from_millis(100));
+        });
+    }
 }
 
 #[test]

@@ -162,6 +162,8 @@ fn a_weak_function_gives_way_to_a_strong_version_and_to_one_that_was_added() {
     assert_eq!(call(&namespace, "f"), 2);
     let error = unsafe { namespace.redefine(ir("define weak i32 @fixed() { ret i32 1 }")).unwrap_err() };
     assert!(error.to_string().contains("its weak `fixed` gives way to that of fixed.ll"), "{error}");
+    redefine(&namespace, ir("define weak i32 @fixed() { ret i32 1 }  @pointer = global ptr @fixed"));
+    assert_eq!(call(&namespace, "fixed"), 0);
 }
 
 #[test]

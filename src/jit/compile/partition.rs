@@ -16,7 +16,7 @@ use sys::{LLVMLinkage, LLVMVisibility};
 
 use super::merge::PROMOTED;
 use crate::jit::llvm::sys;
-use crate::jit::source::globals::{self, Global, list};
+use crate::jit::source::globals::{self, Global};
 
 /// A share of fewer instructions is not worth the copying of the module.
 const SMALLEST_SHARE: usize = 20_000;
@@ -42,18 +42,6 @@ struct Node<'a> {
     is_crossing: bool,
 }
 
-/// A variable has none.
-fn instructions(global: Global<'_>) -> Vec<LLVMValueRef> {
-    if !global.is_function() {
-        return Vec::new();
-    }
-    // SAFETY: the function is alive, and so are its blocks and their instructions.
-    unsafe {
-        let blocks = list(LLVMGetFirstBasicBlock(global.raw()), LLVMGetNextBasicBlock);
-        blocks.flat_map(|block| list(LLVMGetFirstInstruction(block), LLVMGetNextInstruction)).collect()
-    }
-}
-
 /// What some values refer to, also through constants.
 #[derive(Default)]
 struct References {
@@ -65,7 +53,7 @@ struct References {
 impl References {
     /// Those of a definition and of its instructions, with the number of these.
     fn of(global: Global<'_>) -> (Self, usize) {
-        let (mut found, mut seen, mut users) = (Self::default(), HashSet::new(), instructions(global));
+        let (mut found, mut seen, mut users) = (Self::default(), HashSet::new(), global.instructions());
         let count = users.len();
         users.push(global.raw());
         while let Some(user) = users.pop() {

@@ -58,6 +58,8 @@ impl Split {
     /// It also gives the rest of the module as bitcode: its variables, and the functions that cannot be left out.
     pub fn new(ir: Ir) -> Result<(Self, Vec<u8>), Error> {
         let (mut parts, mut functions, mut private, mut needs) = (Vec::new(), Vec::new(), HashSet::new(), Vec::new());
+        let is_bound = |global: &Global<'_>| global.is_external() && global.name().starts_with("__start_");
+        let reads_sections = globals::all(&ir.module()).iter().any(is_bound);
         for global in globals::all(&ir.module()) {
             let is_local = global.is_local();
             if is_local {
@@ -74,7 +76,8 @@ impl Split {
             if is_local {
                 private.extend(symbols);
             }
-            if global.is_function() && can_be_left_out(global) {
+            // Assembly may add entries to such a section.
+            if global.is_function() && can_be_left_out(global) && !(reads_sections && has_assembly(global)) {
                 parts.push(Part { name, is_weak: global.is_weak(), is_hidden: global.is_hidden() });
                 functions.push(global.raw());
             }
@@ -118,6 +121,15 @@ fn promote(global: Global<'_>) {
             LLVMAddAttributeAtIndex(global.raw(), LLVMAttributeFunctionIndex, llvm::attribute(context, "nobuiltin"));
         }
     }
+}
+
+fn has_assembly(function: Global<'_>) -> bool {
+    // SAFETY: the instructions are alive, and only a call is asked for its callee.
+    let is_assembly = |it: LLVMValueRef| unsafe {
+        (!LLVMIsACallInst(it).is_null() || !LLVMIsACallBrInst(it).is_null())
+            && !LLVMIsAInlineAsm(LLVMGetCalledValue(it)).is_null()
+    };
+    function.instructions().into_iter().any(is_assembly)
 }
 
 fn is_used(global: Global<'_>) -> bool {

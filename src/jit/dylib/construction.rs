@@ -9,6 +9,7 @@ use std::vec;
 
 use super::graph::Id;
 use super::handles::{Dylib, Hold, Owner, lifetimes, loaded};
+use super::unit::Compiled;
 use crate::jit::error::Error;
 use crate::jit::link::Loaded;
 use crate::jit::run::lifetime;
@@ -57,7 +58,10 @@ impl Batch {
 
     unsafe fn run_own(self) -> bool {
         // SAFETY: the caller guarantees that the constructors are safe to run.
-        unsafe { lifetime::initialize(&lifetimes(&self.modules)) };
+        unsafe {
+            self.modules.iter().for_each(|module| module.resolve_ifuncs());
+            lifetime::initialize(&lifetimes(&self.modules));
+        }
         let is_done = self.are_imports_done && self.modules.iter().all(|module| module.lifetime.is_initialized());
         let mut state = self.dylib.state.lock();
         for &unit in &self.units {
@@ -74,7 +78,7 @@ impl Owner {
     ///
     /// As for [`lifetime::initialize`], for every member and all that it uses.
     pub unsafe fn initialize(self: &Arc<Self>) -> Result<(), Error> {
-        let members = self.link(|module| module.parse().is_ok_and(|object| object.tables().next().is_some()))?;
+        let members = self.link(Compiled::has_constructors)?;
         // Another thread may remove one meanwhile, which must not free it under its constructors.
         let holds: Vec<_> = members.iter().filter_map(|&unit| self.hold_if_alive(unit)).collect();
         // SAFETY: the caller guarantees that the constructors are safe to run.

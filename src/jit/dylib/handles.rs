@@ -16,6 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::graph::Id;
 use super::linker::{Linker, Surroundings};
 use super::state::State;
+use super::symbols::{Candidate, Definition};
 use super::unit::{Compiled, Unit};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
@@ -23,7 +24,6 @@ use crate::jit::link::{Inquiry, Loaded, Symbol};
 use crate::jit::run::epoch;
 use crate::jit::run::lifetime::{self, KeepAlive, Lifetime};
 use crate::jit::source::archive::Archive;
-use crate::jit::source::object::Strength;
 
 pub(super) type Locked<'a> = MutexGuard<'a, State<Arc<Hold>>>;
 
@@ -185,13 +185,13 @@ impl Owner {
         })
     }
 
-    /// Calls `describe` with each name, its module, and whether it is code, weak and hidden.
-    pub fn symbols<T>(&self, describe: impl Fn(&str, &str, [bool; 3]) -> T) -> Vec<T> {
+    /// Calls `describe` with each name's winning definition, and the name of its module.
+    pub fn symbols<T>(&self, describe: impl Fn(Definition, &str) -> T) -> Vec<T> {
         let state = self.0.state.lock();
         let winners = state.symbols.names().filter_map(|name| Some((name, state.symbols.winner(name)?)));
-        let symbols = winners.map(|(name, it)| {
-            let flags = [it.is_code, it.strength != Strength::Strong, state.symbols.is_hidden(name)];
-            describe(name, state.module_name(it.unit), flags)
+        let symbols = winners.map(|(name, &Candidate { unit, strength, is_code, .. })| {
+            let is_hidden = state.symbols.is_hidden(name);
+            describe(Definition { name: name.into(), strength, is_code, is_hidden }, state.module_name(unit))
         });
         symbols.collect()
     }

@@ -58,8 +58,6 @@ impl<S: Surroundings> Linker<'_, S> {
         self.state.check_no_copy_stays(module, &old)?;
         let stubs = new.iter().map(|_| Stub::new()).collect::<Result<Vec<_>, _>>();
         let stubs = stubs.map_err(|why| Error::link(&module.name, why))?;
-        // Only its variables keep a version in the namespace once its functions have been replaced.
-        let has_variables = module.definitions.iter().any(|it| !it.is_code && it.strength != Strength::Weak);
 
         let version = self.state.add(module)?;
         let stubs: Vec<_> = new.iter().zip(stubs).map(|(it, stub)| self.state.add_stub(it, stub, version)).collect();
@@ -75,7 +73,8 @@ impl<S: Surroundings> Linker<'_, S> {
                 stub.point_at(body(&function.name));
             }
         }
-        if has_variables || functions.is_empty() {
+        // Only its variables keep a version in the namespace once its functions have been replaced.
+        if module.has_variables() || functions.is_empty() {
             self.state.units.hold(version);
         } else {
             self.state.units[version].is_member = false;
@@ -95,7 +94,7 @@ impl<H> State<H> {
         let functions = || module.definitions.iter().filter(|it| it.is_code);
         let winners: Vec<_> = functions().filter(|it| rival(it).is_none()).collect();
         match functions().find_map(|it| Some((it, rival(it)?))) {
-            Some((loser, rival)) if winners.is_empty() => {
+            Some((loser, rival)) if winners.is_empty() && !module.has_variables() && !module.has_constructors() => {
                 let (name, rival) = (&loser.name, self.module_name(rival));
                 Err(Error::link(
                     &module.name,

@@ -66,6 +66,16 @@ impl Compiled {
         Object::parse_again(&self.object).map_err(|message| Error::invalid(&self.name, message))
     }
 
+    /// Whether it defines variables that are its own, and not weak copies.
+    pub fn has_variables(&self) -> bool {
+        self.definitions.iter().any(|it| !it.is_code && it.strength != Strength::Weak)
+    }
+
+    /// Whether it has constructors or destructors.
+    pub fn has_constructors(&self) -> bool {
+        self.parse().is_ok_and(|object| object.tables().next().is_some())
+    }
+
     /// Whether a definition of this module's leaves its name in the namespace to a stub, or to a rival that wins.
     pub fn is_behind_stub(&self, definition: &Definition) -> bool {
         matches!(self.role, Role::Version { .. }) && definition.is_code

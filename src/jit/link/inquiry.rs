@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::jit::error::Error;
+use crate::jit::exit;
 
 pub type Resolver = dyn Fn(&str) -> Option<NonNull<c_void>> + Send + Sync;
 
@@ -33,7 +34,8 @@ impl Inquiry {
     pub fn conduct<T>(mut link: impl FnMut(&Self) -> Result<T, Error>) -> Result<T, Error> {
         let inquiry = Self::default();
         loop {
-            let result = link(&inquiry);
+            // This comes before any lock that the link takes, since work that `exit` waits for may need that lock.
+            let result = exit::held_off(|| link(&inquiry));
             if result.is_ok() || !inquiry.ask() {
                 return result;
             }

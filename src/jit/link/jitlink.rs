@@ -13,7 +13,6 @@ use std::{io, ptr, slice};
 
 use super::memory::{Draft, Need, Place};
 use super::pages::Protection;
-use crate::jit::exit;
 use crate::jit::llvm::{self, sys::error::LLVMErrorRef};
 
 /// The alignment of the room that a caller asks for beside the object's code.
@@ -148,10 +147,10 @@ impl Link {
         let mut client = Client { data: &mut placement, allocate, section, common, unwind_table, external };
         let (name, mut begun) = (llvm::c_name(name), Begun(ptr::null_mut()));
         // SAFETY: the object has been checked and outlives `begun`, and the client is used only during this call.
-        let outcome = exit::held_off(|| unsafe {
+        let outcome = unsafe {
             let client = (&raw mut client).cast();
             llvm::take_error(jitsan_link_begin(name.as_ptr(), object.as_ptr(), object.len(), client, &mut begun.0))
-        });
+        };
         // JITLink asks for no memory if the object has nothing to load.
         if outcome.is_ok() && placement.memory.is_empty() && extra_code > 0 {
             placement.refusal = placement.allocate(&mut []).err();
@@ -170,8 +169,6 @@ impl Link {
     pub fn finish(self, addresses: &[u64]) -> Result<Placement, String> {
         assert_eq!(addresses.len(), self.placement.externals.len());
         // SAFETY: there is an address for each external, and the memory is still a draft.
-        let outcome =
-            exit::held_off(|| unsafe { llvm::take_error(jitsan_link_finish(self.begun.0, addresses.as_ptr())) });
-        outcome.map(|()| self.placement)
+        unsafe { llvm::take_error(jitsan_link_finish(self.begun.0, addresses.as_ptr())) }.map(|()| self.placement)
     }
 }

@@ -62,7 +62,7 @@ pub struct Loaded {
     // These drop in this order, so that debuggers and the unwinder forget the code before it is freed.
     pub registration: Registration,
     _unwind_table: Option<RegisteredTable>,
-    _ifuncs: Box<[Stub]>,
+    ifuncs: Box<[Stub]>,
     memory: Memory,
     /// The address of each loaded section, in the object's order.
     sections: Box<[u64]>,
@@ -80,6 +80,13 @@ impl Loaded {
     /// The bytes of memory that its code and data take.
     pub fn size(&self) -> u64 {
         self.memory.ranges().map(|range| range.end - range.start).sum()
+    }
+
+    /// # Safety
+    ///
+    /// The resolvers must be safe to run.
+    pub unsafe fn resolve_ifuncs(&self) {
+        self.ifuncs.iter().for_each(Stub::settle);
     }
 
     pub fn contains(&self, address: u64) -> bool {
@@ -215,14 +222,15 @@ impl<'a> Placed<'a> {
             lifetime,
             registration,
             _unwind_table: unwind_table,
-            _ifuncs: ifuncs.into_values().collect(),
+            ifuncs: ifuncs.into_values().collect(),
             memory,
             sections: Vec::from_iter(object.loaded_sections().map(|it| sections[it.index])).into(),
         })
     }
 }
 
-/// Linking is safe and may run no code of the object's, so an ifunc's resolver runs at the first call.
+/// Linking is safe and may run no code of the object's, so an ifunc's resolver runs before the constructors, or
+/// at a call that comes earlier.
 fn ifunc_stub(resolver: u64) -> io::Result<Stub> {
     Stub::lazy(Box::new(move || {
         let resolver = ptr::with_exposed_provenance::<()>(resolver as usize);

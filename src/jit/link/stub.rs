@@ -74,6 +74,15 @@ impl Stub {
         self.0
     }
 
+    /// Asks the resolver now, unless the stub has been settled.
+    pub fn settle(&self) {
+        // SAFETY: the slot is filled for as long as the stub lives.
+        let slot = unsafe { self.slot().as_ref() };
+        if slot.target.load(Ordering::SeqCst) == self.0 + RESOLVING_OFFSET {
+            trampoline::resolve(slot);
+        }
+    }
+
     /// Any thread may be calling it meanwhile.
     pub fn point_at(&self, target: u64) {
         // SAFETY: the slot is filled for as long as the stub lives.

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::arch::{BREAKPOINT, STUB_SIZE};
-use crate::jit::run::tls;
+use crate::jit::run::caller;
 
 /// Each instruction of a stub is an opcode of two bytes and a 32-bit offset from its end.
 const INSTRUCTION_SIZE: usize = 6;
@@ -55,8 +55,8 @@ pub fn address() -> u64 {
     (if is_x86_feature_detected!("xsave") { with_xsave as *const () } else { with_fxsave as *const () }) as u64
 }
 
-extern "C-unwind" fn resolve(slot: &Slot) -> u64 {
-    match tls::undisturbed(slot.resolver.as_deref().expect("only a slot with a resolver leads here")) {
+pub extern "C-unwind" fn resolve(slot: &Slot) -> u64 {
+    match caller::undisturbed(slot.resolver.as_deref().expect("only a slot with a resolver leads here")) {
         Destination::Settled(target) => {
             slot.target.store(target, Ordering::SeqCst);
             target

@@ -48,18 +48,12 @@ pub fn add_module(handle: usize, keeper: Arc<Keeper>) {
     MODULES.lock().by_handle.insert(handle, Module { keeper, handlers: Vec::new() });
 }
 
-/// Makes the C library forget the module too, with its handlers for `fork` and `quick_exit`.
-///
-/// # Safety
-///
-/// As for [`run`].
-pub unsafe fn remove_module(handle: usize) {
-    // SAFETY: the caller guarantees that the handlers are safe to run.
-    unsafe { __cxa_finalize(handle) };
+/// Its handlers must have been [run].
+pub fn remove_module(handle: usize) {
     let _dropped_after_the_lock = MODULES.lock().by_handle.remove(&handle);
 }
 
-/// Runs the exit handlers of these modules, the newest first.
+/// Runs the exit handlers of these modules, the newest first, and forgets their handlers for `fork` and `quick_exit`.
 ///
 /// # Safety
 ///
@@ -67,6 +61,12 @@ pub unsafe fn remove_module(handle: usize) {
 pub unsafe fn run(handles: &[usize]) {
     // SAFETY: the caller guarantees that the handlers are safe to run.
     while unsafe { run_newest(handles) }.is_some() {}
+    // The C library has handlers of its own if the host has offered its `__cxa_atexit` in place of ours.
+    for &handle in handles.iter().rev() {
+        let _call = epoch::pin();
+        // SAFETY: the caller guarantees that the handlers are safe to run.
+        unsafe { __cxa_finalize(handle) };
+    }
 }
 
 unsafe fn run_newest(handles: &[usize]) -> Option<()> {

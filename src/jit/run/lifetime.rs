@@ -78,8 +78,7 @@ impl Lifetime {
 impl Drop for Lifetime {
     fn drop(&mut self) {
         if let Some(handle) = self.handle {
-            // SAFETY: no handle is left to call the module through.
-            unsafe { handlers::remove_module(handle) };
+            handlers::remove_module(handle);
         }
     }
 }

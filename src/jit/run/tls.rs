@@ -140,12 +140,16 @@ unsafe fn first_use(control: &Control) -> *mut u8 {
     address
 }
 
+fn is_gone(thread: Pid) -> bool {
+    // SAFETY: signal 0 is not sent.
+    Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw(), thread.as_raw(), 0) })
+        == Err(Errno::ESRCH)
+}
+
 fn own_table() -> *mut Table {
     /// The destructors of other keys may come later and use the variables, so only the next thread to end frees them.
     extern "C" fn at_thread_exit(table: *mut c_void) {
         let Variables { live, ending, .. } = &mut *VARIABLES.lock();
-        // SAFETY: signal 0 is not sent.
-        let is_gone = |thread: Pid| unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw(), thread.as_raw(), 0) } != 0 && Errno::last() == Errno::ESRCH;
         for (_, table) in ending.extract_if(.., |&mut (thread, _)| is_gone(thread)) {
             live.values_mut().for_each(|variable| drop(variable.copies.remove(&table)));
             // SAFETY: it is the box made below, and its thread has gone.
@@ -179,26 +183,6 @@ pub fn bridge(symbol: &str) -> Option<u64> {
         let control = Control { size: 0, alignment: 0, ticket: AtomicU64::new(0), initial: name.as_ptr().cast() };
         Box::into_raw(Box::new(control)).expose_provenance() as u64
     }))
-}
-
-/// Runs `work`, which may use LLVM, between two steps of JIT code on this thread, and leaves that code's state as it
-/// was.
-///
-/// The code may be about to read `errno`. It may also be inside libstdc++'s `std::call_once`, which passes its callable
-/// in two thread-local variables that LLVM's own use of it would clear.
-pub fn undisturbed<R>(work: impl FnOnce() -> R) -> R {
-    let errno = Errno::last_raw();
-    let saved = [c"_ZSt11__once_call", c"_ZSt15__once_callable"].map(|name| {
-        // SAFETY: `dlsym` gives this thread's copy of the variable, which is a pointer.
-        unsafe {
-            NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()).cast::<usize>()).map(|at| (at, at.read()))
-        }
-    });
-    let result = work();
-    // SAFETY: the copies last as long as this thread.
-    saved.into_iter().flatten().for_each(|(at, value)| unsafe { at.write(value) });
-    Errno::set_raw(errno);
-    result
 }
 
 /// Frees every thread's copies of the variables in the memory of a module that is going.

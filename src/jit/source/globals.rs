@@ -100,6 +100,18 @@ impl Global<'_> {
         self.has_attribute("alwaysinline") && unsafe { LLVMIsDeclaration(self.0) } == 0
     }
 
+    /// A variable has none.
+    pub fn instructions(self) -> Vec<LLVMValueRef> {
+        if !self.is_function() {
+            return Vec::new();
+        }
+        // SAFETY: the function is alive, and so are its blocks and their instructions.
+        unsafe {
+            let blocks = list(LLVMGetFirstBasicBlock(self.0), LLVMGetNextBasicBlock);
+            blocks.flat_map(|block| list(LLVMGetFirstInstruction(block), LLVMGetNextInstruction)).collect()
+        }
+    }
+
     /// Whether it is a function in which a label's address is taken.
     pub fn has_labels(self) -> bool {
         // SAFETY: only a function is asked for its blocks, which are alive with their users.

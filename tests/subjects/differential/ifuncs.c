@@ -4,10 +4,12 @@
 
 typedef int operation(int);
 
+static volatile int has_started;
+
 static int doubled(int number) { return 2 * number; }
 static int negated(int number) { return -number; }
 __attribute__((used)) static operation *pick_doubled(void) { return doubled; }
-__attribute__((used)) static operation *pick_negated(void) { return negated; }
+__attribute__((used)) static operation *pick_negated(void) { return has_started ? doubled : negated; }
 
 int global(int) __attribute__((ifunc("pick_doubled")));
 static int local(int) __attribute__((ifunc("pick_negated")));
@@ -20,4 +22,7 @@ __attribute__((target_clones("avx2", "sse4.2", "default"))) int sum(const int *n
   return total;
 }
 
-int main(void) { printf("%d %d %d %d\n", global(4), local(5), pointer(6), sum((const int[]){1, 2, 3}, 3)); }
+int main(void) {
+  has_started = 1;
+  printf("%d %d %d %d\n", global(4), local(5), pointer(6), sum((const int[]){1, 2, 3}, 3));
+}

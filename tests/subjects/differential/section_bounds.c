@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 __attribute__((section("table"), used)) static const int three = 3, four = 4;
+void annotated(void) { __asm__(".pushsection table, \"a\"\n.long 10\n.popsection"); }
 __attribute__((section("hot"), noinline)) int placed(void) { return 1; }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker defines these. */

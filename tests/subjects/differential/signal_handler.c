@@ -1,4 +1,4 @@
-/* A handler of the program's own, for a signal that collectors also use. */
+/* A handler of the program's own. */
 
 #include <signal.h>
 #include <stdio.h>
