@@ -172,6 +172,17 @@ fn a_lazy_program_fails_only_when_it_calls_what_is_missing() {
 }
 
 #[test]
+fn the_address_sanitizer_knows_a_lazy_programs_globals() {
+    let (folder, runtime) =
+        (tempfile::tempdir().unwrap(), stdout(&mut command("gcc", &["-print-file-name=libasan.so"])));
+    write_files(&folder, &[("in.c", "int table[4]; int main(int count, char **words) { return table[count + 3]; }")]);
+    stdout(command(format!("clang-{LLVM}"), &["-fsanitize=address", "-c", "-emit-llvm", "in.c"]).current_dir(&folder));
+    let mut run = command(JITSAN, &["run", "--lazy", "in.bc"]);
+    let (_, _, report) = result(run.env("LD_PRELOAD", runtime.trim()).current_dir(&folder));
+    assert!(report.contains("global-buffer-overflow"), "{report}");
+}
+
+#[test]
 fn llvms_own_options_reach_llvm() {
     let text = "define i32 @main() {
           %t = call <6 x i32> @llvm.matrix.transpose.v6i32(<6 x i32> <i32 0, i32 1, i32 2, i32 3, i32 4, i32 5>,

@@ -60,6 +60,7 @@ impl Split {
         let (mut parts, mut functions, mut private, mut needs) = (Vec::new(), Vec::new(), HashSet::new(), Vec::new());
         let is_bound = |global: &Global<'_>| global.is_external() && global.name().starts_with("__start_");
         let reads_sections = globals::all(&ir.module()).iter().any(is_bound);
+        let keys = constructor_keys(&ir.module());
         for global in globals::all(&ir.module()) {
             let is_local = global.is_local();
             if is_local {
@@ -77,7 +78,8 @@ impl Split {
                 private.extend(symbols);
             }
             // Assembly may add entries to such a section.
-            if global.is_function() && can_be_left_out(global) && !(reads_sections && has_assembly(global)) {
+            let is_pinned = || keys.contains(&global.raw()) || (reads_sections && has_assembly(global));
+            if global.is_function() && can_be_left_out(global) && !is_pinned() {
                 parts.push(Part { name, is_weak: global.is_weak(), is_hidden: global.is_hidden() });
                 functions.push(global.raw());
             }
@@ -120,6 +122,22 @@ fn promote(global: Global<'_>) {
             let context = LLVMGetModuleContext(LLVMGetGlobalParent(global.raw()));
             LLVMAddAttributeAtIndex(global.raw(), LLVMAttributeFunctionIndex, llvm::attribute(context, "nobuiltin"));
         }
+    }
+}
+
+/// The values that constructors and destructors go with. LLVM drops a constructor whose key is only declared.
+fn constructor_keys(module: &Module<'_>) -> Vec<LLVMValueRef> {
+    const KEY: usize = 2;
+    let is_list =
+        |it: &Global<'_>| ["llvm.global_ctors", "llvm.global_dtors"].contains(&&*it.name()) && !it.is_external();
+    let lists = globals::all(module).into_iter().filter(is_list);
+    // SAFETY: the verifier has seen to it that each list is an array of structures. Only those that have operands are
+    // asked for one.
+    unsafe {
+        let operands =
+            |it: LLVMValueRef| (0..LLVMGetNumOperands(it) as u32).map(move |index| LLVMGetOperand(it, index));
+        let rows = lists.flat_map(|list| operands(LLVMGetInitializer(list.raw())));
+        rows.filter_map(|row| operands(row).nth(KEY)).collect()
     }
 }
 
