@@ -21,9 +21,12 @@ use super::run::lifetime;
 /// imports can be supplied until then. When nothing holds it any more, its destructors run, it is unregistered, and its
 /// code is freed, in that order.
 #[derive(Clone)]
-pub struct Module {
-    pub(super) hold: Arc<Hold>,
-    pub(super) compiled: Arc<Compiled>,
+pub struct Module(Inner);
+
+#[derive(Clone)]
+struct Inner {
+    hold: Arc<Hold>,
+    compiled: Arc<Compiled>,
 }
 
 /// A section of a [`Module`], which has been loaded and relocated. It stays for as long as the module does.
@@ -39,8 +42,16 @@ pub struct SectionInfo {
 }
 
 impl Module {
+    pub(super) fn new(hold: Arc<Hold>, compiled: Arc<Compiled>) -> Self {
+        Self(Inner { hold, compiled })
+    }
+
+    pub(super) fn hold(&self) -> &Hold {
+        &self.0.hold
+    }
+
     pub(super) fn add(owner: &Arc<Owner>, compiled: Arc<Compiled>) -> Result<Self, Error> {
-        Ok(Self { hold: owner.add(&compiled)?, compiled })
+        Ok(Self::new(owner.add(&compiled)?, compiled))
     }
 
     pub(super) fn alone(engine: &Arc<Engine>, name: String, object: Arc<[u8]>) -> Result<Self, Error> {
@@ -50,14 +61,14 @@ impl Module {
 
     /// The name of its source.
     pub fn name(&self) -> &str {
-        &self.compiled.name
+        &self.0.compiled.name
     }
 
     /// The object file that it was compiled to. [`Source::object`](super::Source::object) takes it back.
     ///
     /// That of a lazy module lacks the lazy functions.
     pub fn object(&self) -> &[u8] {
-        &self.compiled.object
+        &self.0.compiled.object
     }
 
     /// Lets this module use what `other` exports, ahead of any host symbol, and keeps `other` loaded for it.
@@ -65,16 +76,16 @@ impl Module {
     /// `other` is linked now and this module must not be linked yet, so imports cannot form a cycle. Neither may be in
     /// a namespace, for which there is [`Namespace::import`](super::Namespace::import).
     pub fn import(&self, other: &Self) -> Result<(), Error> {
-        self.hold.import(&other.hold)
+        self.0.hold.import(&other.0.hold)
     }
 
     /// Links and registers the module now, if that has not been done. After a failure it can be tried again.
     pub fn link(&self) -> Result<(), Error> {
-        self.hold.link()
+        self.0.hold.link()
     }
 
     pub(super) fn look_up<'a>(&'a self, name: &'a str) -> Result<Lookup<'a>, Error> {
-        let found = self.hold.export(name)?.map(|symbol| (symbol, Arc::clone(&self.hold)));
+        let found = self.0.hold.export(name)?.map(|symbol| (symbol, Arc::clone(&self.0.hold)));
         Ok(Lookup { file: self.name(), name, found })
     }
 
@@ -96,14 +107,14 @@ impl Module {
     ///
     /// That leaves out its [`object`](Self::object), and the copy of that which debuggers read.
     pub fn memory_size(&self) -> Option<u64> {
-        self.hold.objects(|_, loaded| loaded.size()).into_iter().reduce(|sum, size| sum + size)
+        self.0.hold.objects(|_, loaded| loaded.size()).into_iter().reduce(|sum, size| sum + size)
     }
 
     /// Its sections that are in memory, such as `.llvm_stackmaps`. There are none until it is linked.
     ///
     /// Several may have one name. A lazy module gains the sections of each function as that is compiled.
     pub fn sections(&self) -> Vec<SectionInfo> {
-        let sections = self.hold.objects(|object, loaded| loaded.sections(object));
+        let sections = self.0.hold.objects(|object, loaded| loaded.sections(object));
         let describe = |(name, range): (String, Range<u64>)| SectionInfo {
             name,
             address: range.start as usize,
@@ -114,7 +125,7 @@ impl Module {
 
     /// Its entry in the registry, once it is linked. Unregistering that hides the module from debuggers early.
     pub fn key(&self) -> Option<crate::Key> {
-        self.hold.loaded().map(|loaded| loaded.registration.key())
+        self.0.hold.loaded().map(|loaded| loaded.registration.key())
     }
 
     /// Runs the constructors now, by priority and after those of the imports. Otherwise the first call runs them.
@@ -131,7 +142,7 @@ impl Module {
     pub unsafe fn initialize(&self) -> Result<(), Error> {
         self.link()?;
         // SAFETY: the caller guarantees that the constructors and the destructors are safe to run.
-        unsafe { self.hold.initialize() };
+        unsafe { self.0.hold.initialize() };
         Ok(())
     }
 
@@ -142,7 +153,7 @@ impl Module {
     ///
     /// Whatever of its code runs afterwards must be safe to run with its globals destroyed.
     pub unsafe fn finalize(&self) {
-        if let Some(loaded) = self.hold.loaded() {
+        if let Some(loaded) = self.0.hold.loaded() {
             // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
             unsafe { lifetime::finalize(&[&loaded.lifetime]) };
         }

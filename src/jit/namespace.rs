@@ -131,7 +131,7 @@ impl Namespace {
         let compiled =
             Compiled::new(source.name, object, None, Role::Version { is_precompiled: source.format.is_none() })?;
         // SAFETY: the caller vouches for the constructors and for the new functions.
-        Ok(Module { hold: unsafe { self.0.redefine(&compiled) }?, compiled })
+        Ok(Module::new(unsafe { self.0.redefine(&compiled) }?, compiled))
     }
 
     /// Frees the replaced versions that no call can still be in, and says how many must wait.
@@ -145,7 +145,7 @@ impl Namespace {
     ///
     /// The code stays for as long as a handle, or a module that has been linked to it, can reach it.
     pub fn remove(&self, module: &Module) -> bool {
-        self.0.remove(&module.hold)
+        self.0.remove(module.hold())
     }
 
     /// Puts `other` last in the search order, which comes after this namespace's own modules and before the host.
