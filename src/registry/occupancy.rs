@@ -6,8 +6,15 @@ use std::ops::Range;
 /// The slot of a live entry.
 type SlotIndex = u32;
 
-/// Disjoint ranges, none of them empty. Each is known by its start, and has its end and its owner.
-pub(super) struct Occupancy(BTreeMap<u64, (u64, SlotIndex)>);
+/// An entry has one for each of its sections, so it has no padding.
+#[repr(Rust, packed(4))]
+struct Claim {
+    end: u64,
+    owner: SlotIndex,
+}
+
+/// Disjoint ranges, none of them empty. Each is known by its start.
+pub(super) struct Occupancy(BTreeMap<u64, Claim>);
 
 impl Occupancy {
     pub const fn new() -> Self {
@@ -20,7 +27,7 @@ impl Occupancy {
 
     /// The highest range that overlaps `range`, with its owner.
     fn last_within(&self, range: &Range<u64>) -> Option<(Range<u64>, SlotIndex)> {
-        let (&start, &(end, owner)) = self.0.range(..range.end).next_back()?;
+        let (&start, &Claim { end, owner }) = self.0.range(..range.end).next_back()?;
         (range.start < end).then_some((start..end, owner))
     }
 
@@ -35,7 +42,7 @@ impl Occupancy {
             self.0.remove(&own.start);
             range = range.start.min(own.start)..range.end.max(own.end);
         }
-        self.0.insert(range.start, (range.end, owner));
+        self.0.insert(range.start, Claim { end: range.end, owner });
     }
 
     /// Undoes `claim`, if there was one.
