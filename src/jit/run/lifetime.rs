@@ -136,7 +136,10 @@ pub unsafe fn finalize(modules: &[&Lifetime]) {
     unsafe {
         // As when a program exits: handlers, then destructors, then any handlers that those have added.
         handlers::run(&handles);
-        merged(owing.map(|module| &module.destructors)).into_iter().rev().for_each(|(_, destructor)| call(destructor));
-        handlers::run(&handles);
+        let destructors = merged(owing.map(|module| &module.destructors));
+        if !destructors.is_empty() {
+            destructors.into_iter().rev().for_each(|(_, destructor)| call(destructor));
+            handlers::run(&handles);
+        }
     }
 }
