@@ -84,7 +84,7 @@ impl SharedLibrary {
 }
 
 /// The dynamic linker's record of the file that `address` lies in.
-fn file_at(address: *const c_void) -> Option<libc::Dl_info> {
+pub fn file_at(address: *const c_void) -> Option<libc::Dl_info> {
     let mut found = MaybeUninit::uninit();
     // SAFETY: any address may be asked about, and `found` is filled in on success.
     unsafe { (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init()) }

@@ -75,8 +75,9 @@ impl Namespace {
     ///
     /// That happens once, within that call, while other callers of that function wait. A failure then goes to the
     /// handler of [`Builder::on_lazy_failure`](super::Builder::on_lazy_failure). Each function is optimised by itself,
-    /// so none is inlined into another. The variables are compiled now, and so is a function that has an alias, prefix
-    /// data, a section or a large alignment of its own, or a label whose address is taken. An object is added as by [`add`](Self::add).
+    /// so only `alwaysinline` ones are inlined. The variables are compiled now, and so is a function that has an alias,
+    /// prefix data, a section or a large alignment of its own, or a label whose address is taken. An object is added as
+    /// by [`add`](Self::add).
     pub fn add_lazy(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let (source, engine) = (source.into(), self.0.engine());
         let Some(format) = source.format else { return self.add(source) };

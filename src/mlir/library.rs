@@ -16,7 +16,7 @@ use object::{LittleEndian as LE, elf};
 use super::sys::{self, StringRef};
 use crate::elf::Header;
 use crate::jit::{Error, Jit};
-use crate::shared_library::{SharedLibrary, file_in_memory};
+use crate::shared_library::{SharedLibrary, file_at, file_in_memory};
 
 const INIT: &CStr = c"__mlir_execution_engine_init";
 const DESTROY: &CStr = c"__mlir_execution_engine_destroy";
@@ -81,12 +81,9 @@ impl Drop for Hooked {
 
 /// The file that a library's symbol was loaded from.
 fn file_of(symbol: NonNull<c_void>) -> PathBuf {
-    // SAFETY: `dladdr` fills the structure in, and the name lives as long as the library.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        let name = if libc::dladdr(symbol.as_ptr(), &raw mut info) == 0 { c"" } else { CStr::from_ptr(info.dli_fname) };
-        std::ffi::OsStr::from_bytes(name.to_bytes()).into()
-    }
+    // SAFETY: the name lives as long as the library.
+    let name = file_at(symbol.as_ptr()).map_or(c"", |file| unsafe { CStr::from_ptr(file.dli_fname) });
+    std::ffi::OsStr::from_bytes(name.to_bytes()).into()
 }
 
 /// One more instance of a library, with globals of its own.

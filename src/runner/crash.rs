@@ -19,6 +19,7 @@ use crate::detector::report::Inert;
 use crate::detector::symbolize::demangle;
 use crate::detector::trace::{Address, Location};
 use crate::jit::stack;
+use crate::shared_library;
 
 const SIGNALS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP];
 
@@ -141,16 +142,13 @@ fn locations(pc: u64) -> Vec<Location> {
 }
 
 fn in_library(pc: u64) -> Location {
-    // SAFETY: `dladdr` fills the structure in if it knows the address, and its names live as long as their library.
-    unsafe {
-        let mut info: libc::Dl_info = mem::zeroed();
-        libc::dladdr(ptr::without_provenance(pc as usize), &raw mut info);
-        let text = |text: *const libc::c_char| (!text.is_null()).then(|| CStr::from_ptr(text));
-        Location {
-            function: text(info.dli_sname).map(|name| demangle(name.to_bytes())),
-            module: text(info.dli_fname).map(|path| path.to_string_lossy().into_owned()),
-            ..Location::default()
-        }
+    let Some(file) = shared_library::file_at(ptr::without_provenance(pc as usize)) else { return Location::default() };
+    // SAFETY: the names live as long as their library.
+    let text = |text: *const libc::c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+    Location {
+        function: text(file.dli_sname).map(|name| demangle(name.to_bytes())),
+        module: text(file.dli_fname).map(|path| path.to_string_lossy().into_owned()),
+        ..Location::default()
     }
 }
 

@@ -63,7 +63,7 @@ impl Source {
     /// The bytes must be as LLVM wrote them.
     #[expect(unsafe_code, reason = "the caller vouches for the bytes")]
     pub unsafe fn bitcode_unchecked(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        Self::new(name.into(), Some(Format::TrustedBitcode), Ok(bytes.into()))
+        Self::bitcode(name, bytes).trusted()
     }
 
     /// A relocatable x86-64 ELF object, compiled with `-fPIC`.
@@ -88,8 +88,7 @@ impl Source {
     }
 
     fn trusted(self) -> Self {
-        let format = self.format.map(|it| if it == Format::Bitcode { Format::TrustedBitcode } else { it });
-        Self { format, ..self }
+        Self { format: self.format.map(Format::trusted), ..self }
     }
 
     /// How hard to optimise this module, in place of the JIT's level. An object is compiled already.

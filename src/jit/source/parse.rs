@@ -25,6 +25,13 @@ pub enum Format {
     TrustedBitcode,
 }
 
+impl Format {
+    /// The same format, with bitcode read in this process.
+    pub fn trusted(self) -> Self {
+        if self == Self::Bitcode { Self::TrustedBitcode } else { self }
+    }
+}
+
 pub fn parse(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
     if format == Format::Bitcode {
         return parse(name, Format::Text, &bitcode::disassemble(name, bytes)?).map_err(|error| match error {
