@@ -29,8 +29,12 @@ enum Data {
     Vector,
     /// The second argument is a `msghdr`.
     Message,
-    /// The fourth argument is a length, and the kernel keeps the place.
-    File,
+    /// The second argument is an array of `mmsghdr`, the third is their number, and the call counts those.
+    Messages,
+    /// This argument is a length, and the kernel keeps the place.
+    File(usize),
+    /// The same for `splice`, which takes what its pipe holds and waits for no more.
+    Pipe,
 }
 
 /// What the call's file must be for a short count to mean that it was woken.
@@ -40,6 +44,9 @@ enum Channel {
     Sink,
     /// `MSG_WAITALL` means nothing for datagrams.
     Stream,
+    /// A stream may have taken only a part of the last message.
+    Datagrams,
+    Pipe,
     EndlessDevice,
     None,
 }
@@ -51,7 +58,13 @@ fn kind_of(registers: &Registers) -> Option<(Data, Channel)> {
         libc::SYS_write | libc::SYS_sendto => (Data::Buffer(1), Channel::Sink),
         libc::SYS_writev | libc::SYS_pwritev2 => (Data::Vector, Channel::Sink),
         libc::SYS_sendmsg => (Data::Message, Channel::Sink),
-        libc::SYS_sendfile => (Data::File, Channel::Sink),
+        libc::SYS_sendmmsg => (Data::Messages, Channel::Datagrams),
+        libc::SYS_recvmmsg if arguments[3] as c_int & libc::MSG_WAITFORONE == 0 && arguments[4] == 0 => {
+            (Data::Messages, Channel::Datagrams)
+        }
+        libc::SYS_sendfile => (Data::File(3), Channel::None),
+        libc::SYS_copy_file_range => (Data::File(4), Channel::None),
+        libc::SYS_splice => (Data::Pipe, Channel::Pipe),
         libc::SYS_recvfrom if waits_for_all(arguments[3]) => (Data::Buffer(1), Channel::Stream),
         libc::SYS_recvmsg if waits_for_all(arguments[2]) => (Data::Message, Channel::Stream),
         libc::SYS_read => (Data::Buffer(1), Channel::EndlessDevice),
@@ -73,6 +86,9 @@ impl Channel {
             Self::Sink => !fs::metadata(path).is_ok_and(|it| it.is_file() || it.file_type().is_block_device()),
             Self::Stream => sys::attribute(path, c"system.sockprotoname")
                 .is_some_and(|name| [&b"TCP"[..], b"MPTCP", b"UNIX-STREAM"].iter().any(|it| name.starts_with(it))),
+            Self::Datagrams => sys::attribute(path, c"system.sockprotoname")
+                .is_some_and(|name| name.starts_with(b"UDP") || name == b"UNIX\0"),
+            Self::Pipe => fs::metadata(path).is_ok_and(|it| it.file_type().is_fifo()),
             Self::EndlessDevice => fs::metadata(path).is_ok_and(|it| ENDLESS_DEVICES.contains(&it.rdev())),
             Self::None => true,
         }
@@ -116,7 +132,9 @@ impl Transfer {
             return self.call_again(tid, rest);
         }
         // A socket tells of a reset only once. A sender's next call would get SIGPIPE in its place.
-        if result == -i64::from(libc::ECONNRESET) && matches!(kind_of(&self.registers), Some((_, Channel::Sink))) {
+        if result == -i64::from(libc::ECONNRESET)
+            && matches!(kind_of(&self.registers), Some((_, Channel::Sink) | (Data::File(_), _)))
+        {
             self.done = result.cast_unsigned();
         }
         self.finish(tid);
@@ -139,7 +157,15 @@ impl Transfer {
             Data::Buffer(at) => {
                 (arguments[at], arguments[at + 1]) = (arguments[at] + self.done, left_of(arguments[at + 1])?)
             }
-            Data::File => arguments[3] = left_of(arguments[3])?,
+            Data::File(at) => arguments[at] = left_of(arguments[at])?,
+            Data::Pipe => {
+                (arguments[4], arguments[5]) =
+                    (left_of(arguments[4])?, arguments[5] | u64::from(libc::SPLICE_F_NONBLOCK))
+            }
+            Data::Messages => {
+                arguments[1] += self.done * size_of::<libc::mmsghdr>() as u64;
+                arguments[2] = left_of(u64::from(arguments[2] as u32).min(libc::UIO_MAXIOV as u64))?;
+            }
             Data::Vector => {
                 (arguments[1], arguments[2]) = (store(&self.part(memory?, arguments[1], arguments[2])?)?, 1)
             }
