@@ -1,8 +1,9 @@
-//! The detector's reader of unwind tables.
+//! The detector's readers of unwind tables, and of the code that they are held against.
 
 #![no_main]
 
 use jitsan::detector::protocol::unwind::table;
+use jitsan::detector::symbolize::FrameFlow;
 use jitsan::detector::target::Memory;
 use jitsan::detector::trace::{Address, Unit};
 
@@ -25,6 +26,9 @@ impl Memory for Pages {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let flow = FrameFlow::of(bytes, Address(START));
+    assert!(flow.calls.iter().all(|call| call.at < call.returns_to && call.returns_to.0 <= START + bytes.len() as u64));
+
     let mut pages = Pages(bytes.to_vec());
     pages.0.resize(bytes.len().next_multiple_of(4096), 0);
     // The first FDE of a compiler's table is at 24.

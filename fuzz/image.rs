@@ -1,9 +1,9 @@
-//! The readers of images: the detector's two, and the registry's.
+//! The readers of images: the detector's three, and the registry's.
 
 #![no_main]
 
 use jitsan::Registry;
-use jitsan::detector::protocol::gdb::image::{DebugObject, fingerprint, inspect};
+use jitsan::detector::protocol::gdb::image::{DebugObject, describe, fingerprint, inspect};
 use jitsan::detector::trace::{Address, Format};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -11,6 +11,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert!(image.code.iter().all(|code| code.start < code.end));
     assert!(image.code.windows(2).all(|pair| pair[0].end < pair[1].start));
     assert_eq!(image.fingerprint, fingerprint(&mut bytes.to_vec(), &live), "an unchanged image would be called stale");
+
+    let description = describe(bytes, &image);
+    assert!(description.named.windows(2).all(|pair| pair[0].end < pair[1].start));
 
     let object = DebugObject::new(bytes);
     for function in object.functions.iter().take(4) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jitsan::detector::check::{Pattern, Suppressions};
 use jitsan::detector::trace::Manner;
-use jitsan::detector::watch::{self, Host};
+use jitsan::detector::watch::{self, Host, SampleRate};
 use nix::unistd::Pid;
 
 use crate::exit::{self, CliError};
@@ -64,6 +64,10 @@ pub struct Arguments {
     #[arg(long)]
     no_watchpoints: bool,
 
+    /// How often running threads are sampled; 0 turns sampling off. By default 1000 at first, falling to 100.
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=10_000))]
+    sample_rate: Option<u32>,
+
     /// Keep watching the processes that outlive the program, until they end too.
     #[arg(long)]
     wait_for_children: bool,
@@ -117,6 +121,11 @@ fn watch(
         timeout: arguments.timeout.or(arguments.duration),
         race_budget: Duration::from_millis(arguments.race_budget.into()),
         watchpoints: !arguments.no_watchpoints,
+        sample_rate: match arguments.sample_rate {
+            None => SampleRate::Adaptive,
+            Some(0) => SampleRate::Off,
+            Some(hertz) => SampleRate::Every(Duration::from_secs(1) / hertz),
+        },
         wait_for_children: arguments.wait_for_children,
         skips: skips_any.then_some(skips),
         runs_tests: false,

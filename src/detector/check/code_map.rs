@@ -18,6 +18,13 @@ impl CodeMap {
         code.iter().for_each(|code| _ = self.0.remove(&(code.start, owner)));
     }
 
+    /// The code just below `at` and just above it, each with its owner.
+    pub fn around(&self, at: Address) -> impl Iterator<Item = (Address, Range<Address>)> {
+        let (below, above) =
+            (self.0.range(..(at, Address::NULL)).next_back(), self.0.range((at, Address::NULL)..).next());
+        below.into_iter().chain(above).map(|(&(start, owner), &end)| (owner, start..end))
+    }
+
     /// An owner of some of this code, and an address that they share.
     pub fn overlap(&self, code: &[Range<Address>]) -> Option<(Address, Address)> {
         self.overlaps(code).next()

@@ -25,6 +25,7 @@ pub struct Counts {
     pub saw_gdb: bool,
     pub unwind: UnwindCounts,
     pub perf: PerfCounts,
+    pub coverage: Coverage,
 }
 
 /// Calls of `__register_frame`, `__deregister_frame` and their relatives, each counted once.
@@ -39,6 +40,28 @@ pub struct PerfCounts {
     pub lines: u64,
 }
 
+/// All samples, those in JIT code, and the part of those that each consumer can explain.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Coverage {
+    pub samples: u64,
+    pub jit: u64,
+    pub gdb: u64,
+    pub unwind: u64,
+    pub perf: u64,
+}
+
+impl Coverage {
+    /// `None` if no sample fell in JIT code.
+    pub fn percent(&self, interface: Interface) -> Option<f64> {
+        let explained = match interface {
+            Interface::Gdb => self.gdb,
+            Interface::Unwind => self.unwind,
+            Interface::Perf => self.perf,
+        };
+        (self.jit > 0).then(|| 100.0 * explained as f64 / self.jit as f64)
+    }
+}
+
 impl Counts {
     pub fn add(&mut self, other: &Self) {
         for (own, theirs) in [
@@ -48,6 +71,11 @@ impl Counts {
             (&mut self.unwind.registered, other.unwind.registered),
             (&mut self.unwind.unregistered, other.unwind.unregistered),
             (&mut self.perf.lines, other.perf.lines),
+            (&mut self.coverage.samples, other.coverage.samples),
+            (&mut self.coverage.jit, other.coverage.jit),
+            (&mut self.coverage.gdb, other.coverage.gdb),
+            (&mut self.coverage.unwind, other.coverage.unwind),
+            (&mut self.coverage.perf, other.coverage.perf),
         ] {
             *own = own.saturating_add(theirs);
         }

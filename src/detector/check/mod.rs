@@ -6,25 +6,30 @@
 
 mod code_map;
 mod counts;
+mod coverage;
 mod faults;
 mod findings;
 mod gdb;
 mod perf;
 mod role;
 mod rule;
+mod samples;
 #[cfg(test)]
 mod tests;
 mod unwind;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-pub use self::counts::{Counts, Interface};
+pub use self::counts::{Counts, Coverage, Interface};
 pub use self::faults::{Circumstances, Explanation, Fault};
 pub use self::findings::{Culprit, Evidence, Finding, LISTED_PROCESSES, Pattern, Suppression, Suppressions};
 use self::findings::{Findings, Live};
 pub use self::role::Role;
 pub use self::rule::{Cause, Rule, Severity};
-use crate::detector::trace::{Event, Names, ThreadEvent, Unchecked};
+use crate::detector::trace::{Event, ListEvent, Names, Observation, ThreadEvent, Unchecked, Untruth};
+
+const RULES_ONLY_IN_TABLES: &str = "some code has its frame rules only in a registered table, which debuggers do not \
+                                    read; put them into its image too, so that gdb gets past its frames";
 
 /// What a run's events add up to.
 #[derive(Debug)]
@@ -33,6 +38,8 @@ pub struct Verdict {
     /// Root causes, each followed by its consequences.
     pub findings: Vec<Finding>,
     pub unchecked: Unchecked,
+    /// What is worth knowing, and is no fault.
+    pub notes: BTreeSet<String>,
     /// How many occurrences were left out of `findings`, and what each suppression matched.
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
@@ -45,6 +52,7 @@ pub struct Checker {
     lists: gdb::Lists,
     unwinders: unwind::Unwinders,
     maps: perf::Maps,
+    profiles: coverage::Profiles,
     findings: Findings,
     live: Option<Live>,
     counts: Counts,
@@ -69,27 +77,38 @@ impl Checker {
     }
 
     pub fn observe(&mut self, event: Event) {
-        let Self { lists, unwinders, maps, findings, counts, .. } = self;
+        let Self { lists, unwinders, maps, profiles, findings, counts, threads, .. } = self;
         match event {
+            Event::List(ListEvent {
+                list,
+                what: Observation::Untrue { untruth: Untruth::NoRules { call }, entry },
+            }) if lists
+                .registration_of(list, entry)
+                .is_some_and(|site| unwinders.have_covered_since(call.at, site)) =>
+            {
+                findings.note(RULES_ONLY_IN_TABLES.to_owned());
+            }
             Event::List(event) => {
                 unwinders.take_names_from(&event.what);
                 lists.observe(event, counts, findings);
             }
             Event::ForkWait(wait) => lists.observe_wait(&wait, findings),
             Event::Frames(event) => unwinders.observe(event, lists, counts, findings),
-            Event::Perf(event) => maps.observe(event, counts, findings),
-            Event::Thread(thread) => self.threads.push(thread),
+            Event::Perf(event) => maps.observe(event, threads, counts, findings),
+            Event::Sample(event) => profiles.observe(event, (lists, unwinders, maps), findings),
+            Event::Thread(thread) => threads.push(thread),
         }
     }
 
     pub fn finish(self, mut suppressions: Suppressions, names: &mut dyn Names) -> Verdict {
-        let Self { lists, unwinders, maps, mut findings, mut counts, threads, .. } = self;
+        let Self { lists, unwinders, mut maps, mut profiles, mut findings, mut counts, mut threads, .. } = self;
         // A trace that was cut short leaves these open.
+        profiles.close(&lists, &mut maps, &mut findings);
         lists.close(&mut counts, &mut findings);
         unwinders.close(&mut findings);
-        maps.close(&mut findings);
-        let unchecked = std::mem::take(&mut findings.unchecked);
+        counts.coverage = profiles.coverage(maps.close(&mut threads, &mut findings));
+        let (unchecked, notes) = (std::mem::take(&mut findings.unchecked), std::mem::take(&mut findings.notes));
         let (findings, suppressed) = findings.finish(&mut |tally| suppressions.apply(tally, names));
-        Verdict { counts, findings, unchecked, suppressed, suppressions: suppressions.into_counts(), threads }
+        Verdict { counts, findings, unchecked, notes, suppressed, suppressions: suppressions.into_counts(), threads }
     }
 }

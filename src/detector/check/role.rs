@@ -50,9 +50,13 @@ roles! {
     DeregisterFrames = "deregisters it", "";
     Unwind = "unwinds", "with that table still registered";
     Crash = "crashes", "";
+    Throw = "throws through", "";
 
     // Perf maps.
     OpenMap = "opens the map", "";
     TruncateMap = "truncates it", "";
     WriteMap = "writes to it", "from another process";
+
+    // Samples.
+    Run = "runs that code", "";
 }

@@ -44,8 +44,14 @@ named! {
         BadFrames = "bad-frames",
         StaleFrames = "stale-frames",
         FramesOverlap = "frames-overlap",
+        MisplacedCode = "misplaced-code",
+        WrongFrames = "wrong-frames",
+        MissingFrames = "missing-frames",
+        BadImage = "bad-image",
         PerfMapLost = "perf-map-lost",
+        BadPerfMap = "bad-perf-map",
         PerfOverlap = "perf-overlap",
+        UndescribedCode = "undescribed-code",
         SplitDescriptor = "split-descriptor",
         TestLeak = "test-leak",
     }
@@ -69,6 +75,11 @@ named! {
 impl Rule {
     pub fn is_race(self) -> bool {
         matches!(self, Self::ListRace | Self::NotifyRace)
+    }
+
+    /// Whether its stacks are a matter of chance, and differ from run to run.
+    pub fn has_chance_stacks(self) -> bool {
+        self.is_race() || self == Self::UndescribedCode
     }
 
     /// Whether it is any of the things that code which is left registered can lead to, depending on what comes next.

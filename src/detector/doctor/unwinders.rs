@@ -37,6 +37,7 @@ fn habit(kind: UnwinderKind) -> &'static str {
         UnwinderKind::NewLibgcc => {
             "a libgcc from 13 on: it takes a whole table in one call, and fails if given each FDE"
         }
+        UnwinderKind::WithoutRegistration => "an unwinder that takes no tables",
         UnwinderKind::Libunwind => "LLVM's libunwind: it takes one FDE in each call, and ignores a whole table",
     }
 }

@@ -2,9 +2,11 @@
 
 mod code_sample;
 mod credit;
+pub mod description;
 pub mod gdb;
 mod listener;
 pub mod perf;
+mod samples;
 pub mod unwind;
 
 use nix::unistd::Pid;
@@ -14,6 +16,7 @@ use crate::detector::watch::Protocol;
 /// The protocols of a new address space. LLVM's listener is not among them, since it works inside `gdb`.
 pub fn all(process: Pid) -> Vec<Box<dyn Protocol>> {
     vec![
+        Box::<samples::JitSamples>::default(),
         Box::<gdb::GdbInterface>::default(),
         Box::<unwind::UnwindTables>::default(),
         Box::new(perf::PerfMaps::new(process)),
@@ -21,6 +24,6 @@ pub fn all(process: Pid) -> Vec<Box<dyn Protocol>> {
 }
 
 /// The protocols whose state can be read without having been followed.
-pub fn inspectable(_: Pid) -> Vec<Box<dyn Protocol>> {
-    vec![Box::<gdb::GdbInterface>::default()]
+pub fn inspectable(process: Pid) -> Vec<Box<dyn Protocol>> {
+    vec![Box::<gdb::GdbInterface>::default(), Box::new(perf::PerfMaps::new(process))]
 }

@@ -112,7 +112,7 @@ impl Finding {
     /// What it has in common with the same fault in another run, also after a rebuild.
     pub(super) fn identity(&self) -> String {
         // Which stacks meet in a race is chance. So is which caller comes first, so only the innermost function counts.
-        let culprit = self.events.first().filter(|_| !self.rule.is_race());
+        let culprit = self.events.first().filter(|_| !self.rule.has_chance_stacks());
         let own = culprit.iter().flat_map(|event| stack::own_frames(&event.stack)).flat_map(|at| &at.function);
         let test = self.events.first().and_then(|event| event.test.as_ref()).filter(|_| self.rule == Rule::TestLeak);
         let names = Vec::from_iter(own.take(1).chain(test).map(String::as_str));

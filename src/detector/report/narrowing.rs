@@ -30,7 +30,7 @@ fn line(rule: Rule, Culprit { event, owner }: &Culprit, names: &mut dyn Names) -
     let stack = event.as_ref().map(|event| names.stack(&event.site.stack)).unwrap_or_default();
     let (test, owner) = (event.as_ref().and_then(|event| event.site.test.as_deref()), owner.name());
     let files = distinct(stack.iter().filter_map(|at| at.module.as_deref()).map(file_name));
-    let terms: Vec<&str> = if stack.is_empty() {
+    let terms: Vec<&str> = if stack.is_empty() || rule == Rule::UndescribedCode {
         let code = event.iter().flat_map(|event| &event.image).flat_map(|image| image.functions.first());
         code.chain([&owner]).map(String::as_str).collect()
     } else if rule.is_race() {

@@ -1,7 +1,7 @@
 //! Says what a run could not show, so that silence is not taken for success.
 
-use super::words::{counted, signal_name, some_of};
-use crate::detector::check::{Counts, Interface, Suppression, Verdict};
+use super::words::{counted, in_thousands, signal_name, some_of};
+use crate::detector::check::{Counts, Coverage, Interface, Suppression, Verdict};
 use crate::detector::trace::{BlindSpot, Exit, Manner, Run, Unchecked, Watchpoints};
 
 /// How to turn registration on, by part of the name of a loaded file. Hosts come before the LLVM that they load.
@@ -38,9 +38,7 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     } else if !verdict.counts.saw_gdb {
         notes.push(format!("debuggers were told of no code: {}", why_no_jit(run)));
     } else if run.manner == Manner::Inspected {
-        notes.push(
-            "one look shows no races, keys, unwind tables or perf maps; check --pid watches for those".to_owned(),
-        );
+        notes.push("one look shows no races, keys, unwind tables or samples; check --pid watches for those".to_owned());
     } else if run.races.threads > 1 {
         notes.push(races(run));
     } else if !run.races.wanted {
@@ -145,6 +143,15 @@ fn races(run: &Run) -> String {
     format!("{exercised}. Hardware watchpoints {why}, so a list-race could show only as a notify-race")
 }
 
+/// What there is to say of a run in which no code was described.
+pub(super) fn no_descriptions(counts: &Counts) -> &'static str {
+    if counts.coverage.jit > 0 {
+        "JIT code ran, and no tool can name it: nothing described it"
+    } else {
+        "no JIT was seen"
+    }
+}
+
 /// Says what was checked besides the debuggers' lists.
 pub(super) fn also_checked(counts: &Counts) -> Option<String> {
     let mut parts = Vec::new();
@@ -156,6 +163,19 @@ pub(super) fn also_checked(counts: &Counts) -> Option<String> {
         parts.push(format!("{} in perf maps", counted(counts.perf.lines, "line")));
     }
     (!parts.is_empty()).then(|| format!("also checked: {}", parts.join("; ")))
+}
+
+/// A line for each consumer, on how much of the running JIT code it can explain.
+pub(super) fn coverage(coverage: &Coverage) -> impl Iterator<Item = String> {
+    let consumers = [
+        (Interface::Gdb, "gdb names"),
+        (Interface::Unwind, "the unwinder has rules for"),
+        (Interface::Perf, "perf names"),
+    ];
+    consumers.into_iter().filter_map(|(interface, verb)| {
+        let (percent, plural) = (coverage.percent(interface)?.floor(), if coverage.jit == 1 { "" } else { "s" });
+        Some(format!("{verb} {percent}% of {} sample{plural} in JIT code", in_thousands(coverage.jit)))
+    })
 }
 
 /// A note for each blind spot.

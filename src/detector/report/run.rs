@@ -80,11 +80,13 @@ impl Report {
         });
         let (mut unchecked, mut suppressions) = (notes::blind_spots(verdict, run), verdict.suppressions.clone());
         let accepted = Suppressions::accept(&mut suppressions, &mut unchecked);
+        let mut counts = verdict.counts;
+        counts.coverage.samples = counts.coverage.jit.max(run.map_or(0, |run| run.samples));
         Self {
             schema: 1,
             command,
             manner: run.map(|run| run.manner).unwrap_or_default(),
-            counts: verdict.counts,
+            counts,
             findings: Finding::all(&verdict.findings, run.is_ok_and(|run| run.has_jit_loader), names),
             unchecked,
             suppressed: verdict.suppressed.saturating_add(accepted),
@@ -94,7 +96,11 @@ impl Report {
             timed_out: run.is_ok_and(|run| run.timed_out),
             incomplete: notes::incomplete(run),
             races: races.unwrap_or_default(),
-            notes: run.map(|run| notes::notes(verdict, run)).unwrap_or_default(),
+            notes: run
+                .into_iter()
+                .flat_map(|run| notes::notes(verdict, run))
+                .chain(verdict.notes.iter().cloned())
+                .collect(),
             threads: verdict.threads.iter().map(|thread| ThreadStack::new(thread, names)).collect(),
         }
     }

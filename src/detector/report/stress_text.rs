@@ -130,8 +130,9 @@ impl StressReport {
             notes.push(format!("{} skipped or never reached: {}", not_run.len(), some_of(not_run.into_iter())));
         }
         if self.counts.is_nothing() && self.rounds > 0 {
-            notes.push("no JIT was seen, so only the tests' own results count".to_owned());
+            notes.push(format!("{}, so only the tests' own results count", notes::no_descriptions(&self.counts)));
         }
+        notes.extend(notes::coverage(&self.counts.coverage));
         notes.extend(notes::unchecked(&self.unchecked));
         notes.extend(notes::suppressions(self.suppressed, &self.suppressions));
         notes.extend(self.notes.clone());

@@ -63,7 +63,7 @@ impl Report {
         };
         let caveat = notes::caveat(&self.unchecked);
         if self.counts.is_nothing() && self.findings.is_empty() {
-            return "no JIT was seen, so nothing was checked".to_owned();
+            return format!("{}, so nothing was checked", notes::no_descriptions(&self.counts));
         }
         let calls = format!("{} registered, {} unregistered", self.counts.registered, self.counts.unregistered);
         match self.manner {
@@ -75,7 +75,8 @@ impl Report {
 
     pub(super) fn all_notes(&self) -> Vec<String> {
         let suppressions = notes::suppressions(self.suppressed, &self.suppressions);
-        notes::unchecked(&self.unchecked)
+        notes::coverage(&self.counts.coverage)
+            .chain(notes::unchecked(&self.unchecked))
             .chain(notes::also_checked(&self.counts))
             .chain(suppressions)
             .chain(self.notes.clone())
@@ -156,6 +157,7 @@ impl NamedEvent {
             Role::Freed if self.key.is_some() => return format!("frees the key's memory  <- {remark}"),
             Role::Register | Role::RegisterElsewhere if self.thread == Site::UNSEEN_THREAD => ("registered", remark),
             Role::RegisterFrames if self.code.is_some() => ("registers the unwind table of", remark),
+            Role::Throw if self.code.is_none() => ("throws", remark),
             Role::Noticed if self.code.is_some() => ("calls the hook, which has not been told of", ""),
             _ => (verb, remark),
         };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::stack;
 use super::styles::BOLD;
 use super::words::{Inert, command_line, some_of};
-use crate::detector::trace::{Location, MAX_FRAMES, Names, Placement, ThreadEvent};
+use crate::detector::trace::{Location, MAX_FRAMES, Names, Placement, StackEnd, ThreadEvent};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ThreadStack {
@@ -20,6 +20,8 @@ pub struct ThreadStack {
     stack: Vec<StackFrame>,
     /// The stack may go on past the limit.
     is_cut: bool,
+    #[serde(default)]
+    end: StackEnd,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +35,7 @@ struct StackFrame {
 }
 
 impl ThreadStack {
-    pub(super) fn new(ThreadEvent { tid, site, outside }: &ThreadEvent, names: &mut dyn Names) -> Self {
+    pub(super) fn new(ThreadEvent { tid, site, outside, end }: &ThreadEvent, names: &mut dyn Names) -> Self {
         let mut stack = Vec::new();
         for (index, frame) in site.stack.iter().enumerate() {
             let (locations, jit, entries) = match outside.iter().find(|&&(place, _)| place == index) {
@@ -44,7 +46,7 @@ impl ThreadStack {
         }
         let (command, test) = (site.command.to_vec(), site.test.as_deref().map(str::to_owned));
         let is_cut = site.stack.len() >= MAX_FRAMES;
-        Self { process: site.process, command, thread: site.thread, tid: *tid, test, stack, is_cut }
+        Self { process: site.process, command, thread: site.thread, tid: *tid, test, stack, is_cut, end: *end }
     }
 }
 
@@ -78,8 +80,15 @@ pub(super) fn write(threads: &[ThreadStack], out: &mut dyn Write) -> io::Result<
             let test = first.test.as_ref().map(|test| format!(" in test {test}")).unwrap_or_default();
             writeln!(out, "\n  {BOLD}{}{BOLD:#}{}", alike.join(", "), Inert(&test))?;
             first.stack.iter().try_for_each(|frame| writeln!(out, "      {}", Inert(&frame.line())))?;
-            if first.is_cut {
-                writeln!(out, "      ... only the first {MAX_FRAMES} frames are read")?;
+            match first.end {
+                _ if first.is_cut => writeln!(out, "      ... only the first {MAX_FRAMES} frames are read")?,
+                StackEnd::Outermost => {}
+                StackEnd::NoRules => {
+                    writeln!(out, "      ... the stack ends here: that frame has no rules, and no frame pointer")?;
+                }
+                StackEnd::BadRules => {
+                    writeln!(out, "      ... the stack ends here: that frame's rules lead to no caller")?
+                }
             }
         }
     }

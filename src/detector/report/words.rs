@@ -30,6 +30,11 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// "2,720".
+pub fn in_thousands(number: u64) -> String {
+    if number < 1000 { number.to_string() } else { format!("{},{:03}", in_thousands(number / 1000), number % 1000) }
+}
+
 /// "signal 6 (SIGABRT)".
 pub fn signal_name(signal: i32) -> String {
     let name = nix::sys::signal::Signal::try_from(signal).map_or("a real-time signal", |it| it.as_str());

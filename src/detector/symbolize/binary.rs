@@ -129,6 +129,16 @@ impl Binary {
         start..loads().map(|segment| segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE))).max().unwrap_or(0)
     }
 
+    /// The pages that are mapped executable.
+    pub fn code_pages(&self) -> impl Iterator<Item = Range<u64>> {
+        let is_code =
+            |it: &&elf::ProgramHeader64<LE>| it.p_type(LE) == elf::PT_LOAD && it.p_flags(LE).contains(elf::PF_X);
+        self.segments().iter().filter(is_code).filter_map(|segment| {
+            let end = segment.p_vaddr(LE).checked_add(segment.p_memsz(LE))?.checked_next_multiple_of(PAGE)?;
+            Some(segment.p_vaddr(LE) / PAGE * PAGE..end)
+        })
+    }
+
     /// The file's contents from `address` to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
         self.segments().iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD).find_map(|segment| {

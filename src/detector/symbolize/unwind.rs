@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
 
-use super::Binary;
+use super::{Binary, Row};
 use crate::detector::arch::{self, Registers, SIGNAL_RETURN, UnwindCache, UnwindTables};
 use crate::detector::target::Memory;
-use crate::detector::trace::{Address, Frame, MAX_FRAMES, Stack};
+use crate::detector::trace::{Address, Frame, MAX_FRAMES, Stack, StackEnd};
 
 /// Stacks are shared between events until this many different ones have been seen.
 const REMEMBERED_STACKS: usize = 4096;
@@ -22,7 +22,6 @@ enum SectionData {
     #[default]
     Absent,
     InFile(Arc<Binary>, Range<usize>),
-    Copied(Arc<[u8]>),
 }
 
 impl Deref for SectionData {
@@ -32,19 +31,14 @@ impl Deref for SectionData {
         match self {
             Self::Absent => &[],
             Self::InFile(binary, place) => &binary.bytes()[place.clone()],
-            Self::Copied(bytes) => bytes,
         }
     }
 }
 
-/// The `.eh_frame` of code that is in no file.
-pub struct JitTable {
-    pub bytes: Arc<[u8]>,
-    /// The addresses that its pointers are relative to: its own, and that of `.text`.
-    pub address: u64,
-    pub text: u64,
-    /// The lowest address that it covers.
-    pub base: u64,
+pub struct Walk {
+    /// Innermost first.
+    pub points: Vec<ResumePoint>,
+    pub end: StackEnd,
 }
 
 /// A frame, by the address of the instruction that it goes on with.
@@ -105,23 +99,6 @@ impl Unwinder {
         self.forget_addresses();
     }
 
-    /// Has the frames at `at` unwound by `table`. Those in code without a table are unwound by their frame pointers.
-    pub fn add_jit_table(&mut self, at: Address, table: &JitTable) {
-        let sections = ExplicitModuleSectionInfo {
-            base_svma: table.base,
-            text_svma: Some(table.text..table.text),
-            eh_frame_svma: Some(table.address..table.address),
-            eh_frame: Some(SectionData::Copied(Arc::clone(&table.bytes))),
-            ..Default::default()
-        };
-        self.tables.add_module(framehop::Module::new(
-            String::new(),
-            at.0..at.0.saturating_add(1),
-            table.base,
-            sections,
-        ));
-    }
-
     pub fn remove(&mut self, binary: &Binary, bias: u64) {
         let start = binary.span().start.wrapping_add(bias);
         self.tables.remove_module(start);
@@ -133,8 +110,18 @@ impl Unwinder {
         (self.stacks, self.signal_returns) = Default::default();
     }
 
-    /// The frames of the thread that has these registers, innermost first.
+    /// The frames of the thread that has these registers, innermost first. JIT code is unwound by its frame pointers.
     pub fn walk(&mut self, registers: &Registers, memory: &dyn Memory) -> Vec<ResumePoint> {
+        self.walk_with(registers, memory, |_| None).points
+    }
+
+    /// The same, with `jit_rules` for the code in no file that has any.
+    pub fn walk_with(
+        &mut self,
+        registers: &Registers,
+        memory: &dyn Memory,
+        mut jit_rules: impl FnMut(Address) -> Option<Row>,
+    ) -> Walk {
         let (mut chunk, mut start, mut length) = ([0; CHUNK], 0, 0);
         let mut word = |address: u64| {
             if address < start || address - start >= (length as u64).saturating_sub(7) {
@@ -147,10 +134,24 @@ impl Unwinder {
         };
         let (mut points, mut saved) = (vec![ResumePoint::Interrupted(registers.pc())], registers.for_unwinding());
         let mut frame = FrameAddress::InstructionPointer(registers.pc().0);
-        while points.len() < MAX_FRAMES
-            && let Ok(Some(caller)) = self.tables.unwind_frame(frame, &mut saved, &mut self.cache, &mut word)
-            && let Some(after_call) = FrameAddress::from_return_address(caller)
-        {
+        while points.len() < MAX_FRAMES {
+            let at = frame.address_for_lookup();
+            let is_in_file = self.module_at(at).is_some();
+            let caller = match (!is_in_file).then(|| jit_rules(Address(at))).flatten().filter(Row::is_plain) {
+                Some(row) => match row.unwind(&saved, |at| word(at).ok()) {
+                    Some((caller, registers)) => {
+                        saved = registers;
+                        caller
+                    }
+                    None => return Walk { points, end: StackEnd::BadRules },
+                },
+                None => match self.tables.unwind_frame(frame, &mut saved, &mut self.cache, &mut word) {
+                    Ok(Some(caller)) => caller,
+                    Ok(None) if is_in_file => break,
+                    Ok(None) | Err(_) => return Walk { points, end: StackEnd::NoRules },
+                },
+            };
+            let Some(after_call) = FrameAddress::from_return_address(caller) else { break };
             if self.is_signal_return(caller, memory)
                 && let Some((pc, interrupted)) = arch::interrupted(&saved, |at| word(at).ok())
             {
@@ -161,7 +162,7 @@ impl Unwinder {
                 points.push(ResumePoint::AfterCall(Address(caller)));
             }
         }
-        points
+        Walk { points, end: StackEnd::Outermost }
     }
 
     fn is_signal_return(&mut self, address: u64, memory: &dyn Memory) -> bool {
@@ -185,10 +186,16 @@ impl Unwinder {
         stack
     }
 
+    /// The bias and the file of the module at `address`.
+    fn module_at(&self, address: u64) -> Option<(u64, &Binary)> {
+        let (_, (end, bias, binary)) = self.modules.range(..=address).next_back()?;
+        (address < *end).then_some((*bias, binary))
+    }
+
     pub fn frame(&self, address: u64) -> Frame {
-        match self.modules.range(..=address).next_back().filter(|(_, (end, ..))| address < *end) {
-            Some((_, (_, bias, binary))) => {
-                Frame { module: Some(Arc::clone(&binary.module)), address: address.wrapping_sub(*bias) }
+        match self.module_at(address) {
+            Some((bias, binary)) => {
+                Frame { module: Some(Arc::clone(&binary.module)), address: address.wrapping_sub(bias) }
             }
             None => Frame { module: None, address },
         }

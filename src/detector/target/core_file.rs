@@ -16,7 +16,7 @@ use object::{LittleEndian as LE, ReadCache, elf};
 use super::core_notes::{CoreThread, Notes};
 use super::live::open_regular;
 use super::{Mapping, Memory, Target, identity};
-use crate::detector::arch::{self, PAGE, Registers};
+use crate::detector::arch::{self, PAGE, Registers, USER_ADDRESSES};
 use crate::detector::trace::Address;
 use crate::elf::Header;
 
@@ -25,9 +25,6 @@ const NOTES_LIMIT: u64 = 1 << 30;
 
 /// The owner of the note in which gdb describes the registers.
 const GDB_NOTES: &[u8] = b"GDB";
-
-/// No mapping lies outside these.
-const USER_ADDRESSES: Range<u64> = 1 << 16..1 << 47;
 
 /// One of the process's mappings.
 struct Segment {
@@ -209,12 +206,27 @@ impl Memory for CoreFile {
 impl Target for CoreFile {
     fn stopped(&self, _: Pid) {}
 
+    fn last_stopped(&self) -> Pid {
+        self.process()
+    }
+
     fn refusal(&self) -> Option<io::Error> {
         None
     }
 
     fn mappings(&self, _: Pid) -> io::Result<Vec<Mapping>> {
-        Ok(self.files.values().map(|file| Mapping { is_code: self.is_code(file), ..file.clone() }).collect())
+        // A JIT's code may be in a file too, which is then no ELF file.
+        let file = |file: &Mapping| {
+            let is_executable = self.segment_at(file.start).is_some_and(|(_, segment)| segment.is_code);
+            let is_binary = self.is_code(file);
+            Mapping { is_code: is_binary || is_executable, is_shared: is_executable && !is_binary, ..file.clone() }
+        };
+        let anonymous = self.segments.iter().filter(|&(&start, _)| self.file_at(start).is_none());
+        let anonymous = anonymous.map(|(&start, &Segment { end, is_code, .. })| {
+            let is_kernels = Some(Address(start)) == self.vdso(self.process()) || !USER_ADDRESSES.contains(&start);
+            Mapping { start, end, is_code, path: if is_kernels { "[vdso]" } else { "" }.into(), ..Mapping::default() }
+        });
+        Ok(self.files.values().map(file).chain(anonymous).collect())
     }
 
     fn open(&self, _: Pid, mapping: &Mapping) -> io::Result<File> {

@@ -79,7 +79,7 @@ fn files(bytes: &[u8]) -> Option<Vec<Mapping>> {
     let mapping = |(&[start, end, offset], path): (&[u64; 3], &[u8])| {
         let (path, deleted) = maps::without_deletion_mark(path);
         let offset = offset.checked_mul(unit).filter(|_| start < end)?;
-        Some(Mapping { start, end, offset, inode: 0, path, is_code: false, deleted })
+        Some(Mapping { start, end, offset, path, deleted, ..Mapping::default() })
     };
     ranges.as_chunks().0.iter().zip(paths.split(|&byte| byte == 0)).map(mapping).collect()
 }

@@ -102,6 +102,10 @@ impl Target for LiveProcess {
         self.thread.set(thread);
     }
 
+    fn last_stopped(&self) -> Pid {
+        self.thread.get()
+    }
+
     fn refusal(&self) -> Option<io::Error> {
         self.refusal.get().map(io::Error::from)
     }

@@ -98,8 +98,16 @@ pub trait Target: Memory {
     /// Why the memory of the living process could not be reached, if that has ever happened.
     fn refusal(&self) -> Option<io::Error>;
 
-    /// The private mappings of files. There are none once the process has been killed.
+    /// The thread that has stopped last.
+    fn last_stopped(&self) -> Pid;
+
+    /// There are none once the process has been killed.
     fn mappings(&self, thread: Pid) -> io::Result<Vec<Mapping>>;
+
+    /// The mappings that may be those of programs and libraries.
+    fn mapped_files(&self, thread: Pid) -> io::Result<Vec<Mapping>> {
+        Ok(self.mappings(thread)?.into_iter().filter(Mapping::is_private_file).collect())
+    }
 
     fn open(&self, thread: Pid, mapping: &Mapping) -> io::Result<File>;
 

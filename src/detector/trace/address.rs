@@ -1,6 +1,7 @@
 //! Addresses that are not our own.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,11 @@ impl Address {
 
     pub fn offset(self, bytes: u64) -> Self {
         Self(self.0.wrapping_add(bytes))
+    }
+
+    /// So many bytes from here on, or as many as there can be.
+    pub fn span(self, bytes: u64) -> Range<Self> {
+        self..Self(self.0.saturating_add(bytes))
     }
 }
 

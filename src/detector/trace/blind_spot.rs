@@ -32,7 +32,7 @@ blind_spots! {
     NewerRecords = "newer-records", "kinds of record", "";
     CoreCut = "core-cut", "the rest of the process's memory", "";
     Attached = "attached", "some of the state of the process that jitsan attached to",
-        "its frees cannot be seen, nor its earlier keys, unwind tables and lines of its perf map";
+        "its frees cannot be seen, nor its earlier keys and unwind tables";
     Unreadable = "unreadable", "files and processes", "";
     Stripped = "stripped", "stripped files", "";
     Outlived = "outlived", "the rest of what some processes did", "";
@@ -56,6 +56,8 @@ blind_spots! {
     HugeImage = "huge-image", "the code ranges of some images, and changes past their first MiB", "";
     CustomFormat = "custom-format", "entries in a custom format",
         "their code ranges cannot be read, so one that outlives its code goes unnoticed";
+    SamplesInUnreadEntries = "unread-entries", "whether debuggers name some samples",
+        "they fell in no known entry, but the code of some entries could not be read";
     TornFork = "torn-fork", "calls of the hook in forked children",
         "the list was in the middle of a change, or already damaged, when the fork copied it";
     ForkWait = "fork-wait", "threads of forked children that were left waiting in code that registers",
@@ -89,6 +91,8 @@ blind_spots! {
         "another thread had just registered or deregistered them when the fork copied them";
     TablesAtAttach = "tables-at-attach", "unwind tables that were deregistered",
         "they may have been registered before jitsan attached";
+    FailedThrow = "failed-throw", "throws that failed with JIT code on the stack",
+        "the unwinder may have rules for that code in a table that jitsan has not read";
 
     // Perf maps.
     MapTooLarge = "map-too-large", "the end of a perf map", "";

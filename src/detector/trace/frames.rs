@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::site::{Module, Site};
+use super::untruth::Untruth;
 
 /// One copy of an unwinder in one address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -55,6 +56,16 @@ pub enum FramesObservation {
     Remapped {
         start: Address,
     },
+    /// A registered table was compared with its code.
+    Untrue {
+        start: Address,
+        untruth: Untruth,
+    },
+    /// The unwinder has found no handler for a throw. `jit_frames` are those on its stack, the innermost first.
+    ThrowFailed {
+        site: Site,
+        jit_frames: Vec<Address>,
+    },
     /// A thread has begun to unwind since the last loss.
     Unwinding {
         site: Site,
@@ -69,9 +80,14 @@ pub enum FramesObservation {
 impl FramesObservation {
     pub fn site(&mut self) -> Option<&mut Site> {
         match self {
-            Self::Registered { site, .. } | Self::Withdrawn { site, .. } | Self::Unwinding { site } => Some(site),
+            Self::Registered { site, .. }
+            | Self::Withdrawn { site, .. }
+            | Self::Unwinding { site }
+            | Self::ThrowFailed { site, .. } => Some(site),
             Self::Lost { site, .. } | Self::Closed { crash: site, .. } => site.as_mut(),
-            Self::Opened { .. } | Self::Forked { .. } | Self::Found | Self::Remapped { .. } => None,
+            Self::Opened { .. } | Self::Forked { .. } | Self::Found | Self::Remapped { .. } | Self::Untrue { .. } => {
+                None
+            }
         }
     }
 }
@@ -85,6 +101,8 @@ pub enum UnwinderKind {
     NewLibgcc,
     /// LLVM's.
     Libunwind,
+    /// It has no `__register_frame`, as that of the libunwind project has not.
+    WithoutRegistration,
 }
 
 /// What the function that was called takes.
@@ -108,6 +126,9 @@ pub struct Table {
     /// It starts with a terminator, so the unwinder keeps nothing of it.
     pub is_empty: bool,
     pub code: Vec<Range<Address>>,
+    /// It covers more than `code`, in a form that was not read.
+    #[serde(default)]
+    pub is_partial: bool,
     pub flaw: Option<TableFlaw>,
 }
 

@@ -31,6 +31,11 @@ impl Image {
         self.code.iter().any(|code| code.contains(&at))
     }
 
+    /// What to call the image itself.
+    pub fn title(&self) -> String {
+        if self.functions.is_empty() { self.name() } else { format!("the image of {}", self.name()) }
+    }
+
     /// What to call its code.
     pub fn name(&self) -> String {
         match (self.functions.first(), self.function_count) {

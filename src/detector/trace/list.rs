@@ -1,5 +1,6 @@
 //! What happens to a GDB JIT list, and in the LLVM listener that writes it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use super::audit::{Audit, Damage, Ending, Moment};
 use super::image::Image;
 use super::site::{Frame, Module, Site};
 use super::survey::{FoundEntry, Survey};
+use super::untruth::Untruth;
 
 /// One descriptor in one address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -58,6 +60,10 @@ pub enum Observation {
     AfterDestructor { destroyed: Site, site: Site, key: ListenerKey, is_free: bool },
     /// The program gave back the memory of one part of a registered entry. `linked` says that the list led to it.
     Freed { site: Site, entry: Address, part: Part, how: Release, linked: bool },
+    /// Debuggers find names for this code by the entry's image, which is not the code that the image is meant for.
+    Names { entry: Address, code: Vec<Range<Address>> },
+    /// A registered entry's image was compared with its code.
+    Untrue { entry: Address, untruth: Untruth },
     /// The whole list was compared with what had been announced.
     Audit(Audit),
     /// Two threads were stopped at the same time, each at a point that the other's lock should have kept it from.
@@ -88,6 +94,8 @@ impl Observation {
             Self::Opened { .. }
             | Self::Forked { .. }
             | Self::Released { .. }
+            | Self::Names { .. }
+            | Self::Untrue { .. }
             | Self::Audit(_)
             | Self::Ended(_)
             | Self::Closed => [None, None],

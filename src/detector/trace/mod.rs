@@ -12,10 +12,12 @@ mod image;
 mod list;
 mod perf;
 mod run;
+mod sample;
 mod site;
 mod survey;
 mod threads;
 mod unchecked;
+mod untruth;
 mod upgrade;
 
 use serde::{Deserialize, Serialize};
@@ -27,12 +29,14 @@ pub use self::fork_wait::{ForkPoint, ForkWait, FunctionId, Registrar, Sleep};
 pub use self::frames::{FramesEvent, FramesObservation, Loss, Table, TableFlaw, Unit, UnwinderId, UnwinderKind};
 pub use self::image::{Format, Image, ImageDefect};
 pub use self::list::{ListEvent, ListId, ListenerKey, Notice, Observation, Part, Point, Release};
-pub use self::perf::{PerfEvent, PerfLine, PerfObservation};
+pub use self::perf::{PerfEvent, PerfLine, PerfObservation, Placements};
 pub use self::run::{Exit, Manner, RaceCoverage, Run, Watchpoints};
+pub use self::sample::{SampleEvent, SampleObservation};
 pub use self::site::{Frame, Location, MAX_FRAMES, Module, Names, Site, Stack};
 pub use self::survey::{FoundEntry, Function, Survey};
-pub use self::threads::{OutsideFrame, Placement, ThreadEvent};
+pub use self::threads::{OutsideFrame, Placement, StackEnd, ThreadEvent};
 pub use self::unchecked::Unchecked;
+pub use self::untruth::{CallSite, Claim, Found, Mistake, Stray, Untruth};
 
 /// Something that a protocol saw. Each protocol's events are a kind of record of their own in a trace file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,13 +49,15 @@ pub enum Event {
     Frames(FramesEvent),
     #[serde(rename = "perf")]
     Perf(PerfEvent),
+    #[serde(rename = "sample")]
+    Sample(SampleEvent),
     #[serde(rename = "thread")]
     Thread(ThreadEvent),
 }
 
 impl Event {
     /// The name of each variant's record.
-    const RECORDS: &[&str] = &["event", "fork_wait", "unwind", "perf", "thread"];
+    const RECORDS: &[&str] = &["event", "fork_wait", "unwind", "perf", "sample", "thread"];
 
     pub fn sites(&mut self) -> Vec<&mut Site> {
         match self {
@@ -59,6 +65,7 @@ impl Event {
             Self::ForkWait(event) => event.sites().collect(),
             Self::Frames(event) => Vec::from_iter(event.what.site()),
             Self::Perf(event) => Vec::from_iter(event.what.site()),
+            Self::Sample(event) => Vec::from_iter(event.what.site()),
             Self::Thread(event) => vec![&mut event.site],
         }
     }

@@ -1,9 +1,12 @@
 //! What happens to perf maps.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::site::Site;
+use super::untruth::Stray;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PerfEvent {
@@ -17,8 +20,16 @@ pub struct PerfEvent {
 pub enum PerfObservation {
     /// The map's own process is opening it for writing, for the first time.
     Opened { site: Site },
+    /// Its process has been forked from that of the map `parent`, which perf reads for the memory that it inherits.
+    Inherited { parent: u32 },
     /// These have been added since the map was last read.
     Lines(Vec<PerfLine>),
+    /// So have this many that do not begin with two numbers.
+    Unparsed { count: u64, example: String },
+    /// The lines so far were compared with the process's memory.
+    Placed(Placements),
+    /// So many sampled stacks were followed by their frame pointers. Some ended in JIT code: each address, and how often.
+    Chains { followed: u64, broken: Vec<(Address, u64)> },
     /// The map no longer begins with the lines so far. `site` is the call that is the cause, if that was seen.
     Replaced { site: Option<Site> },
     /// Another process is writing to it or truncating it.
@@ -32,7 +43,12 @@ impl PerfObservation {
         match self {
             Self::Opened { site } | Self::Foreign { site } => Some(site),
             Self::Replaced { site } => site.as_mut(),
-            Self::Lines(_) | Self::Closed => None,
+            Self::Inherited { .. }
+            | Self::Lines(_)
+            | Self::Unparsed { .. }
+            | Self::Placed(_)
+            | Self::Chains { .. }
+            | Self::Closed => None,
         }
     }
 }
@@ -42,4 +58,14 @@ pub struct PerfLine {
     pub start: Address,
     pub size: u64,
     pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Placements {
+    /// How many lines lie in memory that has been executable.
+    pub in_code: u64,
+    /// Some of the others: those in memory that cannot be run, and those that are far from any memory.
+    pub strays: Vec<Stray>,
+    /// The JIT memory that perf takes for a file's, with that file.
+    pub files: Vec<(Range<Address>, String)>,
 }

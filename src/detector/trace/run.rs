@@ -42,6 +42,9 @@ pub struct Run {
     #[serde(default)]
     pub left_to_leak_sanitizer: BTreeSet<String>,
     pub races: RaceCoverage,
+    /// How often a thread was found running, in whatever code.
+    #[serde(default)]
+    pub samples: u64,
     #[serde(default)]
     pub unchecked: Unchecked,
 }
@@ -93,4 +96,10 @@ pub enum Watchpoints {
     Working,
     Refused,
     TurnedOff,
+}
+
+impl Watchpoints {
+    pub fn may_work(self) -> bool {
+        matches!(self, Self::Silent | Self::Working)
+    }
 }

@@ -11,6 +11,21 @@ pub struct ThreadEvent {
     pub site: Site,
     /// What is known of the frames that are in no loaded file, each with its place in the stack.
     pub outside: Vec<(usize, OutsideFrame)>,
+    #[serde(default)]
+    pub end: StackEnd,
+}
+
+/// Why a stack has no more frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StackEnd {
+    /// It is whole, or has as many as a stack can.
+    #[default]
+    Outermost,
+    /// The last frame has no rules, and its frame pointer leads nowhere.
+    NoRules,
+    /// Its rules lead to memory that cannot be read, or to no caller.
+    BadRules,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,8 +1,8 @@
 //! Runs a program under ptrace, and lets each [`Protocol`] turn what the program does into events.
 //!
 //! One thread does all of it. It stops a thread of the program at a trap that this thread ran into by itself, and
-//! leaves the others running. It follows the dynamic linker, filters frees, and holds threads to prove races, for all
-//! protocols alike.
+//! leaves the others running. It follows the dynamic linker, filters frees, holds threads to prove races and
+//! samples them, for all protocols alike.
 
 mod breakpoints;
 mod clock;
@@ -11,11 +11,13 @@ mod exit;
 mod filters;
 mod harness;
 mod loader;
+mod memory_map;
 mod options;
 mod program;
 mod protocol;
 mod ptrace;
 mod races;
+mod sampling;
 mod session;
 mod space;
 mod supervisor;
@@ -33,14 +35,16 @@ pub use self::filters::{Freed, Opening};
 pub use self::loader::LoadedModule;
 pub use self::options::{Options, Skips};
 use self::program::arrival;
-pub use self::protocol::{Arrival, Closing, Context, Fork, NewProtocols, Protocol, Stopped};
+pub use self::protocol::{Arrival, Closing, Context, Fork, NewProtocols, Protocol, Sample, Stopped};
 pub use self::ptrace::syscalls::endless_wait;
 use self::ptrace::{launch, sys};
 pub use self::races::{Contender, TrapKind};
+pub use self::sampling::SampleRate;
 pub use self::session::{Deaf, Observer, Session};
 pub use self::space::Space;
 pub use self::supervisor::{Host, Side, split};
 use self::tracer::Tracer;
+pub use crate::detector::arch::Watch;
 use crate::detector::symbolize::Binaries;
 use crate::detector::trace::{Manner, Run};
 

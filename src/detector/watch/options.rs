@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::sampling::SampleRate;
+
 /// Says whether the program at a path is one not to watch.
 pub type Skips = Box<dyn Fn(&Path) -> bool>;
 
@@ -13,6 +15,7 @@ pub struct Options {
     /// How long threads may be held in all, on top of a tenth of the run. Zero turns race hunting off.
     pub race_budget: Duration,
     pub watchpoints: bool,
+    pub sample_rate: SampleRate,
     /// Go on until every process has ended, instead of letting the rest go when the first does.
     pub wait_for_children: bool,
     /// It is asked of each program that the first one starts.

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use nix::unistd::Pid;
 
@@ -15,7 +16,7 @@ use super::ptrace::ThreadId;
 use super::races::Races;
 use super::session::Session;
 use super::space::Space;
-use crate::detector::arch::Registers;
+use crate::detector::arch::{Registers, Watch};
 use crate::detector::trace::{Address, Site};
 
 /// Makes the protocols of a new address space.
@@ -26,7 +27,9 @@ pub type NewProtocols = fn(process: Pid) -> Vec<Box<dyn Protocol>>;
 /// A protocol plants its breakpoints as files are loaded, and turns the stops at them into events.
 pub trait Protocol {
     /// A file has been mapped, and none of its code has run. An error says why the file cannot be watched.
-    fn loaded(&mut self, module: &Rc<LoadedModule>, context: &mut Context<'_, '_>) -> io::Result<()>;
+    fn loaded(&mut self, _module: &Rc<LoadedModule>, _context: &mut Context<'_, '_>) -> io::Result<()> {
+        Ok(())
+    }
 
     /// jitsan has come to a process that it did not start. Its files have been loaded, and its threads are stopped.
     fn arrived(&mut self, _arrival: &Arrival<'_>, _context: &mut Context<'_, '_>) {}
@@ -35,21 +38,24 @@ pub trait Protocol {
     fn before_unloading(&mut self, _context: &mut Context<'_, '_>) {}
 
     /// The file that occupied `span` is gone, and so are the breakpoints in it.
-    fn unloaded(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>);
+    fn unloaded(&mut self, _span: &Range<Address>, _context: &mut Context<'_, '_>) {}
 
     /// A thread has stopped at one of this protocol's breakpoints.
-    fn breakpoint(&mut self, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>);
+    fn breakpoint(&mut self, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// The aligned words whose stores should stop a thread, the most useful first. Only the first few get watchpoints.
-    fn words_to_watch(&self, _space: &Space) -> Vec<Address> {
+    /// What should stop a thread, the most useful first. The hardware has room for only the first few.
+    fn watches(&self, _space: &Space) -> Vec<Watch> {
         Vec::new()
     }
 
-    /// A thread has just stored to one of those words.
-    fn watchpoint(&mut self, _word: Address, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
+    /// One of those has stopped a thread.
+    fn watchpoint(&mut self, _watch: Watch, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
     /// A thread is about to get a signal that is the program's own.
     fn signal(&mut self, _signal: c_int, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
+
+    /// A thread has been interrupted as it ran.
+    fn sampled(&mut self, _sample: Sample, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
     /// A thread is giving back addresses that some protocol has asked [`Space::filters`] to watch.
     fn freed(&mut self, _freed: &Freed, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
@@ -90,6 +96,13 @@ pub struct Arrival<'a> {
     pub threads: &'a [Stopped<'a>],
     /// The same threads, for a [`ReachabilitySearch`](super::ReachabilitySearch).
     pub departures: &'a [Departure],
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    /// The time that it stands for.
+    pub period: Duration,
+    pub is_in_jit_code: bool,
 }
 
 pub struct Fork<'a> {

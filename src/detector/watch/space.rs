@@ -15,6 +15,7 @@ use super::clock;
 use super::filters::Filters;
 use super::harness::{Harnesses, Lineage};
 use super::loader::LoadedModule;
+use super::memory_map::MemoryMap;
 use super::ptrace::ThreadId;
 use super::ptrace::remote_syscall::RemoteSyscall;
 use crate::detector::arch::{BREAKPOINT, Registers, SYSTEM_CALL};
@@ -32,6 +33,7 @@ pub struct Space {
     pub(super) breakpoints: Breakpoints,
     journal: Option<JournalPage>,
     pub filters: Filters,
+    pub memory_map: MemoryMap,
     pub(super) harnesses: Harnesses,
     /// It is read at the first event.
     command: OnceCell<Arc<[String]>>,
@@ -56,6 +58,7 @@ impl Space {
             breakpoints: Breakpoints::default(),
             journal: None,
             filters: Filters::default(),
+            memory_map: MemoryMap::default(),
             harnesses,
             command: OnceCell::new(),
             modules: BTreeMap::new(),
@@ -68,7 +71,8 @@ impl Space {
         let mut breakpoints = self.breakpoints.clone();
         breakpoints.synchronise(&*target);
         let (filters, modules) = (self.filters.fork(&*target), self.modules.clone());
-        let copy = Self { breakpoints, filters, modules, ..Self::with(child, target, self.harnesses.fork(lineage)) };
+        let fresh = Self::with(child, target, self.harnesses.fork(lineage));
+        let copy = Self { breakpoints, filters, modules, memory_map: self.memory_map.clone(), ..fresh };
         copy.journalled_in(self.journal.as_ref().map(|page| &page.journal))
     }
 
@@ -168,7 +172,7 @@ impl Space {
         unwinder
     }
 
-    pub(super) fn unwinder(&mut self) -> (&mut Unwinder, &dyn Memory) {
+    pub fn unwinder(&mut self) -> (&mut Unwinder, &dyn Memory) {
         if self.unwinder.is_none() {
             self.unwinder = Some(self.new_unwinder());
         }

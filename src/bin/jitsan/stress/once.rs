@@ -40,7 +40,13 @@ pub fn run_once(arguments: RunArguments) -> Result<u8, CliError> {
         timeline.take_tests_from_stacks();
     }
     let race_budget = Duration::from_millis(arguments.race_budget_ms);
-    let options = watch::Options { race_budget, watchpoints: true, runs_tests: true, ..watch::Options::default() };
+    let options = watch::Options {
+        race_budget,
+        watchpoints: true,
+        sample_rate: watch::SampleRate::Adaptive,
+        runs_tests: true,
+        ..watch::Options::default()
+    };
     let suppressions = files::suppressions(arguments.suppressions.as_ref())?;
     let Recording { report, timeline, .. } =
         recorder.record(Subject::Command(&mut watch::Host::alone()?, &arguments.command, &options), suppressions)?;

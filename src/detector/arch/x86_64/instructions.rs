@@ -67,23 +67,25 @@ pub enum Flow {
     Jump(Option<Destination>),
     /// It may jump there, or go on.
     Branch(u64),
-    /// It returns or traps.
-    End,
+    Return,
+    Trap,
 }
 
 /// The flow of each instruction in `code`, which is at `start`, with the address of the next.
 pub fn flows(code: &[u8], start: u64) -> impl Iterator<Item = (Flow, u64)> {
-    decode(code, start).map(|instruction| {
-        let flow = match instruction.flow_control() {
-            _ if instruction.mnemonic() == Mnemonic::Syscall => Flow::Next,
-            FlowControl::Next | FlowControl::XbeginXabortXend => Flow::Next,
-            FlowControl::Call | FlowControl::IndirectCall => Flow::Call(destination(&instruction)),
-            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => Flow::Jump(destination(&instruction)),
-            FlowControl::ConditionalBranch => Flow::Branch(instruction.near_branch_target()),
-            FlowControl::Return | FlowControl::Interrupt | FlowControl::Exception => Flow::End,
-        };
-        (flow, instruction.next_ip())
-    })
+    decode(code, start).map(|instruction| (flow_of(&instruction), instruction.next_ip()))
+}
+
+pub(super) fn flow_of(instruction: &Instruction) -> Flow {
+    match instruction.flow_control() {
+        _ if instruction.mnemonic() == Mnemonic::Syscall => Flow::Next,
+        FlowControl::Next | FlowControl::XbeginXabortXend => Flow::Next,
+        FlowControl::Call | FlowControl::IndirectCall => Flow::Call(destination(instruction)),
+        FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => Flow::Jump(destination(instruction)),
+        FlowControl::ConditionalBranch => Flow::Branch(instruction.near_branch_target()),
+        FlowControl::Return => Flow::Return,
+        FlowControl::Interrupt | FlowControl::Exception => Flow::Trap,
+    }
 }
 
 /// Where the function at `start` goes, if all that it does is jump.

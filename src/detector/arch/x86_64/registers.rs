@@ -30,6 +30,15 @@ pub fn interrupted(
     Some((pc?, UnwindRegsX86_64::new(pc?, sp?, bp?)))
 }
 
+/// A frame's stack pointer and frame pointer.
+pub fn pointers_of(registers: &UnwindRegsX86_64) -> (u64, u64) {
+    (registers.sp(), registers.bp())
+}
+
+pub fn with_pointers(pc: u64, stack: u64, frame: u64) -> UnwindRegsX86_64 {
+    UnwindRegsX86_64::new(pc, stack, frame)
+}
+
 /// The general registers. ptrace and core files give them in the same form.
 #[derive(Clone, Copy)]
 pub struct Registers(pub(super) user_regs_struct);

@@ -13,30 +13,44 @@ pub const WATCHPOINT_SLOTS: usize = 4;
 const STATUS: usize = 6;
 const CONTROL: usize = 7;
 
-/// The words whose stores stop one thread. A new thread starts with none, whatever its DR7 reads back as.
+/// What the hardware can stop a thread for, with nothing written into the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    /// The thread has stored to this aligned word.
+    Store(Address),
+    /// It is about to run this instruction.
+    Run(Address),
+}
+
+/// What stops one thread. A new thread starts with nothing, whatever its DR7 reads back as.
 #[derive(Default)]
-pub struct DebugRegisters(Vec<Address>);
+pub struct DebugRegisters(Vec<Watch>);
 
 fn register(index: usize) -> ptrace::AddressType {
     ptr::without_provenance_mut(offset_of!(libc::user, u_debugreg) + 8 * index)
 }
 
 impl DebugRegisters {
-    /// Watches `words`, which are aligned and no more than [`WATCHPOINT_SLOTS`]. The thread must be stopped.
-    pub fn set(&mut self, tid: Pid, words: Vec<Address>) -> nix::Result<()> {
-        if words == self.0 {
+    /// There are no more `watches` than [`WATCHPOINT_SLOTS`]. The thread must be stopped.
+    pub fn set(&mut self, tid: Pid, watches: Vec<Watch>) -> nix::Result<()> {
+        const EIGHT_BYTE_STORES: i64 = 0b1001;
+        const EXECUTION: i64 = 0;
+        if watches == self.0 {
             return Ok(());
         }
         ptrace::write_user(tid, register(CONTROL), 0)?;
         self.0.clear();
         let mut control = 0;
-        for (slot, word) in words.iter().enumerate() {
-            const EIGHT_BYTE_STORES: i64 = 0b1001;
-            ptrace::write_user(tid, register(slot), word.0.cast_signed())?;
-            control |= 1 << (2 * slot) | EIGHT_BYTE_STORES << (16 + 4 * slot);
+        for (slot, &watch) in watches.iter().enumerate() {
+            let (at, condition) = match watch {
+                Watch::Store(word) => (word, EIGHT_BYTE_STORES),
+                Watch::Run(instruction) => (instruction, EXECUTION),
+            };
+            ptrace::write_user(tid, register(slot), at.0.cast_signed())?;
+            control |= 1 << (2 * slot) | condition << (16 + 4 * slot);
         }
         ptrace::write_user(tid, register(CONTROL), control)?;
-        self.0 = words;
+        self.0 = watches;
         Ok(())
     }
 
@@ -50,8 +64,8 @@ impl DebugRegisters {
         });
     }
 
-    /// The word whose store has just stopped the thread.
-    pub fn fired(&self, tid: Pid) -> Option<Address> {
+    /// What has just stopped the thread.
+    pub fn fired(&self, tid: Pid) -> Option<Watch> {
         if let [only] = self.0[..] {
             return Some(only);
         }

@@ -1,5 +1,6 @@
 //! Every fault that can be found, with its rule and its severity.
 
+mod description;
 mod gdb;
 mod perf;
 mod unwind;
@@ -7,11 +8,12 @@ mod wording;
 
 use std::mem::{Discriminant, discriminant};
 
+pub use self::description::{Consumer, DescriptionFault, Gap};
 pub use self::perf::PerfFault;
 pub use self::unwind::FramesFault;
 pub use self::wording::{Circumstances, Explanation};
 use crate::detector::check::rule::{Cause, Rule, Severity};
-use crate::detector::trace::{Address, Damage, Flaw};
+use crate::detector::trace::{Address, Damage, Flaw, Untruth};
 
 /// `name`, `old` and `new` say what the JIT code concerned is called.
 #[derive(Clone, Debug)]
@@ -111,6 +113,7 @@ pub enum Fault {
     },
     Frames(FramesFault),
     Perf(PerfFault),
+    Description(DescriptionFault),
     TestLeak {
         test: String,
         name: String,
@@ -118,7 +121,15 @@ pub enum Fault {
     },
 }
 
-pub type Variant = (Discriminant<Fault>, Option<Discriminant<FramesFault>>, Rule);
+/// What tells a kind of fault from every other.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Variant {
+    Gdb(Discriminant<Fault>),
+    Frames(Discriminant<FramesFault>),
+    Perf(Discriminant<PerfFault>),
+    Untrue(Consumer, Discriminant<Untruth>),
+    Undescribed(Consumer),
+}
 
 impl Fault {
     pub fn rule(&self) -> Rule {
@@ -148,6 +159,7 @@ impl Fault {
             Self::SplitDescriptor { .. } => Rule::SplitDescriptor,
             Self::Frames(fault) => fault.rule(),
             Self::Perf(fault) => fault.rule(),
+            Self::Description(fault) => fault.rule(),
             Self::TestLeak { .. } => Rule::TestLeak,
         }
     }
@@ -160,14 +172,22 @@ impl Fault {
             | Self::SplitDescriptor { .. }
             | Self::TestLeak { .. } => Severity::Warning,
             Self::Frames(fault) => fault.severity(),
+            Self::Description(fault) => fault.severity(),
             Self::Perf(_) => Severity::Warning,
             _ => Severity::Error,
         }
     }
 
-    /// What tells it from every other kind of fault.
     pub fn variant(&self) -> Variant {
-        (discriminant(self), if let Self::Frames(fault) = self { Some(discriminant(fault)) } else { None }, self.rule())
+        match self {
+            Self::Frames(fault) => Variant::Frames(discriminant(fault)),
+            Self::Perf(fault) => Variant::Perf(discriminant(fault)),
+            Self::Description(DescriptionFault::Untrue { consumer, untruth, .. }) => {
+                Variant::Untrue(*consumer, discriminant(untruth))
+            }
+            Self::Description(fault) => Variant::Undescribed(fault.consumer()),
+            _ => Variant::Gdb(discriminant(self)),
+        }
     }
 
     pub fn cause(&self) -> Option<Cause> {

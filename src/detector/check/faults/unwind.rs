@@ -90,12 +90,12 @@ impl FramesFault {
     }
 
     pub fn explain(&self, seen: Circumstances) -> Explanation {
-        use UnwinderKind::{Libunwind, NewLibgcc, OldLibgcc};
+        use UnwinderKind::{Libunwind, NewLibgcc, OldLibgcc, WithoutRegistration};
         let fix_leak = if seen.is_runtime_dylds { FIX_RUNTIME_DYLD } else { FIX_DEREGISTER };
         let when_read = |kind: &_| match kind {
             OldLibgcc => "this libgcc reads it at the next exception anywhere in the process",
             NewLibgcc => "this libgcc reads it at once",
-            Libunwind => "LLVM's libunwind reads it at once",
+            Libunwind | WithoutRegistration => "LLVM's libunwind reads it at once",
         };
         match self {
             Self::Stale { name, loss, kind, withdrawn, .. } => {
@@ -133,7 +133,9 @@ impl FramesFault {
                         "this libgcc takes whichever it meets first, and the old rules unwind new code wrongly"
                     }
                     NewLibgcc => "this libgcc keeps only one of the two, and may abort when the other is deregistered",
-                    Libunwind => "LLVM's libunwind takes the older, whose rules unwind new code wrongly",
+                    Libunwind | WithoutRegistration => {
+                        "LLVM's libunwind takes the older, whose rules unwind new code wrongly"
+                    }
                 },
                 fix_leak,
             ),

@@ -7,7 +7,7 @@ mod pattern;
 mod suppressions;
 mod tally;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 pub use self::evidence::{Evidence, Occurrence};
@@ -37,6 +37,7 @@ pub struct Findings {
     /// The occurrences that may be worth showing at once, each with its owner. It is `None` unless those are wanted.
     pub news: Option<Vec<(Arc<Module>, Occurrence)>>,
     pub unchecked: Unchecked,
+    pub notes: BTreeSet<String>,
 }
 
 impl Findings {
@@ -71,6 +72,13 @@ impl Findings {
     pub fn foresee(&mut self, owner: &Arc<Module>, occurrence: impl FnOnce() -> Occurrence) {
         if let Some(news) = &mut self.news {
             news.push((Arc::clone(owner), occurrence()));
+        }
+    }
+
+    /// Each process may have a note of its own, and a few say enough.
+    pub fn note(&mut self, note: String) {
+        if self.notes.len() < PLACES_PER_FAULT {
+            self.notes.insert(note);
         }
     }
 

@@ -130,12 +130,13 @@ impl Line {
     }
 }
 
-/// Whether the pattern matches the test at fault. For want of a stack, the JIT code and the owner's file count too.
+/// Whether the pattern matches the test at fault. For want of a stack, or of any but a sample's, the JIT code and the
+/// owner's file count too.
 fn is_named(pattern: &Pattern, culprit: Option<&Evidence>, owner: &Module) -> bool {
     let owner = || Location { module: Some(owner.path.display().to_string()), ..Location::default() };
     let mut functions = culprit.iter().flat_map(|event| &event.image).flat_map(|image| &image.functions);
     culprit.and_then(|event| event.site.test.as_ref()).is_some_and(|test| pattern.matches(test))
-        || culprit.is_none_or(|event| event.site.stack.is_empty())
+        || culprit.is_none_or(|event| event.site.stack.is_empty() || event.role == Role::Run)
             && (pattern.fits(&owner()) || functions.any(|name| pattern.matches(name)))
 }
 

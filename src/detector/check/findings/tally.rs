@@ -101,7 +101,17 @@ impl Tally {
                     (KeyReused | KeyFreed, KeyFreed | StaleEntry | CodeOverlap | DuplicateImage) => same_origin,
                     // A freed key that is only a warning goes under the error that the same missing notice has caused.
                     (StaleEntry | CodeOverlap, KeyFreed) => same_origin && self.label().0 < later.label().0,
-                    (PerfMapLost, PerfOverlap) => true,
+                    (PerfMapLost, PerfOverlap)
+                    | (PerfMapLost | BadPerfMap | MissedNotify | KeyReused, UndescribedCode)
+                    | (BadFrames | StaleFrames | FramesOverlap | WrongFrames, MissingFrames) => true,
+                    (MisplacedCode | BadImage, UndescribedCode) => {
+                        matches!(&self.first.fault, Fault::Description(fault) if fault.hides_code())
+                    }
+                    // The code under such an entry or table is no longer its own.
+                    (
+                        KeyReused | StaleEntry | CodeOverlap | StaleFrames | FramesOverlap | BadFrames,
+                        MisplacedCode | WrongFrames,
+                    ) => !self.stacks.is_disjoint(&later.stacks),
                     (BadFrames | StaleFrames | FramesOverlap, StaleFrames | FramesOverlap) => {
                         !self.stacks.is_disjoint(&later.stacks)
                     }

@@ -8,6 +8,7 @@ use crate::detector::check::code_map::CodeMap;
 use crate::detector::check::faults::Fault;
 use crate::detector::check::findings::{Evidence, Occurrence};
 use crate::detector::check::role::Role;
+use crate::detector::check::samples::Neighbour;
 use crate::detector::trace::{Address, Damage, Format, Frame, Image, ListenerKey, Part, Site};
 
 /// One registration.
@@ -50,8 +51,13 @@ impl TrackedEntry {
 pub struct Entries {
     by_address: HashMap<Address, Arc<TrackedEntry>>,
     code: CodeMap,
+    /// The code that debuggers name by an entry, for those entries where that is not their image's `code`.
+    names: HashMap<Address, Vec<Range<Address>>>,
+    named_code: CodeMap,
     /// The images that have no code ranges to be found by: `(image, fingerprint) -> entry`.
     opaque: HashMap<(Address, u64), Address>,
+    /// How many images are in an unknown format.
+    unread: usize,
     /// Where the program has given back a part of an entry.
     frees: HashMap<(Address, Part), Site>,
 }
@@ -117,12 +123,17 @@ impl Entries {
         if entry.image.code.is_empty() && entry.image.size > 0 {
             self.opaque.insert((entry.image.address, entry.image.fingerprint), entry.address);
         }
+        self.unread += usize::from(entry.image.format == Format::Unknown);
         self.by_address.insert(entry.address, Arc::clone(entry));
     }
 
     pub fn remove(&mut self, address: Address) -> Option<Arc<TrackedEntry>> {
         let entry = self.by_address.remove(&address)?;
         self.code.remove(address, &entry.image.code);
+        if let Some(named) = self.names.remove(&address) {
+            self.named_code.remove(address, &named);
+        }
+        self.unread -= usize::from(entry.image.format == Format::Unknown);
         for part in [Part::Entry, Part::Image, Part::Code] {
             self.frees.remove(&(address, part));
         }
@@ -131,6 +142,30 @@ impl Entries {
             self.opaque.remove(&image);
         }
         Some(entry)
+    }
+
+    pub fn set_names(&mut self, entry: Address, code: &[Range<Address>]) {
+        if self.by_address.contains_key(&entry) && self.names.insert(entry, code.into()).is_none() {
+            self.named_code.insert(entry, code);
+        }
+    }
+
+    /// Whether debuggers have a name for the code at `at`.
+    pub fn name(&self, at: Address) -> bool {
+        let code = [at.span(1)];
+        self.code.overlaps(&code).any(|(entry, _)| !self.names.contains_key(&entry))
+            || self.named_code.overlap(&code).is_some()
+    }
+
+    pub fn neighbours(&self, at: Address) -> impl Iterator<Item = Neighbour> {
+        let plain = self.code.around(at).filter(|(entry, _)| !self.names.contains_key(entry));
+        let around = plain.chain(self.named_code.around(at));
+        around.filter_map(|(entry, code)| Some(Neighbour { name: self.get(entry)?.name(), code }))
+    }
+
+    /// Whether some entry's code is unknown.
+    pub fn has_unread_image(&self) -> bool {
+        self.unread > 0
     }
 
     /// An entry that has some of this code.

@@ -11,12 +11,13 @@ use super::latecomer::Latecomer;
 use super::merges::Merges;
 use super::opaque::OpaqueEntries;
 use super::surveys;
-use crate::detector::check::faults::Fault;
+use super::unplaced::UnplacedSections;
+use crate::detector::check::faults::{Consumer, DescriptionFault, Fault};
 use crate::detector::check::findings::{Evidence, Findings, Occurrence};
 use crate::detector::check::role::Role;
 use crate::detector::trace::{
     Address, Audit, BlindSpot, Damage, Ending, ImageDefect, Module, Moment, Notice, Observation, Part, Point, Release,
-    Site, Unchecked,
+    Site, Unchecked, Untruth,
 };
 
 pub(super) struct ListRules {
@@ -30,15 +31,18 @@ pub(super) struct ListRules {
     suspects: Suspects,
     merges: Merges,
     opaque: OpaqueEntries,
+    unplaced: UnplacedSections,
     /// The latest registration, which the audit that follows it holds against stale entries.
     latest: Option<Evidence>,
     /// The entries whose code the latest audit has found gone.
     codeless: Vec<Address>,
     ending: Option<Ending>,
     /// It was out of step when a fork made it, so we cannot know what it should hold.
-    is_torn: bool,
+    pub is_torn: bool,
     /// Calls of the hook since then.
     unjudged: u64,
+    /// No debugger reads it.
+    pub is_unread: bool,
     /// It is there if the list was in use before jitsan came.
     latecomer: Option<Latecomer>,
 }
@@ -54,11 +58,13 @@ impl ListRules {
             suspects: Suspects::default(),
             merges: Merges::default(),
             opaque: OpaqueEntries::default(),
+            unplaced: UnplacedSections::default(),
             latest: None,
             codeless: Vec::new(),
             ending: None,
             is_torn: false,
             unjudged: 0,
+            is_unread: false,
             latecomer: None,
         }
     }
@@ -77,12 +83,15 @@ impl ListRules {
             keys,
             latecomer,
             is_torn: self.is_torn,
+            is_unread: self.is_unread,
             ..Self::new(process, Arc::clone(&self.owner))
         }
     }
 
     pub fn observe(&mut self, what: &Observation, findings: &mut Findings) {
         let mut found = Vec::new();
+        self.is_unread |=
+            matches!(what, Observation::WrongHook { .. } | Observation::Unread { .. } | Observation::Shadowed { .. });
         match what {
             Observation::Audit(Audit { moment: Moment::Birth, .. }) => self.is_torn = true,
             Observation::Hook { .. } if self.is_torn => self.unjudged += 1,
@@ -96,6 +105,7 @@ impl ListRules {
                 found = surveys::judge(survey, Rc::make_mut(&mut self.entries), &mut findings.unchecked);
                 survey.entries.iter().for_each(|it| self.opaque.registered(it.entry, &it.image, false));
                 self.first_use = (!survey.entries.is_empty()).then(|| survey.site.clone());
+                self.unplaced.images += survey.entries.len() as u64;
                 self.latecomer = Some(Latecomer::default());
             }
             Observation::Settled { site, joined, left } => {
@@ -134,6 +144,8 @@ impl ListRules {
                 found.push(Occurrence { fault: Fault::ListenerDestroyed { method }, origin, evidence });
             }
 
+            Observation::Names { entry, code } => Rc::make_mut(&mut self.entries).set_names(*entry, code),
+            Observation::Untrue { entry, untruth } => found.extend(self.untrue(*entry, untruth)),
             Observation::Audit(audit) => self.audit(audit, &mut found, &mut findings.unchecked),
             Observation::Ended(ending) => self.ending = Some(ending.clone()),
             Observation::Met { held, arrived } => found.push(race(held, arrived)),
@@ -143,6 +155,21 @@ impl ListRules {
             self.keys.new_reuse(key).into_iter().for_each(|reuse| findings.foresee(&self.owner, reuse));
         }
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
+    }
+
+    fn untrue(&mut self, entry: Address, untruth: &Untruth) -> Option<Occurrence> {
+        let entry = self.entries.get(entry)?;
+        let fault = DescriptionFault::Untrue {
+            consumer: Consumer::Debuggers,
+            name: entry.image.title(),
+            untruth: untruth.clone(),
+        };
+        let occurrence = entry.blame(Fault::Description(fault), None);
+        if let Untruth::AllocatedAtZero { .. } = untruth {
+            self.unplaced.add(occurrence);
+            return None;
+        }
+        Some(occurrence)
     }
 
     fn audit(&mut self, audit: &Audit, found: &mut Vec<Occurrence>, unchecked: &mut Unchecked) {
@@ -189,6 +216,7 @@ impl ListRules {
         let (image, latest) = (&entry.image, entry.evidence(Role::RegisterNext));
         self.suspects.went_on(&self.entries, &latest, found);
         self.latest = Some(latest);
+        self.unplaced.images += 1;
         found.extend(image.defect.as_ref().map(|defect| {
             let fault = match defect {
                 ImageDefect::Unreadable => Fault::UnreadableImage { image: image.address, size: image.size },
@@ -265,6 +293,9 @@ impl ListRules {
     pub fn close(mut self, findings: &mut Findings) {
         findings.unchecked.add(BlindSpot::TornFork, self.unjudged);
         self.opaque.report(&mut findings.unchecked);
+        if let Some((occurrence, count)) = self.unplaced.verdict() {
+            findings.add_many(&self.owner, occurrence, count);
+        }
         self.latecomer.iter().for_each(|latecomer| latecomer.report(&mut findings.unchecked));
         if self.keys.is_unsettled() {
             for (occurrence, count) in Rc::make_mut(&mut self.keys).settle() {

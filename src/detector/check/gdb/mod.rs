@@ -11,6 +11,7 @@ mod merges;
 mod opaque;
 mod progress;
 mod surveys;
+mod unplaced;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,7 +24,8 @@ use super::counts::Counts;
 use super::faults::Fault;
 use super::findings::{Evidence, Findings, Occurrence};
 use super::role::Role;
-use crate::detector::trace::{Address, ForkWait, ListEvent, ListId, Notice, Observation, Site};
+use super::samples::Neighbour;
+use crate::detector::trace::{Address, ForkWait, ListEvent, ListId, Module, Notice, Observation, Site};
 
 #[derive(Default)]
 pub struct Lists {
@@ -87,6 +89,30 @@ impl Lists {
     /// An entry that debuggers have for some of this code.
     pub fn covering(&self, process: u32, code: &[Range<Address>]) -> Option<Arc<TrackedEntry>> {
         self.of(process).find_map(|list| list.entries.covering(code)).cloned()
+    }
+
+    /// Whether debuggers have a name for the code at `at`.
+    pub fn name(&self, process: u32, at: Address) -> bool {
+        self.of(process).any(|list| !list.is_unread && list.entries.name(at))
+    }
+
+    /// Whether they may have one where [`name`](Self::name) finds none.
+    pub fn may_name_more(&self, process: u32) -> bool {
+        self.of(process).any(|list| list.is_torn || list.entries.has_unread_image())
+    }
+
+    pub fn neighbour(&self, process: u32, at: Address) -> Option<Neighbour> {
+        Neighbour::nearest(at, self.of(process).flat_map(|list| list.entries.neighbours(at)))
+    }
+
+    /// The file of a descriptor through which the process has told debuggers of code.
+    pub fn owner_in(&self, process: u32) -> Option<&Arc<Module>> {
+        let is_all_read = self.of(process).all(|list| !list.is_unread);
+        self.of(process).find(|list| is_all_read && list.first_use.is_some()).map(|list| &list.owner)
+    }
+
+    pub fn registration_of(&self, list: ListId, entry: Address) -> Option<&Site> {
+        Some(&self.open.get(&list)?.entries.get(entry)?.site)
     }
 
     pub fn close(mut self, counts: &mut Counts, findings: &mut Findings) {

@@ -7,9 +7,13 @@ use std::sync::Arc;
 
 use self::unwinder::FramesRules;
 use super::counts::Counts;
-use super::findings::Findings;
+use super::faults::{DescriptionFault, Fault};
+use super::findings::{Evidence, Findings, Occurrence};
 use super::gdb::Lists;
-use crate::detector::trace::{FramesEvent, FramesObservation, Notice, Observation, UnwinderId};
+use super::role::Role;
+use crate::detector::trace::{
+    Address, BlindSpot, FramesEvent, FramesObservation, Notice, Observation, Site, UnwinderId,
+};
 
 #[derive(Default)]
 pub struct Unwinders(BTreeMap<UnwinderId, FramesRules>);
@@ -38,12 +42,49 @@ impl Unwinders {
             FramesObservation::Withdrawn { .. } => counts.unwind.unregistered += 1,
             _ => {}
         }
+        if let FramesObservation::ThrowFailed { site, jit_frames } = &what {
+            return self.judge_throw(id, site, jit_frames, lists, findings);
+        }
         let Some(unwinder) = self.0.get_mut(&id) else { return };
         let process = unwinder.process;
         unwinder.observe(&what, &|code| lists.covering(process, code), findings);
         if matches!(what, FramesObservation::Closed { .. }) {
             self.0.remove(&id);
         }
+    }
+
+    fn of(&self, process: u32) -> impl Iterator<Item = &FramesRules> {
+        self.0.values().filter(move |unwinder| unwinder.process == process)
+    }
+
+    /// Whether some unwinder has rules for the code at `at`.
+    pub fn cover(&self, process: u32, at: Address) -> bool {
+        self.of(process).any(|unwinder| unwinder.covers(at))
+    }
+
+    /// Whether one has had, at any time since a thread was at `site`.
+    pub fn have_covered_since(&self, at: Address, site: &Site) -> bool {
+        self.of(site.process).any(|unwinder| unwinder.has_covered_since(at, site.time))
+    }
+
+    /// A throw that has passed all its JIT frames has merely found no handler.
+    fn judge_throw(&self, id: UnwinderId, site: &Site, jit_frames: &[Address], lists: &Lists, findings: &mut Findings) {
+        let Some(unwinder) = self.0.get(&id) else { return };
+        let Some(&at) = jit_frames.iter().find(|&&at| !unwinder.covers(at)) else { return };
+        if unwinder.may_cover_more() {
+            return findings.unchecked.add(BlindSpot::FailedThrow, 1);
+        }
+        let image = lists.covering(unwinder.process, &[at.span(1)]).map(|entry| Arc::clone(&entry.image));
+        let holder = self.of(unwinder.process).find(|other| other.covers(at));
+        let fault = DescriptionFault::FailedThrow {
+            at,
+            name: image.as_ref().map(|image| image.name()),
+            unwinder: unwinder.owner.name(),
+            holder: holder.map(|holder| holder.owner.name()),
+        };
+        let throw = Evidence { image, ..Evidence::new(Role::Throw, site) };
+        let evidence = [throw].into_iter().chain(holder.and_then(|holder| holder.registration_of(at))).collect();
+        findings.add(&unwinder.owner, Occurrence { fault: Fault::Description(fault), origin: None, evidence });
     }
 
     pub fn close(self, findings: &mut Findings) {

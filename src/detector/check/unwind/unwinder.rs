@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use rangemap::RangeMap;
+
 use crate::detector::check::code_map::CodeMap;
-use crate::detector::check::faults::{Fault, FramesFault};
+use crate::detector::check::faults::{Consumer, DescriptionFault, Fault, FramesFault};
 use crate::detector::check::findings::{Evidence, Findings, Occurrence};
 use crate::detector::check::gdb::TrackedEntry;
 use crate::detector::check::role::Role;
@@ -47,9 +49,13 @@ impl TrackedTable {
     }
 
     fn blame(&self, fault: FramesFault, then: impl IntoIterator<Item = Evidence>) -> Occurrence {
+        self.blame_for(Fault::Frames(fault), then)
+    }
+
+    fn blame_for(&self, fault: Fault, then: impl IntoIterator<Item = Evidence>) -> Occurrence {
         let freed = self.freed.iter().map(|site| Evidence::new(Role::Freed, site));
         let evidence = [self.evidence(Role::RegisterFrames)].into_iter().chain(freed).chain(then).collect();
-        Occurrence { fault: Fault::Frames(fault), origin: self.site.stack.get(1).cloned(), evidence }
+        Occurrence { fault, origin: self.site.stack.get(1).cloned(), evidence }
     }
 }
 
@@ -90,10 +96,12 @@ struct StaleTable {
 
 pub(super) struct FramesRules {
     pub process: u32,
-    owner: Arc<Module>,
+    pub owner: Arc<Module>,
     kind: UnwinderKind,
     /// A forked child shares these with its parent until one of them changes them.
     tables: Rc<Tables>,
+    /// When a table for each piece of code was last withdrawn.
+    withdrawal_times: RangeMap<Address, u64>,
     stale: BTreeMap<Address, StaleTable>,
     /// The stale tables that a thread has unwound beside, which a crash may yet follow.
     met: Vec<(StaleTable, Evidence)>,
@@ -113,6 +121,7 @@ impl FramesRules {
             owner,
             kind,
             tables: Rc::default(),
+            withdrawal_times: RangeMap::new(),
             stale: BTreeMap::new(),
             met: Vec::new(),
             unless_remapped: BTreeMap::new(),
@@ -138,6 +147,26 @@ impl FramesRules {
         }
     }
 
+    pub fn covers(&self, at: Address) -> bool {
+        self.tables.code.overlap(&[at.span(1)]).is_some()
+    }
+
+    pub fn has_covered_since(&self, at: Address, time: u64) -> bool {
+        self.covers(at) || self.withdrawal_times.get(&at).is_some_and(|&withdrawn| withdrawn >= time)
+    }
+
+    /// Whether it may have rules that [`covers`](Self::covers) does not know of.
+    pub fn may_cover_more(&self) -> bool {
+        let has_unread_table = self.tables.by_start.values().any(|tracked| tracked.table.is_partial);
+        self.kind != UnwinderKind::WithoutRegistration
+            && (self.has_unseen_tables || has_unread_table || !self.doubtful.is_empty())
+    }
+
+    pub fn registration_of(&self, at: Address) -> Option<Evidence> {
+        let (start, _) = self.tables.code.overlap(&[at.span(1)])?;
+        Some(self.tables.by_start.get(&start)?.evidence(Role::RegisterFrames))
+    }
+
     pub fn observe(&mut self, what: &FramesObservation, twins: &Twins<'_>, findings: &mut Findings) {
         let mut found = Vec::new();
         match what {
@@ -156,6 +185,10 @@ impl FramesRules {
             }
             &FramesObservation::Lost { ref site, start, loss } => found.extend(self.lose(site, start, loss, twins)),
             &FramesObservation::Remapped { start } => self.remapped(start),
+            FramesObservation::Untrue { start, untruth } => found.extend(self.tables.by_start.get(start).map(|it| {
+                let (consumer, name, untruth) = (Consumer::Unwinder, it.name(), untruth.clone());
+                it.blame_for(Fault::Description(DescriptionFault::Untrue { consumer, name, untruth }), None)
+            })),
             FramesObservation::Unwinding { site } => {
                 found.extend(self.take_met(None));
                 let stale = std::mem::take(&mut self.stale).into_values();
@@ -168,7 +201,9 @@ impl FramesRules {
                 found.extend(std::mem::take(&mut self.unless_remapped).into_values());
             }
             FramesObservation::Found => self.has_unseen_tables = true,
-            FramesObservation::Opened { .. } | FramesObservation::Forked { .. } => {}
+            FramesObservation::Opened { .. }
+            | FramesObservation::Forked { .. }
+            | FramesObservation::ThrowFailed { .. } => {}
         }
         found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
     }
@@ -329,7 +364,11 @@ impl FramesRules {
         let (then, tables) = (Evidence::new(Role::DeregisterFrames, site), Rc::make_mut(&mut self.tables));
         match tables.by_start.get_mut(&start) {
             Some(tracked) if tracked.count > 1 => tracked.count -= 1,
-            Some(_) => drop(tables.remove(start)),
+            Some(tracked) => {
+                let code = tracked.table.code.iter().filter(|code| !code.is_empty());
+                self.withdrawal_times.extend(code.map(|code| (code.clone(), site.time)));
+                tables.remove(start);
+            }
             // libgcc does nothing with an empty table.
             None if is_empty => return None,
             None => {
@@ -348,7 +387,7 @@ impl FramesRules {
         let matters = match self.kind {
             UnwinderKind::OldLibgcc => stale.loss == Loss::TableUnmapped || is_empty,
             UnwinderKind::NewLibgcc => !stale.loss.is_of_code(),
-            UnwinderKind::Libunwind => false,
+            UnwinderKind::Libunwind | UnwinderKind::WithoutRegistration => false,
         };
         Some(self.verdict(stale, matters, vec![then]))
     }

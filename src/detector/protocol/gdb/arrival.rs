@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::GdbInterface;
 use super::chain::Chain;
@@ -31,15 +32,23 @@ impl GdbInterface {
         let descriptors = self.distinct_descriptors(context.space).into_iter();
         let mut surveys = Vec::from_iter(descriptors.filter_map(|at| Some((at, self.survey(at, arrival, context)?))));
 
-        let mut threads = Vec::new();
+        let (mut threads, mut frames) = (Vec::new(), Vec::new());
         if context.session.run.manner == Manner::Inspected {
             threads.extend(arrival.threads.iter().map(|stop| self.stack_of(stop, context)));
+            let outside = |it: &ThreadEvent| {
+                Vec::from_iter(it.outside.iter().map(|&(index, _)| Address(it.site.stack[index].address)))
+            };
+            frames.extend(threads.iter().flat_map(outside));
             let entries = surveys.iter_mut().flat_map(|(_, survey)| &mut survey.entries);
-            entries.for_each(|entry| describe_fully(entry, &threads, context.space));
+            entries.for_each(|entry| describe_fully(entry, &frames, context.space));
         }
         for (descriptor, survey) in surveys {
             if let Some(list) = self.lists.get_mut(descriptor) {
+                let settled = survey.entries.iter().skip(usize::from(survey.head_is_unsettled));
+                let intact = settled.filter(|it| it.damage.is_none()).map(|it| (it.entry, Arc::clone(&it.image)));
+                let intact = Vec::from_iter(intact);
                 list.emit(context.session, Observation::Found(survey));
+                intact.iter().for_each(|(entry, image)| list.examine_found(*entry, image, &frames, context));
             }
         }
         threads.into_iter().for_each(|thread| context.session.emit(Event::Thread(thread)));
@@ -116,9 +125,8 @@ impl GdbInterface {
     }
 }
 
-fn describe_fully(entry: &mut FoundEntry, threads: &[ThreadEvent], space: &Space) {
+fn describe_fully(entry: &mut FoundEntry, frames: &[Address], space: &Space) {
     let image = &entry.image;
-    let mut outside = threads.iter().flat_map(|it| it.outside.iter().map(|&(index, _)| it.site.stack[index].address));
-    entry.is_running = outside.any(|at| image.has_code_at(Address(at)));
+    entry.is_running = frames.iter().any(|&at| image.has_code_at(at));
     entry.functions = stacks::debug_object(image, &*space.target).functions;
 }

@@ -1,6 +1,7 @@
 //! Turns a call of the hook into events.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::GdbInterface;
 use super::ledger::{CodeWatch, IMAGE_LIMIT};
@@ -68,9 +69,14 @@ impl GdbInterface {
         if key.is_some() {
             list.end_holds_for_a_load(stop);
         }
-        let (Context { space, session, .. }, registering) = (context, descriptor.action == REGISTER);
-        let memory = &*space.target;
-        if let Notice::Register { image: Some(image), .. } = &notice
+        let (mut registered, registering) = (None, descriptor.action == REGISTER);
+        match &notice {
+            Notice::Register { entry, image: Some(image), .. } => registered = Some((*entry, Arc::clone(image))),
+            &Notice::Unregister { entry, .. } => list.examine_withdrawn(entry, context),
+            _ => {}
+        }
+        let session = &mut *context.session;
+        if let Some((_, image)) = &registered
             && image.size > IMAGE_LIMIT
             && image.defect.is_none()
         {
@@ -85,6 +91,11 @@ impl GdbInterface {
             list.emit(session, Observation::Shadowed { site: site.clone() });
         }
         list.emit(session, Observation::Hook { site: site.clone(), version: descriptor.version, notice });
+        if let Some((entry, image)) = registered {
+            list.examine_new(entry, &image, context);
+        }
+        let Context { space, session, .. } = context;
+        let memory = &*space.target;
         if let Some(key) = self.listeners.take_free(stop, memory) {
             list.emit(session, Observation::Released { key });
         }

@@ -9,6 +9,7 @@ use super::parts::WatchedParts;
 use super::settling::Settling;
 use super::structures::{JitDescriptor, REGISTER, UNREGISTER};
 use crate::detector::protocol::credit::{Credit, Occasion, SHORT_LIST};
+use crate::detector::protocol::description::Examiner;
 use crate::detector::target::Memory;
 use crate::detector::trace::{
     Address, Audit, BlindSpot, Ending, Event, ListEvent, ListId, Module, Moment, Observation, Point, Site,
@@ -43,6 +44,7 @@ pub struct WatchedList {
     /// The traps at which a hold has already proved a race.
     pub proved: Vec<TrapKind>,
     pub authors: Authors,
+    pub examiner: Examiner,
     /// How the list stands if the latest audit turns out to be its last.
     pub ending: Option<Ending>,
     /// The thread that has last forked, and how many registrations there had been by then.
@@ -72,6 +74,7 @@ impl WatchedList {
             was_surveyed: false,
             users: Vec::new(),
             proved: Vec::new(),
+            examiner: Examiner::default(),
             authors: Authors::default(),
             ending: None,
             last_fork: None,

@@ -36,6 +36,14 @@ impl WatchedLists {
         })
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &WatchedList> {
+        self.0.values()
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut WatchedList> {
+        self.0.values_mut()
+    }
+
     pub fn descriptors(&self) -> impl Iterator<Item = Address> {
         self.0.keys().copied()
     }
@@ -65,7 +73,8 @@ impl WatchedLists {
 
     /// Closes the lists whose descriptors are in `span`.
     pub fn unloaded(&mut self, span: &Range<Address>, context: &mut Context<'_, '_>) {
-        for (_, list) in self.0.extract_if(span.clone(), |_, _| true) {
+        for (_, mut list) in self.0.extract_if(span.clone(), |_, _| true) {
+            list.examine_all(context);
             list.parts.forget_all(context.space);
             list.close(Closing::Ended, context.session);
         }
@@ -76,9 +85,10 @@ impl WatchedLists {
         &mut self,
         look: &LastLook<'_>,
         halfway: impl Fn(&mut Space) -> Vec<u32>,
-        Context { space, session, .. }: &mut Context<'_, '_>,
+        context: &mut Context<'_, '_>,
     ) {
-        let mut threads = None;
+        self.0.values_mut().for_each(|list| list.examine_all(context));
+        let (Context { space, session, .. }, mut threads) = (context, None);
         for (&at, list) in &mut self.0 {
             let now = JitDescriptor::read(&*space.target, at);
             let has_moved = now.is_some_and(|now| now != list.last);

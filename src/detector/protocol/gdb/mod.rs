@@ -19,6 +19,7 @@ mod settling;
 mod stacks;
 mod structures;
 mod symbols;
+mod truth;
 
 use std::collections::HashMap;
 use std::ffi::c_int;
@@ -38,8 +39,8 @@ pub use self::symbols::{DESCRIPTOR, HOOK};
 use super::listener::{Listeners, MethodCall};
 use crate::detector::trace::{Address, Event, ListenerKey, Observation};
 use crate::detector::watch::{
-    Arrival, Closing, Context, Fork, Freed, LastLook, LoadedModule, Protocol, Reachability, ReachabilitySearch,
-    Session, Space, Stopped, TrapKind,
+    Arrival, Closing, Context, Fork, Freed, LastLook, LoadedModule, Protocol, Reachability, ReachabilitySearch, Sample,
+    Session, Space, Stopped, TrapKind, Watch,
 };
 
 #[derive(Default)]
@@ -129,21 +130,31 @@ impl Protocol for GdbInterface {
         }
     }
 
-    /// These are the `first_entry` words, those in use first.
-    fn words_to_watch(&self, space: &Space) -> Vec<Address> {
-        let mut words = Vec::new();
+    /// These are the `first_entry` words, those in use first, and then the functions whose images look wrong.
+    fn watches(&self, space: &Space) -> Vec<Watch> {
+        let mut watches = Vec::new();
         for descriptor in self.lists.descriptors().chain(self.files.descriptors(&*space.target)) {
             let word = descriptor.offset(JitDescriptor::FIRST_ENTRY_OFFSET);
             let is_settled = self.lists.get(descriptor).is_some_and(|list| list.proved.contains(&TrapKind::Watchpoint));
-            if word.0.is_multiple_of(8) && !is_settled && !words.contains(&word) {
-                words.push(word);
+            if word.0.is_multiple_of(8) && !is_settled && !watches.contains(&Watch::Store(word)) {
+                watches.push(Watch::Store(word));
             }
         }
-        words
+        watches.extend(self.lists.all().flat_map(|list| list.examiner.suspects()).map(Watch::Run));
+        watches
     }
 
-    fn watchpoint(&mut self, word: Address, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
-        let descriptor = Address(word.0 - JitDescriptor::FIRST_ENTRY_OFFSET);
+    fn sampled(&mut self, _: Sample, _: &Stopped<'_>, _: &mut Context<'_, '_>) {
+        self.lists.all_mut().for_each(|list| list.examiner.sampled());
+    }
+
+    fn watchpoint(&mut self, watch: Watch, stop: &mut Stopped<'_>, context: &mut Context<'_, '_>) {
+        let descriptor = match watch {
+            Watch::Run(function) => {
+                return self.lists.all_mut().for_each(|list| list.examine_running(function, context));
+            }
+            Watch::Store(word) => Address(word.0 - JitDescriptor::FIRST_ENTRY_OFFSET),
+        };
         let Some(list) = self.lists.open(descriptor, context) else { return };
         list.note_user(stop.thread.number);
         list.authors.stored(stop.thread.number, descriptor, &list.ledger, &*context.space.target);

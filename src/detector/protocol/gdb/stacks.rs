@@ -1,22 +1,25 @@
 //! Unwinds a thread through JIT code, and names those frames by the entries that are listed.
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
 
 use super::image::DebugObject;
 use super::ledger::IMAGE_LIMIT;
 use crate::detector::arch::PAGE;
-use crate::detector::symbolize::Unwinder;
+use crate::detector::symbolize::{ResumePoint, Unwinder, Walk};
 use crate::detector::target::{Mapping, Memory};
-use crate::detector::trace::{Address, Image, Location, MAX_FRAMES, OutsideFrame, Placement, Site, Stack, ThreadEvent};
+use crate::detector::trace::{Address, Image, Location, OutsideFrame, Placement, Site, Stack, StackEnd, ThreadEvent};
 use crate::detector::watch::{Space, Stopped};
 
 /// The size of the kernel's own library.
 const VDSO_SIZE: u64 = 2 * PAGE;
 
+/// `None` if it is too large to read, or is known to be unsound.
+pub fn bytes_of(image: &Image, memory: &dyn Memory) -> Option<Vec<u8>> {
+    (image.size <= IMAGE_LIMIT && image.defect.is_none()).then(|| memory.bytes(image.address, image.size))?
+}
+
 pub fn debug_object(image: &Image, memory: &dyn Memory) -> DebugObject {
-    let is_readable = image.size <= IMAGE_LIMIT && image.defect.is_none();
-    DebugObject::new(&is_readable.then(|| memory.bytes(image.address, image.size)).flatten().unwrap_or_default())
+    DebugObject::new(&bytes_of(image, memory).unwrap_or_default())
 }
 
 struct ListedImage {
@@ -35,18 +38,16 @@ pub struct JitStacks {
     unread: Vec<Mapping>,
     vdso: Option<Address>,
     unwinder: Unwinder,
-    /// The addresses for which a table has been looked for.
-    tried: HashSet<Address>,
 }
 
 impl JitStacks {
     pub fn new(images: Vec<Image>, is_partial: bool, stop: &Stopped<'_>, space: &Space) -> Self {
         let images = images.into_iter().map(|image| ListedImage { image, object: OnceCell::new() }).collect();
-        let mut unread = space.target.mappings(stop.thread.tid).unwrap_or_default();
+        let mut unread = space.target.mapped_files(stop.thread.tid).unwrap_or_default();
         unread.retain(|it| it.is_code && space.module_at(Address(it.start)).is_none());
         unread.retain(|it| space.target.open(stop.thread.tid, it).is_err());
         let (vdso, unwinder) = (space.target.vdso(stop.thread.tid), space.new_unwinder());
-        Self { images, is_partial, unread, vdso, unwinder, tried: HashSet::new() }
+        Self { images, is_partial, unread, vdso, unwinder }
     }
 
     fn unread_at(&self, at: Address) -> Option<&Mapping> {
@@ -54,15 +55,16 @@ impl JitStacks {
     }
 
     pub fn thread(&mut self, stop: &Stopped<'_>, space: &mut Space) -> ThreadEvent {
-        let frames = Vec::from_iter(self.walk(stop, space).into_iter().map(|at| self.unwinder.frame(at.0)));
+        let (addresses, end) = self.walk(stop, space);
+        let frames = Vec::from_iter(addresses.into_iter().map(|at| self.unwinder.frame(at.0)));
         let outside = frames.iter().enumerate().filter(|(_, frame)| frame.module.is_none());
         let outside = outside.map(|(index, it)| (index, self.describe(Address(it.address), space))).collect();
         let site = Site { stack: Stack::new(frames.into()), ..stop.site(space) };
-        ThreadEvent { tid: stop.thread.tid.as_raw().cast_unsigned(), site, outside }
+        ThreadEvent { tid: stop.thread.tid.as_raw().cast_unsigned(), site, outside, end }
     }
 
-    /// An address inside each frame's instruction.
-    fn walk(&mut self, stop: &Stopped<'_>, space: &Space) -> Vec<Address> {
+    /// An address inside each frame's instruction, and why there are no more.
+    fn walk(&mut self, stop: &Stopped<'_>, space: &Space) -> (Vec<Address>, StackEnd) {
         let (memory, mut registers, mut callee) = (&*space.target, *stop.registers, None);
         // A call into code that is gone has got no further than pushing its return address.
         if memory.is_unmapped(registers.pc())
@@ -72,19 +74,16 @@ impl JitStacks {
             callee = Some(registers.pc());
             registers.return_to(Address(caller.0.wrapping_sub(1)));
         }
-        loop {
-            let points = self.unwinder.walk(&registers, memory);
-            let mut addresses = Vec::from_iter(points.into_iter().map(|point| point.inside()));
-            // Nothing says where the caller of such a frame is.
-            let is_last = |&at: &Address| self.unread_at(at).is_some() || space.filters.filter_at(at).is_some();
-            addresses.truncate(addresses.iter().position(is_last).map_or(MAX_FRAMES, |it| it + 1));
-            let mut new = addresses.iter().filter(|&&at| space.module_at(at).is_none() && self.tried.insert(at));
-            let table_for = |&at: &Address| Some((at, claims(&self.images, at).next()?.object(memory).table_for(at)?));
-            match new.find_map(table_for) {
-                Some((at, table)) => self.unwinder.add_jit_table(at, table),
-                None => return callee.into_iter().chain(addresses).collect(),
-            }
+        let rules_at = |at| claims(&self.images, at).next()?.object(memory).rules_at(at).cloned();
+        let Walk { points, mut end } = self.unwinder.walk_with(&registers, memory, rules_at);
+        let mut addresses = Vec::from_iter(callee.into_iter().chain(points.into_iter().map(ResumePoint::inside)));
+        // Nothing says where the caller of such a frame is.
+        let is_last = |&at: &Address| self.unread_at(at).is_some() || space.filters.filter_at(at).is_some();
+        if let Some(last) = addresses.iter().position(is_last) {
+            addresses.truncate(last + 1);
+            end = StackEnd::NoRules;
         }
+        (addresses, end)
     }
 
     fn describe(&self, at: Address, space: &Space) -> OutsideFrame {

@@ -38,6 +38,8 @@ pub struct Changes {
     /// It no longer begins with the lines that were given before.
     pub is_replaced: bool,
     pub lines: Vec<PerfLine>,
+    /// How many other lines there are that are not blank, and the first of them.
+    pub unparsed: Option<(u64, String)>,
     pub is_over_limit: bool,
 }
 
@@ -59,30 +61,44 @@ impl MapFile {
         self.seen = (0, xxh3_64(&[]));
     }
 
-    /// `None` if there is no file.
-    pub fn read(&mut self) -> Option<Changes> {
+    /// `None` if there is no file. A line that lacks its newline is left for later, unless this `is_last` reading.
+    pub fn read(&mut self, is_last: bool) -> Option<Changes> {
         let bytes = contents(self.map)?;
         let is_replaced = bytes.get(..self.seen.0).is_none_or(|start| xxh3_64(start) != self.seen.1);
-        let whole = &bytes[..memchr::memrchr(b'\n', &bytes).map_or(0, |last| last + 1)];
+        let (whole, rest) = bytes.split_at(memchr::memrchr(b'\n', &bytes).map_or(0, |last| last + 1));
         let new = whole.get(if is_replaced { 0 } else { self.seen.0 }..).unwrap_or_default();
+        // perf takes a line's last character for its newline.
+        let unfinished = rest.split_last().filter(|_| is_last && (is_replaced || self.seen.0 <= whole.len()));
         self.seen = (whole.len(), xxh3_64(whole));
-        let lines = new.split(|&byte| byte == b'\n').filter_map(parse).collect();
-        Some(Changes { is_replaced, lines, is_over_limit: bytes.len() as u64 == MAP_LIMIT })
+
+        let (mut lines, mut unparsed) = (Vec::new(), None);
+        for line in new.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+            match parse(line) {
+                Some(line) => lines.push(line),
+                None => unparsed.get_or_insert_with(|| (0, text(line))).0 += 1,
+            }
+        }
+        lines.extend(unfinished.and_then(|(_, line)| parse(line)).filter(|line| !line.name.is_empty()));
+        Some(Changes { is_replaced, lines, unparsed, is_over_limit: bytes.len() as u64 == MAP_LIMIT })
     }
 }
 
-/// `START SIZE NAME`, with both numbers in hexadecimal. perf passes over any other line too.
+/// `START SIZE NAME`. perf reads each number with `strtoull` in base 16, and then skips one character, whatever it is.
 fn parse(line: &[u8]) -> Option<PerfLine> {
-    let mut rest = line;
-    let mut number = || {
-        let (digits, after) = rest
-            .trim_ascii_start()
-            .split_at_checked(rest.trim_ascii_start().iter().position(u8::is_ascii_whitespace)?)?;
-        rest = after;
-        let digits = str::from_utf8(digits).ok()?;
-        u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
-    };
-    let (start, size) = (Address(number()?), number()?);
-    let name = rest.trim_ascii();
-    Some(PerfLine { start, size, name: String::from_utf8_lossy(&name[..name.len().min(NAME_LIMIT)]).into_owned() })
+    let (start, rest) = number(line)?;
+    let (size, name) = number(rest)?;
+    Some(PerfLine { start: Address(start), size, name: text(name) })
+}
+
+fn number(text: &[u8]) -> Option<(u64, &[u8])> {
+    let text = text.trim_ascii_start();
+    let text = text.strip_prefix(b"0x").or(text.strip_prefix(b"0X")).unwrap_or(text);
+    let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_hexdigit()).count());
+    // Words such as "add" begin with digits too.
+    let rest = rest.get(1..).filter(|_| !rest[0].is_ascii_alphabetic()).or(rest.is_empty().then_some(rest))?;
+    Some((u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?, rest))
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(NAME_LIMIT)]).into_owned()
 }

@@ -2,7 +2,9 @@
 //!
 //! Writes to a process's own map do not stop it. The map is read when it is about to lose its lines, and at the end.
 
+mod chains;
 mod map_file;
+mod placement;
 
 use std::collections::BTreeSet;
 use std::ffi::c_int;
@@ -15,10 +17,14 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 
+use self::chains::Chains;
 pub use self::map_file::PATH_PREFIX;
 use self::map_file::{Changes, MAP_LIMIT, MapFile};
-use crate::detector::trace::{Address, BlindSpot, Event, PerfEvent, PerfObservation, Site};
-use crate::detector::watch::{Closing, Context, Fork, LoadedModule, Opening, Protocol, Session, Stopped};
+use self::placement::PlacedLines;
+use crate::detector::trace::{Address, BlindSpot, Event, Manner, PerfEvent, PerfObservation, Site};
+use crate::detector::watch::{
+    Arrival, Closing, Context, Fork, LastLook, LoadedModule, Opening, Protocol, Sample, Session, Stopped,
+};
 
 /// A process that has another's map open stops at this many writes at most.
 const WATCHED_WRITES: u32 = 1000;
@@ -48,6 +54,10 @@ pub(super) struct PerfMaps {
     own: MapFile,
     is_opened: bool,
     has_events: bool,
+    /// The process has been forked from one that has a map.
+    inherits: bool,
+    lines: PlacedLines,
+    chains: Chains,
     /// The latest call that may have cost the map its lines.
     suspect: Option<Site>,
     /// The maps of other processes that this one may have open for writing, and has not yet written to.
@@ -63,6 +73,9 @@ impl PerfMaps {
             own: MapFile::new(process.as_raw().cast_unsigned()),
             is_opened: false,
             has_events: false,
+            inherits: false,
+            lines: PlacedLines::default(),
+            chains: Chains::default(),
             suspect: None,
             foreign: BTreeSet::new(),
             writes_left: WATCHED_WRITES,
@@ -77,21 +90,38 @@ impl PerfMaps {
     }
 
     /// It returns false if there is no map to read.
-    fn catch_up(&mut self, session: &mut Session<'_>) -> bool {
-        let Some(Changes { is_replaced, lines, is_over_limit }) = self.own.read() else { return false };
+    fn catch_up(&mut self, is_last: bool, session: &mut Session<'_>) -> bool {
+        self.own.read(is_last).map(|changes| self.take(changes, session)).is_some()
+    }
+
+    fn take(&mut self, Changes { is_replaced, lines, unparsed, is_over_limit }: Changes, session: &mut Session<'_>) {
         if is_replaced && self.has_events {
             let site = self.suspect.take();
-            self.emit(PerfObservation::Replaced { site }, session);
+            self.replace(site, session);
         }
+        self.lines.add(&lines);
         lines.chunks(LINES_PER_EVENT).for_each(|lines| self.emit(PerfObservation::Lines(lines.into()), session));
+        if let Some((count, example)) = unparsed {
+            self.emit(PerfObservation::Unparsed { count, example }, session);
+        }
         let why = format!("only the first {} MiB are read", MAP_LIMIT >> 20);
         session.run.unchecked.add_because(BlindSpot::MapTooLarge, u64::from(is_over_limit), &why);
-        true
+    }
+
+    fn replace(&mut self, site: Option<Site>, session: &mut Session<'_>) {
+        self.lines = PlacedLines::default();
+        self.emit(PerfObservation::Replaced { site }, session);
+    }
+
+    fn compare_with_memory(&mut self, context: &mut Context<'_, '_>) {
+        if let Some(placements) = self.lines.compare(context.space) {
+            self.emit(PerfObservation::Placed(placements), context.session);
+        }
     }
 
     /// Reads the map before a call that may cost it its lines.
     fn before_loss(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
-        self.catch_up(context.session);
+        self.catch_up(false, context.session);
         self.suspect = Some(stop.site(context.space));
     }
 
@@ -171,6 +201,35 @@ impl Protocol for PerfMaps {
         Ok(())
     }
 
+    /// A map that names none of the process's JIT memory has been left by another process with the same id.
+    fn arrived(&mut self, _: &Arrival<'_>, context: &mut Context<'_, '_>) {
+        let (mut whole, jit) = (MapFile::new(self.own.map), &context.space.memory_map.jit);
+        whole.start_again();
+        let Some(changes) = whole.read(false).filter(|it| it.lines.iter().any(|line| jit.contains(&line.start))) else {
+            return;
+        };
+        (self.own, self.is_opened) = (whole, true);
+        self.take(changes, context.session);
+        if context.session.run.manner == Manner::Inspected {
+            self.compare_with_memory(context);
+        }
+    }
+
+    fn sampled(&mut self, _: Sample, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
+        if self.is_opened {
+            self.chains.sampled(stop, context.space);
+        }
+    }
+
+    fn wants_last_look(&self) -> bool {
+        self.is_opened
+    }
+
+    fn last_look(&mut self, _: &LastLook<'_>, context: &mut Context<'_, '_>) {
+        self.catch_up(false, context.session);
+        self.compare_with_memory(context);
+    }
+
     fn unloaded(&mut self, span: &Range<Address>, _: &mut Context<'_, '_>) {
         self.c_library.take_if(|module| module.span == *span);
         self.planted.retain(|(at, _)| !span.contains(at));
@@ -202,9 +261,9 @@ impl Protocol for PerfMaps {
             context.session.run.unchecked.add(BlindSpot::MapOpenedTwice, 1);
         }
         if truncates {
-            self.catch_up(context.session);
+            self.catch_up(false, context.session);
             self.own.start_again();
-            self.emit(PerfObservation::Replaced { site: Some(stop.site(context.space)) }, context.session);
+            self.replace(Some(stop.site(context.space)), context.session);
         } else if flags & libc::O_APPEND == 0 {
             self.before_loss(stop, context);
         }
@@ -226,14 +285,22 @@ impl Protocol for PerfMaps {
         let mut copy =
             Self { foreign, c_library: self.c_library.clone(), planted: self.planted.clone(), ..Self::new(process) };
         copy.place_breakpoints(child);
+        copy.inherits = self.is_opened || self.inherits;
+        if copy.inherits {
+            let what = PerfObservation::Inherited { parent: self.own.map };
+            child.session.emit(Event::Perf(PerfEvent { map: copy.own.map, what }));
+        }
         Box::new(copy)
     }
 
     fn close(mut self: Box<Self>, _: Closing, session: &mut Session<'_>) {
-        let is_unread = !self.catch_up(session) && self.is_opened && self.suspect.is_none();
+        let is_unread = !self.catch_up(true, session) && self.is_opened && self.suspect.is_none();
         session.run.unchecked.add(BlindSpot::MapGone, u64::from(is_unread));
-        if self.has_events {
-            session.run.unchecked.add(BlindSpot::MapOpenedUnseen, u64::from(!self.is_opened));
+        session.run.unchecked.add(BlindSpot::MapOpenedUnseen, u64::from(self.has_events && !self.is_opened));
+        if let Some(chains) = std::mem::take(&mut self.chains).into_observation() {
+            self.emit(chains, session);
+        }
+        if self.has_events || self.inherits {
             self.emit(PerfObservation::Closed, session);
         }
     }

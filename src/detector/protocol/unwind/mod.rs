@@ -2,6 +2,7 @@
 
 mod symbols;
 pub mod table;
+mod throws;
 mod unwinder;
 
 use std::collections::HashMap;
@@ -78,7 +79,7 @@ impl Protocol for UnwindTables {
         let functions = symbols.entries.iter().filter(|(_, entry)| *entry != Entry::Unwinds || self.throws_left > 0);
         // With any of them unwatched, the others' calls would not add up.
         let planted = functions.clone().try_for_each(|&(function, entry)| match entry {
-            Entry::Unwinds => context.plant(module.at(function)),
+            Entry::Unwinds | Entry::Fails => context.plant(module.at(function)),
             _ => context.plant_for_all_threads(module.at(function)),
         });
         match planted {
@@ -107,7 +108,7 @@ impl Protocol for UnwindTables {
         });
         let Some((index, rank, entry)) = place else { return };
         let request = Request { table, withdraws: entry == Entry::Withdraws };
-        if entry != Entry::Unwinds
+        if !matches!(entry, Entry::Unwinds | Entry::Fails)
             && (self.is_passed_on(request, rank, stop, context.space) || is_a_files_own(table, context.space))
         {
             return;
@@ -117,6 +118,7 @@ impl Protocol for UnwindTables {
             Entry::Registers(unit) => unwinder.register(stop.site(context.space), table, Some(unit), context),
             Entry::RegistersArray => unwinder.register(stop.site(context.space), table, None, context),
             Entry::Withdraws => unwinder.withdraw(stop.site(context.space), table, context),
+            Entry::Fails => return unwinder.throw_failed(stop, context),
             Entry::Unwinds => {
                 throws_left = self.throws_left.saturating_sub(1);
                 unwinder.audit_if_due(context);
@@ -158,6 +160,7 @@ impl Protocol for UnwindTables {
     fn last_look(&mut self, look: &LastLook<'_>, context: &mut Context<'_, '_>) {
         // Most forked children only `exec`, and have nothing to answer for.
         self.unwinders.iter_mut().filter(|it| it.is_used || look.by_signal).for_each(|it| it.audit(context));
+        self.unwinders.iter_mut().for_each(|unwinder| unwinder.examine_all(context));
         (self.by_signal, self.has_had_last_look) = (look.by_signal, true);
     }
 

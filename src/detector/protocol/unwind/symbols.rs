@@ -1,5 +1,6 @@
 //! What one file has of an unwinder.
 
+use super::throws::{RAISE, failure_exits};
 use crate::detector::symbolize::Binary;
 use crate::detector::trace::{Unit, UnwinderKind};
 
@@ -15,6 +16,8 @@ pub enum Entry {
     Withdraws,
     /// It takes no table, and walks the stack.
     Unwinds,
+    /// It is no function's start, but a place at which a throw has failed.
+    Fails,
 }
 
 /// A function comes before those that it calls.
@@ -39,7 +42,7 @@ const LIBUNWIND: [(&str, Entry); 6] = [
     ("__unw_remove_dynamic_fde", Entry::Withdraws),
 ];
 
-const UNWINDING: [&str; 3] = ["_Unwind_RaiseException", "_Unwind_Backtrace", "_Unwind_ForcedUnwind"];
+const UNWINDING: [&str; 3] = [RAISE, "_Unwind_Backtrace", "_Unwind_ForcedUnwind"];
 
 /// A static libgcc 13 or later has one of these, and a shared one has the version of that release.
 const TREE_FUNCTIONS: [&str; 3] = ["btree_release_tree_recursively", "btree_allocate_node", "btree_destroy"];
@@ -66,12 +69,18 @@ pub struct UnwinderSymbols {
 
 impl UnwinderSymbols {
     pub fn of(binary: &Binary) -> Option<Self> {
-        let kind = kind_of(binary)?;
-        let own = if kind == UnwinderKind::Libunwind { &LIBUNWIND[..] } else { &LIBGCC };
+        // A wrapper, such as a sanitizer's, has only the first of these.
+        let has = |name| binary.address_of(name).is_some();
+        let is_unwinder = || [RAISE, "_Unwind_Resume", "_Unwind_GetIP"].into_iter().all(has) && !has(REGISTER_FRAME);
+        let kind = kind_of(binary).or_else(|| is_unwinder().then_some(UnwinderKind::WithoutRegistration))?;
+        let own = match kind {
+            UnwinderKind::OldLibgcc | UnwinderKind::NewLibgcc => &LIBGCC[..],
+            UnwinderKind::Libunwind => &LIBUNWIND,
+            UnwinderKind::WithoutRegistration => &[],
+        };
         let names = own.iter().copied().chain(UNWINDING.map(|name| (name, Entry::Unwinds)));
-        Some(Self {
-            kind,
-            entries: names.filter_map(|(name, entry)| Some((binary.address_of(name)?, entry))).collect(),
-        })
+        let functions = names.filter_map(|(name, entry)| Some((binary.address_of(name)?, entry)));
+        let exits = failure_exits(binary).into_iter().map(|exit| (exit, Entry::Fails));
+        Some(Self { kind, entries: functions.chain(exits).collect() })
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use addr2line::gimli::{self, BaseAddresses, EhFrame, EhFrameOffset, LittleEndian, UnwindSection};
+use addr2line::gimli::{self, BaseAddresses, EhFrame, EhFrameOffset, LittleEndian, UnwindContext, UnwindSection};
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::detector::symbolize::FrameRules;
 use crate::detector::target::{Cached, Memory};
 use crate::detector::trace::{Address, Loss, Table, TableFlaw, Unit};
 
@@ -61,8 +62,8 @@ pub struct Reading {
     pub table: Table,
     /// There is none for a table with a flaw.
     pub footprint: Option<Footprint>,
-    /// It is too large, or some FDE is in a form that unwinders accept and gimli does not.
-    pub is_partial: bool,
+    /// In the order of their addresses.
+    pub rules: Vec<FrameRules>,
 }
 
 /// Why a record is not one.
@@ -78,13 +79,19 @@ struct Reader<'a> {
     cies: HashMap<Address, Vec<u8>>,
     /// How many more bytes may be read or parsed.
     allowance: u64,
+    context: UnwindContext<usize>,
 }
 
 /// Reads the `unit` at `start`.
 pub fn read(memory: &dyn Memory, start: Address, unit: Unit) -> Reading {
-    let mut reader = Reader { memory: Cached::new(memory), cies: HashMap::new(), allowance: 4 * TABLE_LIMIT };
+    let mut reader = Reader {
+        memory: Cached::new(memory),
+        cies: HashMap::new(),
+        allowance: 4 * TABLE_LIMIT,
+        context: UnwindContext::new(),
+    };
     let starts_with_cie = word(memory, start).is_some_and(|it| it != 0) && word(memory, start.offset(WORD)) == Some(0);
-    let (mut table, mut is_partial) = (Table { start, unit, starts_with_cie, ..Table::default() }, false);
+    let (mut table, mut rules) = (Table { start, unit, starts_with_cie, ..Table::default() }, Vec::new());
     let (mut terminator, mut fdes) = (None, 0);
     while unit == Unit::Section || table.size == 0 {
         let at = start.offset(table.size);
@@ -94,23 +101,23 @@ pub fn read(memory: &dyn Memory, start: Address, unit: Unit) -> Reading {
         }
         let is_64_bit = unit == Unit::Fde && word(&reader.memory, at) == Some(u32::MAX);
         if table.size > TABLE_LIMIT || reader.allowance == 0 || is_64_bit {
-            is_partial = true;
+            table.is_partial = true;
             break;
         }
         let offset = table.size;
-        let code = reader.record(at).and_then(|record| {
+        let found = reader.record(at).and_then(|record| {
             let size = record.len() as u64;
-            let code = reader.code(at, record);
-            table.size += if matches!(code, Err(Refusal::Shapeless(_))) { 0 } else { size };
-            code
+            let found = reader.rules(at, record);
+            table.size += if matches!(found, Err(Refusal::Shapeless(_))) { 0 } else { size };
+            found
         });
-        match code {
-            Ok(code) => {
-                fdes += usize::from(code.is_some());
+        match found {
+            Ok(found) => {
+                fdes += usize::from(found.is_some());
                 // A linker leaves 0 in the FDE of a function that it has discarded.
-                table.code.extend(code.filter(|code| code.start != Address::NULL && code.start < code.end));
+                rules.extend(found.filter(|FrameRules { code, .. }| code.start != Address::NULL && !code.is_empty()));
             }
-            Err(Refusal::Unsupported) => is_partial = true,
+            Err(Refusal::Unsupported) => table.is_partial = true,
             Err(Refusal::Shapeless(_)) if fdes > 0 => table.flaw = Some(TableFlaw::Unterminated),
             Err(Refusal::Shapeless(why)) => table.flaw = Some(TableFlaw::Malformed { offset, why: why.to_owned() }),
             Err(Refusal::Malformed(why)) => table.flaw = Some(TableFlaw::Malformed { offset, why }),
@@ -120,7 +127,8 @@ pub fn read(memory: &dyn Memory, start: Address, unit: Unit) -> Reading {
         }
     }
     table.is_empty = terminator == Some(start);
-    table.code.sort_unstable_by_key(|code| code.start);
+    rules.sort_unstable_by_key(|rules| rules.code.start);
+    table.code = rules.iter().map(|rules| rules.code.clone()).collect();
 
     let own = start..start.offset(table.size);
     let outside =
@@ -128,7 +136,7 @@ pub fn read(memory: &dyn Memory, start: Address, unit: Unit) -> Reading {
     let parts: Vec<_> = outside.chain([own.clone()]).collect();
     let fingerprint = fingerprint(&reader.memory, &parts).filter(|_| table.flaw.is_none() && table.size > 0);
     let footprint = fingerprint.map(|fingerprint| Footprint { parts, fingerprint, terminator });
-    Reading { table, footprint, is_partial }
+    Reading { table, footprint, rules }
 }
 
 impl Reader<'_> {
@@ -150,8 +158,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The code that the record at `at` covers, if it is an FDE.
-    fn code(&mut self, at: Address, mut record: Vec<u8>) -> Result<Option<Range<Address>>, Refusal> {
+    /// The rules in the record at `at`, if it is an FDE.
+    fn rules(&mut self, at: Address, mut record: Vec<u8>) -> Result<Option<FrameRules>, Refusal> {
         let pointer = &mut record[WORD as usize..2 * WORD as usize];
         let distance = i32::from_le_bytes([pointer[0], pointer[1], pointer[2], pointer[3]]);
         if distance == 0 {
@@ -167,7 +175,7 @@ impl Reader<'_> {
         let cie = &self.cies[&home];
         self.allowance = self.allowance.saturating_sub(cie.len() as u64);
         pointer.copy_from_slice(&(cie.len() as u32 + WORD as u32).to_le_bytes());
-        parse(&[cie, &record[..]].concat(), cie.len(), at).map(Some).map_err(|error| match error {
+        parse(&[cie, &record[..]].concat(), cie.len(), at, &mut self.context).map(Some).map_err(|error| match error {
             gimli::Error::UnknownCallFrameInstruction(code) if GNU_INSTRUCTIONS.contains(&code.0) => {
                 Refusal::Unsupported
             }
@@ -179,13 +187,13 @@ impl Reader<'_> {
     }
 }
 
-/// The code of the FDE at `offset` in `section`, which is at `at` in the program.
-fn parse(section: &[u8], offset: usize, at: Address) -> gimli::Result<Range<Address>> {
+/// The rules of the FDE at `offset` in `section`, which is at `at` in the program.
+fn parse(section: &[u8], offset: usize, at: Address, context: &mut UnwindContext<usize>) -> gimli::Result<FrameRules> {
     let section = EhFrame::new(section, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(at.0.wrapping_sub(offset as u64));
     let fde = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset)?;
     for mut instructions in [fde.cie().instructions(&section, &bases), fde.instructions(&section, &bases)] {
         while instructions.next()?.is_some() {}
     }
-    Ok(Address(fde.initial_address())..Address(fde.initial_address().saturating_add(fde.len())))
+    Ok(FrameRules::new(&fde, &section, &bases, context))
 }

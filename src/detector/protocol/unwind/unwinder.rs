@@ -11,9 +11,12 @@ use super::table::{self, Footprint, Reading, TABLE_LIMIT};
 use crate::detector::arch::PAGE;
 use crate::detector::protocol::code_sample::CodeSample;
 use crate::detector::protocol::credit::{Credit, Occasion};
+use crate::detector::protocol::description::{Description, Examiner};
+use crate::detector::symbolize::{FrameRules, Row};
 use crate::detector::target::{Accessible, Cached, Memory};
 use crate::detector::trace::{
-    Address, BlindSpot, Event, FramesEvent, FramesObservation, Loss, Release, Site, Table, TableFlaw, Unit, UnwinderId,
+    Address, BlindSpot, Claim, Event, FramesEvent, FramesObservation, Loss, Release, Site, Table, TableFlaw, Unit,
+    UnwinderId,
 };
 use crate::detector::watch::{Context, Fork, Freed, LoadedModule, Session, Space};
 
@@ -23,6 +26,7 @@ const RECENT_CALLS: usize = 64;
 #[derive(Clone)]
 struct Registered {
     size: u64,
+    rules: Rc<[FrameRules]>,
     /// How often it has been registered, less how often it has been withdrawn.
     count: u32,
     /// `None` once there is no point in reading it again.
@@ -80,6 +84,7 @@ pub struct WatchedUnwinder {
     /// The latest calls, each as its thread and its table.
     recent: VecDeque<(u32, Address)>,
     credit: Credit,
+    examiner: Examiner,
     /// Some table has been lost since a thread was last seen to unwind.
     pub has_new_loss: bool,
     /// This very process has registered or withdrawn a table.
@@ -95,6 +100,7 @@ impl WatchedUnwinder {
             tables: Rc::default(),
             recent: VecDeque::new(),
             credit: Credit::new(),
+            examiner: Examiner::default(),
             has_new_loss: false,
             is_used: false,
         }
@@ -145,7 +151,7 @@ impl WatchedUnwinder {
     /// `unit` is `None` for an array of tables, which is not read.
     pub fn register(&mut self, site: Site, start: Address, unit: Option<Unit>, context: &mut Context<'_, '_>) {
         let cost = self.tables.cost;
-        let Reading { table, footprint, is_partial } = self.read(start, unit, &*context.space.target);
+        let Reading { table, footprint, rules } = self.read(start, unit, &*context.space.target);
         // What has happened to the others comes first, since this registration is what makes it matter.
         let pages = table.code.chunk_by(|one, next| one.start.0 / PAGE == next.start.0 / PAGE);
         let sample = |functions: &[_]| CodeSample::take(&*context.space.target, &functions[0]);
@@ -159,7 +165,7 @@ impl WatchedUnwinder {
             return;
         }
         let why = format!("each is an array of tables, is over {} MiB, or uses a rare encoding", TABLE_LIMIT >> 20);
-        context.session.run.unchecked.add_because(BlindSpot::TableParts, u64::from(is_partial), &why);
+        context.session.run.unchecked.add_because(BlindSpot::TableParts, u64::from(table.is_partial), &why);
 
         self.note_call(&site, start);
         if table.is_empty {
@@ -181,14 +187,20 @@ impl WatchedUnwinder {
         tables.by_watched.extend(watched.iter().map(|&at| (at, start)));
         tables.cost += growth;
         let (size, unmapped, process) = (table.size, Vec::new(), context.space.process);
-        tables.by_start.insert(start, Registered { size, count, footprint, watched, code, unmapped, process });
+        let (rules, claims) = (Rc::<[FrameRules]>::from(rules), vec![(Claim::FrameRules, table.code.clone())]);
+        let description =
+            footprint.is_some().then(|| Description { claims, rules: Rc::clone(&rules), ..Description::default() });
+        tables.by_start.insert(start, Registered { size, rules, count, footprint, watched, code, unmapped, process });
         self.emit(FramesObservation::Registered { site, table: Arc::new(table) }, context);
+        if let Some(description) = description {
+            self.examiner.registered(start, description, false, context.space);
+        }
     }
 
     fn read(&self, start: Address, unit: Option<Unit>, memory: &dyn Memory) -> Reading {
-        let unread = |table| Reading { table, footprint: None, is_partial: unit.is_none() };
+        let unread = |table| Reading { table, footprint: None, rules: Vec::new() };
         let Some(unit) = unit.filter(|_| start != Address::NULL) else {
-            return unread(Table { start, ..Table::default() });
+            return unread(Table { start, is_partial: unit.is_none(), ..Table::default() });
         };
         // One call for each FDE of a table would have us read the rest of it each time.
         let mut below = self.tables.by_start.range(..start).rev().take_while(|_| unit == Unit::Section).take(1);
@@ -211,6 +223,9 @@ impl WatchedUnwinder {
         }
         if let Some(change) = change {
             self.apply(start, change, None, context);
+        }
+        for untruth in self.examiner.withdrawn(start, context.space) {
+            self.emit(FramesObservation::Untrue { start, untruth }, context);
         }
         self.note_call(&site, start);
         match Rc::make_mut(&mut self.tables).by_start.get_mut(&start) {
@@ -236,6 +251,7 @@ impl WatchedUnwinder {
 
     fn forget(&mut self, start: Address, space: &mut Space) {
         self.stop_watching(start, false, space);
+        self.examiner.forget(start);
         Rc::make_mut(&mut self.tables).by_start.remove(&start);
     }
 
@@ -290,6 +306,17 @@ impl WatchedUnwinder {
             };
             self.apply(start, change, site.clone(), context);
         }
+    }
+
+    /// Gives the verdict on each table whose truth is still open.
+    pub fn examine_all(&mut self, context: &mut Context<'_, '_>) {
+        for (start, untruth) in self.examiner.last_look(context.space) {
+            self.emit(FramesObservation::Untrue { start, untruth }, context);
+        }
+    }
+
+    pub fn rules_at(&self, at: Address) -> Option<&Row> {
+        self.tables.by_start.values().flat_map(|table| table.rules.iter()).find_map(|rules| rules.row_at(at))
     }
 
     /// Audits the tables if that can be afforded.

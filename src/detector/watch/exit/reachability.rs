@@ -129,7 +129,7 @@ impl Search<'_> {
                     self.waiting.extend(arch::destinations(binary.code(&function), function.start).filter_map(resolve));
                     return None;
                 }
-                Flow::End => break,
+                Flow::Return | Flow::Trap => break,
             }
         }
         Some(())

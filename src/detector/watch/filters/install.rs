@@ -80,6 +80,7 @@ impl Filters {
             let length = size.next_multiple_of(PAGE).max(CODE_ROOM);
             let hint = (file - BELOW_FILE.min(file / 2)).saturating_sub(self.rooms.len() as u64 * 16 * CODE_ROOM);
             let start = map(remote, hint, length, libc::PROT_READ | libc::PROT_EXEC).ok_or(NO_MEMORY)?;
+            self.mappings.push(start..start.offset(length));
             self.rooms.push(start..start.offset(length));
         }
         let room = self.rooms.iter_mut().find(|room| fits(room)).ok_or(NO_MEMORY)?;

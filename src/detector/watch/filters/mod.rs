@@ -59,7 +59,8 @@ pub enum Trapped {
 pub struct Filters {
     /// The files whose functions have no filters yet.
     waiting: Vec<(Rc<LoadedModule>, Rc<FreeFunctions>)>,
-    /// What is left of each mapping for filters.
+    /// The mappings for filters, and what is left of each.
+    pub(super) mappings: Vec<Range<Address>>,
     rooms: Vec<Range<Address>>,
     filtered: Vec<FilteredFunction>,
     calls: Vec<FilteredCall>,

@@ -25,6 +25,11 @@ impl LoadedModule {
         (!span.is_empty()).then_some(Self { binary, is_executable, bias, span, is_c_library })
     }
 
+    /// The pages of its code.
+    pub fn code(&self) -> impl Iterator<Item = Range<Address>> {
+        self.binary.code_pages().map(|pages| self.at(pages.start)..self.at(pages.end)).filter(|pages| !pages.is_empty())
+    }
+
     /// Where an address, as the file counts them, is in the process.
     pub fn at(&self, address: u64) -> Address {
         Address(address).offset(self.bias)

@@ -106,5 +106,6 @@ fn arrive(program: &mut Program, threads: &[ThreadId], signal: Option<c_int>, se
     let stops = registers.iter().map(|(thread, registers)| Stopped { thread: *thread, registers, races: None });
     let arrival = Arrival { threads: &Vec::from_iter(stops), departures: &departures };
     (program.space.threads, program.has_unlisted_modules) = (threads.len(), true);
+    program.space.look_at_mappings_of(threads[0].tid);
     program.tell_all(session, |protocol, context| protocol.arrived(&arrival, context));
 }

@@ -38,7 +38,7 @@ impl Program {
                 }
                 let unopened = added.iter().filter(|library| self.load_named(tid, library, session).is_none()).count();
                 if unopened > 0 {
-                    match self.space.target.mappings(tid) {
+                    match self.space.target.mapped_files(tid) {
                         Ok(mappings) => self.load_mapped(tid, &mappings, session),
                         Err(why) => session.note_unreadable(self.space.process, &why),
                     }
@@ -64,7 +64,7 @@ impl Program {
 
     /// Catches up by the process's mappings.
     pub fn rescan(&mut self, tid: Pid, session: &mut Session<'_>) {
-        let Some(mappings) = self.space.target.mappings(tid).ok().filter(|mappings| !mappings.is_empty()) else {
+        let Some(mappings) = self.space.target.mapped_files(tid).ok().filter(|mappings| !mappings.is_empty()) else {
             return;
         };
         // Any mapping will do to keep a module: a program may have copied its code onto huge pages.

@@ -5,6 +5,7 @@ mod loading;
 
 use nix::unistd::Pid;
 
+use crate::detector::arch::Watch;
 use crate::detector::target::LiveProcess;
 use crate::detector::trace::{Address, BlindSpot};
 use crate::detector::watch::breakpoints::Owner;
@@ -12,6 +13,7 @@ use crate::detector::watch::exit::{Departure, ExitStop, LastLook};
 use crate::detector::watch::harness::Lineage;
 use crate::detector::watch::loader::LinkMaps;
 use crate::detector::watch::protocol::{Closing, Context, Fork, Protocol, Stopped};
+use crate::detector::watch::sampling::Schedule;
 use crate::detector::watch::session::Session;
 use crate::detector::watch::space::Space;
 
@@ -19,6 +21,7 @@ pub struct Program {
     pub space: Space,
     /// There are none once we have lost sight of the program.
     pub protocols: Vec<Box<dyn Protocol>>,
+    pub sampling: Schedule,
     pub link_maps: LinkMaps,
     pub r_debug: Option<Address>,
     /// Some modules were loaded before jitsan came, so `link_maps` would not notice them go.
@@ -59,6 +62,7 @@ impl Program {
         Self {
             space,
             protocols,
+            sampling: Schedule::new(),
             link_maps: LinkMaps::default(),
             r_debug: None,
             has_unlisted_modules: false,
@@ -124,10 +128,10 @@ impl Program {
         (0..self.protocols.len()).for_each(|index| self.tell(index, session, &mut work));
     }
 
-    /// The words that are worth a watchpoint, each with the index of the protocol that wants it.
-    pub fn words_to_watch(&self) -> impl Iterator<Item = (Address, usize)> {
+    /// What the protocols want watched, each with the protocol's index.
+    pub fn watches(&self) -> impl Iterator<Item = (Watch, usize)> {
         let protocols = self.protocols.iter().enumerate();
-        protocols.flat_map(|(index, it)| it.words_to_watch(&self.space).into_iter().map(move |word| (word, index)))
+        protocols.flat_map(|(index, it)| it.watches(&self.space).into_iter().map(move |watch| (watch, index)))
     }
 
     /// Gives the program up if its memory has been closed to us.

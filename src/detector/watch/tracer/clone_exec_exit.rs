@@ -22,6 +22,7 @@ use crate::detector::watch::space::Space;
 impl Tracer<'_> {
     pub(super) fn add_program(&mut self, program: Program) -> ProgramId {
         self.programs_made += 1;
+        self.next_round = self.next_round.into_iter().chain([program.sampling.due()]).min();
         self.programs.insert(ProgramId(self.programs_made), program);
         ProgramId(self.programs_made)
     }

@@ -6,6 +6,7 @@ pub mod link;
 mod own_signals;
 mod privileges;
 mod relay;
+mod samples;
 mod sigchld;
 mod sigtrap;
 mod state;
@@ -62,6 +63,8 @@ pub struct Tracer<'a> {
     link: Option<Link>,
     phase: Phase,
     time_limit: Option<Instant>,
+    /// When some program is next to be sampled.
+    next_round: Option<Instant>,
     root: Pid,
     root_state: Root,
     threads: HashMap<Pid, Thread>,
@@ -93,6 +96,7 @@ impl<'a> Tracer<'a> {
             link,
             phase: Phase::Watching,
             time_limit: options.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            next_round: None,
             root: Pid::this(),
             root_state: Root::Running,
             threads: HashMap::new(),
@@ -214,8 +218,13 @@ impl<'a> Tracer<'a> {
             Phase::Killing { deadline } if deadline > Instant::now() => Some(deadline),
             _ => None,
         };
-        let deadlines = [self.races.deadline(), self.relay.deadline(), self.stops.deadline(), self.time_limit, killing];
-        deadlines.into_iter().flatten().chain(self.next_tracers.iter().map(|next| next.deadline)).min()
+        let deadlines = [self.races.deadline(), self.relay.deadline(), self.stops.deadline(), self.next_sample()];
+        deadlines
+            .into_iter()
+            .chain([self.time_limit, killing])
+            .flatten()
+            .chain(self.next_tracers.iter().map(|next| next.deadline))
+            .min()
     }
 
     fn on_time(&mut self) {
@@ -224,6 +233,7 @@ impl<'a> Tracer<'a> {
             self.end_hold(tid);
         }
         self.admit_next_tracers(now);
+        self.sample_if_due(now);
         if self.time_limit.take_if(|&mut due| due <= now).is_some() && self.phase == Phase::Watching {
             if self.session.run.manner == Manner::Attached {
                 self.start_detaching();

@@ -18,6 +18,10 @@ impl<'a> Tracer<'a> {
         let Some(thread) = self.threads.get_mut(&tid) else { return self.on_unknown_thread(tid, stop) };
         let was_suspended = matches!(thread.state, ThreadState::Suspended);
         thread.stop = stop;
+        // Any other stop uses the interruption up.
+        if let Some(period) = thread.sampled_for.take().filter(|_| stop == Stop::Paused) {
+            self.take_sample(tid, period);
+        }
         self.races.forget(tid);
         self.end_passing_state(tid);
         match stop {
@@ -130,7 +134,13 @@ impl<'a> Tracer<'a> {
         program.space.target.stopped(tid);
         let is_watched = self.phase != Phase::Detaching && !thread.is_released;
         let may_race = !self.options.race_budget.is_zero() && is_watched && program.space.threads > 1;
-        Some(Trap { thread, program, session: &mut self.session, races: may_race.then_some(&mut self.races) })
+        Some(Trap {
+            thread,
+            program,
+            session: &mut self.session,
+            races: may_race.then_some(&mut self.races),
+            is_watched,
+        })
     }
 
     fn with_memory(&mut self, tid: Pid, work: impl FnOnce(&mut Thread, Option<&dyn Target>)) {

@@ -1,6 +1,7 @@
 //! What the tracer remembers of one thread, and how stops move it from state to state.
 
 use std::ffi::c_int;
+use std::time::Duration;
 
 use nix::unistd::Pid;
 
@@ -14,6 +15,7 @@ use crate::detector::watch::ptrace::restart::{self, Restart};
 use crate::detector::watch::ptrace::sys::{self, Stop};
 use crate::detector::watch::ptrace::transfer::{self, Transfer};
 use crate::detector::watch::ptrace::{ThreadId, signals};
+use crate::detector::watch::sampling::Activity;
 
 /// Names an address space and its protocols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,6 +57,9 @@ pub struct Thread {
     pub last_breakpoint: Option<(Registers, (Address, Address))>,
     /// Its calls of `realloc` on watched blocks, outermost first.
     pub resizing: Vec<Resizing>,
+    pub activity: Activity,
+    /// It has been interrupted for a sample that stands for this long, and has yet to stop.
+    pub sampled_for: Option<Duration>,
 }
 
 impl Thread {
@@ -73,6 +78,8 @@ impl Thread {
             reported: None,
             last_breakpoint: None,
             resizing: Vec::new(),
+            activity: Activity::default(),
+            sampled_for: None,
         }
     }
 

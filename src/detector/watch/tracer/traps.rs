@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 
 use super::state::ThreadState;
 use super::thread::{Awaited, Thread};
-use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS};
+use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS, Watch};
 use crate::detector::target;
 use crate::detector::trace::Watchpoints;
 use crate::detector::watch::breakpoints::{Hit, Owner};
@@ -32,6 +32,8 @@ pub struct Trap<'a, 'session> {
     pub session: &'a mut Session<'session>,
     /// `None` if races are not being looked for, or the process has no other thread.
     pub races: Option<&'a mut Races>,
+    /// It is not about to be let go.
+    pub is_watched: bool,
 }
 
 impl Trap<'_, '_> {
@@ -123,6 +125,7 @@ impl Trap<'_, '_> {
             TrappedCall::Open(opening) => {
                 let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
                 self.program.tell_all(self.session, |protocol, context| protocol.opening(&opening, &stop, context));
+                self.program.watch_execs();
             }
             TrappedCall::Sigaction => {
                 self.thread.await_call(Awaited::Sigaction);
@@ -181,13 +184,19 @@ impl Trap<'_, '_> {
     }
 
     fn watchpoint(&mut self, registers: &Registers) {
-        let Some(word) = self.thread.watchpoints.fired(self.thread.id.tid) else { return };
-        self.session.run.races.watchpoints = Watchpoints::Working;
-        let wanted = self.program.words_to_watch().find(|&(wanted, _)| wanted == word);
+        let Some(watch) = self.thread.watchpoints.fired(self.thread.id.tid) else { return };
+        if let Watch::Store(_) = watch {
+            self.session.run.races.watchpoints = Watchpoints::Working;
+        }
         // The library may have been unloaded since this thread was armed, and its memory reused.
-        let Some((_, index)) = wanted else { return self.arm() };
-        let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
-        self.program.tell(index, self.session, |protocol, context| protocol.watchpoint(word, &mut stop, context));
+        let wanted = self.program.watches().find(|&(wanted, _)| wanted == watch);
+        if let Some((_, index)) = wanted {
+            let mut stop = Stopped { thread: self.thread.id, registers, races: self.races.as_deref_mut() };
+            self.program.tell(index, self.session, |protocol, context| protocol.watchpoint(watch, &mut stop, context));
+        }
+        if wanted.is_none() || matches!(watch, Watch::Run(_)) {
+            self.arm();
+        }
     }
 
     /// Gives the thread the watchpoints that it should have.
@@ -196,12 +205,16 @@ impl Trap<'_, '_> {
     /// watchpoints at its first breakpoint.
     pub fn arm(&mut self) {
         let coverage = &mut self.session.run.races;
-        let wanted =
-            self.races.is_some() && !matches!(coverage.watchpoints, Watchpoints::TurnedOff | Watchpoints::Refused);
-        let words = Vec::from_iter(wanted.then(|| self.program.words_to_watch()).into_iter().flatten());
-        coverage.unwatched = coverage.unwatched.max(words.len().saturating_sub(WATCHPOINT_SLOTS));
-        let words = words.into_iter().map(|(word, _)| word).take(WATCHPOINT_SLOTS);
-        if self.thread.watchpoints.set(self.thread.id.tid, words.collect()).is_err_and(|error| error != Errno::ESRCH) {
+        let mut watches = Vec::new();
+        if self.is_watched && coverage.watchpoints.may_work() {
+            watches.extend(self.program.watches().map(|(watch, _)| watch));
+        }
+        // Stores are watched only to prove races.
+        watches.retain(|watch| self.races.is_some() || matches!(watch, Watch::Run(_)));
+        let stores = watches.iter().filter(|watch| matches!(watch, Watch::Store(_))).count();
+        coverage.unwatched = coverage.unwatched.max(stores.saturating_sub(WATCHPOINT_SLOTS));
+        watches.truncate(WATCHPOINT_SLOTS);
+        if self.thread.watchpoints.set(self.thread.id.tid, watches).is_err_and(|error| error != Errno::ESRCH) {
             coverage.watchpoints = Watchpoints::Refused;
         }
     }

@@ -29,7 +29,10 @@ pub fn read(
         header.section_strings(LE, bytes, headers)?;
     }
     for section in headers.iter().filter(|section| section.sh_type(LE) != elf::SHT_NULL) {
-        let (size, offset) = (section.data(LE, bytes)?.len(), section.sh_offset(LE));
+        // Debuggers read what is loaded from the process, and only warn if the image lacks it.
+        let is_loaded = section.sh_flags(LE).contains(elf::SHF_ALLOC) && section.sh_type(LE) == elf::SHT_PROGBITS;
+        let contents = section.data(LE, bytes).or_else(|error| if is_loaded { Ok(&[]) } else { Err(error) })?;
+        let (size, offset) = (contents.len(), section.sh_offset(LE));
         let changes = section.sh_flags(LE).intersects(elf::SHF_WRITE | elf::SHF_EXECINSTR);
         if changes && size > 0 && Address(section.sh_addr(LE)) == image.address.offset(offset) {
             live.push(offset as usize..offset as usize + size);

@@ -2,12 +2,15 @@
 
 mod beam;
 mod debug_object;
+mod description;
 mod dwarf;
 mod elf;
+mod sections;
 
 use std::ops::Range;
 
 pub use self::debug_object::DebugObject;
+pub use self::description::describe;
 use crate::detector::symbolize::demangle;
 use crate::detector::trace::{Address, Format, Image, ImageDefect};
 
