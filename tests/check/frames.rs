@@ -4,11 +4,6 @@ use std::process::Command;
 
 use crate::support::*;
 
-const LIBUNWIND: &str = "/usr/lib/llvm-19/lib/libunwind.so.1";
-
-/// conda-forge's, which comes with its gdb.
-const NEW_LIBGCC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-18/lib/libgcc_s.so.1");
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Unwinder {
     Shared,

@@ -40,7 +40,17 @@ fn an_ignored_signal_cuts_no_transfer_short() {
 }
 
 #[test]
-fn a_signal_with_a_handler_still_does() {
+fn sampling_at_the_highest_rate_cuts_no_call_short() {
+    let waits = ["wait_for_events", "sleep_briefly", "send_messages", "receive_messages"];
+    for call in waits.into_iter().chain(["write_much", "get_random_bytes", "send_file", "copy_range", "splice_a_pipe"])
+    {
+        let run = check_with(&["--sample-rate=10000"], &command(build_c("sampled.c", &[]), &[call]));
+        assert!(run.status == 0 && run.json["coverage"]["jit"] != 0, "{call}: {}", run.stderr);
+    }
+}
+
+#[test]
+fn a_signal_with_a_handler_still_cuts_a_transfer_short() {
     for call in ["write", "recv"] {
         assert_unharmed(&[User::Nobody], &transfers(), &[call, "handled"]);
     }

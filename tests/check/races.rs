@@ -111,7 +111,10 @@ fn any_real_lock_is_clean() {
     for locking in ["mutex", "spin", "semaphore", "turns"] {
         assert_never_accuses(&threads(&format!("{locking} 3 20 0")));
     }
-    assert_never_accuses(&command(python_tool("python"), &[&subject("wasmtime_threads.py")]));
+    let wasmtime = command(python_tool("python"), &[&subject("wasmtime_threads.py")]);
+    for jitsan in on_all_cores_and_one().into_iter().cycle().take(runs()) {
+        assert_eq!(check_through(jitsan(), &[], &wasmtime).labels(), WASMTIMES_FAULTS);
+    }
 }
 
 #[test]

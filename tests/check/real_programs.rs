@@ -83,17 +83,65 @@ fn numba() {
 }
 
 #[test]
-fn wasmtime() {
+fn wasmtimes_symbols_are_offsets_where_gdb_takes_addresses() {
     let run = compare(&mut python("wasmtime_twenty.py"));
-    run.assert_clean();
-    assert_eq!(run.counts(), (20, 20));
+    assert!(run.labels() == WASMTIMES_FAULTS && run.counts() == (20, 20), "{}", run.stderr);
+    let printed = gdb("break __jit_debug_register_code\nrun\nup\nmaint print msymbols", &python("wasmtime_twenty.py"));
+    assert!(printed.lines().any(|line| line.contains(" 0x0 wasm[0]::function[0]")));
+}
+
+fn php(debug_flags: u32, script: &str) -> Command {
+    let settings = ["enable_cli=1", "jit_buffer_size=16M", "jit=function", &format!("jit_debug={debug_flags}")];
+    let mut php = Command::new("php8.2");
+    php.args(settings.map(|setting| format!("-dopcache.{setting}"))).arg(subject(script));
+    php
 }
 
 #[test]
-fn php() {
-    let settings = ["enable_cli=1", "jit_buffer_size=16M", "jit=function", "jit_debug=256"];
-    let mut php = Command::new("php8.2");
-    compare(php.args(settings.map(|setting| format!("-dopcache.{setting}"))).arg(subject("loop.php"))).assert_clean();
+fn phps_images_all_have_a_section_at_zero() {
+    let run = compare(&mut php(256, "loop.php"));
+    assert!(run.labels() == ["warning[bad-image]"] && run.findings()[0]["count"] == run.counts().0, "{}", run.stderr);
+    let printed = gdb(
+        "break __jit_debug_register_code\nrun\ncontinue\nmaint info sections -all-objects ALLOC",
+        &php(256, "loop.php"),
+    );
+    assert!(printed.lines().any(|line| line.contains(" 0x00000000->") && line.contains(".eh_frame")));
+}
+
+/// jitsan's share of the samples that perf names, which must be near that of perf itself.
+#[track_caller]
+fn assert_coverage_is_perfs(program: &Command, tolerance: f64) -> Checked {
+    let (run, recording) = (check_with(&["--wait-for-children"], program), perf::Recording::of(program, &[]));
+    let shares = [run.coverage("perf"), recording.coverage()];
+    println!("{program:?}: {shares:?}");
+    perf::remove_maps(&[run.stdout.as_str(), &recording.stdout].concat());
+    assert!((shares[0] - shares[1]).abs() <= tolerance, "{shares:?}\n{}", run.stderr);
+    run
+}
+
+#[test]
+fn runtimes_that_write_maps_have_the_coverage_that_perf_finds() {
+    let folder = tempfile::tempdir().unwrap();
+    let sorts = "lists:foreach(fun(_) -> lists:sort(lists:seq(100000, 1, -1) ++ lists:seq(1, 100000)) end, lists:seq(1, 200)), halt().";
+    let erlang = command("erl", &["+JPperf", "map", "-noshell", "-eval", sorts]);
+    for mut program in [command("node", &["--perf-basic-prof", &subject("hot.js")]), php(16, "hot.php"), erlang] {
+        let run = assert_coverage_is_perfs(program.current_dir(&folder), 3.0);
+        assert!(
+            !run.has("undescribed-code") && !run.has("misplaced-code") && !run.has("bad-perf-map"),
+            "{}",
+            run.stderr
+        );
+    }
+}
+
+#[test]
+fn javas_map_lacks_the_code_that_has_been_unloaded() {
+    let folder = tempfile::tempdir().unwrap();
+    stdout(command("javac", &["-d", ".", &subject("Unloading.java")]).current_dir(&folder));
+    let mut java = command("java", &["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", "Unloading"]);
+    // Each half runs for a second of the clock, and a busy machine gives them unequal shares of that.
+    let run = assert_coverage_is_perfs(java.current_dir(&folder), 30.0);
+    assert_eq!(run.labels(), ["warning[undescribed-code]"], "{}", run.stderr);
 }
 
 #[test]
@@ -119,7 +167,12 @@ fn monos_code_is_found_in_its_dwarf() {
     let folder = tempfile::tempdir().unwrap();
     let mut mono = command("mono", &["/usr/lib/mono/4.5/gacutil.exe", "-l", "absent"]);
     let run = check_with(&["--trace", "trace"], mono.env("MONO_XDEBUG", "gdb").current_dir(&folder));
-    run.assert_clean();
+    // Mono's rules put its epilogue's restores just after its prologue.
+    assert!(
+        run.labels() == ["warning[wrong-frames]"] && run.stderr.contains(" is unchanged, but it is saved at"),
+        "{}",
+        run.stderr
+    );
     let records = fs::read_to_string(folder.path().join("trace")).unwrap();
     let records = records.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let images = records.map(|record| record["event"]["what"]["hook"]["notice"]["register"]["image"].clone());
@@ -129,9 +182,13 @@ fn monos_code_is_found_in_its_dwarf() {
 
 #[test]
 fn a_jit_that_registers_nothing_is_not_called_clean() {
-    let mut node = command("node", &["-e", "let s = 0; for (let i = 0; i < 1e6; i++) s += i; console.log(s)"]);
-    let run = compare(&mut node);
-    assert!(run.counts() == (0, 0) && run.stderr.contains("no JIT was seen"), "{}", run.stderr);
+    let run = check("node", &[&subject("hot.js")]);
+    assert!(
+        run.stderr.contains("JIT code ran, and no tool can name it") && run.findings().is_empty(),
+        "{}",
+        run.stderr
+    );
+    assert_eq!(["gdb", "unwind", "perf"].map(|consumer| run.coverage(consumer)), [0.0; 3]);
 }
 
 #[test]

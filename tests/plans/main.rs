@@ -5,6 +5,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod descriptions;
+mod functions;
 mod generator;
 
 use std::cell::{Cell, RefCell};

@@ -4,6 +4,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod perf;
 pub mod server;
 pub mod users;
 
@@ -131,6 +132,7 @@ pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
     let headers = [
         "toy_jit.h",
         "toy_frames.h",
+        "toy_image.h",
         "toy_listener.h",
         "harm.h",
         "llvm_subject.h",
@@ -340,6 +342,14 @@ impl Checked {
         assert!(ids.iter().all(|id| self.unchecked_ids().contains(id)), "{}", self.stderr);
     }
 
+    /// The percentage of the samples in JIT code that `gdb`, `unwind` or `perf` can explain.
+    #[track_caller]
+    pub fn coverage(&self, consumer: &str) -> f64 {
+        let count = |field: &str| self.json["coverage"][field].as_f64().unwrap();
+        assert!(count("samples") >= count("jit") && count("jit") > 0.0, "{}", self.stderr);
+        100.0 * count(consumer) / count("jit")
+    }
+
     /// Asserts that a JIT was seen, and that all of it was checked and found sound.
     #[track_caller]
     pub fn assert_clean(&self) {
@@ -396,3 +406,11 @@ pub fn lldb(commands: &[&str], program: &Command) -> String {
     let output = output(same_environment(&mut lldb, program));
     text(&output.stdout) + &text(&output.stderr)
 }
+
+pub const LIBUNWIND: &str = "/usr/lib/llvm-19/lib/libunwind.so.1";
+
+/// conda-forge's, which comes with its gdb.
+pub const NEW_LIBGCC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-18/lib/libgcc_s.so.1");
+
+/// What every run of wasmtime with debug information gets. `docs/rules.md` has them.
+pub const WASMTIMES_FAULTS: [&str; 2] = ["warning[misplaced-code]", "warning[bad-image]"];

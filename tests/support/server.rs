@@ -53,6 +53,13 @@ impl Server {
         line.trim_end().to_owned()
     }
 
+    /// All that it prints before this line.
+    #[track_caller]
+    pub fn read_until(&mut self, last: &str) -> String {
+        let lines = std::iter::repeat_with(|| self.answer()).take_while(|line| line != last);
+        lines.inspect(|line| assert!(!line.is_empty(), "it has ended")).map(|line| line + "\n").collect()
+    }
+
     /// Gives the toy server each of the orders that semicolons part, and waits for them to be done.
     #[track_caller]
     pub fn order(&mut self, orders: &str) {

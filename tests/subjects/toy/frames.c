@@ -146,6 +146,7 @@ static char *table_for(char *first, char *second) {
   char *table = map_pages(PAGE), *places[] = {first, second};
   emit(map_code(), table, 2);
   for (size_t i = 0; i < 2; ++i) {
+    REQUIRE(mprotect(places[i] - (uintptr_t)places[i] % PAGE, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
     emit(places[i], (char[CIE_SIZE + FDE_SIZE]){0}, 1);
     *(char **)(table + CIE_SIZE + i * FDE_SIZE + 8) = places[i];
   }

@@ -124,6 +124,8 @@ static void write_code(void) {
   for (size_t place = 0; place < PLACES; ++place)
     memcpy(code + place * PAGE, function, sizeof function);
   REQUIRE(mprotect(code, (size_t)PLACES * PAGE, PROT_READ | PROT_EXEC) == 0);
+  REQUIRE(mmap((void *)MADE_UP_CODE, 1L << 30, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) !=
+          MAP_FAILED);
 }
 
 static int slot_of(const char *name) {

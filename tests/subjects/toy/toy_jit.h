@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 enum { NO_ACTION, REGISTER, UNREGISTER };
-enum { PAGE = 4096, CODE_SIZE = 64 };
+enum { PAGE = 4096, CODE_SIZE = 64, MADE_UP_CODE = 0x10000000 };
 
 struct entry {
   struct entry *next, *prev;
@@ -96,10 +96,11 @@ static inline struct entry *make_at(const char *name, const void *code) {
   return entry;
 }
 
-/* The same, at an address that no other function has had. Nothing runs there, so it need not be mapped. */
+/* The same, at an address that no other function has had. Nothing runs there, so it need not be mapped unless
+   the program has real code too. */
 static inline struct entry *make(const char *name) {
   static uintptr_t made;
-  return make_at(name, (void *)(0x10000000 + CODE_SIZE * __atomic_add_fetch(&made, 1, __ATOMIC_RELAXED)));
+  return make_at(name, (void *)(MADE_UP_CODE + CODE_SIZE * __atomic_add_fetch(&made, 1, __ATOMIC_RELAXED)));
 }
 
 static inline struct entry *resized(struct entry *entry, size_t code_size) {

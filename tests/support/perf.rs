@@ -1,0 +1,54 @@
+//! What the real perf makes of a program.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use super::{command, output, same_environment, stdout, text};
+
+/// A finished `perf record`, in a folder of its own.
+pub struct Recording {
+    folder: tempfile::TempDir,
+    /// What the program has printed.
+    pub stdout: String,
+}
+
+impl Recording {
+    pub fn of(program: &Command, options: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut record = command("perf", &["record", "--quiet", "--no-buildid", "-e", "cpu-clock:u", "-k", "1", "-o"]);
+        record.arg(folder.path().join("perf.data")).args(options).arg("--");
+        let output = output(same_environment(record.arg(program.get_program()).args(program.get_args()), program));
+        assert!(folder.path().join("perf.data").exists(), "{}", text(&output.stderr));
+        Self { folder, stdout: text(&output.stdout) }
+    }
+
+    /// Each sample with these fields, as `perf script` prints them.
+    pub fn script(&self, fields: &str) -> String {
+        stdout(command("perf", &["script", "--input=perf.data", "--fields", fields]).current_dir(&self.folder))
+    }
+
+    /// How many samples in JIT code have each name. Those that have none are under "[unknown]".
+    pub fn names_in_jit_code(&self) -> BTreeMap<String, u32> {
+        let mut names = BTreeMap::new();
+        for line in self.script("ip,sym,dso").lines() {
+            let (name, file) = line.trim().split_once(' ').unwrap().1.rsplit_once(" (/").unwrap_or_default();
+            if ["tmp/perf-", "memfd:"].iter().any(|start| file.starts_with(start)) {
+                *names.entry(name.trim().to_owned()).or_default() += 1;
+            }
+        }
+        names
+    }
+
+    /// The percentage of the samples in JIT code that have a name.
+    pub fn coverage(&self) -> f64 {
+        let names = self.names_in_jit_code();
+        let all = f64::from(names.values().sum::<u32>());
+        assert!(all > 0.0, "no sample fell in JIT code");
+        100.0 - 100.0 * f64::from(names.get("[unknown]").copied().unwrap_or(0)) / all
+    }
+}
+
+/// Removes the maps whose paths a program has printed.
+pub fn remove_maps(printed: &str) {
+    printed.lines().filter(|line| line.starts_with("/tmp/perf-")).for_each(|path| _ = std::fs::remove_file(path));
+}
