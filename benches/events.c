@@ -1,7 +1,8 @@
-/* Usage: events keep|churn|bare COUNT
+/* Usage: events keep|churn|bare|spin COUNT
  *
- * `keep` registers COUNT functions. The other two print the nanoseconds for each of COUNT stops: `churn` calls the
- * hook, and `bare` has a child run into a breakpoint, and does nothing but let it go on. */
+ * `keep` registers COUNT functions. The next two print the nanoseconds for each of COUNT stops: `churn` calls the
+ * hook, and `bare` has a child run into a breakpoint, and does nothing but let it go on. `spin` prints those for each
+ * of COUNT million turns of a loop in JIT code. */
 
 #include "../tests/subjects/toy/toy_jit.h"
 
@@ -27,12 +28,23 @@ static void bare(int count) {
     ptrace(PTRACE_CONT, child, 0, 0);
 }
 
+static void spin(int millions) {
+  /* imul %rax, %rax; dec %rdi; jnz back to the start; ret */
+  static const unsigned char loop[] = {0x48, 0x0f, 0xaf, 0xc0, 0x48, 0xff, 0xcf, 0x75, 0xf7, 0xc3};
+  void *code = mmap(NULL, sizeof loop, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(code != MAP_FAILED);
+  cycle();
+  ((void (*)(long))memcpy(code, loop, sizeof loop))(millions * 1000000L);
+}
+
 int main(int argc, char **argv) {
   REQUIRE(argc == 3);
   const int count = atoi(argv[2]);
   const double start = now();
   if (strcmp(argv[1], "bare") == 0)
     bare(count);
+  if (strcmp(argv[1], "spin") == 0)
+    spin(count);
   for (int event = 0; strcmp(argv[1], "churn") == 0 && event < count; event += 2)
     cycle();
   for (int event = 0; strcmp(argv[1], "keep") == 0 && event < count; ++event)

@@ -104,6 +104,8 @@ def detector(divisor: int, large: list[str]) -> list[Figure]:
     # With twice as many, not every entry's frees could be watched.
     many, few = (f"{check} ./events keep {count // divisor}" for count in (100_000, 10_000))
     stops = printed(f"{check} ./events churn {events}"), printed(f"./events bare {events}")
+    spin = f"./events spin {20_000 // divisor**2}"
+    sampling = printed(f"{check} {spin}"), printed(f"./jitsan check --sample-rate 0 -- {spin}")
     # gdb succeeds whatever becomes of the program, which prints this as its last act.
     ended = r"(?m)^0\.0+$"
     under_gdb = timed(f"gdb -batch -nx -ex run --args {keep}", result=ended), timed(f"{check} {keep}", result=ended)
@@ -111,6 +113,7 @@ def detector(divisor: int, large: list[str]) -> list[Figure]:
         Figure("check-numba", [(timed(f"{check} {numba}", result=ALL), timed(numba, result=ALL))], at_most=1.08),
         Figure("check-startup", [(timed(f"{check} {lli}", 10), timed(lli, 10))], at_most=1.3),
         Figure("check-event", [stops], at_most=2),
+        Figure("check-sampling", [sampling], at_most=1.02),
         Figure("check-frees", [watched(f"./listener compile 1000 {file}") for file in large], at_most=1.15),
         Figure("check-frees-compile", [watched("./listener compile 100 lua.bc")], at_most=1.15),
         Figure("check-frees-loop", [watched(f"./listener malloc 100 {20 * million}")], at_most=2),
