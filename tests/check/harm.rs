@@ -41,9 +41,9 @@ fn an_ignored_signal_cuts_no_transfer_short() {
 
 #[test]
 fn sampling_at_the_highest_rate_cuts_no_call_short() {
-    let waits = ["wait_for_events", "sleep_briefly", "send_messages", "receive_messages"];
-    for call in waits.into_iter().chain(["write_much", "get_random_bytes", "send_file", "copy_range", "splice_a_pipe"])
-    {
+    let waits = ["wait_for_events", "sleep_briefly", "send_messages", "receive_messages", "submit_and_wait"];
+    let transfers = ["write_much", "get_random_bytes", "read_device", "send_file", "copy_range", "splice_a_pipe"];
+    for call in waits.into_iter().chain(transfers) {
         let run = check_with(&["--sample-rate=10000"], &command(build_c("sampled.c", &[]), &[call]));
         assert!(run.status == 0 && run.json["coverage"]["jit"] != 0, "{call}: {}", run.stderr);
     }

@@ -105,7 +105,11 @@ impl Restart {
 }
 
 /// The call's arguments with `elapsed` taken off its timeout, if it has that among them.
-fn with_shorter_timeout(registers: &Registers, elapsed: Duration, memory: Option<&dyn Target>) -> Option<[u64; 6]> {
+pub(super) fn with_shorter_timeout(
+    registers: &Registers,
+    elapsed: Duration,
+    memory: Option<&dyn Target>,
+) -> Option<[u64; 6]> {
     let (mut arguments, scratch) = (registers.system_call_arguments(), registers.scratch(64));
     let store = |at: Address, words: &[u64]| store_words(memory?, at, words);
     let shorten = |timespec: u64| {

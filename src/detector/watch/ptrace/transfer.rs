@@ -6,10 +6,11 @@
 use std::ffi::c_int;
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::time::Instant;
 
 use nix::unistd::Pid;
 
-use super::sys;
+use super::{restart, sys};
 use crate::detector::arch::Registers;
 use crate::detector::target::{self, Target, store_words, words};
 use crate::detector::trace::Address;
@@ -19,6 +20,8 @@ const ENDLESS_DEVICES: [u64; 3] = [libc::makedev(1, 5), libc::makedev(1, 8), lib
 
 /// The codes with which a call that has transferred nothing says that it was woken: `EINTR`, and the kernel's own.
 const WOKEN: [i64; 5] = [libc::EINTR as i64, 512, 513, 514, 516];
+
+const IORING_ENTER_GETEVENTS: u64 = 1;
 
 /// Where a call has its data.
 #[derive(Clone, Copy)]
@@ -35,6 +38,8 @@ enum Data {
     File(usize),
     /// The same for `splice`, which takes what its pipe holds and waits for no more.
     Pipe,
+    /// `io_uring_enter` counts what it has submitted, and does not say that it was woken as it waited for completions.
+    Submissions,
 }
 
 /// What the call's file must be for a short count to mean that it was woken.
@@ -67,8 +72,11 @@ fn kind_of(registers: &Registers) -> Option<(Data, Channel)> {
         libc::SYS_splice => (Data::Pipe, Channel::Pipe),
         libc::SYS_recvfrom if waits_for_all(arguments[3]) => (Data::Buffer(1), Channel::Stream),
         libc::SYS_recvmsg if waits_for_all(arguments[2]) => (Data::Message, Channel::Stream),
-        libc::SYS_read => (Data::Buffer(1), Channel::EndlessDevice),
-        libc::SYS_readv => (Data::Vector, Channel::EndlessDevice),
+        libc::SYS_read | libc::SYS_pread64 => (Data::Buffer(1), Channel::EndlessDevice),
+        libc::SYS_readv | libc::SYS_preadv | libc::SYS_preadv2 => (Data::Vector, Channel::EndlessDevice),
+        libc::SYS_io_uring_enter if arguments[3] & IORING_ENTER_GETEVENTS != 0 && arguments[2] as u32 > 0 => {
+            (Data::Submissions, Channel::None)
+        }
         libc::SYS_getrandom => (Data::Buffer(0), Channel::None),
         _ => return None,
     })
@@ -99,6 +107,7 @@ pub struct Transfer {
     /// As the thread had them when its own call returned.
     registers: Box<Registers>,
     done: u64,
+    since: Instant,
     pub is_running: bool,
 }
 
@@ -112,7 +121,7 @@ impl Transfer {
     }
 
     pub fn new(registers: Registers) -> Self {
-        Self { registers: Box::new(registers), done: registers.result(), is_running: false }
+        Self { registers: Box::new(registers), done: registers.result(), since: Instant::now(), is_running: false }
     }
 
     fn call_again(self, tid: Pid, arguments: [u64; 6]) -> Option<Self> {
@@ -161,6 +170,11 @@ impl Transfer {
             Data::Pipe => {
                 (arguments[4], arguments[5]) =
                     (left_of(arguments[4])?, arguments[5] | u64::from(libc::SPLICE_F_NONBLOCK))
+            }
+            Data::Submissions if self.done != u64::from(arguments[1] as u32) => return None,
+            Data::Submissions => {
+                arguments = restart::with_shorter_timeout(&self.registers, self.since.elapsed(), memory)?;
+                arguments[1] = 0;
             }
             Data::Messages => {
                 arguments[1] += self.done * size_of::<libc::mmsghdr>() as u64;
