@@ -76,6 +76,7 @@ faults! {
     allocated_at_zero => "warning[bad-image]" ".eh_frame allocated at address 0" NoSectionAtZero,
     short_symbol => "warning[bad-image]" "the symbol kernel has 4 bytes" Name,
     no_rules => "warning[bad-image]" "keeps no frame pointer" Caller,
+    late_prologue => "warning[bad-image]" "from its start on" Caller,
     frame_size_wrong => "warning[wrong-frames]" "4 bytes into kernel: they say that the CFA is rsp+16, but it is rsp+48" Caller,
     frame_size_wrong_in_debug_frame => "warning[wrong-frames]" "`call rdi`" Caller,
 }
@@ -91,7 +92,8 @@ fn lldb_loses_misplaced_names_and_lines_too() {
 }
 
 #[test]
-fn code_that_is_mapped_after_its_registration_is_not_misplaced() {
+fn code_that_comes_after_its_registration_is_not_misplaced() {
+    check_with(&[], &images(&["discarded_before_withdrawal"])).assert_clean();
     check_with(&[], &images(&["mapped_after_registration"])).assert_clean();
 }
 
@@ -99,6 +101,12 @@ fn code_that_is_mapped_after_its_registration_is_not_misplaced() {
 fn a_function_that_never_runs_needs_no_rules_unless_that_cannot_be_seen() {
     check_with(&[], &images(&["never_called"])).assert_clean();
     assert_eq!(check_with(&["--no-watchpoints"], &images(&["never_called"])).labels(), ["warning[bad-image]"]);
+}
+
+#[test]
+fn wrong_rules_count_where_a_run_cannot_be_seen() {
+    assert_eq!(check_with(&[], &images(&["frame_size_wrong_in_a_child"])).labels(), ["warning[wrong-frames]"]);
+    check_with(&[], &images(&["frame_size_wrong_in_a_child", "fixed"])).assert_clean();
 }
 
 /// What `inspect --stacks` says of a scenario that waits inside its function.

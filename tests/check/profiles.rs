@@ -60,6 +60,7 @@ macro_rules! faults {
 
 faults! {
     stub_left_out => "undescribed-code" "bytes after kernel" 50.0,
+    in_place_of_a_library => "undescribed-code" "perf has no name" 50.0,
     never_flushed => "undescribed-code" "100% of" 0.0,
     in_decimal => "misplaced-code" "in hexadecimal" 0.0,
     cut_to_32_bits => "misplaced-code" "all its 64 bits" 0.0,

@@ -169,7 +169,8 @@ fn monos_code_is_found_in_its_dwarf() {
     let run = check_with(&["--trace", "trace"], mono.env("MONO_XDEBUG", "gdb").current_dir(&folder));
     // Mono's rules put its epilogue's restores just after its prologue.
     assert!(
-        run.labels() == ["warning[wrong-frames]"] && run.stderr.contains(" is unchanged, but it is saved at"),
+        run.labels().iter().all(|label| label == "warning[wrong-frames]")
+            && run.stderr.contains(" is unchanged, but it is saved at"),
         "{}",
         run.stderr
     );

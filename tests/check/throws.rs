@@ -25,6 +25,8 @@ fn each_fault_spoils_the_throw_and_its_twin_is_clean() {
         ("stub_without_rules", &["error[missing-frames]"], "015, for which"),
         ("handler_that_exits", &["error[missing-frames]"], "a throw failed"),
         ("saved_register_wrong", &["error[wrong-frames]"], "rbx is saved at CFA-24, but it is saved at CFA-16"),
+        ("empty_rules", &["error[wrong-frames]"], "that the CFA is rsp+8, but it is rsp+16"),
+        ("wrong_after_an_indirect_jump", &["error[wrong-frames]"], "for its return address, where there is no code"),
         ("offset_overflows", &["error[missing-frames]", "warning[misplaced-code]"], "where nothing is mapped"),
         (
             "relative_table_copied",
@@ -37,6 +39,11 @@ fn each_fault_spoils_the_throw_and_its_twin_is_clean() {
         assert_ne!(run.stdout, "caught 42\n");
         assert_caught(&throws(&[scenario, "fixed"]));
     }
+}
+
+#[test]
+fn arenas_may_be_described_before_they_have_code() {
+    assert_caught(&throws(&["arenas"]));
 }
 
 #[test]

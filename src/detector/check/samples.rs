@@ -14,6 +14,9 @@ const NOTABLE_SAMPLES: u64 = 10;
 /// Samples that lie closer than this are taken to be in one piece of code, unless described code lies between them.
 const GAP_WITHIN: u64 = 256;
 
+/// Code that is further away says nothing of a sample.
+const NEIGHBOURHOOD: u64 = 1 << 20;
+
 /// A finding lists this many pieces.
 const LISTED_GAPS: usize = 3;
 
@@ -61,7 +64,8 @@ pub struct Neighbour {
 impl Neighbour {
     /// The nearer of the code below `at` and the code above it.
     pub fn nearest(at: Address, candidates: impl Iterator<Item = Self>) -> Option<Self> {
-        candidates.min_by_key(|it| it.code.start.0.abs_diff(at.0).min(it.code.end.0.abs_diff(at.0)))
+        let distance = |it: &Self| at.0.saturating_sub(it.code.end.0).max(it.code.start.0.saturating_sub(at.0));
+        candidates.filter(|it| distance(it) < NEIGHBOURHOOD).min_by_key(distance)
     }
 }
 
@@ -101,7 +105,7 @@ impl Samples {
         let gap = |(code, weight): &(Range<Address>, Weight)| Gap {
             code: code.clone(),
             percent: weight.share_of(self.all, 100),
-            neighbour: neighbour(code.start).filter(|it| !it.code.contains(&code.start)).map(|it| (it.name, it.code)),
+            neighbour: neighbour(code.start).map(|it| (it.name, it.code)),
         };
         let fault = DescriptionFault::Undescribed {
             consumer,

@@ -92,7 +92,7 @@ blind_spots! {
     TablesAtAttach = "tables-at-attach", "unwind tables that were deregistered",
         "they may have been registered before jitsan attached";
     FailedThrow = "failed-throw", "throws that failed with JIT code on the stack",
-        "the unwinder may have rules for that code in a table that jitsan has not read";
+        "its rules may be in a table that jitsan has not read, or they end the stack, as a fibre's do";
 
     // Perf maps.
     MapTooLarge = "map-too-large", "the end of a perf map", "";

@@ -65,6 +65,8 @@ pub enum FramesObservation {
     ThrowFailed {
         site: Site,
         jit_frames: Vec<Address>,
+        /// The return address that the last one's rules give, if there is no code there. It is 0 if they give none.
+        dead_end: Option<Address>,
     },
     /// A thread has begun to unwind since the last loss.
     Unwinding {

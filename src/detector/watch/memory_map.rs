@@ -21,7 +21,7 @@ pub struct MemoryMap {
     pub mappings: usize,
     /// The private memory that has been mapped for itself, and is no heap, no stack and no file.
     pub anonymous: RangeSet<Address>,
-    executable: RangeSet<Address>,
+    pub(super) executable: RangeSet<Address>,
     pub jit: RangeSet<Address>,
     /// These three gather what all the looks have shown.
     pub was_mapped: RangeSet<Address>,
@@ -50,9 +50,8 @@ impl Space {
         }
         let mut jit = RangeMap::new();
         for mapping in mappings.iter().filter(|mapping| mapping.is_code) {
-            let module = self.module_at(Address(mapping.start));
-            let is_modules =
-                module.is_some_and(|module| module.code().any(|code| code.contains(&Address(mapping.start))));
+            let start = Address(mapping.start);
+            let is_modules = self.module_at(start).is_some_and(|module| module.has_code_at(start));
             if !is_modules && may_hold_jit_code(mapping, &mappings, &*self.target) {
                 jit.insert(range_of(mapping), mapping.path.clone());
             }
@@ -82,9 +81,16 @@ impl Space {
         self.look_at_mappings_of(self.target.last_stopped())
     }
 
+    /// Whether a thread could be running at `pc`.
+    pub fn is_code(&mut self, pc: Address) -> bool {
+        self.is_jit_code(pc)
+            || self.module_at(pc).is_some_and(|module| module.has_code_at(pc))
+            || self.memory_map.executable.contains(&pc)
+    }
+
     /// Whether a thread that is at `pc` is running JIT code.
     pub fn is_jit_code(&mut self, pc: Address) -> bool {
-        if self.module_at(pc).is_some_and(|module| module.code().any(|code| code.contains(&pc))) {
+        if self.module_at(pc).is_some_and(|module| module.has_code_at(pc)) {
             return false;
         }
         if !self.memory_map.executable.contains(&pc) {

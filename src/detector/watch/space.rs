@@ -120,6 +120,7 @@ impl Space {
         self.modules.remove(&module.span.start);
         self.breakpoints.forget(&module.span);
         self.filters.unloaded(&module.span);
+        self.memory_map.executable.remove(module.span.clone());
         self.unwinder.iter_mut().for_each(|unwinder| unwinder.remove(&module.binary, module.bias));
     }
 

@@ -3,6 +3,8 @@
 
 #include "toy_image.h"
 
+#include <sys/wait.h>
+
 enum { SIZE = 11, FRAME = 40, LINKED_AT = 0x1040 };
 
 static int fixed;
@@ -132,8 +134,23 @@ static void no_rules(void) {
   run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE)));
 }
 
+static void late_prologue(void) {
+  /* nop; push %rbp; mov %rsp, %rbp; push %rdi twice; call *%rdi; leave; ret */
+  static const unsigned char body[SIZE] = {0x90, 0x55, 0x48, 0x89, 0xe5, 0x57, 0x57, 0xff, 0xd7, 0xc9, 0xc3};
+  memcpy(code, body + fixed, SIZE - fixed);
+  run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE)));
+}
+
 static void frame_size_wrong(void) {
   run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE), rules(EH_FRAME, code, fixed ? FRAME : 8)));
+}
+
+static void frame_size_wrong_in_a_child(void) {
+  struct entry *entry = add(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE), rules(EH_FRAME, code, fixed ? FRAME : 8)));
+  if (fork() == 0)
+    ((jit_function *)code)(probe), _exit(0);
+  wait(0);
+  withdraw(entry);
 }
 
 static void frame_size_wrong_in_debug_frame(void) {
@@ -154,6 +171,16 @@ static void mapped_after_registration(void) {
   write_kernel(code);
   REQUIRE(mprotect(code, PAGE, PROT_READ | PROT_EXEC) == 0);
   ((jit_function *)code)(probe);
+  withdraw(entry);
+}
+
+static void discarded_before_withdrawal(void) {
+  char *page = map_pages(PAGE);
+  struct entry *entry = add(MAKE_IMAGE(ET_REL, KERNEL, TEXT(page, SIZE), rules(EH_FRAME, page, FRAME)));
+  write_kernel(page);
+  REQUIRE(mprotect(page, PAGE, PROT_READ | PROT_EXEC) == 0);
+  ((jit_function *)page)(probe);
+  REQUIRE(mprotect(page, PAGE, PROT_NONE) == 0 && madvise(page, PAGE, MADV_DONTNEED) == 0);
   withdraw(entry);
 }
 
@@ -204,6 +231,9 @@ int main(int argc, char **argv) {
                                              SCENARIO(frame_size_wrong),
                                              SCENARIO(frame_size_wrong_in_debug_frame),
                                              SCENARIO(never_called),
+                                             SCENARIO(frame_size_wrong_in_a_child),
+                                             SCENARIO(late_prologue),
+                                             SCENARIO(discarded_before_withdrawal),
                                              SCENARIO(mapped_after_registration),
                                              SCENARIO(waits_with_debug_frame),
                                              SCENARIO(waits_with_offsets),

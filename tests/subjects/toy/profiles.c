@@ -3,6 +3,7 @@
 
 #include "toy_image.h"
 
+#include <dlfcn.h>
 #include <poll.h>
 #include <sys/wait.h>
 
@@ -117,6 +118,19 @@ static void child_runs_inherited_code(void) {
 }
 
 /* It spins until its input ends. */
+static void in_place_of_a_library(void) {
+  void *library = dlopen("libm.so.6", RTLD_NOW);
+  char *function = dlsym(library, "cos");
+  run_named(code, SPIN_SIZE, "kernel");
+  REQUIRE(dlclose(library) == 0);
+  code = function - (uintptr_t)function % PAGE;
+  REQUIRE(mmap(code, PAGE, PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == code);
+  write_spin(code);
+  if (fixed)
+    name(code, SPIN_SIZE, "second");
+  spin(code, MILLISECONDS);
+}
+
 static void serves(void) {
   name(code, SPIN_SIZE, "kernel");
   add(make_at("kernel", code));
@@ -144,5 +158,6 @@ int main(int argc, char **argv) {
                                              SCENARIO(lines_for_data),
                                              SCENARIO(child_runs_inherited_code),
                                              SCENARIO(serves),
+                                             SCENARIO(in_place_of_a_library),
                                              {0}});
 }

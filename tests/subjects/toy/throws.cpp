@@ -8,6 +8,7 @@
 #include <exception>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace {
 
@@ -47,15 +48,54 @@ void handler_that_exits() {
   no_table();
 }
 
+using Bytes = std::vector<unsigned char>;
+
+// Registers a table at `place` with one FDE, which has up to seven bytes of `rules`.
+void describe(char *place, const char *start, uint64_t size, Bytes rules) {
+  constexpr int RANGE = CIE_SIZE + 8, RULES = RANGE + 17;
+  char unused[FUNCTION_SIZE];
+  const uint64_t range[] = {reinterpret_cast<uint64_t>(start), size};
+  emit(unused, place, 1);
+  rules.resize(CIE_SIZE + FDE_SIZE - RULES);
+  memcpy(place + RANGE, range, sizeof range);
+  memcpy(place + RULES, rules.data(), rules.size());
+  __register_frame(place);
+}
+
+void throw_through(const Bytes &body, const Bytes &rules) {
+  memcpy(code, body.data(), body.size());
+  describe(table, code, body.size(), rules);
+  call_and_catch(code, fail);
+}
+
 void saved_register_wrong() {
   // push %rbx; xor %ebx, %ebx; push %rbx twice; call *%rdi; three pops; ret
-  const unsigned char body[] = {0x53, 0x31, 0xdb, 0x53, 0x53, 0xff, 0xd7, 0x5b, 0x5b, 0x5b, 0xc3};
-  const unsigned char rules[8] = {0, 0x45, 0x0e, 32, 0x83, static_cast<unsigned char>(fixed ? 2 : 3)};
-  emit(code, table, 1);
-  memcpy(code, body, sizeof body);
-  memcpy(table + CIE_SIZE + FDE_SIZE - sizeof rules, rules, sizeof rules);
-  __register_frame(table);
-  call_and_catch(code, fail);
+  throw_through({0x53, 0x31, 0xdb, 0x53, 0x53, 0xff, 0xd7, 0x5b, 0x5b, 0x5b, 0xc3},
+                fixed ? Bytes{0x45, 0x0e, 32, 0x83, 2} : Bytes{0x45, 0x0e, 32, 0x83, 3});
+}
+
+void empty_rules() {
+  // push $0; call *%rdi; ud2
+  throw_through({0x6a, 0, 0xff, 0xd7, 0x0f, 0x0b}, fixed ? Bytes{0x42, 0x0e, 16} : Bytes{});
+}
+
+void wrong_after_an_indirect_jump() {
+  // push %rsp; lea 2(%rip), %rax; jmp *%rax; call *%rdi; pop %rax; ret
+  throw_through({0x54, 0x48, 0x8d, 0x05, 2, 0, 0, 0, 0xff, 0xe0, 0xff, 0xd7, 0x58, 0xc3},
+                fixed ? Bytes{0x41, 0x0e, 16} : Bytes{0x41, 0x0e, 8});
+}
+
+// It is correct. Two arenas are described in advance. One is used from its end on, and the other is never used.
+void arenas() {
+  constexpr size_t PAGE_SIZE = 4096, SIZE = 256 * PAGE_SIZE;
+  const Bytes body = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3}, by_frame_pointer = {0x0c, 6, 16, 0x86, 2};
+  char *arena = static_cast<char *>(mmap(nullptr, SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  char *last_page = arena + SIZE - PAGE_SIZE;
+  describe(table, arena, SIZE, by_frame_pointer);
+  describe(table + 512, code, 1024, by_frame_pointer);
+  mprotect(last_page, PAGE_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC);
+  memcpy(last_page, body.data(), body.size());
+  call_and_catch(last_page, fail);
 }
 
 // Writes a table at `draft` whose FDE has a 32-bit pointer, which is relative to `base`.
@@ -109,11 +149,18 @@ int main(int argc, char **argv) {
   {                                                                                                                    \
     #name, name                                                                                                        \
   }
-  const std::map<std::string, void (*)()> scenarios = {SCENARIO(no_table),           SCENARIO(stub_without_rules),
-                                                       SCENARIO(handler_that_exits), SCENARIO(saved_register_wrong),
-                                                       SCENARIO(offset_overflows),   SCENARIO(relative_table_copied),
-                                                       SCENARIO(no_handler),         SCENARIO(stopped_by_noexcept),
-                                                       SCENARIO(plain_abort)};
+  const std::map<std::string, void (*)()> scenarios = {SCENARIO(no_table),
+                                                       SCENARIO(stub_without_rules),
+                                                       SCENARIO(handler_that_exits),
+                                                       SCENARIO(saved_register_wrong),
+                                                       SCENARIO(offset_overflows),
+                                                       SCENARIO(relative_table_copied),
+                                                       SCENARIO(no_handler),
+                                                       SCENARIO(stopped_by_noexcept),
+                                                       SCENARIO(plain_abort),
+                                                       SCENARIO(empty_rules),
+                                                       SCENARIO(wrong_after_an_indirect_jump),
+                                                       SCENARIO(arenas)};
   fixed = argc > 2;
   scenarios.at(argv[1])();
 }

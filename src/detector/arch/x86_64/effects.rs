@@ -26,6 +26,26 @@ pub fn register_name(register: DwarfRegister) -> String {
     X86_64::register_name(register).unwrap_or("?").to_owned()
 }
 
+/// How a function begins, as far as gdb can tell.
+#[derive(Clone, Copy)]
+pub enum Prologue {
+    None,
+    PushesFramePointer,
+    SetsFramePointer,
+}
+
+impl Prologue {
+    pub fn of(code: &[u8]) -> Self {
+        const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+        match code.strip_prefix(ENDBR64).unwrap_or(code) {
+            // `push rbp`, and then either encoding of `mov rbp, rsp`.
+            [0x55, 0x48, 0x89, 0xe5, ..] | [0x55, 0x48, 0x8b, 0xec, ..] => Self::SetsFramePointer,
+            [0x55, ..] => Self::PushesFramePointer,
+            _ => Self::None,
+        }
+    }
+}
+
 /// Registers are whole, and memory is addressed by one register and an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {

@@ -20,8 +20,8 @@ pub use framehop::x86_64::{
 pub use self::breakpoints::{BREAKPOINT, BREAKPOINT_SIGNAL_CODE, Displaced};
 pub use self::call_filter::{CallFilter, Condition};
 pub use self::effects::{
-    CALLEE_SAVED, ENTRY_FRAME_SIZE, Effect, EffectDecoder, FRAME_POINTER, LONGEST_INSTRUCTION, REGISTER_COUNT,
-    RETURN_ADDRESS, STACK_POINTER, register_name,
+    CALLEE_SAVED, ENTRY_FRAME_SIZE, Effect, EffectDecoder, FRAME_POINTER, LONGEST_INSTRUCTION, Prologue,
+    REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER, register_name,
 };
 pub use self::emulation::Access;
 pub use self::filter::{Extent, Filter, FilterStop, HEADER_SIZE, Slots, region_marks};

@@ -6,6 +6,11 @@ use super::wording::{Explanation, say};
 use crate::detector::check::rule::{Rule, Severity};
 use crate::detector::trace::{Address, CallSite, Claim, Found, Mistake, Stray, Untruth};
 
+const THROW_FAILS: &str =
+    "the search for a handler ends at that frame, so C++ calls std::terminate, and a Rust panic aborts";
+const FIX_RULES: &str =
+    "emit a rule for each push, each saved register and each change to the stack pointer, ahead of the call";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Consumer {
     Debuggers,
@@ -44,13 +49,19 @@ pub enum DescriptionFault {
         unwinder: String,
         holder: Option<String>,
     },
+    /// The rules of the frame at `at` have given the unwinder `caller` for a return address.
+    ThrowAstray {
+        at: Address,
+        name: Option<String>,
+        caller: Address,
+    },
 }
 
 impl DescriptionFault {
     pub fn rule(&self) -> Rule {
         match self {
             Self::Untrue { untruth: Untruth::Misplaced { .. }, .. } => Rule::MisplacedCode,
-            Self::Untrue { untruth: Untruth::WrongRule { .. }, .. } => Rule::WrongFrames,
+            Self::Untrue { untruth: Untruth::WrongRule { .. }, .. } | Self::ThrowAstray { .. } => Rule::WrongFrames,
             Self::Untrue { .. } => Rule::BadImage,
             Self::Undescribed { .. } => Rule::UndescribedCode,
             Self::FailedThrow { .. } => Rule::MissingFrames,
@@ -68,7 +79,7 @@ impl DescriptionFault {
     pub fn consumer(&self) -> Consumer {
         match *self {
             Self::Untrue { consumer, .. } | Self::Undescribed { consumer, .. } => consumer,
-            Self::FailedThrow { .. } => Consumer::Unwinder,
+            Self::FailedThrow { .. } | Self::ThrowAstray { .. } => Consumer::Unwinder,
         }
     }
 
@@ -94,7 +105,8 @@ impl DescriptionFault {
                     Consumer::Perf => (
                         "perf has no name for",
                         "perf shows those samples as bare addresses",
-                        "write a line for every piece of code, stubs and trampolines too, when it is made, and flush it",
+                        "write a line for every piece of code, stubs and trampolines too, when it is made, and flush it. \
+                         Code that lies apart may be that of another JIT, such as PCRE2's",
                     ),
                     _ => (
                         "no debugger entry names",
@@ -109,9 +121,16 @@ impl DescriptionFault {
                     fix,
                 )
             }
+            Self::ThrowAstray { at, name, caller } => say(
+                format!(
+                    "a throw failed at {}, whose frame rules give {caller} for its return address, where there is no code",
+                    frame_in_words(*at, name)
+                ),
+                THROW_FAILS,
+                FIX_RULES,
+            ),
             Self::FailedThrow { at, name, unwinder, holder } => {
-                let frame =
-                    name.as_ref().map_or_else(|| format!("the JIT code at {at}"), |name| format!("{name}, at {at}"));
+                let frame = frame_in_words(*at, name);
                 let (why, fix) = match holder {
                     Some(holder) => (
                         format!(": its table was registered with {holder}"),
@@ -125,7 +144,7 @@ impl DescriptionFault {
                 };
                 say(
                     format!("a throw failed at {frame}, for which the unwinder in {unwinder} has no rules{why}"),
-                    "the search for a handler ends at that frame, so C++ calls std::terminate, and a Rust panic aborts",
+                    THROW_FAILS,
                     fix,
                 )
             }
@@ -136,11 +155,12 @@ impl DescriptionFault {
 impl Gap {
     fn words(&self) -> String {
         let place = match &self.neighbour {
+            Some((name, code)) if code.contains(&self.code.start) => format!(", in {name}"),
             Some((name, code)) if code.start > self.code.start => {
                 format!(", {} bytes before {name}", code.start.0 - self.code.start.0)
             }
             Some((name, code)) => format!(", {} bytes after {name}", self.code.start.0.saturating_sub(code.end.0)),
-            None => String::new(),
+            None => ", far from any described code".to_owned(),
         };
         format!("{}-{} ({}%{place})", self.code.start, self.code.end, self.percent)
     }
@@ -164,11 +184,14 @@ fn explain_untruth(consumer: Consumer, name: &str, untruth: &Untruth) -> Explana
             say(
                 format!("the frame rules in {name} are wrong at {}: they say {said}, but {truth}", call_in_words(call)),
                 &effect,
-                "emit a rule for each push, each saved register and each change to the stack pointer, ahead of the call",
+                FIX_RULES,
             )
         }
         Untruth::NoRules { call } => say(
-            format!("{name} has no frame rules for {}, and that code keeps no frame pointer", call_in_words(call)),
+            format!(
+                "{name} has no frame rules for {}, and that code keeps no frame pointer from its start on",
+                call_in_words(call)
+            ),
             "gdb takes some other word for the return address, and shows junk above this frame",
             "put an .eh_frame or a .debug_frame into the image, or begin each function with push rbp; mov rbp, rsp",
         ),
@@ -247,6 +270,10 @@ fn explain_misplaced(consumer: Consumer, name: &str, claim: Claim, &Stray { at, 
     };
     let is_copy = found == Found::Data && meant.is_some() && matches!(claim, Claim::Symbols | Claim::FrameRules);
     say(format!("{subject} code at {at}, {found_there}{truth}"), effect, if is_copy { FIX_COPY } else { fix })
+}
+
+fn frame_in_words(at: Address, name: &Option<String>) -> String {
+    name.as_ref().map_or_else(|| format!("the JIT code at {at}"), |name| format!("{name}, at {at}"))
 }
 
 fn call_in_words(CallSite { at, start, function, instruction }: &CallSite) -> String {

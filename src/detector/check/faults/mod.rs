@@ -128,7 +128,7 @@ pub enum Variant {
     Frames(Discriminant<FramesFault>),
     Perf(Discriminant<PerfFault>),
     Untrue(Consumer, Discriminant<Untruth>),
-    Undescribed(Consumer),
+    Description(Consumer, Rule),
 }
 
 impl Fault {
@@ -185,7 +185,7 @@ impl Fault {
             Self::Description(DescriptionFault::Untrue { consumer, untruth, .. }) => {
                 Variant::Untrue(*consumer, discriminant(untruth))
             }
-            Self::Description(fault) => Variant::Undescribed(fault.consumer()),
+            Self::Description(fault) => Variant::Description(fault.consumer(), fault.rule()),
             _ => Variant::Gdb(discriminant(self)),
         }
     }

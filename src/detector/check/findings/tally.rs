@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::evidence::Occurrence;
 use super::finding::{Culprit, Finding, Processes};
 use crate::detector::check::faults::{Fault, Variant};
+use crate::detector::check::role::Role;
 use crate::detector::check::rule::{Cause, Rule, Severity};
 use crate::detector::trace::{Damage, Frame, Module};
 
@@ -104,6 +105,7 @@ impl Tally {
                     (PerfMapLost, PerfOverlap)
                     | (PerfMapLost | BadPerfMap | MissedNotify | KeyReused, UndescribedCode)
                     | (BadFrames | StaleFrames | FramesOverlap | WrongFrames, MissingFrames) => true,
+                    (WrongFrames, WrongFrames) => later.first.evidence.first().is_some_and(|it| it.role == Role::Throw),
                     (MisplacedCode | BadImage, UndescribedCode) => {
                         matches!(&self.first.fault, Fault::Description(fault) if fault.hides_code())
                     }

@@ -87,7 +87,7 @@ impl Names {
         let is_all_astray = self.placements.in_code == 0;
         let is_misplaced = match stray.found {
             Found::Impossible => true,
-            Found::Unmapped => is_all_astray || samples.has_notable_gaps(),
+            Found::Unmapped => stray.meant.is_some() || samples.has_notable_gaps(),
             Found::Data | Found::Blank => {
                 stray.meant.is_some_and(has_run_unnamed) || (is_all_astray && samples.has_notable_gaps())
             }

@@ -85,7 +85,7 @@ fn an_entry_and_a_table_have_one_cause_only_if_they_are_for_the_same_code() {
 fn perf_overlap_and_perf_map_lost() {
     let perf = |what| Event::Perf(PerfEvent { map: 1, what });
     let line = |start, name: &str| {
-        perf(PerfObservation::Lines(vec![PerfLine { start: Address(start), size: 8, name: name.into() }]))
+        perf(PerfObservation::Lines(vec![PerfLine { start: Address(start), size: 8, name: format!("{name}()") }]))
     };
     let (replaced, foreign) =
         (|| perf(PerfObservation::Replaced { site: None }), || perf(PerfObservation::Foreign { site: site(2) }));

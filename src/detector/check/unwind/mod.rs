@@ -42,8 +42,8 @@ impl Unwinders {
             FramesObservation::Withdrawn { .. } => counts.unwind.unregistered += 1,
             _ => {}
         }
-        if let FramesObservation::ThrowFailed { site, jit_frames } = &what {
-            return self.judge_throw(id, site, jit_frames, lists, findings);
+        if let FramesObservation::ThrowFailed { site, jit_frames, dead_end } = &what {
+            return self.judge_throw(id, site, (jit_frames, *dead_end), lists, findings);
         }
         let Some(unwinder) = self.0.get_mut(&id) else { return };
         let process = unwinder.process;
@@ -68,19 +68,31 @@ impl Unwinders {
     }
 
     /// A throw that has passed all its JIT frames has merely found no handler.
-    fn judge_throw(&self, id: UnwinderId, site: &Site, jit_frames: &[Address], lists: &Lists, findings: &mut Findings) {
+    fn judge_throw(
+        &self,
+        id: UnwinderId,
+        site: &Site,
+        (jit_frames, dead_end): (&[Address], Option<Address>),
+        lists: &Lists,
+        findings: &mut Findings,
+    ) {
         let Some(unwinder) = self.0.get(&id) else { return };
-        let Some(&at) = jit_frames.iter().find(|&&at| !unwinder.covers(at)) else { return };
-        if unwinder.may_cover_more() {
+        let uncovered = jit_frames.iter().find(|&&at| !unwinder.covers(at));
+        let Some(&at) = uncovered.or(dead_end.and(jit_frames.last())) else { return };
+        let caller = dead_end.filter(|_| uncovered.is_none());
+        // A fibre's stack may well end in a return address of 0.
+        if caller.map_or(unwinder.may_cover_more(), |caller| caller == Address::NULL) {
             return findings.unchecked.add(BlindSpot::FailedThrow, 1);
         }
         let image = lists.covering(unwinder.process, &[at.span(1)]).map(|entry| Arc::clone(&entry.image));
+        let name = image.as_ref().map(|image| image.name());
         let holder = self.of(unwinder.process).find(|other| other.covers(at));
-        let fault = DescriptionFault::FailedThrow {
-            at,
-            name: image.as_ref().map(|image| image.name()),
-            unwinder: unwinder.owner.name(),
-            holder: holder.map(|holder| holder.owner.name()),
+        let fault = match caller {
+            Some(caller) => DescriptionFault::ThrowAstray { at, name, caller },
+            None => {
+                let (unwinder, holder) = (unwinder.owner.name(), holder.map(|holder| holder.owner.name()));
+                DescriptionFault::FailedThrow { at, name, unwinder, holder }
+            }
         };
         let throw = Evidence { image, ..Evidence::new(Role::Throw, site) };
         let evidence = [throw].into_iter().chain(holder.and_then(|holder| holder.registration_of(at))).collect();

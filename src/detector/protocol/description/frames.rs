@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::Description;
 use crate::detector::arch::{
-    CALLEE_SAVED, ENTRY_FRAME_SIZE, Effect, EffectDecoder, FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER, register_name,
+    CALLEE_SAVED, ENTRY_FRAME_SIZE, Effect, EffectDecoder, FRAME_POINTER, Prologue, RETURN_ADDRESS, STACK_POINTER,
+    register_name,
 };
 use crate::detector::symbolize::{CallState, FrameFlow, FrameRules, Proof, Row, Saved, Value};
 use crate::detector::target::Memory;
@@ -48,6 +49,10 @@ impl OpenFunction {
     /// Whether its fault shows only on a stack that has a frame of it.
     pub fn has_bad_frame(&self) -> bool {
         matches!(self.untruth, Some(Untruth::WrongRule { .. } | Untruth::NoRules { .. }))
+    }
+
+    pub fn lacks_rules(&self) -> bool {
+        matches!(self.untruth, Some(Untruth::NoRules { .. }))
     }
 
     /// For a function that is running, or is known in no other state.
@@ -127,7 +132,7 @@ fn examine(bytes: &[u8], entry: Address, description: &Description) -> Option<Un
                     return Some(Untruth::WrongRule { call: site(call), mistake });
                 }
             }
-            None if stops_a_debugger(call) => return Some(Untruth::NoRules { call: site(call) }),
+            None if stops_a_debugger(call, Prologue::of(bytes)) => return Some(Untruth::NoRules { call: site(call) }),
             None => {}
         }
     }
@@ -146,9 +151,11 @@ fn examine(bytes: &[u8], entry: Address, description: &Description) -> Option<Un
 ///
 /// Those of a cold part of a function, which is entered by a jump, may change after a `nop`.
 fn says_it_is_called(rules: &FrameRules, bytes: &[u8]) -> bool {
-    let [first, second, ..] = &rules.rows[..] else { return false };
+    let Some(first) = rules.rows.first() else { return false };
+    // Rules that never change are held only against a function whose very first instruction makes a frame.
+    let end = rules.rows.get(1).map_or(first.start.saturating_add(1), |second| second.start);
     let (mut decoder, mut at) = (EffectDecoder::new(bytes, first.start), first.start);
-    while at < second.start
+    while at < end
         && let Some((_, next, effects)) = decoder.decode(at)
     {
         if effects.iter().any(|effect| matches!(effect, Effect::Copy { to: STACK_POINTER, .. })) {
@@ -208,12 +215,17 @@ fn mistake(row: &Row, call: &CallState, flow: &FrameFlow, says_it_is_called: boo
     )
 }
 
-/// Without rules, gdb knows three frames: none at all, a pushed frame pointer, and one that is kept in that register.
-fn stops_a_debugger(CallState { state, proof, .. }: &CallState) -> bool {
+/// Without rules, gdb takes the frame to be what the function's first instructions make it.
+fn stops_a_debugger(CallState { state, proof, .. }: &CallState, prologue: Prologue) -> bool {
     const FRAME_RECORD: i64 = -2 * ENTRY_FRAME_SIZE;
     let (stack, frame) = (state.value_of(STACK_POINTER).frame_offset(), state.value_of(FRAME_POINTER));
     let has_record = state.slots_of(FRAME_POINTER).any(|slot| slot == FRAME_RECORD);
-    let is_understood =
-        stack == Some(-ENTRY_FRAME_SIZE) || (has_record && [stack, frame.frame_offset()].contains(&Some(FRAME_RECORD)));
-    *proof > Proof::None && !is_understood && !(has_record && frame == Value::Unknown)
+    let is_understood = match prologue {
+        Prologue::None => stack == Some(-ENTRY_FRAME_SIZE),
+        Prologue::PushesFramePointer => stack == Some(FRAME_RECORD),
+        Prologue::SetsFramePointer => {
+            has_record && (frame.frame_offset() == Some(FRAME_RECORD) || frame == Value::Unknown)
+        }
+    };
+    *proof > Proof::None && !is_understood
 }

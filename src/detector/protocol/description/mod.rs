@@ -4,18 +4,20 @@
 //! is looked at again when the description is withdrawn, or at the end.
 //!
 //! Compilers leave the frame rules out of wrappers that nobody calls. So a function whose frame a debugger would
-//! misread is only a suspect, until a hardware breakpoint or a stack shows that it runs.
+//! misread is only a suspect, until a hardware breakpoint or a stack shows that it runs. Where a run may have been
+//! missed, only the absence of rules is let off.
 
 mod frames;
 mod placement;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
 use self::frames::OpenFunction;
 use self::placement::Probe;
-pub use self::placement::{Placements, nothing_at};
+pub use self::placement::{Locator, nothing_at};
 use crate::detector::arch::WATCHPOINT_SLOTS;
 use crate::detector::symbolize::FrameRules;
 use crate::detector::target::Cached;
@@ -64,12 +66,15 @@ pub struct Examiner {
     /// Where each suspect starts, with its description's key. The newest comes first.
     suspects: VecDeque<(Address, Address)>,
     samples: u32,
-    placements: Placements,
+    /// The hardware has not watched every suspect, in every thread and process that could run it.
+    may_miss_runs: Cell<bool>,
+    locator: Locator,
 }
 
 /// A forked child does not answer for what its parent has registered.
 impl Clone for Examiner {
     fn clone(&self) -> Self {
+        self.may_miss_runs.set(self.may_miss_runs.get() || !self.suspects.is_empty());
         Self::default()
     }
 }
@@ -85,11 +90,15 @@ impl Examiner {
     ) -> Vec<Untruth> {
         self.begin(key, &description);
         let (claims, flaws) = (std::mem::take(&mut description.claims), std::mem::take(&mut description.flaws));
-        let probes =
-            Vec::from_iter(claims.into_iter().filter_map(|(claim, code)| self.placements.probe(claim, code, space)));
+        let has_rows = description.rules.iter().any(|rules| rules.rows.len() > 1);
+        let probes = Vec::from_iter(
+            claims.into_iter().filter_map(|(claim, code)| self.locator.probe(claim, code, has_rows, space)),
+        );
         let functions = frames::first_look(&description, &Cached::new(&*space.target));
         let (suspects, functions) = functions.into_iter().partition(|it| waits_for_runs && it.has_bad_frame());
         self.keep(key, Examination { probes, functions, suspects, description });
+        // One slot may be taken by the watchpoint on the list.
+        *self.may_miss_runs.get_mut() |= self.suspects.len() >= WATCHPOINT_SLOTS || space.threads > 1;
         flaws
     }
 
@@ -119,7 +128,7 @@ impl Examiner {
     fn begin(&mut self, key: Address, description: &Description) {
         self.forget(key);
         let claimed = description.claims.iter().flat_map(|(_, code)| code);
-        self.placements.add(key, claimed.chain(&description.named).cloned().collect());
+        self.locator.add(key, claimed.chain(&description.named).cloned().collect());
     }
 
     fn keep(&mut self, key: Address, mut examination: Examination) {
@@ -149,14 +158,14 @@ impl Examiner {
     /// A thread is entering the function at `start`. If that is a suspect, this gives its description's key and its fault.
     pub fn runs(&mut self, start: Address, space: &Space) -> Option<(Address, Untruth)> {
         let (_, key) = self.suspects.remove(self.suspects.iter().position(|&(suspect, _)| suspect == start)?)?;
-        let Examination { suspects, description, .. } = self.open.get(&key)?;
-        let suspect = suspects.iter().find(|suspect| suspect.code.start == start)?;
+        let Examination { suspects, description, .. } = self.open.get_mut(&key)?;
+        let suspect = suspects.swap_remove(suspects.iter().position(|suspect| suspect.code.start == start)?);
         Some((key, suspect.only_look(description, &*space.target)?))
     }
 
     pub fn withdrawn(&mut self, key: Address, space: &mut Space) -> Vec<Untruth> {
         let Some(examination) = self.take(key) else { return Vec::new() };
-        let is_fresh = self.placements.look_for(&examination.probes, space);
+        let is_fresh = self.locator.look_for(&examination.probes, space);
         self.finish(examination, is_fresh, space)
     }
 
@@ -165,7 +174,7 @@ impl Examiner {
     }
 
     fn take(&mut self, key: Address) -> Option<Examination> {
-        self.placements.remove(key);
+        self.locator.remove(key);
         let examination = self.open.remove(&key)?;
         if !examination.suspects.is_empty() {
             self.suspects.retain(|&(_, owner)| owner != key);
@@ -184,9 +193,9 @@ impl Examiner {
 
     /// `is_fresh` says that the memory map is as of now.
     fn finish(&mut self, examination: Examination, is_fresh: bool, space: &Space) -> Vec<Untruth> {
-        let Examination { probes, functions, description, .. } = examination;
-        let misplaced =
-            probes.iter().find_map(|probe| self.placements.verdict(probe, description.meant, is_fresh, space));
+        let Examination { probes, mut functions, suspects, description } = examination;
+        functions.extend(suspects.into_iter().filter(|it| self.may_miss_runs.get() && !it.lacks_rules()));
+        let misplaced = probes.iter().find_map(|probe| self.locator.verdict(probe, description.meant, is_fresh, space));
         let memory = Cached::new(&*space.target);
         let untruths = match misplaced {
             Some(misplaced) => vec![misplaced],

@@ -36,9 +36,10 @@ pub(super) struct Probe {
     code: Vec<Range<Address>>,
     /// How the first of it began, if it was mapped.
     start: Option<Vec<u8>>,
+    is_blank_there: bool,
 }
 
-pub struct Placements {
+pub struct Locator {
     /// The code that is described to this consumer, by each description and by all, and the code that ever has been.
     code_by_key: HashMap<Address, Vec<Range<Address>>>,
     described: RangeSet<Address>,
@@ -50,7 +51,7 @@ pub struct Placements {
     has_seen_code: bool,
 }
 
-impl Default for Placements {
+impl Default for Locator {
     fn default() -> Self {
         Self {
             code_by_key: HashMap::new(),
@@ -63,7 +64,7 @@ impl Default for Placements {
     }
 }
 
-impl Placements {
+impl Locator {
     pub fn add(&mut self, key: Address, mut code: Vec<Range<Address>>) {
         code.retain(|code| !code.is_empty());
         self.described.extend(code.iter().cloned());
@@ -77,25 +78,29 @@ impl Placements {
         }
     }
 
-    pub(super) fn probe(&mut self, claim: Claim, mut code: Vec<Range<Address>>, space: &mut Space) -> Option<Probe> {
+    /// `has_rows` says that the claim is about certain instructions, and not about room for code to come.
+    pub(super) fn probe(
+        &mut self,
+        claim: Claim,
+        mut code: Vec<Range<Address>>,
+        has_rows: bool,
+        space: &mut Space,
+    ) -> Option<Probe> {
         let first = code.first()?.clone();
         // A relative pointer that is off by a little still leads into executable memory, but mostly to no code.
-        let is_blank_there = claim == Claim::FrameRules && is_all_blank(&code, &*space.target);
-        code.retain(|code| {
-            !space.memory_map.was_executable.contains(&code.start) || (is_blank_there && *code == first)
-        });
+        let is_blank_there = claim == Claim::FrameRules && has_rows && is_all_blank(&code, &*space.target);
+        code.retain(|code| !has_been_executable(code, space) || (is_blank_there && *code == first));
         let start = start_of(code.first()?, &*space.target);
         // The real code may be gone by the time of the withdrawal.
         if start.is_none() && !self.has_seen_code && self.look(space) {
             self.search(&[], space);
         }
-        Some(Probe { claim, code, start })
+        Some(Probe { claim, code, start, is_blank_there })
     }
 
     /// Looks at the mappings if that could settle one of `probes` and can be afforded, and says whether it has.
     pub(super) fn look_for(&mut self, probes: &[Probe], space: &mut Space) -> bool {
-        let is_open = |code: &Range<Address>| !space.memory_map.was_executable.contains(&code.start);
-        probes.iter().flat_map(|probe| &probe.code).any(is_open) && self.look(space)
+        probes.iter().flat_map(|probe| &probe.code).any(|code| !has_been_executable(code, space)) && self.look(space)
     }
 
     fn look(&mut self, space: &mut Space) -> bool {
@@ -119,7 +124,7 @@ impl Placements {
             .code
             .iter()
             .enumerate()
-            .find(|(_, code)| !map.was_executable.contains(&code.start))
+            .find(|(_, code)| !has_been_executable(code, space))
             .unwrap_or((0, probe.code.first()?));
         let starts = [probe.start.clone().filter(|_| index == 0), start_of(code, memory)];
         let mut stray = Stray {
@@ -130,16 +135,16 @@ impl Placements {
         let mut starts = starts.iter().flatten().peekable();
         if starts.peek().is_none() {
             stray.found = nothing_at(code.start);
-        } else if map.was_executable.contains(&code.start) {
+        } else if has_been_executable(code, space) {
             stray.found = Found::Blank;
-            if probe.claim != Claim::FrameRules
-                || !starts.all(|start| is_blank(start))
-                || !is_all_blank(&probe.code, memory)
-            {
+            if !probe.is_blank_there || !starts.all(|start| is_blank(start)) || !is_all_blank(&probe.code, memory) {
                 return None;
             }
         } else if !is_fresh {
             return None;
+        } else if starts.clone().all(|start| is_blank(start)) && map.anonymous.contains(&code.start) {
+            // Code may have been written, run and discarded between the two looks.
+            stray.meant?;
         } else if let Some(start) = starts.find(|start| looks_like_code(start)) {
             stray.meant = Some(self.search(&[(code.start, pattern(start))], space).pop()??);
         }
@@ -203,6 +208,11 @@ pub(super) fn at_one_look(description: &Description, space: &Space) -> Option<Un
     let (claim, at) = claims.find(|&(_, at)| map.has_had_jit_memory() && is_misplaced(at))?;
     let found = if map.was_mapped.contains(&at) { Found::Data } else { nothing_at(at) };
     Some(Untruth::Misplaced { claim, stray: Stray { at, found, meant } })
+}
+
+/// An arena may be described as a whole, and made executable bit by bit.
+fn has_been_executable(code: &Range<Address>, space: &Space) -> bool {
+    space.memory_map.was_executable.overlaps(&(code.start..code.end.max(code.start.span(1).end)))
 }
 
 /// What it means that nothing is mapped at this address.

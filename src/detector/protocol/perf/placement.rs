@@ -39,11 +39,16 @@ impl PlacedLines {
         let is_far = |at: &Address| !map.was_mapped.overlaps(&Address(at.0.saturating_sub(NEAR)).span(2 * NEAR));
         let unmapped =
             unmapped.iter().map(|code| code.start).filter(|at| nothing_at(*at) == Found::Impossible || is_far(at));
+        // The address in JIT memory that has these low 32 bits.
+        let in_full = |at: Address| {
+            let candidates = map.was_jit.iter().map(|(code, _)| Address(code.start.0 >> 32 << 32 | at.0));
+            candidates.into_iter().find(|full| map.was_jit.contains_key(full))
+        };
         let mut strays =
-            Vec::from_iter(unmapped.take(STRAYS).map(|at| Stray { at, found: nothing_at(at), meant: None }));
+            Vec::from_iter(unmapped.take(STRAYS).map(|at| Stray { at, found: nothing_at(at), meant: in_full(at) }));
         let mut copies = Vec::new();
         if in_data.len() <= STRAYS {
-            let mut search = description::Placements::default();
+            let mut search = description::Locator::default();
             search.add(Address::NULL, in_code.clone());
             copies = search.copies_of(&in_data, space);
         }

@@ -2,7 +2,7 @@
 
 use super::unwinder::WatchedUnwinder;
 use crate::detector::symbolize::{Binary, FrameFlow, ResumePoint, Row};
-use crate::detector::trace::{Address, FramesObservation, Site, Stack};
+use crate::detector::trace::{Address, FramesObservation, MAX_FRAMES, Site, Stack};
 use crate::detector::watch::{Context, Stopped};
 
 pub const RAISE: &str = "_Unwind_RaiseException";
@@ -29,10 +29,18 @@ impl WatchedUnwinder {
         let is_followed =
             |at: &Address| space.module_at(*at).is_some() || self.rules_at(*at).is_some_and(Row::is_plain);
         let known = addresses.iter().position(|at| !is_followed(at)).map_or(addresses.len(), |last| last + 1);
-        let jit_frames = Vec::from_iter(addresses.into_iter().take(known).filter(|&at| space.is_jit_code(at)));
+        let followed = &addresses[..known];
+        let jit_frames = Vec::from_iter(followed.iter().copied().filter(|&at| space.is_jit_code(at)));
+        let dead_end = match followed {
+            [.., from, to] if jit_frames.last() == Some(from) && !space.is_code(*to) => Some(to.offset(1)),
+            [.., last] if followed.len() < MAX_FRAMES && self.rules_at(*last).is_some_and(Row::is_plain) => {
+                Some(Address::NULL)
+            }
+            _ => None,
+        };
         if !jit_frames.is_empty() {
             let site = Site { stack, ..stop.site(space) };
-            self.emit(FramesObservation::ThrowFailed { site, jit_frames }, context);
+            self.emit(FramesObservation::ThrowFailed { site, jit_frames, dead_end }, context);
         }
     }
 }

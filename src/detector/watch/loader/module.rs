@@ -30,6 +30,10 @@ impl LoadedModule {
         self.binary.code_pages().map(|pages| self.at(pages.start)..self.at(pages.end)).filter(|pages| !pages.is_empty())
     }
 
+    pub fn has_code_at(&self, at: Address) -> bool {
+        self.code().any(|code| code.contains(&at))
+    }
+
     /// Where an address, as the file counts them, is in the process.
     pub fn at(&self, address: u64) -> Address {
         Address(address).offset(self.bias)
