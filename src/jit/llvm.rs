@@ -23,7 +23,7 @@ unsafe extern "C" {
     pub fn jitsan_abort_at_once_without_memory();
     pub fn jitsan_build_static_tables();
     pub fn jitsan_allow_interposition(module: LLVMModuleRef);
-    pub fn jitsan_make_preemptible(value: LLVMValueRef);
+    pub fn jitsan_clear_dso_local(value: LLVMValueRef);
     pub fn jitsan_emit(machine: LLVMTargetMachineRef, module: LLVMModuleRef, limit: u64) -> LLVMMemoryBufferRef;
 }
 

@@ -99,11 +99,7 @@ void jitsan_allow_interposition(LLVMModuleRef Whole) {
   unwrap(Whole)->setModuleFlag(Module::Error, "SemanticInterposition", ConstantAsMetadata::get(Yes));
 }
 
-// Makes code reach a global value as if it could be anywhere in the address space.
-void jitsan_make_preemptible(LLVMValueRef Value) {
-  unwrap<GlobalValue>(Value)->setVisibility(GlobalValue::DefaultVisibility);
-  unwrap<GlobalValue>(Value)->setDSOLocal(false);
-}
+void jitsan_clear_dso_local(LLVMValueRef Value) { unwrap<GlobalValue>(Value)->setDSOLocal(false); }
 
 // LLVMTargetMachineEmitToMemoryBuffer replaces the module's data layout, and has no limit. It gives null on failure.
 LLVMMemoryBufferRef jitsan_emit(LLVMTargetMachineRef Machine, LLVMModuleRef Module, uint64_t Limit) {

@@ -139,6 +139,10 @@ fn direct_references_reach_other_modules_and_the_c_library_beside_a_thousand_mod
         };
         let (before, _crowd) = (reads("before"), copies(caller(), 1100));
         assert_eq!([before, reads("after")], [7, 7]);
+        namespace.add(ir("@m = weak global i32 8")).unwrap();
+        let loser = "@m = weak hidden global i32 9  define i32 @loser() { %m = load i32, ptr @m  ret i32 %m }";
+        namespace.add(ir(loser)).unwrap();
+        assert_eq!(call(&namespace, "loser"), 8);
         assert_eq!(call_f(&copies(ir(nearby), 1)[0]), 1);
     });
 }

@@ -157,8 +157,15 @@ impl Global<'_> {
     pub fn make_preemptible(self) {
         if !self.is_local() {
             // SAFETY: the value is alive and global.
-            unsafe { llvm::jitsan_make_preemptible(self.0) };
+            unsafe { LLVMSetVisibility(self.0, LLVMVisibility::LLVMDefaultVisibility) };
+            self.reach_indirectly();
         }
+    }
+
+    /// The same for one that stays hidden. The verifier refuses that, so only code generation may follow.
+    pub fn reach_indirectly(self) {
+        // SAFETY: the value is alive and global.
+        unsafe { llvm::jitsan_clear_dso_local(self.0) };
     }
 
     /// The bytes of the variable that it defines, or 0.
