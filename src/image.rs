@@ -17,6 +17,11 @@ use crate::arch::MACHINE;
 /// assert!(image.starts_with(b"\x7fELF"));
 /// ```
 pub fn for_function(name: &str, code: Range<u64>) -> Vec<u8> {
+    with_frame_rules(name, code, &[])
+}
+
+/// The same, with an `.eh_frame` whose pointers are absolute.
+pub(crate) fn with_frame_rules(name: &str, code: Range<u64>, table: &[u8]) -> Vec<u8> {
     let size = code.end.saturating_sub(code.start);
     let mut image = Builder::new(Endianness::Little, true);
     (image.header.e_type, image.header.e_machine) = (elf::ET_REL, MACHINE);
@@ -30,6 +35,12 @@ pub fn for_function(name: &str, code: Range<u64>) -> Vec<u8> {
     function.set_st_info(elf::STB_GLOBAL, elf::STT_FUNC);
     (function.section, function.st_size) = (Some(text.id()), size);
 
+    if !table.is_empty() {
+        let rules = image.sections.add();
+        (rules.name, rules.sh_type, rules.data) =
+            (".eh_frame".into(), elf::SHT_PROGBITS, SectionData::Data(table.into()));
+        rules.sh_addralign = 8;
+    }
     for (name, kind, data) in [
         (".symtab", elf::SHT_SYMTAB, SectionData::Symbol),
         (".strtab", elf::SHT_STRTAB, SectionData::String),

@@ -13,6 +13,7 @@ use super::exit;
 use super::frontend::Jit;
 use super::link::Loader;
 use super::link::host::Host;
+use super::link::stub::Stubs;
 use super::target::{OptLevel, Target};
 use crate::Registry;
 
@@ -166,6 +167,7 @@ impl Builder {
         target.codegen = self.codegen.unwrap_or(self.level);
         // Each thread's stack would count towards the worker's limit.
         let threads = if self.isolation.is_some() { 1 } else { self.threads.max(1) };
+        let registry = self.registry.unwrap_or_else(Registry::global);
         Ok(Jit(Arc::new(Engine {
             recipe: Recipe { target, passes: self.passes, is_replaceable: false, threads },
             codegen: self.codegen,
@@ -175,7 +177,8 @@ impl Builder {
             cache: self.cache,
             dump_folder: self.dump_folder,
             loader: Loader {
-                registry: self.registry.unwrap_or_else(Registry::global),
+                stubs: Stubs::new(registry.clone(), self.perf_map),
+                registry,
                 perf_map: self.perf_map,
                 host: Arc::new(Host::new(!self.hides_process)).into(),
             },

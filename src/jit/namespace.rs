@@ -226,6 +226,7 @@ impl Namespace {
         // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
         unsafe { self.0.finalize() };
         self.0.keys().into_iter().for_each(|key| _ = self.0.engine().loader.registry.unregister(key));
+        self.0.engine().loader.stubs.hide();
     }
 }
 

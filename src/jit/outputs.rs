@@ -21,11 +21,16 @@ pub(super) fn dump_object(folder: &Path, name: &str, object: &[u8]) -> Result<()
 }
 
 /// Adds functions to the map in which `perf report` looks up this process's JIT code.
-pub(super) fn extend_perf_map<'a>(functions: impl Iterator<Item = (&'a [u8], Range<u64>)>) -> Result<(), Error> {
+pub(super) fn extend_perf_map<'a>(functions: impl IntoIterator<Item = (&'a [u8], Range<u64>)>) -> Result<(), Error> {
+    // An alias would give one address two names.
+    let mut functions = Vec::from_iter(functions.into_iter().filter(|(_, code)| !code.is_empty()));
+    functions.sort_by_key(|(_, code)| code.start);
+    functions.dedup_by_key(|(_, code)| code.start);
+    // perf drops a name of under three characters.
     let line = |(name, code): (&[u8], Range<u64>)| {
-        format!("{:x} {:x} {}\n", code.start, code.end - code.start, String::from_utf8_lossy(name).replace('\n', " "))
+        format!("{:x} {:x} {:3}\n", code.start, code.end - code.start, String::from_utf8_lossy(name).replace('\n', " "))
     };
-    let lines: String = functions.map(line).collect();
+    let lines: String = functions.into_iter().map(line).collect();
     // perf fixes the path, and anyone may have put a link there.
     let path = PathBuf::from(format!("/tmp/perf-{}.map", std::process::id()));
     let file: io::Result<File> = File::options().create(true).append(true).custom_flags(libc::O_NOFOLLOW).open(&path);

@@ -29,6 +29,8 @@ mod port;
 mod process;
 mod state;
 mod tracer;
+#[cfg(feature = "_jit")]
+mod uncounted;
 
 use std::fmt;
 use std::ops::DerefMut;
@@ -40,6 +42,8 @@ pub use self::list::ListError;
 use self::list::{Descriptor, EntryList, Port};
 pub use self::placement::Placement;
 use self::state::State;
+#[cfg(feature = "_jit")]
+pub(crate) use self::uncounted::Uncounted;
 use crate::sync::Lock;
 pub use crate::sync::{Native, Platform};
 
@@ -156,9 +160,10 @@ impl<P: Platform> Registry<P> {
         self.lock().contains(key)
     }
 
-    /// How many entries are registered.
+    /// How many entries are registered, besides those that the JIT layer makes for its own stubs.
     pub fn len(&self) -> usize {
-        self.lock().len()
+        let state = self.lock();
+        state.len() - state.uncounted
     }
 
     /// Whether no entry is registered.

@@ -15,11 +15,13 @@ pub(super) struct State<P: Platform> {
     by_address: ByAddress,
     /// Where the live address-keyed entries lie.
     occupancy: Occupancy,
+    /// How many entries the JIT layer has made for code of its own.
+    pub uncounted: usize,
 }
 
 impl<P: Platform> State<P> {
     pub const fn new(list: Option<(EntryList<P>, Placement)>) -> Self {
-        Self { list, slots: Slots::new(), by_address: ByAddress::new(), occupancy: Occupancy::new() }
+        Self { list, slots: Slots::new(), by_address: ByAddress::new(), occupancy: Occupancy::new(), uncounted: 0 }
     }
 
     pub fn placement(&self) -> Option<Placement> {

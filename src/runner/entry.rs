@@ -9,7 +9,6 @@ use super::arch;
 use super::input::Input;
 use super::options::{Error, Options};
 use crate::detector::report::Inert;
-use crate::jit::inkwell::attributes::{Attribute, AttributeLoc};
 use crate::jit::{self, AfterFailure, Builder, Cache, Isolation, Jit, Namespace, OptLevel, Source};
 
 /// The bytes that `--object-cache-dir` may come to hold.
@@ -63,17 +62,11 @@ impl Options {
             .search_process(self.searches_process)
             .on_lazy_failure(give_up)
             .transform(move |module| {
-                const AT_EVERY_INSTRUCTION: u64 = 2;
-                let kind = Attribute::get_named_enum_kind_id("uwtable");
-                let unwind_table = module.get_context().create_enum_attribute(kind, AT_EVERY_INSTRUCTION);
-                for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
-                    // A crash's stack would end at a function that has none.
-                    function.add_attribute(AttributeLoc::Function, unwind_table);
-                    if function.get_name().to_bytes() == entry.as_bytes() {
-                        slot.get_or_init(|| {
-                            EntryType(function.get_type().print_to_string().to_string_lossy().into_owned())
-                        });
-                    }
+                if let Some(function) = module.get_function(&entry).filter(|function| function.count_basic_blocks() > 0)
+                {
+                    slot.get_or_init(|| {
+                        EntryType(function.get_type().print_to_string().to_string_lossy().into_owned())
+                    });
                 }
                 Ok(())
             });

@@ -111,7 +111,8 @@ fn gdb_names_the_right_version_in_each_frame() {
 fn redefinitions_under_four_callers_are_clean_and_take_no_more_memory() {
     let run = check(&example("soak"), &["1000", "redefine"]);
     run.assert_clean();
-    assert_eq!(run.counts(), (1000, 1000));
+    // One entry is for the stubs.
+    assert_eq!(run.counts(), (1001, 1001));
 }
 
 #[test]

@@ -124,7 +124,7 @@ fn gdb_reads_only_what_it_needs_also_when_the_extension_is_sourced_by_hand() {
     let printed = gdb(script, program.current_dir(&folder));
     assert_in_order(
         &printed,
-        &["in main ()", "Read 1 more of the 302 entries", "\"part_17\" is at", "No symbol \"part_18\""],
+        &["in main ()", "Read 1 more of the 303 entries", "\"part_17\" is at", "No symbol \"part_18\""],
     );
 }
 

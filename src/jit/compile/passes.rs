@@ -2,6 +2,8 @@
 
 #![expect(unsafe_code, reason = "runs LLVM's passes, which may report fatal errors")]
 
+use inkwell::attributes::AttributeLoc;
+use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +98,15 @@ fn optimise(ir: &Ir, machine: &Machine, recipe: &Recipe) -> Result<(), String> {
     ir.check()
 }
 
+/// LLVM leaves them out of a function that cannot throw, and a backtrace would then end there.
+fn require_frame_rules(module: &Module<'_>) {
+    const AT_EVERY_INSTRUCTION: u64 = 2;
+    let rules = module.get_context().create_enum_attribute(llvm::attribute_kind("uwtable"), AT_EVERY_INSTRUCTION);
+    for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
+        function.add_attribute(AttributeLoc::Function, rules);
+    }
+}
+
 fn emit(ir: &Ir, machine: &Machine) -> Result<Vec<u8>, String> {
     let module = ir.module();
     let globals = globals::all(&module);
@@ -103,7 +114,10 @@ fn emit(ir: &Ir, machine: &Machine) -> Result<Vec<u8>, String> {
         return Err("its globals need 2 GiB or more, which is the limit for one module".to_owned());
     }
     // What a module only declares may be anywhere in the address space, whatever its front end assumed.
-    globals.into_iter().filter(|global| global.is_external()).for_each(Global::make_preemptible);
+    globals.iter().copied().filter(|global| global.is_external()).for_each(Global::make_preemptible);
+    // So may the definition that wins over a weak one.
+    globals.into_iter().filter(|global| global.is_weak() && global.is_hidden()).for_each(Global::reach_indirectly);
+    require_frame_rules(&module);
     // SAFETY: the module and the machine are alive, and a buffer is ours.
     let object = unsafe {
         let buffer = llvm::jitsan_emit(machine.llvm.as_mut_ptr(), module.as_mut_ptr(), SIZE_LIMIT);

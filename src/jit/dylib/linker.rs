@@ -176,7 +176,13 @@ impl<S: Surroundings> Linker<'_, S> {
         let lost = module.definitions.iter().filter(|definition| self.rival(unit, module, definition).is_some());
         // A lazy module's functions may need the handle, and have none of their own.
         let has_handle = module.lazy.is_some() || support::needs_handle(object);
-        let placed = Placed::new(&module.name, object, lost.map(|it| &*it.name).collect(), has_handle)?;
+        let placed = Placed::new(
+            &module.name,
+            object,
+            lost.map(|it| &*it.name).collect(),
+            has_handle,
+            &self.outside.engine().loader,
+        )?;
         own.extend(object.exports().map(|it| (it.name.to_owned(), placed.symbol(&it))));
         let mut stubs = Vec::new();
         for (index, part) in module.lazy.iter().flat_map(|lazy| &lazy.split.parts).enumerate() {
@@ -267,7 +273,7 @@ impl<S: Surroundings> Linker<'_, S> {
     pub fn link_part(&mut self, unit: Id, name: &str, function: &str, bytes: &Arc<[u8]>) -> Result<Entry, Error> {
         let object = Object::parse_again(bytes).map_err(|message| Error::invalid(name, message))?;
         // Its own address is its stub's, as it is for all other code.
-        let placed = Placed::new(name, &object, vec![function], false)?;
+        let placed = Placed::new(name, &object, vec![function], false, &self.outside.engine().loader)?;
         let body = object.exports().find(|export| export.name == function).map(|export| placed.symbol(&export));
         let address = body.ok_or_else(|| Error::link(name, "the passes have removed the function"))?.address;
 

@@ -11,7 +11,6 @@ use super::state::State;
 use super::symbols::Definition;
 use super::unit::{Body, Compiled, Role};
 use crate::jit::error::Error;
-use crate::jit::link::stub::Stub;
 use crate::jit::source::object::Strength;
 
 /// A version that is linked, and that existing stubs do not lead to yet.
@@ -56,7 +55,7 @@ impl<S: Surroundings> Linker<'_, S> {
         let (old, new): (Vec<&Definition>, Vec<_>) =
             functions.iter().partition(|it| self.state.stub_of(&it.name).is_some());
         self.state.check_no_copy_stays(module, &old)?;
-        let stubs = new.iter().map(|_| Stub::new()).collect::<Result<Vec<_>, _>>();
+        let stubs = new.iter().map(|_| self.outside.engine().loader.stubs.plain()).collect::<Result<Vec<_>, _>>();
         let stubs = stubs.map_err(|why| Error::link(&module.name, why))?;
 
         let version = self.state.add(module)?;

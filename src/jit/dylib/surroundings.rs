@@ -37,7 +37,7 @@ impl Surroundings for Dylib {
 
     fn lazy_stub(&self, unit: Id, part: usize) -> io::Result<Stub> {
         let dylib = Weak::clone(&self.itself);
-        Stub::lazy(Box::new(move || {
+        self.engine.loader.stubs.lazy(Box::new(move || {
             let dylib = dylib.upgrade().expect("a namespace outlives the calls into it");
             loop {
                 let error = match dylib.first_call(unit, part) {

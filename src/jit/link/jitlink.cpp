@@ -21,6 +21,7 @@ struct Client {
   void (*Section)(void *, size_t Index, uint64_t Address);
   void (*Common)(void *, const char *Name, size_t Length, uint64_t Address);
   void (*UnwindTable)(void *, uint64_t Address, uint64_t Size);
+  void (*Plt)(void *, uint64_t Address, uint64_t Size);
   void (*External)(void *, const char *Name, size_t Length, bool IsWeak);
 };
 
@@ -90,10 +91,11 @@ struct Context final : JITLinkContext {
       const StringRef Name = text(Common->getName());
       Caller.Common(Caller.Data, Name.data(), Name.size(), Common->getAddress().getValue());
     }
-    if (const Section *Table = Graph.findSectionByName(".eh_frame")) {
-      const SectionRange Range(*Table);
-      Caller.UnwindTable(Caller.Data, Range.getStart().getValue(), Range.getSize());
-    }
+    for (const auto &[Name, Tell] : {std::pair(".eh_frame", Caller.UnwindTable), std::pair("$__STUBS", Caller.Plt)})
+      if (const Section *Found = Graph.findSectionByName(Name)) {
+        const SectionRange Range(*Found);
+        Tell(Caller.Data, Range.getStart().getValue(), Range.getSize());
+      }
     return Error::success();
   }
 

@@ -36,6 +36,7 @@ struct Client<'a> {
     section: extern "C" fn(&mut Placement, usize, u64),
     common: unsafe extern "C" fn(&mut Placement, *const u8, usize, u64),
     unwind_table: extern "C" fn(&mut Placement, u64, u64),
+    plt: extern "C" fn(&mut Placement, u64, u64),
     external: unsafe extern "C" fn(&mut Placement, *const u8, usize, bool),
 }
 
@@ -65,6 +66,8 @@ pub struct Placement {
     pub sections: Vec<u64>,
     pub commons: HashMap<String, u64>,
     pub unwind_table: Range<u64>,
+    /// The stubs through which it calls what is out of reach.
+    pub plt: Range<u64>,
     pub externals: Vec<External>,
     /// The room for code of the caller's own.
     pub extra_code: Range<u64>,
@@ -111,6 +114,10 @@ extern "C" fn unwind_table(placement: &mut Placement, address: u64, size: u64) {
     placement.unwind_table = address..address + size;
 }
 
+extern "C" fn plt(placement: &mut Placement, address: u64, size: u64) {
+    placement.plt = address..address + size;
+}
+
 unsafe extern "C" fn external(placement: &mut Placement, name: *const u8, length: usize, is_weak: bool) {
     // SAFETY: the shim passes a name of this length.
     placement.externals.push(External { name: unsafe { llvm::text(name, length) }, is_weak });
@@ -144,7 +151,7 @@ impl Link {
     ) -> Result<Self, String> {
         let mut placement =
             Placement { sections: vec![0; sections], extra_code: 0..extra_code as u64, place, ..Placement::default() };
-        let mut client = Client { data: &mut placement, allocate, section, common, unwind_table, external };
+        let mut client = Client { data: &mut placement, allocate, section, common, unwind_table, plt, external };
         let (name, mut begun) = (llvm::c_name(name), Begun(ptr::null_mut()));
         // SAFETY: the object has been checked and outlives `begun`, and the client is used only during this call.
         let outcome = unsafe {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::host::Host;
 use super::jitlink::{External, Link, Placement};
 use super::memory::{Memory, Place};
-use super::stub::{Destination, Stub};
+use super::stub::{Destination, Stub, Stubs};
 use super::unwinder::RegisteredTable;
 use crate::jit::error::Error;
 use crate::jit::outputs;
@@ -34,6 +34,7 @@ pub struct Symbol {
 pub struct Loader {
     pub registry: Registry,
     pub perf_map: bool,
+    pub stubs: Arc<Stubs>,
     /// A link works from a snapshot, so that this lock is not held while it calls the dynamic linker.
     pub host: Mutex<Arc<Host>>,
 }
@@ -110,6 +111,7 @@ impl<'a> Placed<'a> {
         object: &'a Object<'a>,
         overridden: Vec<&'a str>,
         has_handle: bool,
+        loader: &Loader,
     ) -> Result<Self, Error> {
         let mut overridden = overridden;
         overridden.sort_unstable();
@@ -129,8 +131,10 @@ impl<'a> Placed<'a> {
         for (symbol, value) in object.unsupported() {
             match value {
                 Value::Ifunc { section, offset } => {
-                    ifuncs
-                        .insert(symbol, ifunc_stub(sections[section] + offset).map_err(|why| Error::link(name, why))?);
+                    ifuncs.insert(
+                        symbol,
+                        ifunc_stub(sections[section] + offset, loader).map_err(|why| Error::link(name, why))?,
+                    );
                 }
                 Value::Absolute(address) => _ = absolutes.insert(symbol, address),
                 Value::InSection { .. } | Value::Common => {}
@@ -205,14 +209,19 @@ impl<'a> Placed<'a> {
                 bytes.copy_from_slice(&function.to_le_bytes());
             }
         }
+        let added = added_code(&placement, addresses);
         let (memory, unwind_table) = seal(name, placement)?;
         if loader.perf_map {
             // A perf map cannot say that code has gone.
             memory.never_reuse();
-            outputs::extend_perf_map(object.functions(&sections))?;
+            outputs::extend_perf_map(
+                object.functions(&sections).chain(added.iter().map(|(name, code)| (name.as_bytes(), code.clone()))),
+            )?;
         }
-        let registration =
-            loader.registry.register(object.for_debuggers(&sections)).map_err(|full| Error::link(name, full))?;
+        let registration = loader
+            .registry
+            .register(object.for_debuggers(&sections, &added))
+            .map_err(|full| Error::link(name, full))?;
         // A static linker discards the constructors in a comdat group along with the group.
         let tables =
             object.tables().filter(|table| table.group.is_none_or(|it| overridden.binary_search(&it).is_err()));
@@ -229,10 +238,22 @@ impl<'a> Placed<'a> {
     }
 }
 
+/// The code that the link has added to the object's, and that can run, each piece with a name.
+fn added_code(placement: &Placement, externals: &[u64]) -> Vec<(&'static str, Range<u64>)> {
+    // JITLink calls past its PLT wherever it can. This leaves room for the object's own size.
+    const REACH: u64 = 1 << 30;
+    let uses_plt = externals.iter().any(|address| address.abs_diff(placement.plt.start) > REACH);
+    let plt = Some(("jitsan_plt", placement.plt.clone())).filter(|_| uses_plt);
+    plt.into_iter()
+        .chain([("jitsan_thunk", placement.extra_code.clone())])
+        .filter(|(_, code)| !code.is_empty())
+        .collect()
+}
+
 /// Linking is safe and may run no code of the object's, so an ifunc's resolver runs before the constructors, or
 /// at a call that comes earlier.
-fn ifunc_stub(resolver: u64) -> io::Result<Stub> {
-    Stub::lazy(Box::new(move || {
+fn ifunc_stub(resolver: u64, loader: &Loader) -> io::Result<Stub> {
+    loader.stubs.lazy(Box::new(move || {
         let resolver = ptr::with_exposed_provenance::<()>(resolver as usize);
         // SAFETY: whoever calls the ifunc vouches for its resolver, which has this type.
         Destination::Settled(unsafe { mem::transmute::<*const (), unsafe extern "C-unwind" fn() -> u64>(resolver)() })

@@ -3,62 +3,76 @@
 #![expect(unsafe_code, reason = "shares its slots with machine code")]
 
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::{io, mem, slice};
+use std::{io, slice};
 
 use parking_lot::Mutex;
 
 use super::memory::Place;
-use super::pages::Protection;
+use super::pages::{Pages, Protection};
 pub use super::trampoline::Destination;
 use super::trampoline::{self, RESOLVING_OFFSET, Resolver, Slot};
+use super::unwinder::RegisteredTable;
 use crate::arch::{PAGE, STUB_SIZE};
+use crate::jit::outputs;
+use crate::registry::Uncounted;
+use crate::{Registry, image};
 
 /// Stubs are made this many bytes at a time, with as many bytes of slots behind them. Their code never changes.
 const BLOCK: u64 = 4 * PAGE;
 
+/// What debuggers and perf call them.
+const NAME: &str = "jitsan_stub";
+
 const _: () = assert!(size_of::<Slot>() == STUB_SIZE);
 
-/// The addresses of the stubs that are not in use. Blocks are never freed.
-static FREE: Mutex<Vec<u64>> = Mutex::new(Vec::new());
-
-fn add_block(free: &mut Vec<u64>) -> io::Result<()> {
-    let pages = Place::NearLibraries.writable_pages(2 * BLOCK)?;
-    let code = pages.range().start..pages.range().start + BLOCK;
-    // SAFETY: the pages are new and writable, and nothing is written to the first half later.
-    unsafe {
-        let stubs = ptr::with_exposed_provenance_mut(code.start as usize);
-        slice::from_raw_parts_mut(stubs, BLOCK as usize / STUB_SIZE).fill(trampoline::stub(BLOCK as usize));
-        pages.protect(code.clone(), Protection::CODE)?;
-    }
-    mem::forget(pages);
-    free.extend(code.step_by(STUB_SIZE));
-    Ok(())
+/// Stubs that debuggers, the unwinder and perf know. Its parts drop in this order.
+struct Block {
+    _entry: Option<Uncounted>,
+    _table: RegisteredTable,
+    _rules: Vec<u8>,
+    _pages: Pages,
 }
 
-/// A few bytes of code that jump to wherever they were last pointed. Debuggers know no name for them.
-pub struct Stub(u64);
+/// The stubs of one JIT. Their memory is freed whenever none is in use.
+pub struct Stubs {
+    registry: Registry,
+    perf_map: bool,
+    /// The addresses of the stubs that are not in use, and all the blocks.
+    state: Mutex<(Vec<u64>, Vec<Block>)>,
+}
 
-impl Stub {
+impl Stubs {
+    pub fn new(registry: Registry, perf_map: bool) -> Arc<Self> {
+        Arc::new(Self { registry, perf_map, state: Mutex::default() })
+    }
+
     /// A stub that must be pointed somewhere before it is called.
-    pub fn new() -> io::Result<Self> {
-        Self::take(None)
+    pub fn plain(self: &Arc<Self>) -> io::Result<Stub> {
+        self.take(None)
     }
 
     /// A stub that asks `resolver` at each call where to go, until that is settled.
-    pub fn lazy(resolver: Resolver) -> io::Result<Self> {
-        Self::take(Some(Box::new(resolver)))
+    pub fn lazy(self: &Arc<Self>, resolver: Resolver) -> io::Result<Stub> {
+        self.take(Some(Box::new(resolver)))
     }
 
-    fn take(resolver: Option<Box<Resolver>>) -> io::Result<Self> {
-        let mut free = FREE.lock();
+    /// Withdraws them from debuggers, as at the end of a program.
+    #[cfg(feature = "cli")]
+    pub fn hide(&self) {
+        self.state.lock().1.iter_mut().for_each(|block| block._entry = None);
+    }
+
+    fn take(self: &Arc<Self>, resolver: Option<Box<Resolver>>) -> io::Result<Stub> {
+        let (free, blocks) = &mut *self.state.lock();
         let stub = loop {
             match free.pop() {
-                Some(address) => break Self(address),
-                None => add_block(&mut free)?,
+                Some(address) => break Stub { address, home: Arc::clone(self) },
+                None => blocks.push(self.new_block(free)?),
             }
         };
-        let target = if resolver.is_some() { stub.0 + RESOLVING_OFFSET } else { 0 };
+        let target = if resolver.is_some() { stub.address + RESOLVING_OFFSET } else { 0 };
         let slot =
             Slot { target: target.into(), itself: stub.slot().as_ptr(), trampoline: trampoline::address(), resolver };
         // SAFETY: the slot of a free stub is writable, and holds nothing.
@@ -66,19 +80,50 @@ impl Stub {
         Ok(stub)
     }
 
+    fn new_block(&self, free: &mut Vec<u64>) -> io::Result<Block> {
+        let pages = Place::NearLibraries.writable_pages(2 * BLOCK)?;
+        let code = pages.range().start..pages.range().start + BLOCK;
+        // SAFETY: the pages are new and writable, and nothing is written to the first half later.
+        unsafe {
+            let stubs = ptr::with_exposed_provenance_mut(code.start as usize);
+            slice::from_raw_parts_mut(stubs, BLOCK as usize / STUB_SIZE).fill(trampoline::stub(BLOCK as usize));
+            pages.protect(code.clone(), Protection::CODE)?;
+        }
+        if self.perf_map {
+            pages.never_reuse();
+            outputs::extend_perf_map([(NAME.as_bytes(), code.clone())]).map_err(io::Error::other)?;
+        }
+        let rules = trampoline::frame_rules(&code);
+        let entry = Uncounted::new(&self.registry, image::with_frame_rules(NAME, code.clone(), &rules))
+            .map_err(io::Error::other)?;
+        // SAFETY: the rules are a whole table, which the block keeps as it is until it has been withdrawn.
+        let table = unsafe { RegisteredTable::new(rules.as_ptr().expose_provenance() as u64) };
+        free.extend(code.step_by(STUB_SIZE));
+        Ok(Block { _entry: Some(entry), _table: table, _rules: rules, _pages: pages })
+    }
+}
+
+/// A few bytes of code that jump to wherever they were last pointed.
+pub struct Stub {
+    address: u64,
+    home: Arc<Stubs>,
+}
+
+impl Stub {
     fn slot(&self) -> NonNull<Slot> {
-        NonNull::new(ptr::with_exposed_provenance_mut((self.0 + BLOCK) as usize)).expect("a slot follows its stub")
+        NonNull::new(ptr::with_exposed_provenance_mut((self.address + BLOCK) as usize))
+            .expect("a slot follows its stub")
     }
 
     pub fn address(&self) -> u64 {
-        self.0
+        self.address
     }
 
     /// Asks the resolver now, unless the stub has been settled.
     pub fn settle(&self) {
         // SAFETY: the slot is filled for as long as the stub lives.
         let slot = unsafe { self.slot().as_ref() };
-        if slot.target.load(Ordering::SeqCst) == self.0 + RESOLVING_OFFSET {
+        if slot.target.load(Ordering::SeqCst) == self.address + RESOLVING_OFFSET {
             trampoline::resolve(slot);
         }
     }
@@ -95,6 +140,10 @@ impl Drop for Stub {
         self.point_at(0);
         // SAFETY: the slot is filled, and the stub's owner has seen to it that no call is in it.
         unsafe { self.slot().drop_in_place() };
-        FREE.lock().push(self.0);
+        let (free, blocks) = &mut *self.home.state.lock();
+        free.push(self.address);
+        if free.len() * STUB_SIZE == blocks.len() * BLOCK as usize {
+            (*free, *blocks) = (Vec::new(), Vec::new());
+        }
     }
 }

@@ -4,7 +4,10 @@
 
 use std::arch::{is_x86_feature_detected, naked_asm};
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use gimli::X86_64;
 
 use crate::arch::{BREAKPOINT, STUB_SIZE};
 use crate::jit::run::caller;
@@ -30,6 +33,34 @@ pub fn stub(distance: usize) -> [u8; STUB_SIZE] {
         code[start..][..INSTRUCTION_SIZE].copy_from_slice(&[&opcode[..], &offset.to_le_bytes()].concat());
     }
     code
+}
+
+/// An `.eh_frame` for the stubs in `code`, which starts at a multiple of their size.
+pub fn frame_rules(code: &Range<u64>) -> Vec<u8> {
+    use gimli::constants::*;
+    const WORD_SHIFT: u8 = 3;
+    let (stack, pc) = (X86_64::RSP.0 as u8, X86_64::RA.0 as u8);
+    let record = |parts: &[&[u8]]| {
+        let mut body = parts.concat();
+        body.resize((body.len() + 4).next_multiple_of(8) - 4, DW_CFA_nop.0);
+        [&(body.len() as u32).to_le_bytes(), &body[..]].concat()
+    };
+    // Its id, version 1, no augmentation, and factors of 1 and -8. The return address is just below the CFA.
+    let cie = record(&[&[0, 0, 0, 0, 1, 0, 1, 0x78, pc], &[DW_CFA_def_cfa.0, stack, 8, DW_CFA_offset.0 | pc, 1]]);
+    // The CFA is rsp + 8, and a word more once a stub has pushed its slot's address.
+    let literal = |number: usize| DW_OP_lit0.0 + number as u8;
+    let has_pushed =
+        [DW_OP_breg0.0 + pc, 0, literal(STUB_SIZE - 1), DW_OP_and.0, literal(2 * INSTRUCTION_SIZE), DW_OP_ge.0];
+    let sum = [literal(WORD_SHIFT.into()), DW_OP_shl.0, DW_OP_breg0.0 + stack, 8, DW_OP_plus.0];
+    let fde = record(&[
+        &(cie.len() as u32 + 4).to_le_bytes(),
+        &code.start.to_le_bytes(),
+        &(code.end - code.start).to_le_bytes(),
+        &[DW_CFA_def_cfa_expression.0, (has_pushed.len() + sum.len()) as u8],
+        &has_pushed,
+        &sum,
+    ]);
+    [cie, fde, vec![0; 4]].concat()
 }
 
 /// Where a call is to go.

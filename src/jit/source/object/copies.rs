@@ -1,5 +1,7 @@
 //! The copies of an object that the linker and debuggers are given.
 
+use std::ops::Range;
+
 use object::read::elf::{FileHeader, Rela, SectionHeader};
 use object::{LittleEndian as LE, Pod, elf};
 
@@ -72,7 +74,59 @@ impl Object<'_> {
     }
 
     /// The copy that says where each section was loaded. Debuggers apply the relocations in its DWARF themselves.
-    pub fn for_debuggers(&self, addresses: &[u64]) -> Vec<u8> {
-        self.copy(|index, section| section.sh_addr.set(LE, addresses[index]))
+    /// `added` is code that the link has made for it, each piece with its name.
+    pub fn for_debuggers(&self, addresses: &[u64], added: &[(&str, Range<u64>)]) -> Vec<u8> {
+        let mut copy = self.copy(|index, section| section.sh_addr.set(LE, addresses[index]));
+        if !added.is_empty() {
+            self.add_functions(&mut copy, added);
+        }
+        copy
+    }
+
+    /// Gives each a section and a symbol, in longer tables at the end. It gives `None` if the object has too many.
+    fn add_functions(&self, copy: &mut Vec<u8>, added: &[(&str, Range<u64>)]) -> Option<()> {
+        let (headers_at, count) = (self.header.e_shoff(LE) as usize, self.sections.len());
+        let new_count = u16::try_from(count + added.len()).ok().filter(|&count| count < elf::SHN_LORESERVE)?;
+        let mut headers = object::pod::slice_from_bytes::<Section>(copy.get(headers_at..)?, count).ok()?.0.to_vec();
+        let symbols_index = headers.iter().position(|section| section.sh_type(LE) == elf::SHT_SYMTAB)?;
+        let names_index = headers[symbols_index].sh_link(LE) as usize;
+        let contents = |index: usize| Some(headers.get(index)?.data(LE, self.bytes).ok()?.to_vec());
+        let (mut symbols, mut names) = (contents(symbols_index)?, contents(names_index)?);
+        for (name, code) in added {
+            let (mut section, mut symbol) = (headers[0], Symbol::default());
+            section.sh_type.set(LE, elf::SHT_NOBITS);
+            section.sh_flags.set(LE, elf::SHF_ALLOC | elf::SHF_EXECINSTR);
+            section.sh_addr.set(LE, code.start);
+            section.sh_size.set(LE, code.end - code.start);
+            symbol.st_name.set(LE, names.len() as u32);
+            symbol.set_st_info(elf::STB_WEAK, elf::STT_FUNC);
+            symbol.st_shndx.set(LE, elf::SymbolSection(headers.len() as u16));
+            symbol.st_size.set(LE, code.end - code.start);
+            // LLVM keeps the names of sections and of symbols in one table.
+            if usize::from(self.header.e_shstrndx(LE).0) == names_index {
+                section.sh_name.set(LE, names.len() as u32);
+            }
+            headers.push(section);
+            symbols.extend(object::pod::bytes_of(&symbol));
+            names.extend(name.bytes().chain([0]));
+        }
+
+        if headers_at + count * size_of::<Section>() == copy.len() {
+            copy.truncate(headers_at);
+        }
+        let mut append = |bytes: &[u8]| {
+            copy.resize(copy.len().next_multiple_of(8), 0);
+            copy.extend(bytes);
+            (copy.len() - bytes.len()) as u64
+        };
+        for (index, table) in [(symbols_index, symbols), (names_index, names)] {
+            headers[index].sh_offset.set(LE, append(&table));
+            headers[index].sh_size.set(LE, table.len() as u64);
+        }
+        let mut header = *self.header;
+        header.e_shoff.set(LE, append(object::pod::bytes_of_slice(&headers)));
+        header.e_shnum.set(LE, new_count);
+        self.replace(copy, self.header, header);
+        Some(())
     }
 }
