@@ -20,6 +20,13 @@ fn each_fault_is_a_warning_and_its_twin_is_clean() {
         ("truncated", "perf-map-lost", "lost 1 of its lines, such as that of first", &["open-map", "truncate-map"]),
         ("inherited", "perf-map-lost", "which is another process's", &["open-map", "write-map"]),
         ("overwritten", "perf-map-lost", "lost 1 of its lines, such as that of first", &["open-map", "truncate-map"]),
+        (
+            "written_and_appended",
+            "perf-map-lost",
+            "lost 1 of its lines, such as that of first",
+            &["open-map", "truncate-map"],
+        ),
+        ("appended_after_exec", "perf-overlap", "at 0x1000 both old_code and new_code", &["open-map"]),
         ("truncated_by_a_child", "perf-map-lost", "which is another process's", &["open-map", "write-map"]),
         ("inherited_across_exec", "perf-map-lost", "which is another process's", &["open-map", "write-map"]),
         ("path_inherited", "perf-map-lost", "which is another process's", &["open-map", "write-map"]),
@@ -48,6 +55,14 @@ fn each_fault_is_a_warning_and_its_twin_is_clean() {
 fn what_an_earlier_process_has_left_is_ignored_and_kept() {
     let (run, map) = run(&["--deny-warnings"], &["leftover"]);
     assert_eq!((run.status, map.as_str()), (0, "1000 20 earlier\n1000 20 later\n"), "{}", run.stderr);
+}
+
+#[test]
+fn a_descriptor_that_is_only_inherited_and_a_map_that_is_only_reopened_are_sound() {
+    run(&[], &["child_writes_elsewhere"]).0.assert_clean();
+    let (reopened, _) = run(&[], &["reopened_for_each_line"]);
+    reopened.assert_clean();
+    assert_eq!(reopened.json["perf"]["lines"], 20_000);
 }
 
 #[test]

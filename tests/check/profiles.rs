@@ -81,6 +81,40 @@ fn what_perf_names_is_no_finding() {
 }
 
 #[test]
+fn an_overlap_says_which_name_perf_gives() {
+    let mut wrong = 0;
+    for hot in (0..40).step_by(5) {
+        let mut program = profiles(&["crowded"]);
+        let checked = run(&[], program.env("HOT", hot.to_string()));
+        let recording = Recording::of(&program, &[]);
+        let shown =
+            Vec::from_iter(recording.names_in_jit_code().into_keys()).join(" ").replace("[unknown]", "a bare address");
+        remove_maps(&recording.stdout);
+        let is_right = shown == format!("function_{hot}");
+        let words =
+            if is_right { "gets the wrong name".to_owned() } else { format!("shows function_{hot} as {shown} (100%)") };
+        assert!(checked.stderr.contains(&words), "perf shows {shown}\n{}", checked.stderr);
+        assert_eq!(roles(checked.finding("perf-overlap")).contains(&"run-misnamed"), !is_right);
+        wrong += u32::from(!is_right);
+    }
+    assert!(wrong > 0);
+}
+
+#[test]
+fn other_code_under_a_like_line_is_no_alias_and_its_suppression_hides_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = run(&["--write-suppressions=known"], profiles(&["replaced_at_once"]).current_dir(&folder));
+    assert!(first.stderr.contains("it shows kernel as first_name (100%)"), "{}", first.stderr);
+    run(&[], &profiles(&["replaced_at_once", "fixed"])).assert_clean();
+
+    let status = |scenario| {
+        run(&["--suppressions=known", "--deny-warnings"], profiles(&[scenario]).env("HOT", "0").current_dir(&folder))
+            .status
+    };
+    assert_eq!(["replaced_at_once", "crowded"].map(status), [0, 66]);
+}
+
+#[test]
 fn a_broken_chain_of_frame_pointers_is_placed() {
     for (arguments, is_broken) in
         [(&["frame_pointer_not_kept"][..], true), (&["frame_pointer_not_kept", "fixed"], false)]

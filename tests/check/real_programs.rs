@@ -135,6 +135,33 @@ fn runtimes_that_write_maps_have_the_coverage_that_perf_finds() {
 }
 
 #[test]
+fn bytecode_aliases_snapshots_and_inherited_descriptors_are_no_faults_of_a_map() {
+    let folder = tempfile::tempdir().unwrap();
+    stdout(command("javac", &["-d", ".", &subject("Snapshots.java")]).current_dir(&folder));
+    for mut program in [
+        command("node", &["--perf-basic-prof", "--expose-gc", "--no-sparkplug", &subject("bytecode.js")]),
+        command("node", &["--perf-basic-prof", &subject("hot.js"), "fork"]),
+        command("mono", &["--jitmap", "/usr/lib/mono/4.5/gacutil.exe", "-l", "absent"]),
+        command("java", &["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", "Snapshots"]),
+    ] {
+        let run = check_with(&["--require=perf"], program.current_dir(&folder));
+        let is_about_maps = |id: &str| id.contains("perf") || id.contains("map");
+        assert!(run.status == 0 && !run.labels().iter().any(|label| is_about_maps(label)), "{}", run.stderr);
+        assert!(!run.unchecked_ids().into_iter().any(is_about_maps), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn an_overlap_names_its_runtimes_way_out() {
+    let script =
+        "for (let k = 0; k < 60; k++, gc()) new Function(`for (let i = 0; i < 3e6; i++) globalThis.s = i * ${k}`)()";
+    let folder = tempfile::tempdir().unwrap();
+    let run =
+        check_with(&[], command("node", &["--perf-basic-prof", "--expose-gc", "-e", script]).current_dir(&folder));
+    assert!(run.finding("perf-overlap")["fix"].as_str().unwrap().contains("--perf-prof"), "{}", run.stderr);
+}
+
+#[test]
 fn javas_map_lacks_the_code_that_has_been_unloaded() {
     let folder = tempfile::tempdir().unwrap();
     stdout(command("javac", &["-d", ".", &subject("Unloading.java")]).current_dir(&folder));

@@ -360,7 +360,8 @@ impl Checked {
     #[track_caller]
     pub fn assert_clean_but_for(&self, ids: &[&str]) {
         self.assert_at_most_unchecked(ids);
-        assert!(self.counts().0 > 0, "{}", self.stderr);
+        let perf = &self.json["perf"];
+        assert!(self.counts().0 > 0 || perf["lines"] != 0 || perf["records"] != 0, "{}", self.stderr);
     }
 }
 

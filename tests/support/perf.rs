@@ -22,17 +22,36 @@ impl Recording {
         Self { folder, stdout: text(&output.stdout) }
     }
 
+    /// Has `perf inject --jit` put the jitdumps in, and says whether it has succeeded.
+    pub fn inject(&self) -> bool {
+        let mut inject = command("perf", &["inject", "--jit", "--input=perf.data", "--output=injected"]);
+        let has_succeeded = output(inject.current_dir(&self.folder).env("HOME", self.folder.path())).status.success();
+        has_succeeded
+            && std::fs::rename(self.folder.path().join("injected"), self.folder.path().join("perf.data")).is_ok()
+    }
+
     /// Each sample with these fields, as `perf script` prints them.
     pub fn script(&self, fields: &str) -> String {
-        stdout(command("perf", &["script", "--input=perf.data", "--fields", fields]).current_dir(&self.folder))
+        stdout(
+            command("perf", &["script", "--input=perf.data", "--fields", fields])
+                .current_dir(&self.folder)
+                .env("HOME", self.folder.path()),
+        )
     }
 
     /// How many samples in JIT code have each name. Those that have none are under "[unknown]".
     pub fn names_in_jit_code(&self) -> BTreeMap<String, u32> {
         let mut names = BTreeMap::new();
         for line in self.script("ip,sym,dso").lines() {
-            let (name, file) = line.trim().split_once(' ').unwrap().1.rsplit_once(" (/").unwrap_or_default();
-            if ["tmp/perf-", "memfd:"].iter().any(|start| file.starts_with(start)) {
+            let (name, file) = line
+                .trim()
+                .split_once(' ')
+                .unwrap_or_default()
+                .1
+                .trim_end_matches(" (deleted))")
+                .rsplit_once(" (")
+                .unwrap_or_default();
+            if ["/tmp/perf-", "/memfd:", "/jitted-", "[unknown]"].iter().any(|part| file.contains(part)) {
                 *names.entry(name.trim().to_owned()).or_default() += 1;
             }
         }

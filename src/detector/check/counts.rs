@@ -9,7 +9,7 @@ pub enum Interface {
     Gdb,
     /// Unwind tables, through __register_frame and its relatives.
     Unwind,
-    /// A perf map.
+    /// A perf map or a jitdump.
     Perf,
 }
 
@@ -36,8 +36,10 @@ pub struct UnwindCounts {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PerfCounts {
     pub lines: u64,
+    pub records: u64,
 }
 
 /// All samples, those in JIT code, and the part of those that each consumer can explain.
@@ -71,6 +73,7 @@ impl Counts {
             (&mut self.unwind.registered, other.unwind.registered),
             (&mut self.unwind.unregistered, other.unwind.unregistered),
             (&mut self.perf.lines, other.perf.lines),
+            (&mut self.perf.records, other.perf.records),
             (&mut self.coverage.samples, other.coverage.samples),
             (&mut self.coverage.jit, other.coverage.jit),
             (&mut self.coverage.gdb, other.coverage.gdb),
@@ -86,7 +89,7 @@ impl Counts {
         match interface {
             Interface::Gdb => self.saw_gdb || self.registered > 0,
             Interface::Unwind => self.unwind.registered > 0 || self.unwind.unregistered > 0,
-            Interface::Perf => self.perf.lines > 0,
+            Interface::Perf => self.perf.lines > 0 || self.perf.records > 0,
         }
     }
 

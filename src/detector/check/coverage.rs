@@ -1,6 +1,6 @@
 //! Holds each sample in JIT code against what debuggers, the unwinder and perf have been told.
 //!
-//! Debuggers and the unwinder answer as of the sample's moment. perf reads its map afterwards, so late lines count.
+//! Debuggers and the unwinder answer as of the sample's moment. perf reads its files afterwards, which `profiler` sees to.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,6 +9,7 @@ use super::faults::Consumer;
 use super::findings::Findings;
 use super::gdb::Lists;
 use super::perf::Maps;
+use super::profiler::Profiler;
 use super::samples::{Neighbour, Samples, Weight};
 use super::unwind::Unwinders;
 use crate::detector::trace::{Address, BlindSpot, SampleEvent, SampleObservation};
@@ -20,7 +21,6 @@ struct Profile {
     neighbours: HashMap<Address, Option<Neighbour>>,
     /// Some samples had no name while a list held entries whose code is unknown.
     is_undecided: bool,
-    perf: Samples,
 }
 
 #[derive(Default)]
@@ -35,16 +35,22 @@ impl Profiles {
     pub fn observe(
         &mut self,
         SampleEvent { process, what }: SampleEvent,
-        (lists, unwinders, maps): (&Lists, &Unwinders, &mut Maps),
+        (lists, unwinders, maps, profiler): (&Lists, &Unwinders, &mut Maps, &mut Profiler),
         findings: &mut Findings,
     ) {
-        let SampleObservation::Ran { at, microseconds, site } = what else {
-            return self.close_process(process, lists, maps, findings);
+        let (at, time, microseconds, site) = match what {
+            SampleObservation::Ran { at, time, microseconds, site } => (at, time, microseconds, site),
+            SampleObservation::Forked { parent, time } => return profiler.forked(parent, process, time),
+            SampleObservation::Closed => {
+                profiler.ended(process, findings);
+                return self.close_process(process, lists, findings);
+            }
         };
         let (profile, weight) = (self.open.entry(process).or_default(), Weight { samples: 1, microseconds });
         let is_named = lists.name(process, at);
         profile.gdb.add(at, weight, site.as_ref(), is_named);
-        profile.perf.add(at, weight, site.as_ref(), false);
+        maps.sampled(process, at, weight);
+        profiler.sampled(process, at, time, weight, site.as_ref());
         self.all += weight;
         if !is_named {
             self.unnamed_by_gdb += weight;
@@ -56,9 +62,8 @@ impl Profiles {
         }
     }
 
-    fn close_process(&mut self, process: u32, lists: &Lists, maps: &mut Maps, findings: &mut Findings) {
-        let Some(Profile { gdb, neighbours, is_undecided, perf }) = self.open.remove(&process) else { return };
-        maps.add_samples(process, perf);
+    fn close_process(&mut self, process: u32, lists: &Lists, findings: &mut Findings) {
+        let Some(Profile { gdb, neighbours, is_undecided }) = self.open.remove(&process) else { return };
         if is_undecided {
             return findings.unchecked.add(BlindSpot::SamplesInUnreadEntries, gdb.unnamed_weight().samples);
         }
@@ -69,9 +74,9 @@ impl Profiles {
     }
 
     /// Closes the processes that a trace which was cut short leaves open.
-    pub fn close(&mut self, lists: &Lists, maps: &mut Maps, findings: &mut Findings) {
+    pub fn close(&mut self, lists: &Lists, findings: &mut Findings) {
         while let Some(&process) = self.open.keys().next() {
-            self.close_process(process, lists, maps, findings);
+            self.close_process(process, lists, findings);
         }
     }
 

@@ -7,10 +7,12 @@
 mod code_map;
 mod counts;
 mod coverage;
+mod dump;
 mod faults;
 mod findings;
 mod gdb;
 mod perf;
+mod profiler;
 mod role;
 mod rule;
 mod samples;
@@ -52,6 +54,8 @@ pub struct Checker {
     lists: gdb::Lists,
     unwinders: unwind::Unwinders,
     maps: perf::Maps,
+    dumps: dump::Dumps,
+    profiler: profiler::Profiler,
     profiles: coverage::Profiles,
     findings: Findings,
     live: Option<Live>,
@@ -77,7 +81,7 @@ impl Checker {
     }
 
     pub fn observe(&mut self, event: Event) {
-        let Self { lists, unwinders, maps, profiles, findings, counts, threads, .. } = self;
+        let Self { lists, unwinders, maps, dumps, profiler, profiles, findings, counts, threads, .. } = self;
         match event {
             Event::List(ListEvent {
                 list,
@@ -94,19 +98,24 @@ impl Checker {
             }
             Event::ForkWait(wait) => lists.observe_wait(&wait, findings),
             Event::Frames(event) => unwinders.observe(event, lists, counts, findings),
-            Event::Perf(event) => maps.observe(event, threads, counts, findings),
-            Event::Sample(event) => profiles.observe(event, (lists, unwinders, maps), findings),
+            Event::Perf(event) => maps.observe(event, threads, profiler, counts, findings),
+            Event::Dump(event) => dumps.observe(event, threads, profiler, counts, findings),
+            Event::Sample(event) => profiles.observe(event, (lists, unwinders, maps, profiler), findings),
             Event::Thread(thread) => threads.push(thread),
         }
     }
 
     pub fn finish(self, mut suppressions: Suppressions, names: &mut dyn Names) -> Verdict {
-        let Self { lists, unwinders, mut maps, mut profiles, mut findings, mut counts, mut threads, .. } = self;
+        let Self {
+            lists, unwinders, maps, dumps, profiler, mut profiles, mut findings, mut counts, mut threads, ..
+        } = self;
         // A trace that was cut short leaves these open.
-        profiles.close(&lists, &mut maps, &mut findings);
+        maps.close(&mut threads, &profiler, &mut findings);
+        dumps.close(&mut threads, &mut findings);
+        profiles.close(&lists, &mut findings);
         lists.close(&mut counts, &mut findings);
         unwinders.close(&mut findings);
-        counts.coverage = profiles.coverage(maps.close(&mut threads, &mut findings));
+        counts.coverage = profiles.coverage(profiler.close(&mut findings));
         let (unchecked, notes) = (std::mem::take(&mut findings.unchecked), std::mem::take(&mut findings.notes));
         let (findings, suppressed) = findings.finish(&mut |tally| suppressions.apply(tally, names));
         Verdict { counts, findings, unchecked, notes, suppressed, suppressions: suppressions.into_counts(), threads }

@@ -52,11 +52,13 @@ roles! {
     Crash = "crashes", "";
     Throw = "throws through", "";
 
-    // Perf maps.
+    // Perf maps and jitdumps.
+    OpenDump = "opens the dump", "";
     OpenMap = "opens the map", "";
     TruncateMap = "truncates it", "";
     WriteMap = "writes to it", "from another process";
 
     // Samples.
     Run = "runs that code", "";
+    RunMisnamed = "runs code", "under the wrong name";
 }

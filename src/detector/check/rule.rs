@@ -51,6 +51,8 @@ named! {
         PerfMapLost = "perf-map-lost",
         BadPerfMap = "bad-perf-map",
         PerfOverlap = "perf-overlap",
+        DumpLost = "dump-lost",
+        BadDump = "bad-dump",
         UndescribedCode = "undescribed-code",
         SplitDescriptor = "split-descriptor",
         TestLeak = "test-leak",

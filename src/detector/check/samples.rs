@@ -1,7 +1,7 @@
 //! The samples of one process, as one consumer of descriptions stands to them.
 
 use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::{AddAssign, Range, RangeInclusive};
 
 use super::faults::{Consumer, DescriptionFault, Fault, Gap};
 use super::findings::{Evidence, Occurrence};
@@ -47,6 +47,14 @@ impl Weight {
     pub fn share_of(self, whole: Self, parts: u64) -> u64 {
         let share = (u128::from(self.microseconds) * u128::from(parts)).div_ceil(whole.microseconds.max(1).into());
         share.min(parts.into()) as u64
+    }
+
+    /// The part that comes before `moment`, if the samples are spread evenly over `times`.
+    pub fn before(self, moment: u64, times: &RangeInclusive<u64>) -> Self {
+        let whole = u128::from(times.end().saturating_sub(*times.start())) + 1;
+        let part = u128::from(moment.saturating_sub(*times.start())).min(whole);
+        let scale = |amount: u64| (u128::from(amount) * part / whole) as u64;
+        Self { samples: scale(self.samples), microseconds: scale(self.microseconds) }
     }
 
     pub fn is_notable_in(self, whole: Self) -> bool {
@@ -135,7 +143,7 @@ impl Samples {
         pieces
     }
 
-    fn site_near(&self, at: Address) -> Option<&Site> {
+    pub fn site_near(&self, at: Address) -> Option<&Site> {
         self.sites.iter().min_by_key(|(own, _)| own.0.abs_diff(at.0)).map(|(_, site)| site)
     }
 }

@@ -5,6 +5,7 @@ mod credit;
 pub mod description;
 pub mod gdb;
 mod listener;
+mod open_files;
 pub mod perf;
 mod samples;
 pub mod unwind;
@@ -14,12 +15,14 @@ use nix::unistd::Pid;
 use crate::detector::watch::Protocol;
 
 /// The protocols of a new address space. LLVM's listener is not among them, since it works inside `gdb`.
+///
+/// perf's files come before the samples, which are held against what has been read of them.
 pub fn all(process: Pid) -> Vec<Box<dyn Protocol>> {
     vec![
-        Box::<samples::JitSamples>::default(),
+        Box::new(perf::PerfMaps::new(process)),
+        Box::new(samples::JitSamples::new(process)),
         Box::<gdb::GdbInterface>::default(),
         Box::<unwind::UnwindTables>::default(),
-        Box::new(perf::PerfMaps::new(process)),
     ]
 }
 

@@ -15,7 +15,11 @@ const FUNCTIONS_IN_A_TEST: usize = 3;
 pub(super) fn lines(finding: &check::Finding, names: &mut dyn Names) -> Vec<String> {
     let mut seen = HashSet::new();
     let is_new = |culprit: &&Culprit| {
-        seen.insert((culprit.owner.id, culprit.event.as_ref().map(|it| (it.site.stack.id, it.site.test.clone()))))
+        seen.insert((
+            culprit.owner.id,
+            culprit.subject.clone(),
+            culprit.event.as_ref().map(|it| (it.site.stack.id, it.site.test.clone())),
+        ))
     };
     let lines = finding.culprits.iter().filter(is_new).map(|culprit| line(finding.rule, culprit, names));
     distinct(lines).collect()
@@ -26,11 +30,13 @@ fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> 
     items.filter(move |item| seen.insert(item.clone()))
 }
 
-fn line(rule: Rule, Culprit { event, owner }: &Culprit, names: &mut dyn Names) -> String {
+fn line(rule: Rule, Culprit { event, subject, owner }: &Culprit, names: &mut dyn Names) -> String {
     let stack = event.as_ref().map(|event| names.stack(&event.site.stack)).unwrap_or_default();
     let (test, owner) = (event.as_ref().and_then(|event| event.site.test.as_deref()), owner.name());
     let files = distinct(stack.iter().filter_map(|at| at.module.as_deref()).map(file_name));
-    let terms: Vec<&str> = if stack.is_empty() || rule == Rule::UndescribedCode {
+    let terms: Vec<&str> = if let Some(subject) = subject {
+        vec![subject]
+    } else if stack.is_empty() || rule == Rule::UndescribedCode {
         let code = event.iter().flat_map(|event| &event.image).flat_map(|image| image.functions.first());
         code.chain([&owner]).map(String::as_str).collect()
     } else if rule.is_race() {

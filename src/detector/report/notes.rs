@@ -159,8 +159,9 @@ pub(super) fn also_checked(counts: &Counts) -> Option<String> {
         let registered = counted(counts.unwind.registered, "unwind table");
         parts.push(format!("{registered} registered and {} deregistered", counts.unwind.unregistered));
     }
-    if counts.has(Interface::Perf) {
-        parts.push(format!("{} in perf maps", counted(counts.perf.lines, "line")));
+    for (count, unit, files) in [(counts.perf.lines, "line", "perf maps"), (counts.perf.records, "record", "jitdumps")]
+    {
+        parts.extend((count > 0).then(|| format!("{} in {files}", counted(count, unit))));
     }
     (!parts.is_empty()).then(|| format!("also checked: {}", parts.join("; ")))
 }

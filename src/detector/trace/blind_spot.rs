@@ -94,14 +94,17 @@ blind_spots! {
     FailedThrow = "failed-throw", "throws that failed with JIT code on the stack",
         "its rules may be in a table that jitsan has not read, or they end the stack, as a fibre's do";
 
-    // Perf maps.
+    // Perf maps and jitdumps.
     MapTooLarge = "map-too-large", "the end of a perf map", "";
     MapGone = "map-gone", "the lines of a perf map", "it was gone before it could be read";
     MapOpenedUnseen = "map-opened-unseen", "whether a perf map was truncated or shared",
         "it was not seen to be opened through the C library by its usual path";
-    MapOpenedTwice = "map-opened-twice", "lines of a perf map",
-        "it was opened again without O_APPEND, so the two writers may have overwritten each other";
     MapElsewhere = "map-elsewhere", "some perf maps", "their processes have a /tmp or process ids of their own";
-    MapWrites = "map-writes", "writes to perf maps", "";
-    LaterMapWrites = "later-map-writes", "later writes of some processes to perf maps", "";
+    MapWrites = "map-writes", "writes of forked children to their parents' perf maps and jitdumps",
+        "jitsan has no filter on the C library's write there";
+    ManyNames = "many-names", "whether perf names some samples", "";
+    DumpEnd = "dump-end", "the end of a jitdump", "a thread that was cut short may have been about to write more";
+    DumpMapping = "dump-mapping", "whether perf would find a jitdump",
+        "it was not seen to be mapped, but had been closed before any look at the mappings";
+    DumpParts = "dump-parts", "parts of a jitdump", "";
 }

@@ -5,6 +5,7 @@
 mod address;
 mod audit;
 mod blind_spot;
+mod dump;
 pub mod file;
 mod fork_wait;
 mod frames;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use self::address::Address;
 pub use self::audit::{Audit, Damage, Ending, Flaw, Moment, Unlisted};
 pub use self::blind_spot::BlindSpot;
+pub use self::dump::{Clock, DumpEvent, DumpFlaw, DumpObservation, Load, RulesFlaw};
 pub use self::fork_wait::{ForkPoint, ForkWait, FunctionId, Registrar, Sleep};
 pub use self::frames::{FramesEvent, FramesObservation, Loss, Table, TableFlaw, Unit, UnwinderId, UnwinderKind};
 pub use self::image::{Format, Image, ImageDefect};
@@ -49,6 +51,8 @@ pub enum Event {
     Frames(FramesEvent),
     #[serde(rename = "perf")]
     Perf(PerfEvent),
+    #[serde(rename = "dump")]
+    Dump(DumpEvent),
     #[serde(rename = "sample")]
     Sample(SampleEvent),
     #[serde(rename = "thread")]
@@ -57,7 +61,7 @@ pub enum Event {
 
 impl Event {
     /// The name of each variant's record.
-    const RECORDS: &[&str] = &["event", "fork_wait", "unwind", "perf", "sample", "thread"];
+    const RECORDS: &[&str] = &["event", "fork_wait", "unwind", "perf", "dump", "sample", "thread"];
 
     pub fn sites(&mut self) -> Vec<&mut Site> {
         match self {
@@ -65,6 +69,7 @@ impl Event {
             Self::ForkWait(event) => event.sites().collect(),
             Self::Frames(event) => Vec::from_iter(event.what.site()),
             Self::Perf(event) => Vec::from_iter(event.what.site()),
+            Self::Dump(event) => Vec::from_iter(event.what.site()),
             Self::Sample(event) => Vec::from_iter(event.what.site()),
             Self::Thread(event) => vec![&mut event.site],
         }

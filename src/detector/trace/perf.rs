@@ -20,14 +20,16 @@ pub struct PerfEvent {
 pub enum PerfObservation {
     /// The map's own process is opening it for writing, for the first time.
     Opened { site: Site },
-    /// Its process has been forked from that of the map `parent`, which perf reads for the memory that it inherits.
-    Inherited { parent: u32 },
     /// These have been added since the map was last read.
     Lines(Vec<PerfLine>),
-    /// So have this many that do not begin with two numbers.
+    /// The lines so far are from before an `exec`.
+    Outdated,
+    /// Since the map was last read, it has got this many lines that do not begin with two numbers.
     Unparsed { count: u64, example: String },
     /// The lines so far were compared with the process's memory.
     Placed(Placements),
+    /// The code at these addresses is no longer what it was at some line or sample.
+    Rewritten(Vec<Address>),
     /// So many sampled stacks were followed by their frame pointers. Some ended in JIT code: each address, and how often.
     Chains { followed: u64, broken: Vec<(Address, u64)> },
     /// The map no longer begins with the lines so far. `site` is the call that is the cause, if that was seen.
@@ -43,8 +45,9 @@ impl PerfObservation {
         match self {
             Self::Opened { site } | Self::Foreign { site } => Some(site),
             Self::Replaced { site } => site.as_mut(),
-            Self::Inherited { .. }
-            | Self::Lines(_)
+            Self::Lines(_)
+            | Self::Rewritten(_)
+            | Self::Outdated
             | Self::Unparsed { .. }
             | Self::Placed(_)
             | Self::Chains { .. }
@@ -66,6 +69,9 @@ pub struct Placements {
     pub in_code: u64,
     /// Some of the others: those in memory that cannot be run, and those that are far from any memory.
     pub strays: Vec<Stray>,
+    /// The memory that has been seen mapped, and the part of it that has been seen executable.
+    pub mapped: Vec<Range<Address>>,
+    pub executable: Vec<Range<Address>>,
     /// The JIT memory that perf takes for a file's, with that file.
     pub files: Vec<(Range<Address>, String)>,
 }

@@ -17,11 +17,18 @@ pub enum SampleObservation {
     /// It stands for so many `microseconds`. Only the first sample in each piece of code has a `site`.
     Ran {
         at: Address,
+        /// This and that of a fork are in nanoseconds of `CLOCK_MONOTONIC`.
+        time: u64,
         microseconds: u64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         site: Option<Site>,
     },
-    /// The process has ended, has called `exec`, or is out of sight. The other protocols say so after this.
+    Forked {
+        parent: u32,
+        time: u64,
+    },
+    /// The process has ended, has called `exec`, or is out of sight. Its files for perf have been closed before this,
+    /// and its lists and unwinders are closed after it.
     Closed,
 }
 
@@ -29,7 +36,7 @@ impl SampleObservation {
     pub fn site(&mut self) -> Option<&mut Site> {
         match self {
             Self::Ran { site, .. } => site.as_mut(),
-            Self::Closed => None,
+            Self::Forked { .. } | Self::Closed => None,
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The time of events. It stands still while the program waits for an observer, which would show as gaps in a timeline.
 
 use std::cell::Cell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use nix::time::ClockId;
 
 thread_local! {
     /// When the first event happened, plus all the time that has not counted since.
@@ -11,6 +13,11 @@ thread_local! {
 /// Nanoseconds since the first event.
 pub fn now() -> u64 {
     START.get().elapsed().as_nanos() as u64
+}
+
+/// Nanoseconds by the clock that perf and jitdumps go by, which never stands still.
+pub fn monotonic() -> u64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }
 
 pub fn stand_still_during(work: impl FnOnce()) {

@@ -29,9 +29,10 @@ use std::path::Path;
 use nix::unistd::Pid;
 
 pub use self::breakpoints::Call;
+pub use self::clock::monotonic;
 pub use self::error::Error;
 pub use self::exit::{Departure, LastLook, Reachability, ReachabilitySearch, is_crash};
-pub use self::filters::{Freed, Opening};
+pub use self::filters::{Descriptors, FileUse, Freed, Opening};
 pub use self::loader::LoadedModule;
 pub use self::options::{Options, Skips};
 use self::program::arrival;

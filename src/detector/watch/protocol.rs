@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::breakpoints::Owner;
 use super::exit::{Departure, LastLook};
-use super::filters::{Freed, Opening};
+use super::filters::{Descriptors, FileUse, Freed, Opening};
 use super::loader::LoadedModule;
 use super::ptrace::ThreadId;
 use super::races::Races;
@@ -60,16 +60,27 @@ pub trait Protocol {
     /// A thread is giving back addresses that some protocol has asked [`Space::filters`] to watch.
     fn freed(&mut self, _freed: &Freed, _stop: &mut Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
-    /// How the paths begin whose opening the protocol wants to see, in at most 20 bytes.
-    fn path_prefix(&self) -> Option<&'static str> {
+    /// A part of the paths whose opening the protocol wants to see, in at most 16 bytes. It may end with their NUL.
+    fn path_mark(&self) -> Option<&'static str> {
         None
     }
 
-    /// A thread is opening or removing a path that begins so, or as another protocol's do.
+    /// A thread is opening or removing a path that has that mark, or another protocol's.
     fn opening(&mut self, _opening: &Opening, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
+
+    /// The file descriptors whose uses the protocol wants to see. It is asked again after each file's event.
+    fn descriptors(&self) -> Descriptors {
+        Descriptors::default()
+    }
+
+    /// A thread is using one of those, or some other.
+    fn using(&mut self, _how: FileUse, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
 
     /// A thread is about to end, or to be let go.
     fn parting(&mut self, _stop: &Stopped<'_>, _context: &mut Context<'_, '_>) {}
+
+    /// The process has just forked, and the child's state is about to be asked for.
+    fn before_fork(&mut self, _context: &mut Context<'_, '_>) {}
 
     /// The state for the child that has just been made.
     fn fork(&mut self, fork: &Fork<'_>, child: &mut Context<'_, '_>) -> Box<dyn Protocol>;

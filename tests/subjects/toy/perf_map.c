@@ -20,6 +20,10 @@ static const char *own_path(void) {
 
 static FILE *open_map(const char *mode) { return fopen(own_path(), mode); }
 
+static FILE *open_directly(void) {
+  return fdopen((int)syscall(SYS_openat, AT_FDCWD, own_path(), O_WRONLY | O_CREAT | O_APPEND, 0600), "a");
+}
+
 static void name(FILE *map, unsigned address, const char *function) {
   fprintf(map, "%x 20 %s\n", address, function);
   fflush(map);
@@ -94,20 +98,53 @@ static void inherited_across_exec(void) {
 
 static void inherited_across_exec_in_the_child(void) { dprintf(atoi(arguments[2]), "2000 20 child_code\n"); }
 
+/* Two JITs open the map, and the second appends. */
+static void written_and_appended(void) {
+  FILE *first = open_map(fixed ? "a" : "w"), *second = open_map("a");
+  name(first, 0x1000, "early");
+  name(second, 0x2000, "first");
+  name(first, 0x3000, "other");
+}
+
+static void appended_after_exec(void) {
+  const int is_second = getenv("IS_SECOND") != 0;
+  name(open_map(is_second && fixed ? "w" : "a"), 0x1000, is_second ? "new_code" : "old_code");
+  setenv("IS_SECOND", "1", 1);
+  if (!is_second)
+    execv(arguments[0], arguments);
+}
+
 /* The rest are correct. */
 
-/* What is there before an `exec` stands for what an earlier process with this id has left. */
+static void child_writes_elsewhere(void) {
+  name(open_map("w"), 0x1000, "parent_code");
+  if (fork() == 0) {
+    const int nowhere = open("/dev/null", O_WRONLY);
+    for (int i = 0; i < 5000; ++i)
+      REQUIRE(write(nowhere, "x", 1) == 1);
+    _exit(0);
+  }
+  wait(0);
+}
+
+static void reopened_for_each_line(void) {
+  own_path();
+  for (unsigned i = 1; i <= 20000; ++i) {
+    const int map = open(path, O_WRONLY | O_CREAT, 0600);
+    REQUIRE(lseek(map, 0, SEEK_END) >= 0 && dprintf(map, "%x 20 function_%u\n", 0x20 * i, i) > 0 && close(map) == 0);
+  }
+}
+
+/* What is put there unseen before an `exec` stands for what an earlier process with this id has left. */
 static void leftover(void) {
   if (!fixed) {
-    name(open_map("w"), 0x1000, "earlier");
+    name(open_directly(), 0x1000, "earlier");
     execl(arguments[0], arguments[0], "leftover", "again", (char *)0);
   }
   name(open_map("a"), 0x1000, "later");
 }
 
-static void opened_directly(void) {
-  name(fdopen((int)syscall(SYS_openat, AT_FDCWD, own_path(), O_WRONLY | O_CREAT | O_APPEND, 0600), "a"), 0x1000, "f");
-}
+static void opened_directly(void) { name(open_directly(), 0x1000, "function"); }
 
 static void wild_path(void) {
   const char *volatile wild = (const char *)8;
@@ -127,6 +164,10 @@ int main(int argc, char **argv) {
                                              SCENARIO(truncated_by_a_child),
                                              SCENARIO(inherited_across_exec),
                                              {"after_exec", inherited_across_exec_in_the_child},
+                                             SCENARIO(written_and_appended),
+                                             SCENARIO(appended_after_exec),
+                                             SCENARIO(child_writes_elsewhere),
+                                             SCENARIO(reopened_for_each_line),
                                              SCENARIO(leftover),
                                              SCENARIO(opened_directly),
                                              SCENARIO(wild_path),

@@ -131,6 +131,26 @@ static void in_place_of_a_library(void) {
   spin(code, MILLISECONDS);
 }
 
+/* Forty functions take turns at a few places. Only the one whose number is in HOT runs. */
+static void crowded(void) {
+  for (size_t number = 0; number < 40; ++number) {
+    char function[16], *place = code + SPIN_SIZE * (number * 7 % 11);
+    snprintf(function, sizeof function, "function_%zu", number);
+    write_spin(place);
+    name(place, (int)(SPIN_SIZE * (1 + number % 3)), function);
+    if (number == strtoul(getenv("HOT"), 0, 10))
+      spin(place, MILLISECONDS / 4);
+  }
+}
+
+/* The first function is never sampled, and its line is just like the second's. */
+static void replaced_at_once(void) {
+  code[0] = (char)(fixed ? code[0] : 0xc3);
+  name(code, SPIN_SIZE, "first_name");
+  write_spin(code);
+  run_named(code, SPIN_SIZE, "kernel");
+}
+
 static void serves(void) {
   name(code, SPIN_SIZE, "kernel");
   add(make_at("kernel", code));
@@ -158,6 +178,8 @@ int main(int argc, char **argv) {
                                              SCENARIO(lines_for_data),
                                              SCENARIO(child_runs_inherited_code),
                                              SCENARIO(serves),
+                                             SCENARIO(crowded),
+                                             SCENARIO(replaced_at_once),
                                              SCENARIO(in_place_of_a_library),
                                              {0}});
 }

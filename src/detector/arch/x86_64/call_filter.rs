@@ -6,36 +6,69 @@ use crate::detector::trace::Address;
 
 /// Which calls trap.
 #[derive(Clone, Copy)]
-pub enum Condition {
-    /// The first or the second argument is a path that starts with `prefix`, which is at most 20 bytes so that short
-    /// jumps will do. The code reads no further than the first byte that differs.
-    PathStartsWith { prefix: &'static [u8], is_second: bool },
+pub enum Condition<'a> {
+    /// The first or the second argument is a path that has one of `marks` in it. Those have at most 16 bytes, so that
+    /// short jumps will do. The code reads no further than the path's NUL.
+    PathHas { marks: &'a [&'a str], is_second: bool },
     /// The low half of the first argument has this value, which is below 128.
     FirstArgumentIs(u8),
+    /// The filter's mask has the bit for the first argument, modulo 64. It has none at first.
+    FirstArgumentInMask,
+    /// The arguments of `mmap` ask for the start of a file, to be executed.
+    MapsFileAsCode,
 }
 
-impl Condition {
-    /// The `cmp` instructions that must all find their operands equal.
-    fn comparisons(self) -> Vec<Vec<u8>> {
+/// `mov r11, imm64`, which the mask follows.
+const LOAD_MASK: [u8; 2] = [0x49, 0xbb];
+
+impl Condition<'_> {
+    /// It ends in the breakpoint, which other calls jump past.
+    fn code(self) -> Vec<u8> {
         match self {
-            Self::PathStartsWith { prefix, is_second } => {
-                let register = if is_second { 0x7e } else { 0x7f };
-                (0..).zip(prefix).map(|(offset, &letter)| vec![0x80, register, offset, letter]).collect()
+            Self::PathHas { marks, is_second } => search(marks, is_second),
+            // cmp edi, value
+            Self::FirstArgumentIs(value) => if_all_zero(&[&[0x83, 0xff, value]], BREAKPOINT),
+            // bt r11, rdi; jnc past
+            Self::FirstArgumentInMask => {
+                [&LOAD_MASK[..], &[0; 8], &[0x49, 0x0f, 0xa3, 0xfb, 0x73, 1], BREAKPOINT].concat()
             }
-            Self::FirstArgumentIs(value) => vec![vec![0x83, 0xff, value]],
+            Self::MapsFileAsCode => {
+                // mov r11d, edx; not r11d; test r11b, PROT_EXEC
+                let is_code = [0x41, 0x89, 0xd3, 0x41, 0xf7, 0xd3, 0x41, 0xf6, 0xc3, libc::PROT_EXEC as u8];
+                // test cl, MAP_ANONYMOUS, and test r9, r9
+                if_all_zero(&[&is_code, &[0xf6, 0xc1, libc::MAP_ANONYMOUS as u8], &[0x4d, 0x85, 0xc9]], BREAKPOINT)
+            }
         }
     }
-
-    /// Those with their jumps, and then the breakpoint that the jumps pass.
-    fn code(self) -> Vec<u8> {
-        const JUMP_IF_DIFFERENT: u8 = 0x75;
-        let prepend =
-            |rest: Vec<u8>, comparison| [comparison, vec![JUMP_IF_DIFFERENT, rest.len() as u8], rest].concat();
-        self.comparisons().into_iter().rev().fold(BREAKPOINT.to_vec(), prepend)
-    }
 }
 
-/// One function's copy of the code, by its address in the program. It changes only the flags.
+/// Code that runs `then` if each of `tests` sets the zero flag.
+fn if_all_zero(tests: &[&[u8]], then: &[u8]) -> Vec<u8> {
+    const JUMP_UNLESS_ZERO: u8 = 0x75;
+    tests
+        .iter()
+        .rev()
+        .fold(then.to_vec(), |rest, test| [test, &[JUMP_UNLESS_ZERO, rest.len() as u8][..], &rest].concat())
+}
+
+/// Walks along a path with r11, and tries each mark at each place.
+fn search(marks: &[&str], is_second: bool) -> Vec<u8> {
+    // cmp byte [r11], 0; lea r11, [r11 + 1]; jne, with room for its distance; jmp past
+    const STEP: [u8; 16] = [0x41, 0x80, 0x3b, 0, 0x4d, 0x8d, 0x5b, 1, 0x0f, 0x85, 0, 0, 0, 0, 0xeb, 1];
+    let mut turn = marks.iter().fold(STEP.to_vec(), |rest, mark| {
+        // cmp byte [r11 + offset], letter
+        let tests = Vec::from_iter((0..).zip(mark.bytes()).map(|(offset, letter)| [0x41, 0x80, 0x7b, offset, letter]));
+        let jump_to_trap = [&[0xe9][..], &(rest.len() as u32).to_le_bytes()].concat();
+        [if_all_zero(&Vec::from_iter(tests.iter().map(|test| &test[..])), &jump_to_trap), rest].concat()
+    });
+    let after_jump = turn.len() - 2;
+    turn[after_jump - 4..after_jump].copy_from_slice(&(-(after_jump as i32)).to_le_bytes());
+    // mov r11, rsi or rdi
+    [&[0x49, 0x89, if is_second { 0xf3 } else { 0xfb }][..], &turn, BREAKPOINT].concat()
+}
+
+/// One function's copy of the code, by its address in the program. It changes only the flags and r11, as a
+/// system call does.
 #[derive(Clone, Copy)]
 pub struct CallFilter {
     pub entry: Address,
@@ -44,7 +77,7 @@ pub struct CallFilter {
 
 impl CallFilter {
     /// The filter at `entry`, and its code up to [`original`](Self::original).
-    pub fn new(entry: Address, condition: Condition) -> (Self, Vec<u8>) {
+    pub fn new(entry: Address, condition: Condition<'_>) -> (Self, Vec<u8>) {
         let code = condition.code();
         (Self { entry, trap: entry.offset((code.len() - BREAKPOINT.len()) as u64) }, code)
     }
@@ -52,6 +85,11 @@ impl CallFilter {
     /// Where the function's first instructions belong. A thread that has trapped stands here.
     pub fn original(self) -> Address {
         self.trap.offset(BREAKPOINT.len() as u64)
+    }
+
+    /// The write that sets the mask of [`Condition::FirstArgumentInMask`]. A thread may run the code meanwhile.
+    pub fn masking(self, mask: u64) -> (Address, [u8; 8]) {
+        (self.entry.offset(LOAD_MASK.len() as u64), mask.to_le_bytes())
     }
 
     /// The write after which it never traps.

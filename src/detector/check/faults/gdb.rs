@@ -225,6 +225,7 @@ impl Fault {
             ),
             Self::Frames(fault) => fault.explain(seen),
             Self::Perf(fault) => fault.explain(),
+            Self::Dump { path, fault } => fault.explain(path),
             Self::Description(fault) => fault.explain(),
             Self::TestLeak { test, name, keyed } => say(
                 format!("test {test} left {name} registered, and its code is gone"),

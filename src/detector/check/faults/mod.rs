@@ -1,6 +1,7 @@
 //! Every fault that can be found, with its rule and its severity.
 
 mod description;
+mod dump;
 mod gdb;
 mod perf;
 mod unwind;
@@ -9,7 +10,9 @@ mod wording;
 use std::mem::{Discriminant, discriminant};
 
 pub use self::description::{Consumer, DescriptionFault, Gap};
-pub use self::perf::PerfFault;
+use self::dump::DumpVariant;
+pub use self::dump::{DumpFault, WrongTime};
+pub use self::perf::{Misnaming, Overlap, PerfFault, way_out};
 pub use self::unwind::FramesFault;
 pub use self::wording::{Circumstances, Explanation};
 use crate::detector::check::rule::{Cause, Rule, Severity};
@@ -113,6 +116,10 @@ pub enum Fault {
     },
     Frames(FramesFault),
     Perf(PerfFault),
+    Dump {
+        path: String,
+        fault: DumpFault,
+    },
     Description(DescriptionFault),
     TestLeak {
         test: String,
@@ -127,6 +134,7 @@ pub enum Variant {
     Gdb(Discriminant<Fault>),
     Frames(Discriminant<FramesFault>),
     Perf(Discriminant<PerfFault>),
+    Dump(DumpVariant),
     Untrue(Consumer, Discriminant<Untruth>),
     Description(Consumer, Rule),
 }
@@ -159,6 +167,7 @@ impl Fault {
             Self::SplitDescriptor { .. } => Rule::SplitDescriptor,
             Self::Frames(fault) => fault.rule(),
             Self::Perf(fault) => fault.rule(),
+            Self::Dump { fault, .. } => fault.rule(),
             Self::Description(fault) => fault.rule(),
             Self::TestLeak { .. } => Rule::TestLeak,
         }
@@ -173,7 +182,7 @@ impl Fault {
             | Self::TestLeak { .. } => Severity::Warning,
             Self::Frames(fault) => fault.severity(),
             Self::Description(fault) => fault.severity(),
-            Self::Perf(_) => Severity::Warning,
+            Self::Perf(_) | Self::Dump { .. } => Severity::Warning,
             _ => Severity::Error,
         }
     }
@@ -182,11 +191,30 @@ impl Fault {
         match self {
             Self::Frames(fault) => Variant::Frames(discriminant(fault)),
             Self::Perf(fault) => Variant::Perf(discriminant(fault)),
+            Self::Dump { fault, .. } => Variant::Dump(fault.variant()),
             Self::Description(DescriptionFault::Untrue { consumer, untruth, .. }) => {
                 Variant::Untrue(*consumer, discriminant(untruth))
             }
             Self::Description(fault) => Variant::Description(fault.consumer(), fault.rule()),
             _ => Variant::Gdb(discriminant(self)),
+        }
+    }
+
+    /// The JIT function by which suppressions can tell it from others that have the same stacks.
+    pub fn subject(&self) -> Option<&str> {
+        if let Self::Perf(PerfFault::Overlap { example, is_named: true, .. }) = self {
+            Some(&example.new)
+        } else {
+            None
+        }
+    }
+
+    /// Whether it is a reason why code has no name.
+    pub fn hides_code(&self) -> bool {
+        match self {
+            Self::Description(fault) => fault.hides_code(),
+            Self::Dump { fault, .. } => fault.hides_code(),
+            _ => false,
         }
     }
 

@@ -1,16 +1,76 @@
 //! The faults of perf maps, and the words that explain them.
 
+use std::sync::Arc;
+
 use super::wording::{Explanation, say};
 use crate::detector::check::rule::Rule;
-use crate::detector::trace::Address;
+use crate::detector::trace::{Address, Site};
+
+/// How to have a jitdump written in place of a map, by how the name of a runtime's file begins.
+const WAYS_OUT: [(&str, &str); 12] = [
+    ("node", "run node with --perf-prof in place of --perf-basic-prof"),
+    ("libnode", "run node with --perf-prof in place of --perf-basic-prof"),
+    ("opcache", "set opcache.jit_debug=32 in place of 16"),
+    ("beam", "run Erlang with +JPperf dump"),
+    ("libdnnl", "set ONEDNN_JIT_PROFILE=4"),
+    ("libcoreclr", "set DOTNET_PerfMapEnabled=2"),
+    ("libjvm", "load perf's agent with -agentpath:libperf-jvmti.so"),
+    ("qemu", "run QEMU with -jitdump in place of -perfmap"),
+    ("wasmtime", "choose wasmtime's profiler `jitdump` in place of `perfmap`"),
+    ("_libwasmtime", "choose wasmtime's profiler `jitdump` in place of `perfmap`"),
+    ("libpython", "run Python with -X perf_jit in place of -X perf"),
+    ("libLLVM", "use LLVM's PerfSupportPlugin, or createPerfJITEventListener"),
+];
+
+/// The way out for the runtime that has opened its map at `site`. Its innermost file decides.
+pub fn way_out(site: &Site) -> Option<&'static str> {
+    let mut files = site.stack.iter().filter_map(|frame| frame.module.as_ref()).map(|module| module.name());
+    files.find_map(|file| WAYS_OUT.iter().find(|(start, _)| file.starts_with(start))).map(|&(_, way)| way)
+}
+
+/// The code at `at` has two names.
+#[derive(Clone, Debug)]
+pub struct Overlap {
+    pub at: Address,
+    pub old: String,
+    pub new: String,
+}
+
+/// What all the overlaps in a map do to the `samples` in JIT code.
+#[derive(Debug)]
+pub struct Misnaming {
+    pub samples: u64,
+    pub wrong: u64,
+    /// A function, what perf calls it, and its percentage.
+    pub worst: Vec<(String, Option<String>, u64)>,
+}
+
+impl Misnaming {
+    fn words(&self) -> String {
+        let Self { samples, wrong, worst } = self;
+        let words = |(own, shown, percent): &(String, Option<String>, u64)| {
+            format!("{own} as {} ({percent}%)", shown.as_deref().unwrap_or("a bare address"))
+        };
+        match samples {
+            0 => "no sample fell in JIT code".to_owned(),
+            _ if worst.is_empty() => format!("none of this run's {samples} samples in JIT code gets the wrong name"),
+            _ => format!(
+                "perf gives the wrong name to {wrong} of {samples} samples in JIT code: it shows {}",
+                Vec::from_iter(worst.iter().map(words)).join(", ")
+            ),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub enum PerfFault {
+    /// It `is_named` if a suppression can name its new function.
     Overlap {
         map: u32,
-        at: Address,
-        old: String,
-        new: String,
+        example: Overlap,
+        is_named: bool,
+        misnaming: Arc<Misnaming>,
+        way_out: Option<&'static str>,
     },
     /// `example` is the name in one of the lines that were lost.
     Truncated {
@@ -61,16 +121,24 @@ impl PerfFault {
 
     pub fn explain(&self) -> Explanation {
         match self {
-            Self::Overlap { map, at, old, new } => say(
-                format!("perf-{map}.map calls the code at {at} both {old} and {new}"),
+            Self::Overlap { map, example: Overlap { at, old, new }, misnaming, way_out, .. } => say(
+                format!("perf-{map}.map calls the code at {at} both {old} and {new}; {}", misnaming.words()),
                 "a map cannot say that code has gone, so perf gives the samples of both to one of them",
-                "give each address one name: leave aliases out, and do not use a code address again while the map is \
-                 on. A jitdump file has timestamps, and allows reuse",
+                &match way_out {
+                    Some(way) => {
+                        format!("{way}, and use `perf inject --jit`. A jitdump has timestamps, and allows reuse")
+                    }
+                    None => "do not use a code address again while the map is on, and truncate the map after an exec. \
+                             A jitdump has timestamps, and allows reuse"
+                        .to_owned(),
+                },
             ),
             Self::Truncated { map, lines, example } => say(
-                format!("perf-{map}.map was truncated, and lost {lines} of its lines, such as that of {example}"),
+                format!(
+                    "perf-{map}.map was truncated or written over, and lost {lines} of its lines, such as that of {example}"
+                ),
                 BARE_ADDRESSES,
-                "open the map once for the whole process, or with O_APPEND and without O_TRUNC",
+                "open the map once for the whole process, or have every writer use O_APPEND and no O_TRUNC",
             ),
             Self::Foreign { map, writer } => say(
                 format!("process {writer} wrote to perf-{map}.map, which is another process's"),

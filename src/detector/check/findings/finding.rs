@@ -34,6 +34,8 @@ pub struct Finding {
 pub struct Culprit {
     /// The event at fault, if the fault has any.
     pub event: Option<Evidence>,
+    /// The JIT function that tells it from others with that event.
+    pub subject: Option<String>,
     /// The file that defines the descriptor, or that is the unwinder.
     pub owner: Arc<Module>,
 }

@@ -24,8 +24,8 @@ const STACKS: usize = 1 << 16;
 /// Says whether a tally's occurrences, which all have the same test and stacks, are to be left out.
 pub type Suppress<'a> = dyn FnMut(&Tally) -> bool + 'a;
 
-/// The stacks of an occurrence's events, and the test at fault.
-type Parties = (Vec<u64>, Option<Arc<str>>);
+/// The stacks of an occurrence's events, the test at fault, and the fault's subject.
+type Parties = (Vec<u64>, Option<Arc<str>>, Option<String>);
 
 #[derive(Default)]
 pub struct Findings {
@@ -57,7 +57,8 @@ impl Findings {
         }
         place.origin.take_if(|_| self.tallies.len() >= 2 * STACKS);
         let stacks = occurrence.evidence.iter().map(|it| it.site.stack.id);
-        let parties = (self.tallies.len() < STACKS).then(|| (stacks.collect(), occurrence.test().cloned()));
+        let parties = (self.tallies.len() < STACKS)
+            .then(|| (stacks.collect(), occurrence.test().cloned(), occurrence.fault.subject().map(str::to_owned)));
         let index = *self.index.entry((place.clone(), parties.unwrap_or_default())).or_insert(self.tallies.len());
         if index == self.tallies.len() {
             self.foresee(owner, || occurrence.clone());

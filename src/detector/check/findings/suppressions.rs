@@ -117,12 +117,14 @@ impl Line {
         };
         let (culprit, others) = tally.first.evidence.split_first().unzip();
         // Whoever registered or unwound next has no part in the fault.
-        let is_party =
-            |it: &&Evidence| !matches!(it.role, Role::Noticed | Role::RegisterNext | Role::Unwind | Role::Crash);
+        let is_party = |it: &&Evidence| {
+            !matches!(it.role, Role::Noticed | Role::RegisterNext | Role::Unwind | Role::Crash | Role::RunMisnamed)
+        };
         let others = others.filter(|_| patterns.len() == 1).unwrap_or_default().iter().filter(is_party);
         let mut fits = |pattern: &Pattern| {
             let mut frames = culprit.into_iter().chain(others.clone()).flat_map(|event| event.site.stack.iter());
             pattern.is_everything()
+                || tally.first.fault.subject().is_some_and(|subject| pattern.matches(subject))
                 || is_named(pattern, culprit, &tally.place.owner)
                 || frames.any(|frame| names.frame(frame).iter().any(|at| pattern.fits(at)))
         };

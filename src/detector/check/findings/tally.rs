@@ -48,7 +48,9 @@ impl Tally {
     pub fn new(first: Occurrence, place: Place) -> Self {
         let twin = if let Fault::Frames(fault) = &first.fault { fault.twin() } else { None };
         let stacks = first.evidence.iter().take(1).map(|it| it.site.stack.id).chain(twin).collect();
-        let culprits = vec![Culprit { event: first.evidence.first().cloned(), owner: Arc::clone(&place.owner) }];
+        let subject = first.fault.subject().map(str::to_owned);
+        let culprits =
+            vec![Culprit { event: first.evidence.first().cloned(), subject, owner: Arc::clone(&place.owner) }];
         Self { first, place, stacks, count: 0, processes: Processes::default(), culprits }
     }
 
@@ -106,9 +108,8 @@ impl Tally {
                     | (PerfMapLost | BadPerfMap | MissedNotify | KeyReused, UndescribedCode)
                     | (BadFrames | StaleFrames | FramesOverlap | WrongFrames, MissingFrames) => true,
                     (WrongFrames, WrongFrames) => later.first.evidence.first().is_some_and(|it| it.role == Role::Throw),
-                    (MisplacedCode | BadImage, UndescribedCode) => {
-                        matches!(&self.first.fault, Fault::Description(fault) if fault.hides_code())
-                    }
+                    (DumpLost, BadDump) => true,
+                    (MisplacedCode | BadImage | DumpLost | BadDump, UndescribedCode) => self.first.fault.hides_code(),
                     // The code under such an entry or table is no longer its own.
                     (
                         KeyReused | StaleEntry | CodeOverlap | StaleFrames | FramesOverlap | BadFrames,

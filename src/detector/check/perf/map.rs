@@ -1,147 +1,204 @@
 //! The rules for one perf map.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use super::names::Names;
-use crate::detector::check::faults::{Fault, PerfFault};
+use super::overlaps::{History, Line};
+use crate::detector::check::faults::{Fault, Overlap, PerfFault, way_out};
 use crate::detector::check::findings::{Evidence, Findings, Occurrence};
+use crate::detector::check::profiler::{FinalNames, Names, Profiler, name_frames, owner};
 use crate::detector::check::role::Role;
-use crate::detector::check::samples::Samples;
-use crate::detector::trace::{Address, Module, PerfLine, PerfObservation, Site};
+use crate::detector::check::samples::{Samples, Weight};
+use crate::detector::trace::{Address, PerfLine, PerfObservation, Placements, Site, ThreadEvent};
 
 /// A chain of frame pointers that breaks is worth a note from this many stacks on, if they are a hundredth of all.
 const NOTABLE_BREAKS: u64 = 5;
 
-/// A map as perf will read it. It is set when the map's process ends.
-pub(super) type FinalNames = Rc<OnceCell<Names>>;
+/// perf drops a line whose name is shorter.
+const SHORTEST_NAME: usize = 3;
 
-/// All maps count as one place, since each process of a test suite has its own.
-pub(super) fn owner() -> Arc<Module> {
-    Arc::new(Module { id: 0, path: "perf map".into() })
+/// A writer that repeats this many lines after a truncation is writing all the code that it still has.
+const SNAPSHOT_LINES: usize = 32;
+
+/// With more functions than this in overlaps, suppressions cannot name them one by one.
+const NAMED_OVERLAPS: usize = 32;
+
+/// What a map holds since it was last truncated.
+#[derive(Default)]
+struct Contents {
+    history: History,
+    /// The lines that name no code, or only one byte.
+    useless: Vec<PerfLine>,
+    unparsed: Option<(u64, String)>,
+    placements: Placements,
+    /// How many lost lines have been written again.
+    repeated: usize,
 }
 
 #[derive(Default)]
 pub(super) struct PerfRules {
     opened: Option<Site>,
-    /// The latest line for each piece of code. They do not overlap.
-    current: BTreeMap<Address, PerfLine>,
-    names: Names,
+    contents: Contents,
     /// The lines that have been lost and not written again, with the first call that has lost any.
-    lost: HashSet<PerfLine>,
+    lost: BTreeSet<Line>,
     truncated: Option<Site>,
+    /// How many sampled stacks were followed, and where how many of them ended.
+    chains: (u64, Vec<(Address, u64)>),
     /// Its own process has written or opened it. Any other map may be one that a tool writes for some process.
     is_in_use: bool,
     /// It is there from then until that process ends or calls `exec`.
     final_names: Option<FinalNames>,
-    /// The maps of the processes that its own has been forked from.
-    pub inherited: Vec<FinalNames>,
-    pub samples: Samples,
 }
 
 impl PerfRules {
-    pub fn maps_for_perf(&self) -> Vec<FinalNames> {
-        self.final_names.iter().chain(&self.inherited).cloned().collect()
-    }
-
-    pub fn name_of(&self, at: Address) -> Option<&str> {
-        self.names.of(at)
-    }
-
-    pub fn observe(&mut self, map: u32, what: PerfObservation, findings: &mut Findings) {
+    pub fn observe(&mut self, map: u32, what: PerfObservation, profiler: &mut Profiler, findings: &mut Findings) {
         if matches!(what, PerfObservation::Opened { .. } | PerfObservation::Lines(_) | PerfObservation::Unparsed { .. })
         {
             self.is_in_use = true;
-            self.final_names.get_or_insert_default();
+            self.final_names.get_or_insert_with(|| profiler.open(map));
         }
+        let Contents { history, unparsed, placements, .. } = &mut self.contents;
         match what {
             PerfObservation::Opened { site } => self.opened = Some(site),
-            PerfObservation::Lines(lines) => {
-                for line in &lines {
-                    if let Some(fault) = self.add(map, line) {
-                        self.report(Fault::Perf(fault), None, findings);
-                    }
-                }
+            PerfObservation::Lines(lines) => lines.into_iter().for_each(|line| self.add(line)),
+            PerfObservation::Outdated => history.outdated = history.lines.len(),
+            PerfObservation::Unparsed { count, example } => {
+                let (total, _) = unparsed.get_or_insert((0, example));
+                *total = total.saturating_add(count);
             }
-            PerfObservation::Unparsed { count, example } => self.names.add_unparsed(count, &example),
-            PerfObservation::Placed(placements) => self.names.placements = placements,
-            PerfObservation::Chains { followed, broken } => self.note_breaks(followed, &broken, findings),
+            PerfObservation::Placed(latest) => *placements = latest,
+            PerfObservation::Rewritten(addresses) => history.rewritten.extend(addresses),
+            PerfObservation::Chains { followed, broken } => self.chains = (followed, broken),
             PerfObservation::Replaced { site } => {
+                let old = self.take_contents();
                 self.truncated = if self.lost.is_empty() { site } else { self.truncated.take() };
-                self.lost.extend(take(&mut self.current).into_values());
-                self.names = Names::default();
+                self.lost.extend(old.history.current().cloned());
             }
             PerfObservation::Foreign { site } if self.is_in_use => {
                 let fault = PerfFault::Foreign { map, writer: site.process };
-                self.report(Fault::Perf(fault), Some(Evidence::new(Role::WriteMap, &site)), findings);
+                findings.add(&owner(), self.occurrence(fault, Some(Evidence::new(Role::WriteMap, &site))));
             }
-            PerfObservation::Foreign { .. } | PerfObservation::Inherited { .. } | PerfObservation::Closed => {}
+            PerfObservation::Foreign { .. } | PerfObservation::Closed => {}
         }
     }
 
-    /// Gives the samples that the map does not name, and the maps that perf reads for them.
-    pub fn close(&mut self, map: u32, findings: &mut Findings) -> (Samples, Vec<FinalNames>) {
-        let (lost, truncated) = (take(&mut self.lost), self.truncated.take());
-        if let Some(example) = lost.iter().min_by_key(|line| (line.start, &line.name)) {
-            let fault = PerfFault::Truncated { map, lines: lost.len(), example: example.name.clone() };
-            self.report(Fault::Perf(fault), truncated.map(|site| Evidence::new(Role::TruncateMap, &site)), findings);
-        }
-        let (names, mut samples, maps) = (take(&mut self.names), take(&mut self.samples), self.maps_for_perf());
-        samples.unnamed.retain(|&at, _| !names.is_shown_by_perf(at));
-        for fault in names.faults(&samples) {
-            self.report(fault, None, findings);
-        }
-        if let Some(final_names) = self.final_names.take() {
-            final_names.get_or_init(|| names);
-        }
-        (self.current, self.inherited) = (BTreeMap::new(), Vec::new());
-        (samples, maps)
+    pub fn sampled(&mut self, at: Address, weight: Weight) {
+        self.contents.history.sampled(at, weight);
     }
 
-    fn report(&self, fault: Fault, then: Option<Evidence>, findings: &mut Findings) {
-        let evidence = self.opened.iter().map(|site| Evidence::new(Role::OpenMap, site)).chain(then).collect();
-        findings.add(&owner(), Occurrence { fault, origin: None, evidence });
+    fn add(&mut self, line: PerfLine) {
+        if line.start.span(line.size).is_empty() || line.name.len() < SHORTEST_NAME {
+            return self.contents.useless.push(line);
+        }
+        let line = Line { start: line.start, end: line.start.span(line.size).end, name: line.name.into() };
+        self.contents.repeated += usize::from(self.lost.remove(&line));
+        self.contents.history.add(line);
     }
 
-    /// A map has no frame rules, so the call graphs of its code rest on frame pointers.
-    fn note_breaks(&self, followed: u64, broken: &[(Address, u64)], findings: &mut Findings) {
-        let mut by_name = BTreeMap::<String, u64>::new();
-        for &(at, count) in broken {
-            let sum = by_name.entry(self.name_of(at).map_or_else(|| at.to_string(), str::to_owned)).or_default();
-            *sum = sum.saturating_add(count);
+    fn take_contents(&mut self) -> Contents {
+        if self.contents.repeated >= SNAPSHOT_LINES {
+            self.lost.clear();
         }
-        let total = by_name.values().fold(0, |sum, &count| count.saturating_add(sum));
-        if let Some((name, count)) = by_name.iter().max_by_key(|&(_, count)| count)
-            && total >= NOTABLE_BREAKS.max(followed / 100)
-        {
-            let others =
-                if total > *count { format!(", and in other JIT code in {}", total - count) } else { String::new() };
-            findings.note(format!(
-                "the chain of frame pointers breaks in {name} in {count} of {followed} sampled stacks{others}, so \
-                 `perf record -g` loses the callers; keep a frame pointer there"
-            ));
+        take(&mut self.contents)
+    }
+
+    pub fn close(&mut self, map: u32, threads: &mut [ThreadEvent], profiler: &Profiler, findings: &mut Findings) {
+        let (contents, lost, truncated) = (self.take_contents(), take(&mut self.lost), self.truncated.take());
+        if let Some(example) = lost.first() {
+            let fault = PerfFault::Truncated { map, lines: lost.len(), example: example.name.to_string() };
+            findings
+                .add(&owner(), self.occurrence(fault, truncated.map(|site| Evidence::new(Role::TruncateMap, &site))));
+        }
+        self.report_overlaps(map, &contents, profiler.samples_of(map).unwrap_or(&Samples::default()), findings);
+
+        let mut names = Names::new("the map's line", self.opening());
+        for line in &contents.history.lines {
+            names.add(map, line.code(), line.name.clone(), 0);
+        }
+        for fault in contents.faults(|at| names.of(map, at).is_some()).into_iter().flatten() {
+            findings.add(&owner(), self.occurrence(fault, None));
+        }
+        names.placements = contents.placements;
+        note_breaks(take(&mut self.chains), |at| Some(names.of(map, at)?.text.to_string()), findings);
+        name_frames(threads, map, &names);
+        self.final_names.take().inspect(|cell| _ = cell.set(names));
+    }
+
+    fn opening(&self) -> Option<Evidence> {
+        self.opened.as_ref().map(|site| Evidence::new(Role::OpenMap, site))
+    }
+
+    fn occurrence(&self, fault: PerfFault, then: Option<Evidence>) -> Occurrence {
+        Occurrence {
+            fault: Fault::Perf(fault),
+            origin: None,
+            evidence: self.opening().into_iter().chain(then).collect(),
         }
     }
 
-    fn add(&mut self, map: u32, line: &PerfLine) -> Option<PerfFault> {
-        self.lost.remove(line);
-        self.names.add(line);
-        let end = |line: &PerfLine| Address(line.start.0.saturating_add(line.size));
-        let mut fault = None;
-        while line.size > 0
-            && let Some((&start, _)) =
-                self.current.range(..end(line)).next_back().filter(|(_, old)| end(old) > line.start)
-            && let Some(old) = self.current.remove(&start)
-        {
-            if old.name != line.name {
-                fault =
-                    Some(PerfFault::Overlap { map, at: start.max(line.start), old: old.name, new: line.name.clone() });
-            }
+    fn report_overlaps(&self, map: u32, contents: &Contents, samples: &Samples, findings: &mut Findings) {
+        let mut by_name = BTreeMap::<String, (Overlap, u64)>::new();
+        for overlap in contents.history.overlaps(&contents.placements) {
+            by_name.entry(overlap.new.clone()).or_insert((overlap, 0)).1 += 1;
         }
-        self.current.extend((line.size > 0).then(|| (line.start, line.clone())));
-        fault
+        if by_name.is_empty() {
+            return;
+        }
+        let (misnaming, worst_at) = contents.history.misnaming(samples.all);
+        let run = worst_at.and_then(|at| samples.site_near(at)).map(|site| Evidence::new(Role::RunMisnamed, site));
+        let (misnaming, is_named) = (Arc::new(misnaming), by_name.len() <= NAMED_OVERLAPS);
+        let way_out = self.opened.as_ref().and_then(way_out);
+        let worst = misnaming.worst.first().and_then(|(name, ..)| by_name.remove(name));
+        for (example, count) in worst.into_iter().chain(by_name.into_values()) {
+            let fault = PerfFault::Overlap { map, example, is_named, misnaming: Arc::clone(&misnaming), way_out };
+            findings.add_many(&owner(), self.occurrence(fault, run.clone()), count);
+        }
+    }
+}
+
+impl Contents {
+    /// The lines from which perf gets no name.
+    fn faults(&self, is_named: impl Fn(Address) -> bool) -> [Option<PerfFault>; 4] {
+        // A label or an alias takes nothing away from the line that covers it.
+        let useless = self.useless.iter().filter(|line| !is_named(line.start));
+        let (short, empty): (Vec<_>, Vec<_>) = useless.partition(|line| line.name.len() < SHORTEST_NAME);
+        let summary = |lines: &[&PerfLine]| Some((lines.len() as u64, lines.first()?.name.clone()));
+        let files = rangemap::RangeMap::from_iter(self.placements.files.iter().filter(|it| !it.0.is_empty()).cloned());
+        let in_files = Vec::from_iter(self.history.current().filter_map(|line| Some((line, files.get(&line.start)?))));
+        [
+            self.unparsed.clone().map(|(count, example)| PerfFault::Unparsed { count, example }),
+            summary(&short).map(|(count, example)| PerfFault::ShortName { count, example }),
+            summary(&empty).map(|(count, example)| PerfFault::Empty { count, example }),
+            in_files.first().map(|&(line, file)| PerfFault::InFile {
+                count: in_files.len() as u64,
+                example: line.name.to_string(),
+                file: file.clone(),
+            }),
+        ]
+    }
+}
+
+/// A map has no frame rules, so the call graphs of its code rest on frame pointers.
+fn note_breaks(
+    (followed, broken): (u64, Vec<(Address, u64)>),
+    name_of: impl Fn(Address) -> Option<String>,
+    findings: &mut Findings,
+) {
+    let mut by_name = BTreeMap::<String, u64>::new();
+    for (at, count) in broken {
+        let sum = by_name.entry(name_of(at).unwrap_or_else(|| at.to_string())).or_default();
+        *sum = sum.saturating_add(count);
+    }
+    let total = by_name.values().fold(0, |sum, &count| count.saturating_add(sum));
+    if let Some((name, count)) = by_name.iter().max_by_key(|&(_, count)| count)
+        && total >= NOTABLE_BREAKS.max(followed / 100)
+    {
+        let others =
+            if total > *count { format!(", and in other JIT code in {}", total - count) } else { String::new() };
+        findings.note(format!(
+            "the chain of frame pointers breaks in {name} in {count} of {followed} sampled stacks{others}, so \
+             `perf record -g` loses the callers; keep a frame pointer there"
+        ));
     }
 }

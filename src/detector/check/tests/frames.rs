@@ -1,4 +1,4 @@
-//! The rules for unwind tables and perf maps, where they turn on the order of events.
+//! The rules for unwind tables, where they turn on the order of events.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use super::events::{A, B, freed, module, register, site};
 use super::{Nameless, opened, summary};
 use crate::detector::check::{Checker, Suppressions};
 use crate::detector::trace::{
-    Address, Event, FramesEvent, FramesObservation, ListEvent, ListId, Loss, Observation, Part, PerfEvent, PerfLine,
-    PerfObservation, Site, Stack, Table, UnwinderId, UnwinderKind,
+    Address, Event, FramesEvent, FramesObservation, ListEvent, ListId, Loss, Observation, Part, Site, Stack, Table,
+    UnwinderId, UnwinderKind,
 };
 
 fn findings<const N: usize>(events: [Event; N]) -> String {
@@ -79,20 +79,4 @@ fn an_entry_and_a_table_have_one_cause_only_if_they_are_for_the_same_code() {
     let with_table_for = |like| findings([list(register(A).keyed()), table(A, like), lost(A), list(freed(Part::Key))]);
     assert_eq!(with_table_for(A), "warning key-freed (missing-free) -> warning stale-frames");
     assert_eq!(with_table_for(B), "warning key-freed (missing-free); warning stale-frames");
-}
-
-#[test]
-fn perf_overlap_and_perf_map_lost() {
-    let perf = |what| Event::Perf(PerfEvent { map: 1, what });
-    let line = |start, name: &str| {
-        perf(PerfObservation::Lines(vec![PerfLine { start: Address(start), size: 8, name: format!("{name}()") }]))
-    };
-    let (replaced, foreign) =
-        (|| perf(PerfObservation::Replaced { site: None }), || perf(PerfObservation::Foreign { site: site(2) }));
-    assert_eq!(findings([line(0, "f"), line(8, "g"), line(0, "f")]), "");
-    assert_eq!(findings([line(0, "f"), line(7, "g")]), "warning perf-overlap");
-    assert_eq!(findings([line(0, "f"), replaced(), line(0, "f")]), "");
-    assert_eq!(findings([line(0, "f"), replaced(), line(0, "g")]), "warning perf-map-lost");
-    assert_eq!(findings([foreign()]), "");
-    assert_eq!(findings([line(0, "f"), foreign()]), "warning perf-map-lost");
 }

@@ -3,6 +3,7 @@
 mod events;
 mod fork_locks;
 mod frames;
+mod profiles;
 
 use self::events::*;
 use super::{Checker, Suppressions, Verdict};

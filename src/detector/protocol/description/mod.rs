@@ -9,6 +9,7 @@
 
 mod frames;
 mod placement;
+mod ranges;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -16,8 +17,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use self::frames::OpenFunction;
-use self::placement::Probe;
-pub use self::placement::{Locator, nothing_at};
+use self::placement::{Locator, Probe};
+pub use self::ranges::NamedRanges;
 use crate::detector::arch::WATCHPOINT_SLOTS;
 use crate::detector::symbolize::FrameRules;
 use crate::detector::target::Cached;

@@ -39,7 +39,7 @@ pub(super) struct Probe {
     is_blank_there: bool,
 }
 
-pub struct Locator {
+pub(super) struct Locator {
     /// The code that is described to this consumer, by each description and by all, and the code that ever has been.
     code_by_key: HashMap<Address, Vec<Range<Address>>>,
     described: RangeSet<Address>,
@@ -166,7 +166,15 @@ impl Locator {
     /// Each pattern comes with the address that it was taken from.
     fn search(&mut self, patterns: &[(Address, &[u8])], space: &Space) -> Vec<Option<Address>> {
         let (mut found, mut left) = (vec![None; patterns.len()], SEARCH_LIMIT);
-        for range in space.memory_map.jit.iter() {
+        // A jitdump is mapped as code, and holds copies of it.
+        let is_dump = |range: &&Range<Address>| {
+            space
+                .memory_map
+                .was_jit
+                .get(&range.start)
+                .is_some_and(|path| path.extension().is_some_and(|it| it == "dump"))
+        };
+        for range in space.memory_map.jit.iter().filter(|range| !is_dump(range)) {
             for at in (range.start.0..range.end.0).step_by(PIECE as usize).map(Address) {
                 let is_wanted = |((_, pattern), found): (&(_, &[u8]), &Option<_>)| {
                     pattern.len() >= SHORTEST_PATTERN && found.is_none()
@@ -216,7 +224,7 @@ fn has_been_executable(code: &Range<Address>, space: &Space) -> bool {
 }
 
 /// What it means that nothing is mapped at this address.
-pub fn nothing_at(at: Address) -> Found {
+pub(super) fn nothing_at(at: Address) -> Found {
     if USER_ADDRESSES.contains(&at.0) { Found::Unmapped } else { Found::Impossible }
 }
 

@@ -1,11 +1,11 @@
 //! Reads one perf map as it grows. It never changes the file.
 
-use std::fs::{File, Metadata};
-use std::io::Read;
+use std::fs::{self, File, Metadata};
+use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::detector::trace::{Address, PerfLine};
 
@@ -26,11 +26,12 @@ pub fn id_in(path: &[u8]) -> Option<u32> {
 }
 
 /// Anyone may have put a link or a pipe there.
-fn contents(map: u32) -> Option<Vec<u8>> {
-    let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path(map)).ok()?;
+fn contents(map: u32, from: u64) -> Option<Vec<u8>> {
+    let mut file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path(map)).ok()?;
     let mut bytes = Vec::new();
     file.metadata().ok().filter(Metadata::is_file)?;
-    file.take(MAP_LIMIT).read_to_end(&mut bytes).ok().map(|_| bytes)
+    file.seek(SeekFrom::Start(from)).ok()?;
+    file.take(MAP_LIMIT.saturating_sub(from)).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 /// What has changed in a map.
@@ -43,33 +44,54 @@ pub struct Changes {
     pub is_over_limit: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// What has been appended. The rest is taken to be as it was.
+    News,
+    All,
+    /// Also a line that lacks its newline.
+    Last,
+}
+
 pub struct MapFile {
     pub map: u32,
     /// The length and the hash of the whole lines that have been read, or that were there before the process was.
-    seen: (usize, u64),
+    seen: usize,
+    hasher: Box<Xxh3>,
 }
 
 impl MapFile {
     /// Call it before the process can have written anything.
     pub fn new(map: u32) -> Self {
-        let old = contents(map).unwrap_or_default();
-        Self { map, seen: (old.len(), xxh3_64(&old)) }
+        let (old, mut hasher) = (contents(map, 0).unwrap_or_default(), Box::<Xxh3>::default());
+        hasher.update(&old);
+        Self { map, seen: old.len(), hasher }
     }
 
-    /// The file is being emptied, so what is written next is new even if it is the same.
+    /// Has whatever the file holds from now on count as new, even if it is the same.
     pub fn start_again(&mut self) {
-        self.seen = (0, xxh3_64(&[]));
+        self.seen = 0;
+        self.hasher.reset();
     }
 
-    /// `None` if there is no file. A line that lacks its newline is left for later, unless this `is_last` reading.
-    pub fn read(&mut self, is_last: bool) -> Option<Changes> {
-        let bytes = contents(self.map)?;
-        let is_replaced = bytes.get(..self.seen.0).is_none_or(|start| xxh3_64(start) != self.seen.1);
-        let (whole, rest) = bytes.split_at(memchr::memrchr(b'\n', &bytes).map_or(0, |last| last + 1));
-        let new = whole.get(if is_replaced { 0 } else { self.seen.0 }..).unwrap_or_default();
+    /// `None` if there is no file, or there are no news.
+    pub fn read(&mut self, extent: Extent) -> Option<Changes> {
+        let from = if extent == Extent::News { self.seen } else { 0 };
+        if extent == Extent::News && fs::symlink_metadata(path(self.map)).ok()?.len().min(MAP_LIMIT) <= from as u64 {
+            return None;
+        }
+        let bytes = contents(self.map, from as u64)?;
+        let is_replaced =
+            extent != Extent::News && bytes.get(..self.seen).is_none_or(|old| xxh3_64(old) != self.hasher.digest());
+        if is_replaced {
+            self.start_again();
+        }
+        let new = &bytes[self.seen - from..];
+        let (new, rest) = new.split_at(memchr::memrchr(b'\n', new).map_or(0, |last| last + 1));
+        self.seen += new.len();
+        self.hasher.update(new);
         // perf takes a line's last character for its newline.
-        let unfinished = rest.split_last().filter(|_| is_last && (is_replaced || self.seen.0 <= whole.len()));
-        self.seen = (whole.len(), xxh3_64(whole));
+        let unfinished = rest.split_last().filter(|_| extent == Extent::Last);
 
         let (mut lines, mut unparsed) = (Vec::new(), None);
         for line in new.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
@@ -79,12 +101,17 @@ impl MapFile {
             }
         }
         lines.extend(unfinished.and_then(|(_, line)| parse(line)).filter(|line| !line.name.is_empty()));
-        Some(Changes { is_replaced, lines, unparsed, is_over_limit: bytes.len() as u64 == MAP_LIMIT })
+        Some(Changes {
+            is_replaced,
+            lines,
+            unparsed,
+            is_over_limit: extent == Extent::Last && bytes.len() as u64 == MAP_LIMIT,
+        })
     }
 }
 
 /// `START SIZE NAME`. perf reads each number with `strtoull` in base 16, and then skips one character, whatever it is.
-fn parse(line: &[u8]) -> Option<PerfLine> {
+pub fn parse(line: &[u8]) -> Option<PerfLine> {
     let (start, rest) = number(line)?;
     let (size, name) = number(rest)?;
     Some(PerfLine { start: Address(start), size, name: text(name) })

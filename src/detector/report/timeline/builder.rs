@@ -56,7 +56,7 @@ impl TimelineBuilder {
                     tables.extend_band(test, site);
                 }
             }
-            Event::ForkWait(_) | Event::Perf(_) | Event::Sample(_) | Event::Thread(_) => {}
+            Event::ForkWait(_) | Event::Perf(_) | Event::Dump(_) | Event::Sample(_) | Event::Thread(_) => {}
         }
     }
 

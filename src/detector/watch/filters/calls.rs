@@ -5,18 +5,27 @@ use std::ops::Range;
 
 use crate::detector::arch::{CallFilter, Condition, Registers};
 use crate::detector::symbolize::Binary;
+use crate::detector::target::Target;
 use crate::detector::trace::Address;
 
 /// What a function is filtered for.
 #[derive(Clone, Copy)]
 enum Purpose {
-    /// It takes a path as its first argument or as its second.
-    Path {
-        is_second: bool,
-        mode: Mode,
-    },
+    Path(Position, Mode),
+    Write,
+    Truncate,
+    Map,
     Sigaction,
     Syscall,
+}
+
+/// Which argument is a function's path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Position {
+    First,
+    Second,
+    /// The first is the folder that it is relative to.
+    AfterFolder,
 }
 
 /// How a function opens its path.
@@ -30,14 +39,19 @@ enum Mode {
 }
 
 /// `fopen` calls `open`, and `signal` calls `sigaction`.
-const FUNCTIONS: [(&str, Purpose); 9] = [
-    ("open", Purpose::Path { is_second: false, mode: Mode::Given }),
-    ("openat", Purpose::Path { is_second: true, mode: Mode::Given }),
-    ("creat", Purpose::Path { is_second: false, mode: Mode::Creates }),
-    ("truncate", Purpose::Path { is_second: false, mode: Mode::None }),
-    ("unlink", Purpose::Path { is_second: false, mode: Mode::None }),
-    ("unlinkat", Purpose::Path { is_second: true, mode: Mode::None }),
-    ("rename", Purpose::Path { is_second: true, mode: Mode::None }),
+const FUNCTIONS: [(&str, Purpose); 14] = [
+    ("open", Purpose::Path(Position::First, Mode::Given)),
+    ("openat", Purpose::Path(Position::AfterFolder, Mode::Given)),
+    ("creat", Purpose::Path(Position::First, Mode::Creates)),
+    ("truncate", Purpose::Path(Position::First, Mode::None)),
+    ("unlink", Purpose::Path(Position::First, Mode::None)),
+    ("unlinkat", Purpose::Path(Position::AfterFolder, Mode::None)),
+    ("rename", Purpose::Path(Position::Second, Mode::None)),
+    ("write", Purpose::Write),
+    ("writev", Purpose::Write),
+    ("pwrite", Purpose::Write),
+    ("ftruncate", Purpose::Truncate),
+    ("mmap", Purpose::Map),
     ("sigaction", Purpose::Sigaction),
     ("syscall", Purpose::Syscall),
 ];
@@ -54,23 +68,26 @@ impl CallFunction {
         FUNCTIONS.into_iter().filter(|_| is_c_library).filter_map(find).collect()
     }
 
-    /// `paths` is how the paths of interest begin, if there are any.
-    pub fn condition(&self, paths: Option<&'static str>) -> Option<Condition> {
-        Some(match self.purpose {
-            Purpose::Path { is_second, .. } => Condition::PathStartsWith { prefix: paths?.as_bytes(), is_second },
+    /// The paths of interest have one of `marks` in them.
+    pub fn condition<'a>(&self, marks: &'a [&'a str]) -> Condition<'a> {
+        match self.purpose {
+            Purpose::Path(position, _) => Condition::PathHas { marks, is_second: position != Position::First },
+            Purpose::Write | Purpose::Truncate => Condition::FirstArgumentInMask,
+            Purpose::Map => Condition::MapsFileAsCode,
             Purpose::Sigaction => Condition::FirstArgumentIs(libc::SIGTRAP as u8),
             Purpose::Syscall => Condition::FirstArgumentIs(libc::SYS_ptrace as u8),
-        })
+        }
     }
 
     pub fn filtered(&self, filter: CallFilter, address: Address) -> FilteredCall {
-        FilteredCall { filter, address, purpose: self.purpose }
+        FilteredCall { filter, address, purpose: self.purpose, mask: None }
     }
 }
 
 /// A call that has trapped.
 pub enum TrappedCall {
     Open(Opening),
+    Use(FileUse),
     /// It may change what SIGTRAP does.
     Sigaction,
     Ptrace {
@@ -81,8 +98,33 @@ pub enum TrappedCall {
 
 pub struct Opening {
     pub path: Address,
+    /// The descriptor that a relative path starts from, or `AT_FDCWD`.
+    pub folder: c_int,
     /// `None` if the file is being removed, replaced or shortened.
     pub flags: Option<c_int>,
+}
+
+/// What a thread is about to do with a file descriptor.
+#[derive(Clone, Copy)]
+pub enum FileUse {
+    /// The address is that of the bytes, or of the `iovec`s.
+    Write(c_int, Address),
+    Truncate(c_int, u64),
+    /// It maps the start of the file, to be executed.
+    MapAsCode(c_int),
+}
+
+/// The file descriptors whose uses stop a thread. Each has a bit, modulo 64, so others may stop it too.
+#[derive(Clone, Copy, Default)]
+pub struct Descriptors {
+    pub written: u64,
+    pub truncated: u64,
+}
+
+impl Descriptors {
+    pub fn union(self, other: Self) -> Self {
+        Self { written: self.written | other.written, truncated: self.truncated | other.truncated }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -90,22 +132,49 @@ pub struct FilteredCall {
     pub filter: CallFilter,
     pub address: Address,
     purpose: Purpose,
+    /// It is there once it has been changed.
+    mask: Option<u64>,
 }
 
 impl FilteredCall {
+    /// Says whether it is a filter of writes.
+    pub fn watch(&mut self, descriptors: Descriptors, target: &dyn Target) -> bool {
+        let mask = match self.purpose {
+            Purpose::Write => descriptors.written,
+            Purpose::Truncate => descriptors.truncated,
+            _ => return false,
+        };
+        if mask != self.mask.unwrap_or(0) {
+            self.mask = Some(mask);
+            self.store_mask(target);
+        }
+        matches!(self.purpose, Purpose::Write)
+    }
+
+    pub fn store_mask(&self, target: &dyn Target) {
+        if let Some((at, bytes)) = self.mask.map(|mask| self.filter.masking(mask)) {
+            target.write(at, &bytes);
+        }
+    }
+
     /// Reads a breakpoint trap, if it is this filter's. The registers are those at the function's entry.
     pub fn trap(&self, registers: Registers) -> Option<(TrappedCall, Registers)> {
         let entering = self.filter.stop(registers, self.address)?;
         let arguments = entering.arguments();
         let call = match self.purpose {
-            Purpose::Path { is_second, mode } => {
+            Purpose::Path(position, mode) => {
+                let index = usize::from(position != Position::First);
                 let flags = match mode {
-                    Mode::Given => Some(arguments[usize::from(is_second) + 1] as c_int),
+                    Mode::Given => Some(arguments[index + 1] as c_int),
                     Mode::Creates => Some(libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC),
                     Mode::None => None,
                 };
-                TrappedCall::Open(Opening { path: Address(arguments[usize::from(is_second)]), flags })
+                let folder = if position == Position::AfterFolder { arguments[0] as c_int } else { libc::AT_FDCWD };
+                TrappedCall::Open(Opening { path: Address(arguments[index]), folder, flags })
             }
+            Purpose::Write => TrappedCall::Use(FileUse::Write(arguments[0] as c_int, Address(arguments[1]))),
+            Purpose::Truncate => TrappedCall::Use(FileUse::Truncate(arguments[0] as c_int, arguments[1])),
+            Purpose::Map => TrappedCall::Use(FileUse::MapAsCode(arguments[4] as c_int)),
             Purpose::Sigaction => TrappedCall::Sigaction,
             Purpose::Syscall => TrappedCall::Ptrace { request: arguments[1], target: arguments[2] },
         };

@@ -49,12 +49,12 @@ impl Filters {
         !self.is_disarmed && (!self.waiting.is_empty() || is_full)
     }
 
-    /// Does that work. `paths` is how the paths begin whose opening is to be seen.
-    pub fn install(&mut self, remote: Remote, paths: Option<&'static str>, target: &dyn Target) {
+    /// Does that work. The opening of a path is seen if it has one of `marks` in it.
+    pub fn install(&mut self, remote: Remote, marks: &[&str], target: &dyn Target) {
         for (module, functions) in std::mem::take(&mut self.waiting) {
             let size = Filter::SIZE * (functions.all.len() + functions.calls.len()) as u64;
             match remote.and_then(|remote| self.make_room(&module, size, remote)) {
-                Ok(room) => self.patch_all(room, &module, &functions, paths, target),
+                Ok(room) => self.patch_all(room, &module, &functions, marks, target),
                 Err(why) => self.gaps.push((module.span.start, why.to_owned())),
             }
         }
@@ -103,12 +103,12 @@ impl Filters {
         room: Address,
         module: &LoadedModule,
         functions: &FreeFunctions,
-        paths: Option<&'static str>,
+        marks: &[&str],
         target: &dyn Target,
     ) {
         let mut places = (0..).map(|index| room.offset(index * Filter::SIZE));
         for (function, place) in functions.calls.iter().zip(&mut places) {
-            let Some((filter, code)) = function.condition(paths).map(|it| CallFilter::new(place, it)) else { continue };
+            let (filter, code) = CallFilter::new(place, function.condition(marks));
             // A protocol says so if it finds a file whose opening it has not seen.
             if detour(module, &function.code, filter.entry, (place, code), target).is_some() {
                 self.calls.push(function.filtered(filter, module.at(function.code.start)));

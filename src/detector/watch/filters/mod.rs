@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use self::calls::FilteredCall;
-pub use self::calls::{Opening, TrappedCall};
+pub use self::calls::{Descriptors, FileUse, Opening, TrappedCall};
 use self::symbols::Effect;
 pub use self::symbols::FreeFunctions;
 use self::table::Table;
@@ -81,6 +81,7 @@ impl Filters {
     /// The copy in a forked child, whose memory may be from before our latest changes to its parent's.
     pub(super) fn fork(&self, child: &dyn Target) -> Self {
         let mut copy = Self { waiting: Vec::new(), is_disarmed: false, ..self.clone() };
+        self.calls.iter().for_each(|call| call.store_mask(child));
         match &self.table {
             _ if self.is_disarmed => copy.disarm(child),
             Some(table) if child.byte(table.slots()).is_some() => table.arm(&mut store(child)),
@@ -134,6 +135,11 @@ impl Filters {
         if let Some(table) = self.table.as_mut().filter(|_| !self.is_disarmed) {
             Rc::make_mut(table).remove(address, &mut store(target));
         }
+    }
+
+    /// Says whether writes can be seen.
+    pub(super) fn watch_descriptors(&mut self, descriptors: Descriptors, target: &dyn Target) -> bool {
+        self.calls.iter_mut().map(|call| call.watch(descriptors, target)).filter(|&sees_writes| sees_writes).count() > 0
     }
 
     /// Keeps the filters from looking at blocks and from trapping. They stay in place, since a thread may be inside one.

@@ -53,9 +53,10 @@ impl Program {
     /// Has `tid`, which is stopped, map whatever memory the filters need by now.
     pub fn install_filters(&mut self, tid: Pid, session: &mut Session<'_>) {
         if self.space.filters.has_work() {
-            let prefixes = self.protocols.iter().filter_map(|protocol| protocol.path_prefix());
+            let marks = Vec::from_iter(self.protocols.iter().filter_map(|protocol| protocol.path_mark()));
             let remote = self.space.remote(tid);
-            self.space.filters.install(remote, prefixes.reduce(common_prefix), &*self.space.target);
+            self.space.filters.install(remote, &marks, &*self.space.target);
+            self.watch_descriptors();
         }
         if let Some(why) = self.space.filters.overflow() {
             session.run.unchecked.add_because(BlindSpot::Frees, 1, why);
@@ -172,10 +173,6 @@ impl Program {
             let _ = self.space.plant(exit, Owner::Exit);
         }
     }
-}
-
-fn common_prefix(one: &'static str, other: &'static str) -> &'static str {
-    &one[..one.bytes().zip(other.bytes()).take_while(|(one, other)| one == other).count()]
 }
 
 fn is_dynamic_linker(path: &Path) -> bool {

@@ -10,6 +10,7 @@ use crate::detector::target::LiveProcess;
 use crate::detector::trace::{Address, BlindSpot};
 use crate::detector::watch::breakpoints::Owner;
 use crate::detector::watch::exit::{Departure, ExitStop, LastLook};
+use crate::detector::watch::filters::Descriptors;
 use crate::detector::watch::harness::Lineage;
 use crate::detector::watch::loader::LinkMaps;
 use crate::detector::watch::protocol::{Closing, Context, Fork, Protocol, Stopped};
@@ -89,6 +90,7 @@ impl Program {
         session: &mut Session<'_>,
     ) -> Self {
         self.check_traps(None, session);
+        self.tell_all(session, |protocol, context| protocol.before_fork(context));
         let mut space = self.space.fork(child, Box::new(LiveProcess::new(child)), lineage);
         let fork = Fork { forker, has_other_threads: self.space.threads > 1 };
         let protocols = self.protocols.iter_mut().enumerate();
@@ -104,6 +106,8 @@ impl Program {
         };
         if !copy.is_in_reach(session) {
             copy.space.disarm();
+        } else if !copy.watch_descriptors() {
+            session.run.unchecked.add(BlindSpot::MapWrites, 1);
         }
         copy
     }
@@ -132,6 +136,12 @@ impl Program {
     pub fn watches(&self) -> impl Iterator<Item = (Watch, usize)> {
         let protocols = self.protocols.iter().enumerate();
         protocols.flat_map(|(index, it)| it.watches(&self.space).into_iter().map(move |watch| (watch, index)))
+    }
+
+    /// Tells the filters which file descriptors the protocols want watched, and says whether writes to those are seen.
+    pub fn watch_descriptors(&mut self) -> bool {
+        let wanted = self.protocols.iter().map(|it| it.descriptors()).fold(Descriptors::default(), Descriptors::union);
+        self.space.filters.watch_descriptors(wanted, &*self.space.target) || wanted.written == 0
     }
 
     /// Gives the program up if its memory has been closed to us.

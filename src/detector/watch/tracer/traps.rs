@@ -121,11 +121,13 @@ impl Trap<'_, '_> {
 
     fn call_filter(&mut self, registers: Registers) -> Option<Cause> {
         let (call, registers) = self.program.space.filters.trapped_call(registers)?;
+        let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
         match call {
             TrappedCall::Open(opening) => {
-                let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
                 self.program.tell_all(self.session, |protocol, context| protocol.opening(&opening, &stop, context));
-                self.program.watch_execs();
+            }
+            TrappedCall::Use(how) => {
+                self.program.tell_all(self.session, |protocol, context| protocol.using(how, &stop, context))
             }
             TrappedCall::Sigaction => {
                 self.thread.await_call(Awaited::Sigaction);
@@ -135,6 +137,8 @@ impl Trap<'_, '_> {
                 return self.ptrace_called(request, target).or(Some(Cause::OurTrap));
             }
         }
+        self.program.watch_execs();
+        self.program.watch_descriptors();
         Some(Cause::OurTrap)
     }
 

@@ -1,10 +1,10 @@
-//! Compares the lines of a map with the memory of its process.
+//! Compares the lines of a perf map, or the loads of a jitdump, with the memory of their process.
 
 use std::ops::Range;
 use std::path::Path;
 
-use crate::detector::protocol::description::{self, nothing_at};
-use crate::detector::trace::{Address, Found, PerfLine, Placements, Stray};
+use super::placement::{Locator, nothing_at};
+use crate::detector::trace::{Address, Found, Placements, Stray};
 use crate::detector::watch::Space;
 
 /// No more strays than this are recorded of each kind. A map with more lines for data has them on purpose.
@@ -16,13 +16,18 @@ const NEAR: u64 = 1 << 30;
 /// How the paths begin of the mappings that perf takes for anonymous memory, besides those that have none.
 const ANONYMOUS_FILES: [&str; 3] = ["/dev/zero", "/anon_hugepage", "/SYSV"];
 
+/// No more ranges than this are compared.
+const RANGES: usize = 1 << 18;
+
 /// The code of the lines that have been read.
 #[derive(Default)]
-pub struct PlacedLines(Vec<Range<Address>>);
+pub struct NamedRanges(Vec<Range<Address>>);
 
-impl PlacedLines {
-    pub fn add(&mut self, lines: &[PerfLine]) {
-        self.0.extend(lines.iter().map(|line| line.start.span(line.size)).filter(|code| !code.is_empty()));
+impl NamedRanges {
+    pub fn add(&mut self, code: Range<Address>) {
+        if !code.is_empty() && self.0.len() < RANGES && self.0.last() != Some(&code) {
+            self.0.push(code);
+        }
     }
 
     /// `None` if there is nothing to compare.
@@ -48,7 +53,7 @@ impl PlacedLines {
             Vec::from_iter(unmapped.take(STRAYS).map(|at| Stray { at, found: nothing_at(at), meant: in_full(at) }));
         let mut copies = Vec::new();
         if in_data.len() <= STRAYS {
-            let mut search = description::Locator::default();
+            let mut search = Locator::default();
             search.add(Address::NULL, in_code.clone());
             copies = search.copies_of(&in_data, space);
         }
@@ -62,7 +67,8 @@ impl PlacedLines {
 
         let files = map.was_jit.iter().filter(|(_, path)| is_a_file_to_perf(path));
         let files = files.map(|(code, path)| (code.clone(), path.display().to_string())).collect();
-        Some(Placements { in_code: in_code.len() as u64, strays, files })
+        let [mapped, executable] = [&map.was_mapped, &map.was_executable].map(|set| set.iter().cloned().collect());
+        Some(Placements { in_code: in_code.len() as u64, strays, mapped, executable, files })
     }
 }
 
