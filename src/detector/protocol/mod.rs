@@ -3,6 +3,7 @@
 mod code_sample;
 mod credit;
 pub mod description;
+pub mod dump;
 pub mod gdb;
 mod listener;
 mod open_files;
@@ -20,6 +21,7 @@ use crate::detector::watch::Protocol;
 pub fn all(process: Pid) -> Vec<Box<dyn Protocol>> {
     vec![
         Box::new(perf::PerfMaps::new(process)),
+        Box::new(dump::Jitdumps::new()),
         Box::new(samples::JitSamples::new(process)),
         Box::<gdb::GdbInterface>::default(),
         Box::<unwind::UnwindTables>::default(),
@@ -28,5 +30,5 @@ pub fn all(process: Pid) -> Vec<Box<dyn Protocol>> {
 
 /// The protocols whose state can be read without having been followed.
 pub fn inspectable(process: Pid) -> Vec<Box<dyn Protocol>> {
-    vec![Box::<gdb::GdbInterface>::default(), Box::new(perf::PerfMaps::new(process))]
+    vec![Box::<gdb::GdbInterface>::default(), Box::new(perf::PerfMaps::new(process)), Box::new(dump::Jitdumps::new())]
 }
