@@ -88,6 +88,7 @@ faults! {
     stamped_late => "undescribed-code" "in kernel" Name,
     other_process => "bad-dump" "the ids of process 1," Name,
     repeated_index => "bad-dump" "has the index 0" Name,
+    move_has_another_index => "bad-dump" "which no load has" Name,
     name_overflows => "bad-dump" "do not fit" Instructions,
     other_bytes => "bad-dump" "has other bytes" Instructions,
     padding_after_code => "bad-dump" "has other bytes" Instructions,
@@ -141,16 +142,27 @@ fn what_perf_accepts_is_no_finding() {
     let scenarios = [
         "tolerated",
         "address_reused",
-        "moved",
+        "renamed_into_place",
+        "appended_by_offset",
+        "copied",
+        "beside_a_map",
         "made_long_in_advance",
         "by_system_calls",
         "child_runs_inherited_code",
     ];
     for scenario in scenarios {
-        run(&["--require=perf=100"], &[scenario]).assert_clean();
+        let run = run(&["--require=perf=100"], &[scenario]);
+        perf::remove_maps(&run.stdout);
+        run.assert_clean();
         assert!(Shows::Name.in_perf(&[scenario]), "{scenario}");
     }
-    run(&["--require=perf=100"], &["removed"]).assert_clean();
+}
+
+#[test]
+fn a_program_may_tidy_its_dump_away_and_is_told_what_that_costs() {
+    let run = run(&[], &["removed"]);
+    run.assert_clean();
+    assert!(run.stderr.contains("was removed or renamed") && !Shows::NoFailure.in_perf(&["removed"]), "{}", run.stderr);
 }
 
 #[test]

@@ -52,9 +52,11 @@ impl OpenFile {
         field("pos:")?.parse().ok().filter(|_| !appends)
     }
 
-    /// Whether the next write goes over what the file holds.
-    pub fn overwrites(&self) -> bool {
-        self.position().zip(self.metadata()).is_some_and(|(position, file)| position < file.len())
+    /// Where the next write goes, if that is over what the file holds.
+    pub fn overwritten_from(&self) -> Option<u64> {
+        // Another thread may write between the two readings, which moves both on.
+        let length = self.metadata()?.len();
+        self.position().filter(|&position| position < length)
     }
 }
 

@@ -44,6 +44,8 @@ pub enum DumpObservation {
     Foreign {
         site: Site,
     },
+    /// It is no longer where it was mapped from.
+    Removed,
     /// Its process has ended, has called `exec`, or is out of sight.
     Closed,
 }
@@ -53,7 +55,7 @@ impl DumpObservation {
         match self {
             Self::Opened { site, .. } | Self::Truncated { site } => site.as_mut(),
             Self::Foreign { site } => Some(site),
-            Self::Read { .. } | Self::Flawed { .. } | Self::Placed(_) | Self::Closed => None,
+            Self::Read { .. } | Self::Flawed { .. } | Self::Placed(_) | Self::Removed | Self::Closed => None,
         }
     }
 }
@@ -69,10 +71,8 @@ pub struct Load {
     pub index: u64,
     pub time: u64,
     pub code: Range<Address>,
-    /// A move has no name of its own.
-    pub name: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub moved_from: Option<Address>,
+    /// A move has none, and takes that of the load with its index.
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

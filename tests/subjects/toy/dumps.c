@@ -112,6 +112,16 @@ static void repeated_index(void) {
   put(dump, record);
 }
 
+static void move_has_another_index(void) {
+  const int dump = open_own();
+  const struct load *record = load("kernel", other);
+  struct move *moving = move(record, code);
+  moving->index += !fixed;
+  put(dump, record);
+  put(dump, moving);
+  spin(code, MILLISECONDS);
+}
+
 static void name_overflows(void) {
   const int dump = open_own();
   struct load *record = load("kernel", code);
@@ -309,12 +319,32 @@ static void address_reused(void) {
   run_kernel(dump);
 }
 
-static void moved(void) {
-  const int dump = open_own();
-  const struct load *record = load("kernel", other);
-  put(dump, record);
-  put(dump, move(record, code));
+static void renamed_into_place(void) {
+  const struct header own = header();
+  const int dump = open(".new.dump", O_RDWR | O_CREAT, 0644);
+  put_bytes(dump, &own, sizeof own);
+  REQUIRE(rename(".new.dump", dump_path()) == 0);
+  mark(dump);
+  run_kernel(dump);
+}
+
+static void appended_by_offset(void) {
+  const off_t end = lseek(open_own(), 0, SEEK_END);
+  const struct load *record = load("kernel", code);
+  REQUIRE(pwrite(open(dump_path(), O_WRONLY), record, record->prefix.size, end) == record->prefix.size);
   spin(code, MILLISECONDS);
+}
+
+static void copied(void) {
+  run_kernel(open_own());
+  REQUIRE(system("mkdir out && cp jit-*.dump out && { /bin/echo a; /bin/echo b; } > jit-1.dump") == 0);
+}
+
+/* The map gives the address two names, and is not what perf goes by. */
+static void beside_a_map(void) {
+  FILE *map = open_own_map();
+  fprintf(map, "%lx 10 other\n%lx 8 kernel\n", (uintptr_t)code, (uintptr_t)code);
+  address_reused();
 }
 
 static void made_long_in_advance(void) {
@@ -405,7 +435,11 @@ int main(int argc, char **argv) {
                                              SCENARIO(opened_again_after_exec),
                                              SCENARIO(tolerated),
                                              SCENARIO(address_reused),
-                                             SCENARIO(moved),
+                                             SCENARIO(move_has_another_index),
+                                             SCENARIO(renamed_into_place),
+                                             SCENARIO(appended_by_offset),
+                                             SCENARIO(copied),
+                                             SCENARIO(beside_a_map),
                                              SCENARIO(made_long_in_advance),
                                              SCENARIO(by_system_calls),
                                              SCENARIO(child_runs_inherited_code),

@@ -1,16 +1,20 @@
 //! The rules for one jitdump.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use super::indexes::{INDEXES, Indexes, Novelty};
 use crate::detector::check::faults::{DumpFault, Fault, WrongTime};
 use crate::detector::check::findings::{Evidence, Findings, Occurrence};
-use crate::detector::check::profiler::{FinalNames, Names, Profiler, name_frames, owner};
+use crate::detector::check::profiler::{FinalNames, Kind, Name, Names, Profiler, name_frames, owner};
 use crate::detector::check::role::Role;
 use crate::detector::trace::{BlindSpot, Clock, DumpFlaw, Load, Placements, Site, ThreadEvent};
 
 /// A coarse clock is behind by up to a tick, and jitsan hears of a fork a little late. This is in nanoseconds.
 const SLACK: u64 = 100_000_000;
+
+/// A counter takes years to get this far, and the date in nanoseconds is further.
+const LATEST_COUNT: u64 = 1 << 60;
 
 /// What a dump holds since it was last truncated.
 #[derive(Default)]
@@ -32,6 +36,9 @@ pub(super) struct DumpRules {
     lost: Option<(Names, Option<Site>)>,
     /// The other processes that have written to it.
     writers: HashSet<u32>,
+    /// It has turned out to be a jitdump. Until then, the writes of other processes wait.
+    is_read: bool,
+    early_writes: Vec<Site>,
     final_names: Option<FinalNames>,
     /// The name of one of its loads, once its process has ended.
     example: Option<String>,
@@ -40,8 +47,9 @@ pub(super) struct DumpRules {
 impl DumpRules {
     pub fn new(process: u32, path: String, site: Option<Site>) -> Self {
         let opening = site.map(|site| Evidence::new(Role::OpenDump, &site));
-        let (contents, lost, writers, final_names, example) = Default::default();
-        let mut rules = Self { process, path, opening, contents, lost, writers, final_names, example };
+        let (contents, lost, writers, is_read, early_writes, final_names, example) = Default::default();
+        let mut rules =
+            Self { process, path, opening, contents, lost, writers, is_read, early_writes, final_names, example };
         rules.take_contents();
         rules
     }
@@ -52,37 +60,45 @@ impl DumpRules {
     }
 
     pub fn read(&mut self, loads: Vec<Load>, clock: &Clock, profiler: &mut Profiler, findings: &mut Findings) {
-        self.final_names.get_or_insert_with(|| profiler.open(self.process));
+        self.final_names.get_or_insert_with(|| profiler.open(self.process, Kind::Dump));
+        self.is_read = true;
+        for site in std::mem::take(&mut self.early_writes) {
+            self.written_by_another(site, findings);
+        }
         for load in loads {
-            let name = match load.moved_from {
-                Some(old) => self.contents.names.of(load.process, old).map(|name| name.text.clone()),
-                None => Some(load.name.as_str().into()),
-            };
-            if load.moved_from.is_none() {
-                self.judge(&load, clock, findings);
+            if let Some(name) = self.name_of(&load, findings) {
+                self.judge(&load, &name, clock);
+                let since = if clock.is_counter { 0 } else { load.time };
+                self.contents.names.add(load.process, load.code, name, since);
             }
-            let since = if clock.is_counter { 0 } else { load.time };
-            name.into_iter().for_each(|name| self.contents.names.add(load.process, load.code.clone(), name, since));
         }
     }
 
-    fn judge(&mut self, load: &Load, clock: &Clock, findings: &mut Findings) {
-        let name = || load.name.clone();
-        match self.contents.indexes.add(load) {
-            Novelty::New => {}
-            Novelty::Repeated => self.note(DumpFault::RepeatedIndex { index: load.index, name: name() }, 1),
-            Novelty::Unknown => {
-                let why = format!("only {INDEXES} indexes are kept, and later ones do not rise");
-                findings.unchecked.add_because(BlindSpot::DumpParts, 1, &why);
+    /// Judges a load's index, or a move's.
+    fn name_of(&mut self, load: &Load, findings: &mut Findings) -> Option<Rc<str>> {
+        let (indexes, index) = (&mut self.contents.indexes, load.index);
+        let name = load.name.as_deref().map(Rc::from).or_else(|| indexes.name_of(load));
+        match name.as_ref().map(|name| (indexes.add(load, name), name)) {
+            Some((Novelty::New, _)) => {}
+            Some((Novelty::Repeated, name)) => self.note(DumpFault::RepeatedIndex { index, name: name.to_string() }, 1),
+            None if !indexes.is_full() => self.note(DumpFault::UnknownMove { index }, 1),
+            None | Some((Novelty::Unknown, _)) => {
+                findings.unchecked.add_because(BlindSpot::DumpParts, 1, &format!("only {INDEXES} indexes are kept"));
             }
         }
+        name
+    }
+
+    fn judge(&mut self, load: &Load, name: &str, clock: &Clock) {
+        let name = || name.to_owned();
         if load.process != self.process && !self.writers.contains(&load.process) {
             self.note(DumpFault::OtherProcess { said: load.process, name: name() }, 1);
         }
         let start = clock.lifetime.start.saturating_sub(SLACK).max(1);
         let wrong = match load.time {
-            time if clock.is_counter => (time == 0 || (start > 1 && (start..=clock.lifetime.end).contains(&time)))
-                .then_some(WrongTime::NotCounter),
+            time if clock.is_counter => (!(1..LATEST_COUNT).contains(&time)
+                || (start > 1 && (start..=clock.lifetime.end).contains(&time)))
+            .then_some(WrongTime::NotCounter),
             time if time > clock.lifetime.end => Some(WrongTime::Future),
             time => (time < start).then_some(WrongTime::BeforeProcess),
         };
@@ -105,6 +121,10 @@ impl DumpRules {
         self.note(DumpFault::Flawed(flaw), count);
     }
 
+    pub fn removed(&self, findings: &mut Findings) {
+        findings.note(format!("{} was removed or renamed, and `perf inject --jit` fails without it", self.path));
+    }
+
     pub fn placed(&mut self, placements: Placements) {
         self.contents.names.placements = placements;
     }
@@ -119,17 +139,23 @@ impl DumpRules {
         }
     }
 
-    pub fn written_by_another(&mut self, site: &Site, findings: &mut Findings) {
+    pub fn written_by_another(&mut self, site: Site, findings: &mut Findings) {
+        if !self.is_read {
+            return self.early_writes.push(site);
+        }
         self.writers.insert(site.process);
         let fault = DumpFault::Foreign { writer: site.process, owner: self.process };
-        self.report(fault, 1, Some(Evidence::new(Role::WriteMap, site)), findings);
+        self.report(fault, 1, Some(Evidence::new(Role::WriteMap, &site)), findings);
     }
 
     pub fn close(&mut self, threads: &mut [ThreadEvent], findings: &mut Findings) {
         let Contents { mut names, faults, is_refused, .. } = self.take_contents();
         if let Some((lost, site)) = self.lost.take() {
-            let is_back = |process, at, text| names.of(process, at).is_some_and(|name| name.text == text);
-            let gone = lost.all().find(|&(process, code, name)| !is_back(process, code.start, name.text.clone()));
+            // A load that has been written again may have had its address used again since.
+            let is_back = |now: &Name, then: &Name| now.text == then.text || now.since <= then.since;
+            let gone = lost
+                .all()
+                .find(|&(process, code, then)| !names.of(process, code.start).is_some_and(|now| is_back(now, then)));
             gone.into_iter().for_each(|(_, _, name)| self.report_loss(name.text.to_string(), site.clone(), findings));
         }
         for (fault, count) in faults {

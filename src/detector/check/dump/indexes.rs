@@ -1,7 +1,7 @@
 //! The indexes of a dump's loads. perf names the file that it makes for a load by the process id and the index in it.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::rc::Rc;
 
 use crate::detector::trace::Load;
 
@@ -18,24 +18,27 @@ pub enum Novelty {
 
 #[derive(Default)]
 pub struct Indexes {
-    /// A hash of each one's name and size.
-    loads: HashMap<(u32, u64), u64>,
+    names: HashMap<(u32, u64), Rc<str>>,
     highest: Option<u64>,
 }
 
 impl Indexes {
-    pub fn add(&mut self, Load { pid, index, name, code, .. }: &Load) -> Novelty {
-        let is_highest = self.highest < Some(*index);
-        self.highest = self.highest.max(Some(*index));
-        if is_highest && self.loads.len() == INDEXES {
-            return Novelty::New;
+    pub fn is_full(&self) -> bool {
+        self.names.len() == INDEXES
+    }
+
+    pub fn name_of(&self, load: &Load) -> Option<Rc<str>> {
+        self.names.get(&(load.pid, load.index)).cloned()
+    }
+
+    pub fn add(&mut self, load: &Load, name: &Rc<str>) -> Novelty {
+        let is_highest = self.highest < Some(load.index);
+        self.highest = self.highest.max(Some(load.index));
+        if self.is_full() && (is_highest || self.name_of(load).is_none()) {
+            return if is_highest { Novelty::New } else { Novelty::Unknown };
         }
-        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((name, code.end.0.wrapping_sub(code.start.0)));
-        if self.loads.len() == INDEXES && !self.loads.contains_key(&(*pid, *index)) {
-            return Novelty::Unknown;
-        }
-        match self.loads.insert((*pid, *index), hash) {
-            Some(earlier) if earlier != hash => Novelty::Repeated,
+        match self.names.insert((load.pid, load.index), Rc::clone(name)) {
+            Some(earlier) if earlier != *name => Novelty::Repeated,
             _ => Novelty::New,
         }
     }

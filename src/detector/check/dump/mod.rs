@@ -36,7 +36,8 @@ impl Dumps {
             (DumpObservation::Flawed { flaw, count }, Some(rules)) => rules.flawed(flaw, count),
             (DumpObservation::Placed(placements), Some(rules)) => rules.placed(placements),
             (DumpObservation::Truncated { site }, Some(rules)) => rules.truncated(site, findings),
-            (DumpObservation::Foreign { site }, Some(rules)) => rules.written_by_another(&site, findings),
+            (DumpObservation::Foreign { site }, Some(rules)) => rules.written_by_another(site, findings),
+            (DumpObservation::Removed, Some(rules)) => rules.removed(findings),
             (DumpObservation::Closed, Some(rules)) => rules.close(threads, findings),
         }
     }

@@ -105,7 +105,7 @@ impl DescriptionFault {
                     Consumer::Perf => (
                         "perf has no name for",
                         "perf shows those samples as bare addresses",
-                        "write a line for every piece of code, stubs and trampolines too, when it is made, and flush it. \
+                        "write a line or a load for every piece of code, stubs and trampolines too, when it is made, and flush it. \
                          Code that lies apart may be that of another JIT, such as PCRE2's",
                     ),
                     _ => (

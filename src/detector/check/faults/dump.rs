@@ -27,6 +27,7 @@ pub enum DumpFault {
     Flawed(DumpFlaw),
     Clock { wrong: WrongTime, time: u64, name: String },
     RepeatedIndex { index: u64, name: String },
+    UnknownMove { index: u64 },
     OtherProcess { said: u32, name: String },
     Truncated { example: String },
     Foreign { writer: u32, owner: u32 },
@@ -77,6 +78,11 @@ impl DumpFault {
                 format!("the load of {name} in {path} has the index {index}, as an earlier one does"),
                 "`perf inject --jit` writes both to one file, so the samples of the earlier one get the later one's name",
                 "take code_index from one counter for the whole process",
+            ),
+            Self::UnknownMove { index } => say(
+                format!("a move in {path} has the index {index}, which no load has"),
+                "`perf inject --jit` maps a file there that it has not made, so the moved code has no name",
+                "give a move the code_index of the load that it moves",
             ),
             Self::OtherProcess { said, name } => say(
                 format!("the load of {name} in {path} has the ids of process {said}, which is not its writer"),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::overlaps::{History, Line};
 use crate::detector::check::faults::{Fault, Overlap, PerfFault, way_out};
 use crate::detector::check::findings::{Evidence, Findings, Occurrence};
-use crate::detector::check::profiler::{FinalNames, Names, Profiler, name_frames, owner};
+use crate::detector::check::profiler::{FinalNames, Kind, Names, Profiler, name_frames, owner};
 use crate::detector::check::role::Role;
 use crate::detector::check::samples::{Samples, Weight};
 use crate::detector::trace::{Address, PerfLine, PerfObservation, Placements, Site, ThreadEvent};
@@ -56,7 +56,7 @@ impl PerfRules {
         if matches!(what, PerfObservation::Opened { .. } | PerfObservation::Lines(_) | PerfObservation::Unparsed { .. })
         {
             self.is_in_use = true;
-            self.final_names.get_or_insert_with(|| profiler.open(map));
+            self.final_names.get_or_insert_with(|| profiler.open(map, Kind::Map));
         }
         let Contents { history, unparsed, placements, .. } = &mut self.contents;
         match what {
@@ -110,7 +110,10 @@ impl PerfRules {
             findings
                 .add(&owner(), self.occurrence(fault, truncated.map(|site| Evidence::new(Role::TruncateMap, &site))));
         }
-        self.report_overlaps(map, &contents, profiler.samples_of(map).unwrap_or(&Samples::default()), findings);
+        // A jitdump is the cure, and perf goes by that where there is one.
+        if !profiler.has_dump(map) {
+            self.report_overlaps(map, &contents, profiler.samples_of(map).unwrap_or(&Samples::default()), findings);
+        }
 
         let mut names = Names::new("the map's line", self.opening());
         for line in &contents.history.lines {

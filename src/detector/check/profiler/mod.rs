@@ -8,11 +8,14 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::names::{Names, PIECES};
+pub use self::names::{Name, Names, PIECES};
 use super::faults::Consumer;
 use super::findings::Findings;
 use super::samples::{Neighbour, Samples, Weight};
 use crate::detector::trace::{Address, BlindSpot, Module, Site, ThreadEvent};
+
+const TWO_ENGINES: &str = "some code is named only in a jitdump, and some only in a perf map. `perf inject --jit` \
+                           loses the map's names for memory that is mapped after the dump, so put all code into the dump";
 
 /// All of perf's files count as one place, since each process of a test suite has its own.
 pub fn owner() -> Arc<Module> {
@@ -22,9 +25,16 @@ pub fn owner() -> Arc<Module> {
 /// A file as perf will read it. It is set when the file's process ends.
 pub type FinalNames = Rc<OnceCell<Names>>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Map,
+    Dump,
+}
+
 /// A file that perf reads for a process.
 #[derive(Clone)]
 struct Source {
+    kind: Kind,
     names: FinalNames,
     /// The file's own process and its descendants down to this one, each with the time up to which its names count.
     lineage: Vec<(u32, u64)>,
@@ -60,8 +70,8 @@ pub struct Profiler {
 
 impl Profiler {
     /// A process has a new file, whose names the caller must set in the end.
-    pub fn open(&mut self, process: u32) -> FinalNames {
-        let source = Source { names: FinalNames::default(), lineage: vec![(process, u64::MAX)] };
+    pub fn open(&mut self, process: u32, kind: Kind) -> FinalNames {
+        let source = Source { kind, names: FinalNames::default(), lineage: vec![(process, u64::MAX)] };
         Rc::clone(&self.running.entry(process).or_default().sources.push_mut(source).names)
     }
 
@@ -78,6 +88,10 @@ impl Profiler {
         let Process { samples, times, .. } = self.running.entry(process).or_default();
         samples.add(at, weight, site, false);
         times.entry(at).and_modify(|times| *times = *times.start()..=time).or_insert(time..=time);
+    }
+
+    pub fn has_dump(&self, process: u32) -> bool {
+        self.running.get(&process).is_some_and(|process| process.sources.iter().any(|it| it.kind == Kind::Dump))
     }
 
     pub fn samples_of(&self, process: u32) -> Option<&Samples> {
@@ -106,6 +120,16 @@ impl Process {
     /// Gives the weight of its samples that have no name.
     fn judge(self, findings: &mut Findings) -> Weight {
         let Self { mut samples, times, sources } = self;
+        let is_only_in = |kind, at| {
+            sources.iter().filter(|it| it.shown_since(at).is_some()).map(|it| it.kind == kind).min() == Some(true)
+        };
+        let needs = |kind| {
+            let own: Weight = samples.unnamed.iter().filter(|&(&at, _)| is_only_in(kind, at)).map(|(_, &it)| it).sum();
+            own.is_notable_in(samples.all)
+        };
+        if needs(Kind::Dump) && needs(Kind::Map) {
+            findings.note(TWO_ENGINES.to_owned());
+        }
         let mut undecided = 0;
         samples.unnamed.retain(|&at, weight| {
             match sources.iter().filter_map(|source| source.shown_since(at)).min() {

@@ -45,7 +45,7 @@ fn opened() -> Vec<Event> {
 /// The process lives from second 1 to second 9.
 fn load(start: u64, index: u64, second: u64) -> Vec<Event> {
     let (code, name) = (Address(start).span(8), format!("at_{start}"));
-    let load = Load { pid: 1, tid: 1, process: 1, index, time: second * SECOND, code, name, moved_from: None };
+    let load = Load { pid: 1, tid: 1, process: 1, index, time: second * SECOND, code, name: Some(name) };
     let clock = Clock { is_counter: false, lifetime: SECOND..9 * SECOND };
     dump(DumpObservation::Read { records: 1, loads: vec![load], clock })
 }

@@ -32,7 +32,7 @@ impl NamedRanges {
 
     /// `None` if there is nothing to compare.
     pub fn compare(&self, space: &mut Space) -> Option<Placements> {
-        if self.0.is_empty() || !space.look_at_mappings() || !space.memory_map.has_had_jit_memory() {
+        if self.0.is_empty() || !space.look_at_mappings() {
             return None;
         }
         let map = &space.memory_map;
@@ -64,6 +64,9 @@ impl NamedRanges {
             found: Found::Data,
             meant,
         }));
+
+        // The code may then run in another process.
+        strays.retain(|_| map.has_had_jit_memory());
 
         let files = map.was_jit.iter().filter(|(_, path)| is_a_file_to_perf(path));
         let files = files.map(|(code, path)| (code.clone(), path.display().to_string())).collect();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use addr2line::gimli::{self, BaseAddresses, EhFrame, EhFrameHdr, EhFrameOffset, LittleEndian, UnwindSection};
 
-use crate::detector::trace::{Address, DumpFlaw, Load, RulesFlaw};
+use crate::detector::trace::{Address, DumpFlaw, RulesFlaw};
 
 /// Writers move rows by up to this much, for the ELF header that some versions of perf put ahead of the code.
 const ROW_SHIFT: u64 = 0x80;
@@ -54,15 +54,16 @@ impl Companions {
         self.lines.as_ref().map(|lines| DumpFlaw::LinesAstray { meant: lines.code, given_to: None })
     }
 
-    pub fn pair(&mut self, Load { code, name, .. }: &Load) -> [Option<DumpFlaw>; 3] {
+    pub fn pair(&mut self, name: &str, code: &Range<Address>) -> [Option<DumpFlaw>; 3] {
         let astray = self.lines.take().filter(|lines| !lines.fit(code));
-        let astray = astray.map(|lines| DumpFlaw::LinesAstray { meant: lines.code, given_to: Some(name.clone()) });
+        let astray = astray.map(|lines| DumpFlaw::LinesAstray { meant: lines.code, given_to: Some(name.to_owned()) });
 
         let (rules, place) = (self.rules.take(), code.start.span((code.end.0 - code.start.0).next_multiple_of(8)).end);
         let unusable = rules.as_ref().and_then(|rules| rules.flaw(code, place));
-        let unusable = unusable.map(|why| DumpFlaw::UnusableRules { name: name.clone(), why });
+        let unusable = unusable.map(|why| DumpFlaw::UnusableRules { name: name.to_owned(), why });
 
-        let own = Mapped { name: name.clone(), code: code.clone(), rules: place.span(rules.map_or(0, |it| it.mapped)) };
+        let own =
+            Mapped { name: name.to_owned(), code: code.clone(), rules: place.span(rules.map_or(0, |it| it.mapped)) };
         let collision =
             self.previous.as_ref().and_then(|previous| previous.covers(&own).or_else(|| own.covers(previous)));
         self.previous = Some(own);

@@ -50,7 +50,11 @@ impl Jitdumps {
             (candidate.site, candidate.is_mapped) = (earlier.site, candidate.is_mapped || earlier.is_mapped);
         }
         if let Some(dump) = self.dumps.iter_mut().find(|dump| dump.identity.inode == inode) {
-            dump.is_mapped |= candidate.is_mapped;
+            // perf goes by the name that the file has when it is mapped.
+            if candidate.is_mapped {
+                context.session.shared::<AllDumps>().0.insert(path.clone(), dump.identity);
+                (dump.is_mapped, dump.path) = (true, path);
+            }
             return;
         }
         let known = context.session.shared::<AllDumps>().find(&path, || file.metadata().ok());

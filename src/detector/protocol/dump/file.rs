@@ -13,6 +13,7 @@ use super::probes::Probes;
 use super::reader::{MAGICS, RECORD_LIMIT, Reader};
 use crate::detector::protocol::description::NamedRanges;
 use crate::detector::protocol::samples::AnyProfile;
+use crate::detector::target::path_of;
 use crate::detector::trace::{BlindSpot, Clock, DumpEvent, DumpFlaw, DumpObservation, Event, Load, Site};
 use crate::detector::watch::{Context, Session, monotonic};
 
@@ -122,9 +123,13 @@ impl Dump {
         self.file.metadata().map_or(0, |file| file.len())
     }
 
-    /// Any other file merely has such a name.
+    /// Any other file merely has such a name, or is a copy of another process's dump.
     fn is_meant_for_perf(&self) -> bool {
-        self.is_mapped || has_magic(&self.file) == Some(true)
+        const PID_OFFSET: u64 = 20;
+        let mut said = [0; 4];
+        let says_own =
+            self.file.read_exact_at(&mut said, PID_OFFSET).is_ok() && u32::from_ne_bytes(said) == self.own_id;
+        self.is_mapped || (has_magic(&self.file) == Some(true) && (says_own || id_in(&self.path) == Some(self.own_id)))
     }
 
     /// Says that perf will read it, which the checker otherwise hears of only with its records.
@@ -155,7 +160,7 @@ impl Dump {
                 } else if let Some(&process) = session.shared::<KnownThreads>().0.get(&load.tid) {
                     load.process = process;
                 }
-                if load.process == identity.process && load.moved_from.is_none() {
+                if load.process == identity.process && load.name.is_some() {
                     ranges.add(load.code.clone());
                     probes.compare(&load, code);
                 }
@@ -191,7 +196,7 @@ impl Dump {
 
     pub fn compare_with_memory(&self, context: &mut Context<'_, '_>) {
         if let Some(mut placements) = self.ranges.compare(context.space) {
-            // perf's mapping of a load takes the place of any other.
+            // perf maps a load over whatever was there, a file too.
             placements.files.clear();
             self.identity.emit(DumpObservation::Placed(placements), context.session);
         }
@@ -212,6 +217,10 @@ impl Dump {
         match self.has_loads && !self.is_mapped {
             true if self.was_looked_for => flaws.push(DumpFlaw::NeverMapped),
             is_unknown => unchecked.add(BlindSpot::DumpMapping, u64::from(is_unknown)),
+        }
+        let is_unlinked = self.file.metadata().is_ok_and(|file| file.nlink() == 0);
+        if self.is_mapped && (is_unlinked || path_of(&self.file).is_ok_and(|path| path != self.path)) {
+            self.identity.emit(DumpObservation::Removed, session);
         }
         for flaw in flaws.into_iter().chain(probes.take_flaw()) {
             self.identity.emit(DumpObservation::Flawed { flaw, count: 1 }, session);

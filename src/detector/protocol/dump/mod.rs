@@ -42,8 +42,9 @@ pub(super) struct Jitdumps {
     pieces: Pieces,
     probes: Probes,
     writers: Writers,
-    /// The dumps to which its writes matter: its own that are open twice, and not others' that it has written to.
+    /// Its own dumps that it has opened again, so that one descriptor's position may fall behind the end.
     reopened: HashSet<u64>,
+    /// The dumps of other processes that it has been seen to write to.
     reported: HashSet<u64>,
     is_whole: bool,
 }
@@ -159,11 +160,11 @@ impl Protocol for Jitdumps {
                 return OpenFile::of(thread, descriptor).iter().for_each(|file| self.mapping(file, stop, context));
             }
             FileUse::Truncate(descriptor, length) => (OpenFile::of(thread, descriptor), Some(length)),
-            FileUse::Write(descriptor, _) => {
+            FileUse::Write { descriptor, has_offset, .. } => {
                 let (mut writers, all) = (std::mem::take(&mut self.writers), &*context.session.shared::<AllDumps>());
                 let file = writers.used(thread, descriptor, |file| self.matters(file, process, all));
                 self.writers = writers;
-                let lost_from = file.as_ref().filter(|file| file.overwrites()).and_then(OpenFile::position);
+                let lost_from = file.as_ref().filter(|_| !has_offset).and_then(OpenFile::overwritten_from);
                 (file, lost_from)
             }
         };

@@ -52,7 +52,7 @@ impl Probes {
             if all < FEWEST || 2 * unlike <= all {
                 probe.outcome = Match::Found;
             } else if load.time <= probe.time {
-                probe.outcome = Match::Unlike(load.name.clone());
+                probe.outcome = Match::Unlike(load.name.clone().unwrap_or_default());
             }
         }
     }

@@ -23,6 +23,9 @@ pub const MAGICS: [&[u8; 4]; 2] = [b"DTiJ", b"JiTD"];
 pub const RECORD_LIMIT: u64 = 32 << 20;
 const NAME_LIMIT: usize = 512;
 
+/// This many zeros are taken for the end of the records.
+const PADDING: u64 = 16 << 20;
+
 const HEADER: u64 = JitDumpHeader::SIZE as u64;
 const PREFIX: u64 = JitDumpRecordHeader::SIZE as u64;
 
@@ -141,7 +144,8 @@ impl Reader {
         let (mut bytes, offset) = ([0; PREFIX as usize], self.offset);
         let present = &mut bytes[..left.min(PREFIX) as usize];
         input.read_exact(present)?;
-        self.is_at_padding = present.iter().all(|&byte| byte == 0) && left >= PREFIX && has_only_zeros(input)?;
+        self.is_at_padding =
+            present.iter().all(|&byte| byte == 0) && left >= PREFIX && has_only_zeros(&mut input.take(PADDING))?;
         if left < PREFIX || self.is_at_padding {
             return Ok(None);
         }
@@ -189,6 +193,7 @@ impl Reader {
                 let (name, bytes) = (it.function_name.as_slice(), &body[body.len() - it.code_bytes.len()..]);
                 let name = String::from_utf8_lossy(&name[..name.len().min(NAME_LIMIT)]).into_owned();
                 let code = Address(it.code_addr).span(bytes.len() as u64);
+                self.companions.pair(&name, &code).into_iter().flatten().for_each(|flaw| self.note(flaw));
                 let load = Load {
                     pid: it.pid,
                     tid: it.tid,
@@ -196,30 +201,16 @@ impl Reader {
                     index: it.code_index,
                     time,
                     code,
-                    name,
-                    moved_from: None,
+                    name: Some(name),
                 };
-                self.companions.pair(&load).into_iter().flatten().for_each(|flaw| self.note(flaw));
                 each(load, bytes, self.is_counter);
             }
             Kind::JIT_CODE_MOVE => {
                 let it = JitCodeMoveRecord::parse(order, data).ok()?;
-                let (code, moved_from) =
-                    (Address(it.new_code_addr).span(it.code_size), Some(Address(it.old_code_addr)));
-                each(
-                    Load {
-                        pid: it.pid,
-                        tid: it.tid,
-                        process: it.pid,
-                        index: it.code_index,
-                        time,
-                        code,
-                        name: String::new(),
-                        moved_from,
-                    },
-                    &[],
-                    self.is_counter,
-                );
+                let code = Address(it.new_code_addr).span(it.code_size);
+                let load =
+                    Load { pid: it.pid, tid: it.tid, process: it.pid, index: it.code_index, time, code, name: None };
+                each(load, &[], self.is_counter);
             }
             Kind::JIT_CODE_DEBUG_INFO => {
                 (number(body.get(8..16)?, order) <= (body.len() / SHORTEST_ROW) as u64).then_some(())?;

@@ -172,10 +172,17 @@ impl PerfMaps {
         }
     }
 
-    fn writing(&mut self, file: &OpenFile, bytes: Address, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
+    fn writing(
+        &mut self,
+        file: &OpenFile,
+        bytes: Address,
+        has_offset: bool,
+        stop: &Stopped<'_>,
+        context: &mut Context<'_, '_>,
+    ) {
         match map_of(file) {
             Some(map) if map != self.own.map => self.report_foreign(map, stop, context),
-            _ if file.overwrites() => {
+            _ if !has_offset && file.overwritten_from().is_some() => {
                 self.before_loss(stop, context);
                 self.interest.is_overwritten = true;
             }
@@ -284,10 +291,10 @@ impl Protocol for PerfMaps {
 
     fn using(&mut self, how: FileUse, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
         match how {
-            FileUse::Write(descriptor, bytes) => {
+            FileUse::Write { descriptor, bytes, has_offset } => {
                 if let Some(file) = self.writers.used(stop.thread.tid, descriptor, |file| self.interest.includes(file))
                 {
-                    self.writing(&file, bytes, stop, context);
+                    self.writing(&file, bytes, has_offset, stop, context);
                 }
             }
             FileUse::Truncate(descriptor, _) => {

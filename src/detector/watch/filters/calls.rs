@@ -13,6 +13,7 @@ use crate::detector::trace::Address;
 enum Purpose {
     Path(Position, Mode),
     Write,
+    WriteAt,
     Truncate,
     Map,
     Sigaction,
@@ -49,7 +50,7 @@ const FUNCTIONS: [(&str, Purpose); 14] = [
     ("rename", Purpose::Path(Position::Second, Mode::None)),
     ("write", Purpose::Write),
     ("writev", Purpose::Write),
-    ("pwrite", Purpose::Write),
+    ("pwrite", Purpose::WriteAt),
     ("ftruncate", Purpose::Truncate),
     ("mmap", Purpose::Map),
     ("sigaction", Purpose::Sigaction),
@@ -72,7 +73,7 @@ impl CallFunction {
     pub fn condition<'a>(&self, marks: &'a [&'a str]) -> Condition<'a> {
         match self.purpose {
             Purpose::Path(position, _) => Condition::PathHas { marks, is_second: position != Position::First },
-            Purpose::Write | Purpose::Truncate => Condition::FirstArgumentInMask,
+            Purpose::Write | Purpose::WriteAt | Purpose::Truncate => Condition::FirstArgumentInMask,
             Purpose::Map => Condition::MapsFileAsCode,
             Purpose::Sigaction => Condition::FirstArgumentIs(libc::SIGTRAP as u8),
             Purpose::Syscall => Condition::FirstArgumentIs(libc::SYS_ptrace as u8),
@@ -107,8 +108,12 @@ pub struct Opening {
 /// What a thread is about to do with a file descriptor.
 #[derive(Clone, Copy)]
 pub enum FileUse {
-    /// The address is that of the bytes, or of the `iovec`s.
-    Write(c_int, Address),
+    /// `bytes` may be the address of `iovec`s. A write that `has_offset` does not go to the descriptor's position.
+    Write {
+        descriptor: c_int,
+        bytes: Address,
+        has_offset: bool,
+    },
     Truncate(c_int, u64),
     /// It maps the start of the file, to be executed.
     MapAsCode(c_int),
@@ -140,7 +145,7 @@ impl FilteredCall {
     /// Says whether it is a filter of writes.
     pub fn watch(&mut self, descriptors: Descriptors, target: &dyn Target) -> bool {
         let mask = match self.purpose {
-            Purpose::Write => descriptors.written,
+            Purpose::Write | Purpose::WriteAt => descriptors.written,
             Purpose::Truncate => descriptors.truncated,
             _ => return false,
         };
@@ -172,7 +177,11 @@ impl FilteredCall {
                 let folder = if position == Position::AfterFolder { arguments[0] as c_int } else { libc::AT_FDCWD };
                 TrappedCall::Open(Opening { path: Address(arguments[index]), folder, flags })
             }
-            Purpose::Write => TrappedCall::Use(FileUse::Write(arguments[0] as c_int, Address(arguments[1]))),
+            Purpose::Write | Purpose::WriteAt => TrappedCall::Use(FileUse::Write {
+                descriptor: arguments[0] as c_int,
+                bytes: Address(arguments[1]),
+                has_offset: matches!(self.purpose, Purpose::WriteAt),
+            }),
             Purpose::Truncate => TrappedCall::Use(FileUse::Truncate(arguments[0] as c_int, arguments[1])),
             Purpose::Map => TrappedCall::Use(FileUse::MapAsCode(arguments[4] as c_int)),
             Purpose::Sigaction => TrappedCall::Sigaction,
