@@ -20,6 +20,10 @@ const LONGEST_PERIOD: Duration = Duration::from_millis(10);
 /// In between, the period is the time so far divided by this.
 const BACK_OFF: u32 = 500;
 
+/// While no sample falls in JIT code, the period is also at least the time since the last did, divided by this, up to so long.
+const IDLE_BACK_OFF: u32 = 10;
+const LONGEST_IDLE_PERIOD: Duration = Duration::from_millis(5);
+
 /// After reading a process's mappings, we rest for this many times as long as that took.
 const REST_AFTER_LOOK: u32 = 50;
 
@@ -45,6 +49,8 @@ pub enum SampleRate {
 pub struct Schedule {
     /// When the process began, or first had JIT memory.
     since: Instant,
+    /// That time, or when a sample last fell in JIT code.
+    last_in_jit_code: Instant,
     due: Instant,
     next_look: Instant,
     cpu_time: Option<TimeSpec>,
@@ -53,7 +59,7 @@ pub struct Schedule {
 impl Schedule {
     pub fn new() -> Self {
         let now = Instant::now();
-        Self { since: now, due: now + SHORTEST_PERIOD, next_look: now, cpu_time: None }
+        Self { since: now, last_in_jit_code: now, due: now + SHORTEST_PERIOD, next_look: now, cpu_time: None }
     }
 
     pub fn due(&self) -> Instant {
@@ -65,12 +71,20 @@ impl Schedule {
         let period = match rate {
             _ if now < self.due => return None,
             SampleRate::Off => return None,
-            SampleRate::Adaptive => ((now - self.since) / BACK_OFF).clamp(SHORTEST_PERIOD, LONGEST_PERIOD),
+            SampleRate::Adaptive => {
+                let idle =
+                    (now.saturating_duration_since(self.last_in_jit_code) / IDLE_BACK_OFF).min(LONGEST_IDLE_PERIOD);
+                ((now - self.since) / BACK_OFF).max(idle).clamp(SHORTEST_PERIOD, LONGEST_PERIOD)
+            }
             SampleRate::Every(period) => period,
         };
         let next = (self.due + period).max(now + period / 2);
         // One that comes late stands for those that were left out too.
         Some((next - std::mem::replace(&mut self.due, next)).min(4 * period))
+    }
+
+    pub fn found_jit_code(&mut self) {
+        self.last_in_jit_code = Instant::now();
     }
 
     /// Whether the process has run since this was last asked. That is far quicker than to ask each of its threads.
@@ -84,7 +98,7 @@ impl Schedule {
         let start = Instant::now();
         if start >= self.next_look {
             if look() {
-                self.since = start;
+                (self.since, self.last_in_jit_code) = (start, start);
             }
             self.next_look =
                 start + (start.elapsed() * REST_AFTER_LOOK).max(LONGEST_REST.min((start - self.since) / 8));

@@ -42,6 +42,9 @@ impl Tracer<'_> {
         let Some(trap) = self.trap(tid) else { return };
         let Some(registers) = trap.program.space.target.registers(tid) else { return };
         let sample = Sample { period, is_in_jit_code: trap.program.space.is_jit_code(registers.pc()) };
+        if sample.is_in_jit_code {
+            trap.program.sampling.found_jit_code();
+        }
         let stop = Stopped { thread: trap.thread.id, registers: &registers, races: None };
         trap.program.tell_all(trap.session, |protocol, context| protocol.sampled(sample, &stop, context));
     }
