@@ -53,6 +53,18 @@ pub fn unrelaxed(kind: elf::RelocationType, before: &[u8]) -> Option<elf::Reloca
     (is_relaxable && !matches!(before, [.., MOV, _])).then_some(elf::R_X86_64_GOTPCREL)
 }
 
+/// Applies a relocation of one of the kinds that DWARF has. `place` is at address `at`, and is to refer to `target`.
+pub fn relocate(kind: elf::RelocationType, place: &mut [u8], at: u64, target: u64) -> Option<()> {
+    let (value, size) = match kind {
+        elf::R_X86_64_64 => (target, 8),
+        elf::R_X86_64_32 | elf::R_X86_64_32S => (target, 4),
+        elf::R_X86_64_PC64 => (target.wrapping_sub(at), 8),
+        elf::R_X86_64_PC32 => (target.wrapping_sub(at), 4),
+        _ => return None,
+    };
+    place.get_mut(..size).map(|place| place.copy_from_slice(&value.to_le_bytes()[..size]))
+}
+
 /// The size and the alignment of the stub of a lazy or a replaceable function.
 pub const STUB_SIZE: usize = 32;
 

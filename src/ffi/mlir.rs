@@ -21,7 +21,7 @@ use super::boundary;
 use crate::Registry;
 use crate::jit::{Builder, Error, Jit, OptLevel, inkwell};
 pub use crate::mlir::sys::{LogicalResult, StringRef};
-use crate::mlir::{C_INTERFACE, ExecutionEngine, count_engine};
+use crate::mlir::{C_INTERFACE, ExecutionEngine, count_engine, has_dump_folder};
 
 /// `MlirExecutionEngine`.
 #[repr(C)]
@@ -140,7 +140,7 @@ pub unsafe fn create_from_ir(module: *mut c_void, given: *const IrOptions) -> Ha
 fn options(level: c_int) -> Result<Builder, CallError> {
     let known = usize::try_from(level).ok().and_then(|level| OptLevel::ALL.get(level));
     let level = known.ok_or_else(|| CallError::Other(format!("the optimisation level is {level}, not 0 to 3")))?;
-    Ok(Jit::builder().opt_level(*level))
+    Ok(Jit::builder().opt_level(*level).jitdump(has_dump_folder()))
 }
 
 unsafe fn array<'a>(paths: *const StringRef, count: c_int) -> Result<&'a [StringRef], CallError> {

@@ -14,6 +14,7 @@ use super::frontend::Jit;
 use super::link::Loader;
 use super::link::host::Host;
 use super::link::stub::Stubs;
+use super::profile::Formats;
 use super::target::{OptLevel, Target};
 use crate::Registry;
 
@@ -45,7 +46,8 @@ pub struct Builder {
     isolation: Option<Isolation>,
     on_lazy_failure: Option<Arc<FailureHandler>>,
     dump_folder: Option<PathBuf>,
-    perf_map: bool,
+    profile: Formats,
+    frame_pointers: bool,
     registry: Option<Registry>,
     hides_process: bool,
 }
@@ -144,7 +146,20 @@ impl Builder {
     /// That format cannot say when code was freed, so an unloaded module's addresses are never used again. Its
     /// memory is given back all the same.
     pub fn perf_map(self, perf_map: bool) -> Self {
-        Self { perf_map, ..self }
+        Self { profile: Formats { map: perf_map, ..self.profile }, ..self }
+    }
+
+    /// Writes each function into `jit-PID.dump`, with its code, its lines and its frame rules, for `perf inject --jit`.
+    ///
+    /// The file is in the folder that `JITDUMPDIR` names, or else in the current one. All the JITs of a process share it.
+    /// If it cannot be written, it ends with a warning on standard error. Each function takes 512 bytes more.
+    pub fn jitdump(self, jitdump: bool) -> Self {
+        Self { profile: Formats { dump: jitdump, ..self.profile }, ..self }
+    }
+
+    /// Has every function keep a frame pointer, so that `perf record -g` finds its callers.
+    pub fn frame_pointers(self, frame_pointers: bool) -> Self {
+        Self { frame_pointers, ..self }
     }
 
     /// Where code is registered. The default is [`Registry::global`]; a detached one hides the code from debuggers.
@@ -169,7 +184,14 @@ impl Builder {
         let threads = if self.isolation.is_some() { 1 } else { self.threads.max(1) };
         let registry = self.registry.unwrap_or_else(Registry::global);
         Ok(Jit(Arc::new(Engine {
-            recipe: Recipe { target, passes: self.passes, is_replaceable: false, threads },
+            recipe: Recipe {
+                target,
+                passes: self.passes,
+                is_replaceable: false,
+                threads,
+                frame_pointers: self.frame_pointers,
+                spreads_functions: self.profile.dump,
+            },
             codegen: self.codegen,
             isolation: self.isolation,
             on_lazy_failure: self.on_lazy_failure,
@@ -177,9 +199,9 @@ impl Builder {
             cache: self.cache,
             dump_folder: self.dump_folder,
             loader: Loader {
-                stubs: Stubs::new(registry.clone(), self.perf_map),
+                stubs: Stubs::new(registry.clone(), self.profile),
                 registry,
-                perf_map: self.perf_map,
+                profile: self.profile,
                 host: Arc::new(Host::new(!self.hides_process)).into(),
             },
         })))

@@ -42,3 +42,8 @@ const _: () = {
     const fn send_and_sync<T: Send + Sync>() {}
     send_and_sync::<ExecutionEngine>();
 };
+
+/// Whether the drop-ins are to write a jitdump. MLIR's engine always does, and its users choose the place with this.
+pub(crate) fn has_dump_folder() -> bool {
+    std::env::var_os("JITDUMPDIR").is_some_and(|folder| std::path::Path::new(&folder).is_dir())
+}

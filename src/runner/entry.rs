@@ -59,6 +59,8 @@ impl Options {
             .features(self.features.join(","))
             .threads(self.threads())
             .perf_map(self.perf_map)
+            .jitdump(self.jitdump)
+            .frame_pointers(self.frame_pointers)
             .search_process(self.searches_process)
             .on_lazy_failure(give_up)
             .transform(move |module| {

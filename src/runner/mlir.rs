@@ -128,7 +128,7 @@ fn compile(options: &Options, module: &Module) -> Result<Program, Refusal> {
 
     // Of several levels, mlir-runner takes the lowest.
     let (builder, entry) = options.builder(options.levels.iter().min())?;
-    let builder = builder.features(known.join(","));
+    let builder = builder.features(known.join(",")).jitdump(options.jitdump || crate::mlir::has_dump_folder());
     if !options.is_lazy
         && [&options.extra_modules, &options.extra_objects, &options.extra_archives].iter().all(|it| it.is_empty())
     {

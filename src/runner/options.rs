@@ -27,6 +27,8 @@ pub struct Options {
     pub pass_pipeline: Option<String>,
     pub line_tables: bool,
     pub perf_map: bool,
+    pub jitdump: bool,
+    pub frame_pointers: bool,
     pub extra_modules: Vec<PathBuf>,
     pub extra_objects: Vec<PathBuf>,
     pub extra_archives: Vec<PathBuf>,

@@ -14,6 +14,7 @@ mod errors;
 mod exiting;
 mod front_ends;
 mod isolation;
+mod jitdump;
 mod lazy;
 mod memory;
 mod modules;

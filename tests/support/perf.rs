@@ -39,6 +39,11 @@ impl Recording {
         )
     }
 
+    pub fn annotate(&self, function: &str) -> String {
+        let mut annotate = command("perf", &["annotate", "--input=perf.data", "--stdio", function]);
+        stdout(annotate.current_dir(&self.folder).env("HOME", self.folder.path()))
+    }
+
     /// How many samples in JIT code have each name. Those that have none are under "[unknown]".
     pub fn names_in_jit_code(&self) -> BTreeMap<String, u32> {
         let mut names = BTreeMap::new();

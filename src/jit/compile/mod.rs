@@ -1,6 +1,7 @@
 //! Optimises a module, and compiles it to an object.
 
 pub mod cache;
+mod frames;
 pub mod isolation;
 mod linkage;
 mod merge;

@@ -2,12 +2,10 @@
 
 #![expect(unsafe_code, reason = "runs LLVM's passes, which may report fatal errors")]
 
-use inkwell::attributes::AttributeLoc;
-use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use serde::{Deserialize, Serialize};
 
-use super::linkage;
+use super::{frames, linkage};
 use crate::jit::error::Error;
 use crate::jit::llvm::{self, sys};
 use crate::jit::source::globals::{self, Global};
@@ -26,11 +24,14 @@ pub struct Recipe {
     pub is_replaceable: bool,
     /// How many threads may share a large module.
     pub threads: usize,
+    pub frame_pointers: bool,
+    /// Whether to leave room behind each function, where perf maps its frame rules.
+    pub spreads_functions: bool,
 }
 
 /// The module has been through [`linkage::prepare`].
 pub fn compile(ir: Ir, recipe: &Recipe) -> Result<Vec<u8>, Error> {
-    on_machine(ir, recipe, |ir, machine| optimise(&ir, machine, recipe).and_then(|()| emit(&ir, machine)))
+    on_machine(ir, recipe, |ir, machine| optimise(&ir, machine, recipe).and_then(|()| emit(&ir, machine, recipe)))
 }
 
 /// The module as text, as code generation would get it.
@@ -98,16 +99,7 @@ fn optimise(ir: &Ir, machine: &Machine, recipe: &Recipe) -> Result<(), String> {
     ir.check()
 }
 
-/// LLVM leaves them out of a function that cannot throw, and a backtrace would then end there.
-fn require_frame_rules(module: &Module<'_>) {
-    const AT_EVERY_INSTRUCTION: u64 = 2;
-    let rules = module.get_context().create_enum_attribute(llvm::attribute_kind("uwtable"), AT_EVERY_INSTRUCTION);
-    for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
-        function.add_attribute(AttributeLoc::Function, rules);
-    }
-}
-
-fn emit(ir: &Ir, machine: &Machine) -> Result<Vec<u8>, String> {
+fn emit(ir: &Ir, machine: &Machine, recipe: &Recipe) -> Result<Vec<u8>, String> {
     let module = ir.module();
     let globals = globals::all(&module);
     if globals.iter().map(|global| global.size()).fold(0, u64::saturating_add) >= SIZE_LIMIT {
@@ -117,7 +109,10 @@ fn emit(ir: &Ir, machine: &Machine) -> Result<Vec<u8>, String> {
     globals.iter().copied().filter(|global| global.is_external()).for_each(Global::make_preemptible);
     // So may the definition that wins over a weak one.
     globals.into_iter().filter(|global| global.is_weak() && global.is_hidden()).for_each(Global::reach_indirectly);
-    require_frame_rules(&module);
+    frames::require_rules(&module, recipe.frame_pointers);
+    if recipe.spreads_functions {
+        frames::spread_functions(&module);
+    }
     // SAFETY: the module and the machine are alive, and a buffer is ours.
     let object = unsafe {
         let buffer = llvm::jitsan_emit(machine.llvm.as_mut_ptr(), module.as_mut_ptr(), SIZE_LIMIT);

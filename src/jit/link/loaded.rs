@@ -15,7 +15,7 @@ use super::memory::{Memory, Place};
 use super::stub::{Destination, Stub, Stubs};
 use super::unwinder::RegisteredTable;
 use crate::jit::error::Error;
-use crate::jit::outputs;
+use crate::jit::profile::{Code, Formats};
 use crate::jit::run::lifetime::{self, Lifetime};
 use crate::jit::run::{support, tls};
 use crate::jit::source::object::{Export, LoadedSection, Object, Value, unwind_tables};
@@ -33,7 +33,7 @@ pub struct Symbol {
 /// What a JIT's options say about linking.
 pub struct Loader {
     pub registry: Registry,
-    pub perf_map: bool,
+    pub profile: Formats,
     pub stubs: Arc<Stubs>,
     /// A link works from a snapshot, so that this lock is not held while it calls the dynamic linker.
     pub host: Mutex<Arc<Host>>,
@@ -210,18 +210,35 @@ impl<'a> Placed<'a> {
             }
         }
         let added = added_code(&placement, addresses);
+        let (image, table) = (object.for_debuggers(&sections, &added), placement.unwind_table.clone());
+        let rules = loader.profile.dump.then(|| placement.memory.bytes(table.clone()).map(|it| it.to_vec())).flatten();
         let (memory, unwind_table) = seal(name, placement)?;
-        if loader.perf_map {
+        if loader.profile.map {
             // A perf map cannot say that code has gone.
             memory.never_reuse();
-            outputs::extend_perf_map(
-                object.functions(&sections).chain(added.iter().map(|(name, code)| (name.as_bytes(), code.clone()))),
-            )?;
         }
-        let registration = loader
-            .registry
-            .register(object.for_debuggers(&sections, &added))
-            .map_err(|full| Error::link(name, full))?;
+        if loader.profile.is_any() {
+            let functions =
+                object.functions(&sections).chain(added.iter().map(|(name, code)| (name.as_bytes(), code.clone())));
+            // An object's symbols may claim anything.
+            let functions =
+                functions.filter(|(_, code)| memory.ranges().any(|it| it.start <= code.start && code.end <= it.end));
+            let code = Code {
+                module: name,
+                functions: functions.collect(),
+                end: object
+                    .loaded_sections()
+                    .filter(|it| it.is_code)
+                    .map(|it| sections[it.index] + it.size)
+                    .max()
+                    .unwrap_or(0),
+                image: &image,
+                rules: (table.start, &rules.unwrap_or_default()),
+            };
+            // SAFETY: the functions lie in the module's memory.
+            unsafe { loader.profile.describe(code) }?;
+        }
+        let registration = loader.registry.register(image).map_err(|full| Error::link(name, full))?;
         // A static linker discards the constructors in a comdat group along with the group.
         let tables =
             object.tables().filter(|table| table.group.is_none_or(|it| overridden.binary_search(&it).is_err()));

@@ -15,7 +15,7 @@ pub use super::trampoline::Destination;
 use super::trampoline::{self, RESOLVING_OFFSET, Resolver, Slot};
 use super::unwinder::RegisteredTable;
 use crate::arch::{PAGE, STUB_SIZE};
-use crate::jit::outputs;
+use crate::jit::profile::{Code, Formats};
 use crate::registry::Uncounted;
 use crate::{Registry, image};
 
@@ -38,14 +38,14 @@ struct Block {
 /// The stubs of one JIT. Their memory is freed whenever none is in use.
 pub struct Stubs {
     registry: Registry,
-    perf_map: bool,
+    profile: Formats,
     /// The addresses of the stubs that are not in use, and all the blocks.
     state: Mutex<(Vec<u64>, Vec<Block>)>,
 }
 
 impl Stubs {
-    pub fn new(registry: Registry, perf_map: bool) -> Arc<Self> {
-        Arc::new(Self { registry, perf_map, state: Mutex::default() })
+    pub fn new(registry: Registry, profile: Formats) -> Arc<Self> {
+        Arc::new(Self { registry, profile, state: Mutex::default() })
     }
 
     /// A stub that must be pointed somewhere before it is called.
@@ -89,13 +89,18 @@ impl Stubs {
             slice::from_raw_parts_mut(stubs, BLOCK as usize / STUB_SIZE).fill(trampoline::stub(BLOCK as usize));
             pages.protect(code.clone(), Protection::CODE)?;
         }
-        if self.perf_map {
-            pages.never_reuse();
-            outputs::extend_perf_map([(NAME.as_bytes(), code.clone())]).map_err(io::Error::other)?;
-        }
         let rules = trampoline::frame_rules(&code);
-        let entry = Uncounted::new(&self.registry, image::with_frame_rules(NAME, code.clone(), &rules))
-            .map_err(io::Error::other)?;
+        let image = image::with_frame_rules(NAME, code.clone(), &rules);
+        if self.profile.map {
+            pages.never_reuse();
+        }
+        if self.profile.is_any() {
+            let (functions, end) = (vec![(NAME.as_bytes(), code.clone())], pages.range().end);
+            // SAFETY: the stubs have just been written.
+            unsafe { self.profile.describe(Code { module: NAME, functions, end, image: &image, rules: (0, &rules) }) }
+                .map_err(io::Error::other)?;
+        }
+        let entry = Uncounted::new(&self.registry, image).map_err(io::Error::other)?;
         // SAFETY: the rules are a whole table, which the block keeps as it is until it has been withdrawn.
         let table = unsafe { RegisteredTable::new(rules.as_ptr().expose_provenance() as u64) };
         free.extend(code.step_by(STUB_SIZE));

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use gimli::X86_64;
 
 use crate::arch::{BREAKPOINT, STUB_SIZE};
+use crate::jit::profile::record;
 use crate::jit::run::caller;
 
 /// Each instruction of a stub is an opcode of two bytes and a 32-bit offset from its end.
@@ -40,11 +41,6 @@ pub fn frame_rules(code: &Range<u64>) -> Vec<u8> {
     use gimli::constants::*;
     const WORD_SHIFT: u8 = 3;
     let (stack, pc) = (X86_64::RSP.0 as u8, X86_64::RA.0 as u8);
-    let record = |parts: &[&[u8]]| {
-        let mut body = parts.concat();
-        body.resize((body.len() + 4).next_multiple_of(8) - 4, DW_CFA_nop.0);
-        [&(body.len() as u32).to_le_bytes(), &body[..]].concat()
-    };
     // Its id, version 1, no augmentation, and factors of 1 and -8. The return address is just below the CFA.
     let cie = record(&[&[0, 0, 0, 0, 1, 0, 1, 0x78, pc], &[DW_CFA_def_cfa.0, stack, 8, DW_CFA_offset.0 | pc, 1]]);
     // The CFA is rsp + 8, and a word more once a stub has pushed its slot's address.

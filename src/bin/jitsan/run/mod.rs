@@ -147,6 +147,14 @@ pub struct Arguments {
     /// Let `perf report` name the functions.
     #[arg(long)]
     perf_map: bool,
+
+    /// Write jit-PID.dump, from which `perf inject --jit` gets the code, its lines and its frame rules.
+    #[arg(long)]
+    jitdump: bool,
+
+    /// Have every function keep a frame pointer, for `perf record -g`.
+    #[arg(long)]
+    frame_pointers: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<u8, CliError> {
@@ -176,6 +184,8 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
         pass_pipeline: arguments.pass_pipeline,
         line_tables: arguments.line_tables,
         perf_map: arguments.perf_map,
+        jitdump: arguments.jitdump,
+        frame_pointers: arguments.frame_pointers,
         extra_modules: arguments.extra_module,
         extra_objects: arguments.extra_object,
         extra_archives: arguments.extra_archive,

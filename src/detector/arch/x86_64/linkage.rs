@@ -11,18 +11,6 @@ pub const ADDRESS_RELOCATIONS: &[RelocationType] = &[elf::R_X86_64_GLOB_DAT, elf
 pub const CALL_RELOCATIONS: &[RelocationType] = &[elf::R_X86_64_JUMP_SLOT];
 pub const COPY_RELOCATIONS: &[RelocationType] = &[elf::R_X86_64_COPY];
 
-/// Applies a relocation of one of the kinds that DWARF has. `place` is at address `at`, and is to refer to `target`.
-pub fn relocate(kind: RelocationType, place: &mut [u8], at: u64, target: u64) -> Option<()> {
-    let (value, size) = match kind {
-        elf::R_X86_64_64 => (target, 8),
-        elf::R_X86_64_32 | elf::R_X86_64_32S => (target, 4),
-        elf::R_X86_64_PC64 => (target.wrapping_sub(at), 8),
-        elf::R_X86_64_PC32 => (target.wrapping_sub(at), 4),
-        _ => return None,
-    };
-    place.get_mut(..size).map(|place| place.copy_from_slice(&value.to_le_bytes()[..size]))
-}
-
 /// False only if no bytes of `code`, which is loaded at `start`, could be a way to `address`. Nothing is disassembled.
 pub fn code_may_lead_to(code: &[u8], start: u64, address: u64) -> bool {
     const SHORT_JUMP: u8 = 0xeb;

@@ -28,9 +28,7 @@ pub use self::filter::{Extent, Filter, FilterStop, HEADER_SIZE, Slots, region_ma
 pub use self::instructions::{
     Destination, Detour, Flow, JUMP_REACH, data_addresses, destinations, flows, forwards_to, is_leaf, second_arguments,
 };
-pub use self::linkage::{
-    ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to, relocate,
-};
+pub use self::linkage::{ADDRESS_RELOCATIONS, CALL_RELOCATIONS, COPY_RELOCATIONS, DYNAMIC_LINKER, code_may_lead_to};
 pub use self::registers::{Registers, SIGNAL_RETURN, SYSTEM_CALL, interrupted, pointers_of, with_pointers};
 pub use self::watchpoints::{DebugRegisters, WATCHPOINT_SLOTS, Watch};
 pub use crate::arch::{MACHINE, NAME, PAGE, TRIPLE};

@@ -67,6 +67,7 @@ pub struct LoadedSection<'a> {
     pub index: usize,
     pub name: &'a [u8],
     pub size: u64,
+    pub is_code: bool,
 }
 
 /// A section of function pointers.
@@ -234,7 +235,12 @@ impl<'a> Object<'a> {
     pub fn loaded_sections(&self) -> impl Iterator<Item = LoadedSection<'a>> {
         self.sections.enumerate().filter(|(_, section)| is_loaded(section)).map(|(SectionIndex(index), section)| {
             let name = self.sections.section_name(LE, section).unwrap_or_default();
-            LoadedSection { index, name, size: section.sh_size(LE) }
+            LoadedSection {
+                index,
+                name,
+                size: section.sh_size(LE),
+                is_code: section.sh_flags(LE).contains(elf::SHF_EXECINSTR),
+            }
         })
     }
 
@@ -251,7 +257,7 @@ impl<'a> Object<'a> {
 
     pub fn tables(&self) -> impl Iterator<Item = Table<'a>> {
         let groups = self.groups();
-        self.loaded_sections().filter_map(move |LoadedSection { index: section, name, size }| {
+        self.loaded_sections().filter_map(move |LoadedSection { index: section, name, size, .. }| {
             let name = str::from_utf8(name).ok()?.strip_prefix('.')?;
             let (kind, number) = name.split_once('.').map_or((name, None), |(kind, n)| (kind, n.parse::<u32>().ok()));
             let (is_constructors, reversed) = match kind {

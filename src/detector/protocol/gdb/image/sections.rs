@@ -8,11 +8,10 @@ use addr2line::gimli::{
 };
 use object::LittleEndian as LE;
 use object::elf;
-use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable};
 
-use crate::detector::arch;
 use crate::detector::symbolize::FrameRules;
-use crate::elf::Header;
+use crate::elf::{Header, relocated};
 
 pub(super) struct Sections<'a> {
     pub bytes: &'a [u8],
@@ -30,7 +29,7 @@ impl<'a> Sections<'a> {
     }
 
     pub fn dwarf(&self) -> DwarfSections<Vec<u8>> {
-        let contents = |name| self.relocated(name).map(|(_, contents)| contents).unwrap_or_default();
+        let contents = |name| relocated(self.bytes, name).map(|(_, contents)| contents).unwrap_or_default();
         let Ok(dwarf) = DwarfSections::load(|id| Ok::<_, Infallible>(contents(id.name())));
         dwarf
     }
@@ -38,10 +37,10 @@ impl<'a> Sections<'a> {
     /// From both kinds of section, in the order of their addresses.
     pub fn frame_rules(&self) -> Vec<FrameRules> {
         let mut rules = Vec::new();
-        if let Some((_, contents)) = self.relocated(".debug_frame") {
+        if let Some((_, contents)) = relocated(self.bytes, ".debug_frame") {
             add_rules(&DebugFrame::new(&contents, LittleEndian), &BaseAddresses::default(), &mut rules);
         }
-        if let Some((address, contents)) = self.relocated(".eh_frame") {
+        if let Some((address, contents)) = relocated(self.bytes, ".eh_frame") {
             let address_of = |name: &[u8]| self.table.section_by_name(LE, name).map_or(0, |(_, it)| it.sh_addr(LE));
             let bases = BaseAddresses::default()
                 .set_eh_frame(address)
@@ -53,33 +52,6 @@ impl<'a> Sections<'a> {
         rules.sort_by_key(|rules| rules.code.start);
         rules.dedup_by_key(|rules| rules.code.start);
         rules
-    }
-
-    /// A section's address and its contents. LLVM gives the sections their addresses, and leaves relocating to debuggers.
-    fn relocated(&self, name: &str) -> Option<(u64, Vec<u8>)> {
-        let Self { bytes, table: sections, .. } = self;
-        let (index, section) = sections.section_by_name(LE, name.as_bytes())?;
-        if section.sh_flags(LE).contains(elf::SHF_COMPRESSED) {
-            return None;
-        }
-        let (address, mut contents) = (section.sh_addr(LE), section.data(LE, *bytes).ok()?.to_vec());
-        let mut tables = sections.iter().filter(|table| self.is_relocatable && table.info_link(LE) == index);
-        if let Some((relocations, symbols)) = tables.find_map(|table| table.rela(LE, *bytes).ok()?) {
-            let symbols = sections.symbol_table_by_index(LE, *bytes, symbols).ok()?;
-            let mut apply = |relocation: &elf::Rela64<LE>| {
-                let (number, offset) = (relocation.symbol(LE, false)?, relocation.r_offset(LE));
-                let symbol = symbols.symbol(number).ok()?;
-                let home =
-                    symbols.symbol_section(LE, symbol, number).ok()?.and_then(|home| sections.section(home).ok());
-                let start = home.map_or(0, |home| home.sh_addr(LE)).wrapping_add(symbol.st_value(LE));
-                let (place, target) =
-                    (contents.get_mut(offset as usize..)?, start.wrapping_add_signed(relocation.r_addend(LE)));
-                arch::relocate(relocation.r_type(LE, false), place, address.wrapping_add(offset), target)
-            };
-            // The others are for things that no stack needs, such as a thread's variable.
-            relocations.iter().for_each(|relocation| _ = apply(relocation));
-        }
-        Some((address, contents))
     }
 }
 

@@ -1,0 +1,127 @@
+//! The jitdump from which `perf inject --jit` gets this process's JIT code, with its lines and its frame rules.
+
+#![expect(unsafe_code, reason = "maps the file")]
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, process, ptr};
+
+use nix::time::ClockId;
+
+use super::frames::Table;
+use super::lines::Lines;
+use super::{Code, Function};
+use crate::arch::{MACHINE, PAGE};
+
+const MAGIC: u32 = 0x4a69_5444;
+const HEADER_SIZE: u32 = 40;
+
+/// The kinds of record. The last two are for the load that follows them.
+const LOAD: u32 = 0;
+const LINES: u32 = 2;
+const RULES: u32 = 4;
+
+#[derive(Default)]
+pub struct Dump {
+    file: Option<File>,
+    /// Up to here it has whole records.
+    length: u64,
+    loads: u64,
+    has_failed: bool,
+}
+
+impl Dump {
+    pub(super) fn append<'a>(
+        &mut self,
+        functions: &[Function],
+        code: &Code<'_>,
+        bytes: impl Fn(&Range<u64>) -> &'a [u8],
+    ) {
+        if !self.has_failed
+            && let Err(why) = self.open().and_then(|()| self.write(&self.records(functions, code, bytes)))
+        {
+            self.has_failed = true;
+            self.file.take().inspect(|file| _ = file.set_len(self.length));
+            let _ = writeln!(io::stderr(), "jitsan: warning: the jitdump ends here, since it cannot be written: {why}");
+        }
+        self.loads += functions.len() as u64;
+    }
+
+    fn open(&mut self) -> io::Result<()> {
+        if self.file.is_some() {
+            return Ok(());
+        }
+        let folder = env::var_os("JITDUMPDIR").filter(|it| !it.is_empty()).map_or_else(|| ".".into(), PathBuf::from);
+        let name = format!("jit-{}.dump", process::id());
+        let create = |path: PathBuf| File::options().read(true).write(true).create_new(true).open(path);
+        let file = match create(folder.join(&name)) {
+            // Another JIT in this process may have it, and perf takes no other name.
+            Err(why) if why.kind() == ErrorKind::AlreadyExists => {
+                create(tempfile::Builder::new().prefix("jitsan-").tempdir_in(folder)?.keep().join(name))?
+            }
+            file => file?,
+        };
+        let descriptor = self.file.insert(file).as_raw_fd();
+        let words = [MAGIC, 1, HEADER_SIZE, MACHINE.0.into(), 0, process::id()].map(u32::to_ne_bytes);
+        self.write(&[words.as_flattened(), &now().to_ne_bytes(), &[0; 8]].concat())?;
+        // perf learns of the file from this mapping.
+        // SAFETY: the kernel chooses the place, and nothing reads the mapping.
+        let marker = unsafe {
+            libc::mmap(
+                ptr::null_mut(),
+                PAGE as usize,
+                libc::PROT_READ | libc::PROT_EXEC,
+                libc::MAP_PRIVATE,
+                descriptor,
+                0,
+            )
+        };
+        if marker == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+
+    fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), |file| file.write_all_at(records, self.length))?;
+        self.length += records.len() as u64;
+        Ok(())
+    }
+
+    fn records<'a>(&self, functions: &[Function], all: &Code<'_>, bytes: impl Fn(&Range<u64>) -> &'a [u8]) -> Vec<u8> {
+        let (lines, table, time) = (Lines::of(all.image), Table::new(all.rules), now());
+        let ids = [process::id(), nix::unistd::gettid().as_raw().cast_unsigned()].map(u32::to_ne_bytes);
+        let mut records = Vec::new();
+        let mut add = |kind: u32, parts: &[&[u8]]| {
+            let size = 16 + parts.iter().map(|part| part.len() as u32).sum::<u32>();
+            records.extend([&kind.to_ne_bytes()[..], &size.to_ne_bytes(), &time.to_ne_bytes()].concat());
+            parts.iter().for_each(|part| records.extend(*part));
+        };
+        let ends = functions.iter().skip(1).map(|next| next.code.start).chain([u64::MAX]).map(|end| end.min(all.end));
+        for ((Function { name, code }, room_end), index) in functions.iter().zip(ends).zip(self.loads..) {
+            let rows = Vec::from_iter(lines.within(code).map(|(address, row)| {
+                [&words([address])[..], &row.line.to_ne_bytes(), &row.column.to_ne_bytes(), row.file.as_bytes(), &[0]]
+                    .concat()
+            }));
+            if !rows.is_empty() {
+                add(LINES, &[&words([code.start, rows.len() as u64]), &rows.concat()]);
+            }
+            if let Some((rules, header_size)) = table.for_perf(code, room_end) {
+                add(RULES, &[&words([rules.len(), header_size, rules.len()].map(|it| it as u64)), &rules]);
+            }
+            let fields = words([code.start, code.start, code.end - code.start, index]);
+            add(LOAD, &[ids.as_flattened(), &fields, name.as_bytes(), &[0], bytes(code)]);
+        }
+        records
+    }
+}
+
+fn words<const N: usize>(words: [u64; N]) -> Vec<u8> {
+    words.map(u64::to_ne_bytes).concat()
+}
+
+fn now() -> u64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0, |now| Duration::from(now).as_nanos() as u64)
+}
