@@ -94,6 +94,7 @@ faults! {
     padding_after_code => "bad-dump" "has other bytes" Instructions,
     staging_buffer => "misplaced-code" "the dump's load for kernel" Name,
     cut_short => "bad-dump" "at offset 40" Name,
+    cut_short_beside_a_thread => "bad-dump" "at offset 40" Name,
     size_too_small => "bad-dump" "has no record at offset 102" Name,
     interleaved => "bad-dump" "is interleaved" Name,
     second_header => "bad-dump" "has a second header" Name,
@@ -144,7 +145,6 @@ fn what_perf_accepts_is_no_finding() {
         "address_reused",
         "renamed_into_place",
         "appended_by_offset",
-        "copied",
         "beside_a_map",
         "made_long_in_advance",
         "by_system_calls",
@@ -156,6 +156,16 @@ fn what_perf_accepts_is_no_finding() {
         run.assert_clean();
         assert!(Shows::Name.in_perf(&[scenario]), "{scenario}");
     }
+}
+
+#[test]
+fn a_copy_of_a_dump_and_a_log_with_such_a_name_are_no_dumps() {
+    let (program, folder) = dumps(&[]);
+    let script =
+        r#""$0" address_reused && mkdir out && cp jit-*.dump out && { /bin/echo a; /bin/echo b; } >jit-1.dump"#;
+    let run = check_with(&[], command("sh", &["-c", script]).arg(program.get_program()).current_dir(&folder));
+    run.assert_clean();
+    assert!(run.json["perf"]["records"] == 2 && folder.path().join("jit-1.dump").exists(), "{}", run.stderr);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What the real perf makes of a program.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use super::{command, output, same_environment, stdout, text};
@@ -69,6 +69,23 @@ impl Recording {
         let all = f64::from(names.values().sum::<u32>());
         assert!(all > 0.0, "no sample fell in JIT code");
         100.0 - 100.0 * f64::from(names.get("[unknown]").copied().unwrap_or(0)) / all
+    }
+}
+
+/// Some runtimes put their dumps into `/tmp`, and perf then makes a file there for each load.
+impl Drop for Recording {
+    fn drop(&mut self) {
+        let processes =
+            output(command("perf", &["script", "--input=perf.data", "--fields=pid"]).current_dir(&self.folder));
+        let processes = BTreeSet::from_iter(text(&processes.stdout).split_whitespace().map(str::to_owned));
+        let is_own = |name: &str| {
+            let mut parts = name.split(['-', '.']);
+            matches!(parts.next(), Some("jit" | "jitted")) && parts.next().is_some_and(|id| processes.contains(id))
+        };
+        let files = std::fs::read_dir("/tmp").unwrap().flatten();
+        files
+            .filter(|file| file.file_name().to_str().is_some_and(is_own))
+            .for_each(|file| _ = std::fs::remove_file(file.path()));
     }
 }
 

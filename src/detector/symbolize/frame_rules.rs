@@ -26,7 +26,7 @@ pub struct Row {
     /// The canonical frame address as a register and an offset, if it has that form and is the caller's stack pointer.
     pub frame: Option<(Register, i64)>,
     pub return_address: Saved,
-    /// In the order of [`CALLEE_SAVED`].
+    /// In the order of `CALLEE_SAVED`.
     pub saved: [Saved; CALLEE_SAVED.len()],
 }
 

@@ -4,6 +4,7 @@
 #include "toy_dump.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -157,6 +158,16 @@ static void cut_short(void) {
   const struct load *record = load("kernel", code);
   put_bytes(dump, record, record->prefix.size - !fixed);
   spin(code, MILLISECONDS);
+}
+
+static void *wait_for_ever(void *unused) {
+  pause();
+  return unused;
+}
+
+static void cut_short_beside_a_thread(void) {
+  REQUIRE(pthread_create(&(pthread_t){0}, 0, wait_for_ever, 0) == 0);
+  cut_short();
 }
 
 static void size_too_small(void) {
@@ -335,11 +346,6 @@ static void appended_by_offset(void) {
   spin(code, MILLISECONDS);
 }
 
-static void copied(void) {
-  run_kernel(open_own());
-  REQUIRE(system("mkdir out && cp jit-*.dump out && { /bin/echo a; /bin/echo b; } > jit-1.dump") == 0);
-}
-
 /* The map gives the address two names, and is not what perf goes by. */
 static void beside_a_map(void) {
   FILE *map = open_own_map();
@@ -413,6 +419,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(other_process),
                                              SCENARIO(repeated_index),
                                              SCENARIO(cut_short),
+                                             SCENARIO(cut_short_beside_a_thread),
                                              SCENARIO(size_too_small),
                                              SCENARIO(interleaved),
                                              SCENARIO(second_header),
@@ -438,7 +445,7 @@ int main(int argc, char **argv) {
                                              SCENARIO(move_has_another_index),
                                              SCENARIO(renamed_into_place),
                                              SCENARIO(appended_by_offset),
-                                             SCENARIO(copied),
+
                                              SCENARIO(beside_a_map),
                                              SCENARIO(made_long_in_advance),
                                              SCENARIO(by_system_calls),

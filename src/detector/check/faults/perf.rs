@@ -7,13 +7,12 @@ use crate::detector::check::rule::Rule;
 use crate::detector::trace::{Address, Site};
 
 /// How to have a jitdump written in place of a map, by how the name of a runtime's file begins.
-const WAYS_OUT: [(&str, &str); 12] = [
+const WAYS_OUT: [(&str, &str); 11] = [
     ("node", "run node with --perf-prof in place of --perf-basic-prof"),
     ("libnode", "run node with --perf-prof in place of --perf-basic-prof"),
     ("opcache", "set opcache.jit_debug=32 in place of 16"),
     ("beam", "run Erlang with +JPperf dump"),
     ("libdnnl", "set ONEDNN_JIT_PROFILE=4"),
-    ("libcoreclr", "set DOTNET_PerfMapEnabled=2"),
     ("libjvm", "load perf's agent with -agentpath:libperf-jvmti.so"),
     ("qemu", "run QEMU with -jitdump in place of -perfmap"),
     ("wasmtime", "choose wasmtime's profiler `jitdump` in place of `perfmap`"),

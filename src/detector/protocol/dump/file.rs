@@ -6,6 +6,7 @@ use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::mem::take;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::unistd::Pid;
 
@@ -19,6 +20,9 @@ use crate::detector::watch::{Context, Session, monotonic};
 
 /// An event holds no more loads than this.
 const LOADS_PER_EVENT: usize = 4096;
+/// A dump that has not changed for this long has no thread in the middle of a record.
+const QUIET: Duration = Duration::from_millis(50);
+
 const BUFFER: usize = 256 << 10;
 
 /// The process id in a path that has the form which perf looks for.
@@ -48,6 +52,17 @@ impl KnownThreads {
     pub fn add(&mut self, thread: Pid, process: Pid) {
         self.0.insert(thread.as_raw().cast_unsigned(), process.as_raw().cast_unsigned());
     }
+}
+
+/// How the process has ended, as far as that bears on the end of its dump.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// It was killed, or lives on, so its buffer may hold more.
+    #[default]
+    Open,
+    /// It has exited while other threads ran, which may have been writing.
+    AmongThreads,
+    Alone,
 }
 
 /// What all the processes of a run know of a dump.
@@ -202,8 +217,10 @@ impl Dump {
         }
     }
 
-    /// Call it after the last reading. `is_whole` says that no thread can have been about to write more.
-    pub fn close(self, is_whole: bool, probes: &mut Probes, session: &mut Session<'_>) {
+    /// Call it after the last reading.
+    pub fn close(self, ending: Ending, probes: &mut Probes, session: &mut Session<'_>) {
+        let age = self.file.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+        let is_whole = ending == Ending::Alone || (ending == Ending::AmongThreads && age > Some(QUIET));
         let (mut flaws, unchecked) = (Vec::new(), &mut session.run.unchecked);
         match self.reader.flaw_at_end(self.length()).filter(|_| self.is_meant_for_perf()) {
             // No thread is cut short in the middle of so long a record.

@@ -18,7 +18,7 @@ use std::rc::Rc;
 use nix::unistd::Pid;
 
 use self::discovery::{Candidate, full_path};
-use self::file::{AllDumps, Dump, Identity, KnownThreads};
+use self::file::{AllDumps, Dump, Ending, Identity, KnownThreads};
 use self::probes::Probes;
 use super::open_files::{OpenFile, Writers};
 use super::samples::Pieces;
@@ -46,7 +46,7 @@ pub(super) struct Jitdumps {
     reopened: HashSet<u64>,
     /// The dumps of other processes that it has been seen to write to.
     reported: HashSet<u64>,
-    is_whole: bool,
+    ending: Ending,
 }
 
 impl Jitdumps {
@@ -190,8 +190,11 @@ impl Protocol for Jitdumps {
     }
 
     fn last_look(&mut self, look: &LastLook<'_>, context: &mut Context<'_, '_>) {
-        self.is_whole =
-            !look.by_signal && !look.is_detaching && !look.has_running_threads && look.departures.is_empty();
+        self.ending = match look.has_running_threads || !look.departures.is_empty() {
+            _ if look.by_signal || look.is_detaching => Ending::Open,
+            true => Ending::AmongThreads,
+            false => Ending::Alone,
+        };
         self.look_around(false, context);
         if self.may_write() {
             context.session.shared::<KnownThreads>().add_all_of(context.space.process);
@@ -219,7 +222,7 @@ impl Protocol for Jitdumps {
     fn close(mut self: Box<Self>, _: Closing, session: &mut Session<'_>) {
         self.dumps.iter_mut().for_each(|dump| dump.catch_up(&mut self.probes, session));
         for dump in self.dumps.drain(..) {
-            dump.close(self.is_whole, &mut self.probes, session);
+            dump.close(self.ending, &mut self.probes, session);
         }
     }
 }
