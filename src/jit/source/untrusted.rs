@@ -11,6 +11,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::ptr;
+use std::time::Instant;
 
 use crate::jit::error::Error;
 use crate::jit::{address_space, stack};
@@ -49,14 +50,14 @@ impl Answer {
 /// The text that `convert` gives in a child, for a file of `size` bytes.
 ///
 /// The statics that `convert` uses should be set up already. A child that is forked while another thread sets one up
-/// waits for it until its time is up.
+/// waits for it until its time is up, and then a second one is tried.
 ///
 /// # Safety
 ///
 /// `convert` must not use Rust's allocator, and must not unwind.
-pub(crate) unsafe fn as_text(name: &str, size: usize, convert: impl FnOnce(&Answer)) -> Result<Vec<u8>, Error> {
+pub(crate) unsafe fn as_text(name: &str, size: usize, convert: impl Fn(&Answer)) -> Result<Vec<u8>, Error> {
     // SAFETY: the caller guarantees that `convert` suits a forked child.
-    let answer = stack::run(|| unsafe { in_child(size as u64 >> 20, convert) }.map_err(|why| why.to_string()));
+    let answer = stack::run(|| unsafe { in_child(size as u64 >> 20, &convert, true) }.map_err(|why| why.to_string()));
     let mut answer = answer.flatten().map_err(|why| Error::compile(name, format!("cannot fork to read it: {why}")))?;
     match &answer.split_off(answer.len().saturating_sub(TEXT.len()))[..] {
         TEXT => Ok(answer),
@@ -65,22 +66,30 @@ pub(crate) unsafe fn as_text(name: &str, size: usize, convert: impl FnOnce(&Answ
     }
 }
 
-unsafe fn in_child(mebibytes: u64, convert: impl FnOnce(&Answer)) -> io::Result<Vec<u8>> {
+unsafe fn in_child(mebibytes: u64, convert: &impl Fn(&Answer), is_first: bool) -> io::Result<Vec<u8>> {
     let memory = address_space::in_use().saturating_add(MEMORY + MEMORY_PER_MIB * mebibytes);
+    let (seconds, start) = (SECONDS + SECONDS_PER_MIB * mebibytes, Instant::now());
+    // SAFETY: it holds only numbers.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
     let mut answer = Answer(file_in_memory("answer", &[])?);
     // SAFETY: the child never returns into the caller's code, and the caller guarantees that `convert` suits it.
     match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()),
         0 => {
-            confine(memory, SECONDS + SECONDS_PER_MIB * mebibytes);
+            confine(memory, seconds);
             stack::on_fatal_error(&|message| answer.complain(message.to_bytes()), || convert(&answer));
             answer.complain(b"it cannot be read");
         }
         child => {
             let interrupted = || io::Error::last_os_error().kind() == io::ErrorKind::Interrupted;
-            // SAFETY: it asks for no status.
-            while unsafe { libc::waitpid(child, ptr::null_mut(), 0) } < 0 && interrupted() {}
+            // SAFETY: it writes only to `usage`.
+            while unsafe { libc::wait4(child, ptr::null_mut(), 0, &raw mut usage) } < 0 && interrupted() {}
         }
+    }
+    // Damage makes a reader spin. One that has slept has waited for a thread that the fork has left behind.
+    if is_first && start.elapsed().as_secs() >= seconds && usage.ru_utime.tv_sec == 0 {
+        // SAFETY: the caller's guarantee holds for another child too.
+        return unsafe { in_child(mebibytes, convert, false) };
     }
     let mut bytes = Vec::new();
     answer.0.rewind()?;
@@ -102,4 +111,32 @@ fn confine(memory: u64, seconds: u64) {
         libc::alarm(seconds.try_into().unwrap_or(u32::MAX));
     }
     address_space::confine(memory);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Barrier, Mutex};
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_child_that_inherits_a_held_lock_is_not_blamed_on_the_file() {
+        let (lock, is_held) = (Mutex::new(()), Barrier::new(2));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let _held = lock.lock();
+                is_held.wait();
+                std::thread::sleep(Duration::from_secs(SECONDS / 2));
+            });
+            is_held.wait();
+            let convert = |answer: &Answer| {
+                let _waited = lock.lock();
+                answer.text(b"text");
+            };
+            // SAFETY: it neither allocates nor unwinds.
+            let text = unsafe { as_text("sound.bc", 0, convert) };
+            assert_eq!(text.unwrap(), b"text");
+        });
+    }
 }
