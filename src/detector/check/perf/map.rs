@@ -47,6 +47,8 @@ pub(super) struct PerfRules {
     chains: (u64, Vec<(Address, u64)>),
     /// Its own process has written or opened it. Any other map may be one that a tool writes for some process.
     is_in_use: bool,
+    /// Another process has written to it too.
+    is_shared: bool,
     /// It is there from then until that process ends or calls `exec`.
     final_names: Option<FinalNames>,
 }
@@ -67,7 +69,7 @@ impl PerfRules {
                 let (total, _) = unparsed.get_or_insert((0, example));
                 *total = total.saturating_add(count);
             }
-            PerfObservation::Placed(latest) => *placements = latest,
+            PerfObservation::Placed(latest) => (*placements, history.is_compared) = (latest, !self.is_shared),
             PerfObservation::Rewritten(addresses) => history.rewritten.extend(addresses),
             PerfObservation::Chains { followed, broken } => self.chains = (followed, broken),
             PerfObservation::Replaced { site } => {
@@ -76,6 +78,7 @@ impl PerfRules {
                 self.lost.extend(old.history.current().cloned());
             }
             PerfObservation::Foreign { site } if self.is_in_use => {
+                self.is_shared = true;
                 let fault = PerfFault::Foreign { map, writer: site.process };
                 findings.add(&owner(), self.occurrence(fault, Some(Evidence::new(Role::WriteMap, &site))));
             }

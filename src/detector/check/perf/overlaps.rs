@@ -41,6 +41,8 @@ pub struct History {
     /// This many lines are from before an `exec`.
     pub outdated: usize,
     pub rewritten: BTreeSet<Address>,
+    /// The code has been looked at, and no other process has written lines, so `rewritten` can be relied on.
+    pub is_compared: bool,
 }
 
 impl History {
@@ -66,7 +68,8 @@ impl History {
     /// Two names for one function come together, with no run and no other code in between.
     fn are_aliases(&self, old: usize, new: usize) -> bool {
         let code = self.lines[new].code();
-        (old + 1, self.lines[old].code()) == (new, code.clone())
+        self.is_compared
+            && (old + 1, self.lines[old].code()) == (new, code.clone())
             && new != self.outdated
             && self.samples.range((old, Address::NULL)..(new, Address::NULL)).next().is_none()
             && self.rewritten.range(code).next().is_none()

@@ -77,10 +77,12 @@ fn perf_overlap() {
 
 #[test]
 fn two_names_are_aliases_if_nothing_comes_between_them() {
-    assert_eq!(findings([line(0, "f"), line(0, "g"), runs(1, 4, 2)]), "");
+    let placed = || map(PerfObservation::Placed(Placements::default()));
+    assert_eq!(findings([line(0, "f"), line(0, "g"), runs(1, 4, 2), placed()]), "");
+    assert_eq!(findings([line(0, "f"), line(0, "g")]), "warning perf-overlap");
     let rewritten = map(PerfObservation::Rewritten(vec![Address(4)]));
     for between in [runs(1, 4, 2), line(8, "h"), rewritten, map(PerfObservation::Outdated)] {
-        assert_eq!(findings([line(0, "f"), between, line(0, "g")]), "warning perf-overlap");
+        assert_eq!(findings([line(0, "f"), between, line(0, "g"), placed()]), "warning perf-overlap");
     }
 }
 
