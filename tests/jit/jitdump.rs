@@ -55,10 +55,38 @@ fn frame_pointers_give_callers_without_frame_rules() {
 #[test]
 fn a_dump_that_cannot_be_written_ends_with_a_warning_and_with_whole_records() {
     let (program, folder) = profiled(&["--jitdump", "--lazy"], &[]);
-    let mut limited = command("sh", &["-c", r#"trap '' XFSZ; exec prlimit --fsize=17000 "$@""#, "sh"]);
+    let mut limited = command("prlimit", &["--fsize=17000"]);
     let run = check_with(&[], same_environment(limited.arg(program.get_program()).args(program.get_args()), &program));
     assert!(run.status == 0 && run.stderr.matches("the jitdump ends here").count() == 1, "{}", run.stderr);
     assert!(!run.has("bad-dump") && fs::read_dir(folder.path()).unwrap().count() == 1, "{}", run.stderr);
+}
+
+#[test]
+fn a_program_keeps_its_descriptors_and_its_sections_and_its_private_functions_have_names() {
+    let text = r#"
+        @path = constant [4 x i8] c"out\00"
+        @__start_own = external global i8
+        declare i32 @close_range(i32, i32, i32)
+        declare i32 @creat(ptr, i32)
+        define void @placed() section "own" { ret void }
+        define private i32 @late() noinline {
+          %is_moved = icmp ne ptr @placed, @__start_own
+          %status = zext i1 %is_moved to i32
+          ret i32 %status
+        }
+        define i32 @main() {
+          call i32 @close_range(i32 3, i32 63, i32 0)
+          call i32 @creat(ptr @path, i32 384)
+          %status = call i32 @late()
+          ret i32 %status
+        }"#;
+    for mode in ["--lazy", "-O0"] {
+        let folder = tempfile::tempdir().unwrap();
+        write_files(&folder, &[("daemon.ll", text)]);
+        stdout(command(JITSAN, &["run", "--jitdump", mode, "daemon.ll"]).current_dir(&folder).env_remove("JITDUMPDIR"));
+        assert_eq!(fs::metadata(folder.path().join("out")).unwrap().len(), 0);
+        stdout(command("sh", &["-c", "grep -q late jit-*.dump"]).current_dir(&folder));
+    }
 }
 
 /// Each thread makes engines back to back, so that addresses recur. Each module has a function `query`.

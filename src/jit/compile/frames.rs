@@ -24,6 +24,13 @@ pub fn require_rules(module: &Module<'_>, frame_pointers: bool) {
     }
 }
 
+/// A private function has no symbol, and so could have no name in a profile.
+pub fn name_private_functions(module: &Module<'_>) {
+    for function in definitions(module).filter(|function| function.get_linkage() == Linkage::Private) {
+        function.set_linkage(Linkage::Internal);
+    }
+}
+
 /// LLVM can put room only ahead of a function, so an empty one in a section of its own follows the last.
 pub fn spread_functions(module: &Module<'_>) {
     let context = module.get_context();
@@ -35,7 +42,10 @@ pub fn spread_functions(module: &Module<'_>) {
     last.add_attribute(AttributeLoc::Function, context.create_enum_attribute(llvm::attribute_kind("nounwind"), 0));
 
     let room = context.i8_type().array_type(ROOM).const_zero();
-    for function in definitions(module).filter(|function| function.as_global_value().get_alignment() <= ROOM) {
+    // A program may rely on the layout of a section of its own.
+    let is_plain =
+        |function: &FunctionValue<'_>| function.get_section().is_none_or(|it| it.to_bytes().starts_with(b".text"));
+    for function in definitions(module).filter(|it| is_plain(it) && it.as_global_value().get_alignment() <= ROOM) {
         // SAFETY: the function and the constant are alive, and are of one context.
         unsafe {
             if sys::core::LLVMHasPrefixData(function.as_value_ref()) == 0 {

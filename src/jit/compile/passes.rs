@@ -110,6 +110,7 @@ fn emit(ir: &Ir, machine: &Machine, recipe: &Recipe) -> Result<Vec<u8>, String> 
     // So may the definition that wins over a weak one.
     globals.into_iter().filter(|global| global.is_weak() && global.is_hidden()).for_each(Global::reach_indirectly);
     frames::require_rules(&module, recipe.frame_pointers);
+    frames::name_private_functions(&module);
     if recipe.spreads_functions {
         frames::spread_functions(&module);
     }

@@ -6,11 +6,12 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, process, ptr};
 
+use nix::sys::resource::{Resource, getrlimit};
 use nix::time::ClockId;
 
 use super::frames::Table;
@@ -28,7 +29,8 @@ const RULES: u32 = 4;
 
 #[derive(Default)]
 pub struct Dump {
-    file: Option<File>,
+    /// The file is opened for each write, since a program may close descriptors that are not its own.
+    path: Option<PathBuf>,
     /// Up to here it has whole records.
     length: u64,
     loads: u64,
@@ -43,32 +45,34 @@ impl Dump {
         bytes: impl Fn(&Range<u64>) -> &'a [u8],
     ) {
         if !self.has_failed
-            && let Err(why) = self.open().and_then(|()| self.write(&self.records(functions, code, bytes)))
+            && let Err(why) = self.open().and_then(|file| self.write(&file, &self.records(functions, code, bytes)))
         {
             self.has_failed = true;
-            self.file.take().inspect(|file| _ = file.set_len(self.length));
             let _ = writeln!(io::stderr(), "jitsan: warning: the jitdump ends here, since it cannot be written: {why}");
         }
         self.loads += functions.len() as u64;
     }
 
-    fn open(&mut self) -> io::Result<()> {
-        if self.file.is_some() {
-            return Ok(());
+    fn open(&mut self) -> io::Result<File> {
+        if let Some(path) = &self.path {
+            return File::options().write(true).custom_flags(libc::O_NOFOLLOW).open(path);
         }
         let folder = env::var_os("JITDUMPDIR").filter(|it| !it.is_empty()).map_or_else(|| ".".into(), PathBuf::from);
+        let folder = std::path::absolute(folder)?;
         let name = format!("jit-{}.dump", process::id());
-        let create = |path: PathBuf| File::options().read(true).write(true).create_new(true).open(path);
-        let file = match create(folder.join(&name)) {
+        let create = |path: PathBuf| {
+            File::options().read(true).write(true).create_new(true).open(&path).map(|file| (file, path))
+        };
+        let (file, path) = match create(folder.join(&name)) {
             // Another JIT in this process may have it, and perf takes no other name.
             Err(why) if why.kind() == ErrorKind::AlreadyExists => {
                 create(tempfile::Builder::new().prefix("jitsan-").tempdir_in(folder)?.keep().join(name))?
             }
             file => file?,
         };
-        let descriptor = self.file.insert(file).as_raw_fd();
+        self.path = Some(path);
         let words = [MAGIC, 1, HEADER_SIZE, MACHINE.0.into(), 0, process::id()].map(u32::to_ne_bytes);
-        self.write(&[words.as_flattened(), &now().to_ne_bytes(), &[0; 8]].concat())?;
+        self.write(&file, &[words.as_flattened(), &now().to_ne_bytes(), &[0; 8]].concat())?;
         // perf learns of the file from this mapping.
         // SAFETY: the kernel chooses the place, and nothing reads the mapping.
         let marker = unsafe {
@@ -77,15 +81,19 @@ impl Dump {
                 PAGE as usize,
                 libc::PROT_READ | libc::PROT_EXEC,
                 libc::MAP_PRIVATE,
-                descriptor,
+                file.as_raw_fd(),
                 0,
             )
         };
-        if marker == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
+        if marker == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(file) }
     }
 
-    fn write(&mut self, records: &[u8]) -> io::Result<()> {
-        self.file.as_ref().map_or(Ok(()), |file| file.write_all_at(records, self.length))?;
+    fn write(&mut self, file: &File, records: &[u8]) -> io::Result<()> {
+        // A write past this limit would raise SIGXFSZ.
+        if self.length + records.len() as u64 > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        file.write_all_at(records, self.length).inspect_err(|_| _ = file.set_len(self.length))?;
         self.length += records.len() as u64;
         Ok(())
     }

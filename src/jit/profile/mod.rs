@@ -48,7 +48,8 @@ impl Formats {
     /// The functions must be readable.
     #[expect(unsafe_code, reason = "copies code")]
     pub unsafe fn describe(self, mut code: Code<'_>) -> Result<(), Error> {
-        // An alias would give one address two names.
+        // An alias would give one address two names. Global symbols come last, and are the ones to keep.
+        code.functions.reverse();
         code.functions.retain(|(_, code)| !code.is_empty());
         code.functions.sort_by_key(|(_, code)| code.start);
         code.functions.dedup_by_key(|(_, code)| code.start);

@@ -37,7 +37,7 @@ impl Profile {
         }
     }
 
-    /// A name that another module has had gets this module's as a suffix, in the form that demanglers know.
+    /// A name that another module has had gets this module's as a suffix, in the form of a compiler's clone.
     pub fn name(&mut self, function: &[u8], module: &str) -> String {
         let (name, own) = (String::from_utf8_lossy(function).replace('\n', " "), blake3::hash(module.as_bytes()));
         if name.starts_with(OWN_PREFIX) || *self.owners.entry(blake3::hash(function)).or_insert(own) == own {
