@@ -133,7 +133,8 @@ pub enum Fault {
 pub enum Variant {
     Gdb(Discriminant<Fault>),
     Frames(Discriminant<FramesFault>),
-    Perf(Discriminant<PerfFault>),
+    /// The ways to lose lines are one kind, and each way to waste one is another.
+    Perf(Rule, Option<Discriminant<PerfFault>>),
     Dump(DumpVariant),
     Untrue(Consumer, Discriminant<Untruth>),
     Description(Consumer, Rule),
@@ -190,7 +191,9 @@ impl Fault {
     pub fn variant(&self) -> Variant {
         match self {
             Self::Frames(fault) => Variant::Frames(discriminant(fault)),
-            Self::Perf(fault) => Variant::Perf(discriminant(fault)),
+            Self::Perf(fault) => {
+                Variant::Perf(fault.rule(), (fault.rule() == Rule::BadPerfMap).then(|| discriminant(fault)))
+            }
             Self::Dump { fault, .. } => Variant::Dump(fault.variant()),
             Self::Description(DescriptionFault::Untrue { consumer, untruth, .. }) => {
                 Variant::Untrue(*consumer, discriminant(untruth))
