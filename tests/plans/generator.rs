@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 /// The blind spots that can hide a fault in the links or in the notices, and those that can hide any fault.
-const OF_LINKS: &[&str] = &["cut-short", "torn-fork"];
-const OF_ANY: &[&str] = &["torn-fork"];
+const OF_LINKS: &[&str] = &["cut-short", "torn-fork", "outlived"];
+const OF_ANY: &[&str] = &["torn-fork", "outlived"];
 
 /// Each fault's name, the rule that it breaks, and the blind spots that can hide it.
 const FAULTS: [(&str, &str, &[&str]); 12] = [
