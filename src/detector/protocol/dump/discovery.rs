@@ -1,6 +1,5 @@
 //! Finds a process's jitdumps, by their paths as they are opened, and by their mappings.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStringExt;
@@ -103,9 +102,10 @@ impl Jitdumps {
         self.examine_candidates(context);
         let is_wanted = |dump: &Dump| !(dump.is_mapped || is_running && dump.was_looked_for);
         if self.dumps.iter().any(is_wanted) && context.space.look_at_mappings() {
-            let open =
-                HashSet::<PathBuf>::from_iter(OpenFile::all(context.space.target.last_stopped()).map(|it| it.path));
-            self.dumps.iter_mut().for_each(|dump| dump.was_looked_for |= is_running || open.contains(&dump.path));
+            let thread = context.space.target.last_stopped();
+            for dump in &mut self.dumps {
+                dump.was_looked_for |= is_running || OpenFile::all(thread).any(|open| open.path == dump.path);
+            }
         }
         self.examine_mappings(context);
     }

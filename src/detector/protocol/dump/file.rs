@@ -1,7 +1,7 @@
 //! One jitdump of one process. jitsan holds the file open, and never changes it.
 
 use std::collections::HashMap;
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::mem::take;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -20,6 +20,7 @@ use crate::detector::watch::{Context, Session, monotonic};
 
 /// An event holds no more loads than this.
 const LOADS_PER_EVENT: usize = 4096;
+
 /// A dump that has not changed for this long has no thread in the middle of a record.
 const QUIET: Duration = Duration::from_millis(50);
 
@@ -44,9 +45,8 @@ pub struct KnownThreads(HashMap<u32, u32>);
 impl KnownThreads {
     /// Adds the threads that a process has now.
     pub fn add_all_of(&mut self, process: Pid) {
-        let tasks = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
-        let threads = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok());
-        threads.for_each(|thread| self.add(Pid::from_raw(thread), process));
+        let tasks = procfs::process::Process::new(process.as_raw()).and_then(|process| process.tasks());
+        tasks.into_iter().flatten().flatten().for_each(|task| self.add(Pid::from_raw(task.tid), process));
     }
 
     pub fn add(&mut self, thread: Pid, process: Pid) {
@@ -141,10 +141,12 @@ impl Dump {
     /// Any other file merely has such a name, or is a copy of another process's dump.
     fn is_meant_for_perf(&self) -> bool {
         const PID_OFFSET: u64 = 20;
-        let mut said = [0; 4];
-        let says_own =
-            self.file.read_exact_at(&mut said, PID_OFFSET).is_ok() && u32::from_ne_bytes(said) == self.own_id;
-        self.is_mapped || (has_magic(&self.file) == Some(true) && (says_own || id_in(&self.path) == Some(self.own_id)))
+        let says_own = || {
+            let mut said = [0; 4];
+            self.file.read_exact_at(&mut said, PID_OFFSET).is_ok() && u32::from_ne_bytes(said) == self.own_id
+        };
+        self.is_mapped
+            || (has_magic(&self.file) == Some(true) && (id_in(&self.path) == Some(self.own_id) || says_own()))
     }
 
     /// Says that perf will read it, which the checker otherwise hears of only with its records.

@@ -61,6 +61,11 @@ pub struct MapFile {
 }
 
 impl MapFile {
+    /// One for which all that the file holds is new.
+    pub fn unread(map: u32) -> Self {
+        Self { map, seen: 0, hasher: Box::default() }
+    }
+
     /// Call it before the process can have written anything.
     pub fn new(map: u32) -> Self {
         let (old, mut hasher) = (contents(map, 0).unwrap_or_default(), Box::<Xxh3>::default());

@@ -229,8 +229,7 @@ impl Protocol for PerfMaps {
 
     /// A map that names none of the process's JIT memory has been left by another process with the same id.
     fn arrived(&mut self, _: &Arrival<'_>, context: &mut Context<'_, '_>) {
-        let (mut whole, jit) = (MapFile::new(self.own.map), &context.space.memory_map.jit);
-        whole.start_again();
+        let (mut whole, jit) = (MapFile::unread(self.own.map), &context.space.memory_map.jit);
         let Some(changes) = whole.read(Extent::All).filter(|it| it.lines.iter().any(|line| jit.contains(&line.start)))
         else {
             return;
