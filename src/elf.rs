@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64};
-use object::read::elf::{FileHeader, SectionHeader};
+use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym};
 
 pub type Header = FileHeader64<LE>;
 pub type Section = SectionHeader64<LE>;
@@ -16,13 +16,64 @@ pub fn loaded_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
     sections(image).iter().filter_map(loaded_range)
 }
 
-#[allow(dead_code, reason = "only the loom model and `jitsan run` need it")]
 pub fn code_ranges(image: &[u8]) -> impl Iterator<Item = Range<u64>> {
     sections(image).iter().filter_map(code_range)
 }
 
 fn sections(image: &[u8]) -> &[Section] {
     Header::parse(image).and_then(|header| header.section_headers(LE, image)).unwrap_or_default()
+}
+
+/// An image's section headers, to be changed in place.
+pub fn sections_mut(image: &mut [u8]) -> Option<&mut [Section]> {
+    let header = Header::parse(&*image).ok()?;
+    let (start, count) = (header.e_shoff(LE) as usize, header.section_headers(LE, &*image).ok()?.len());
+    Some(object::pod::slice_from_bytes_mut(image.get_mut(start..)?, count).ok()?.0)
+}
+
+/// Writes into an object where each of its sections has been loaded. An address of 0 leaves its section as it is.
+pub fn place(object: &mut [u8], addresses: &[u64]) -> Result<(), &'static str> {
+    let sections = sections_mut(object).ok_or("only a 64-bit ELF object can take addresses")?;
+    if addresses.len() != sections.len() {
+        return Err("there must be one address for each of the object's sections");
+    }
+    for (section, &address) in sections.iter_mut().zip(addresses) {
+        if address != 0 && section.sh_flags(LE).contains(elf::SHF_ALLOC) {
+            section.sh_addr.set(LE, address);
+        }
+    }
+    Ok(())
+}
+
+/// The name and the addresses of each function in a loaded section, by address and with one name for each.
+pub fn functions(image: &[u8]) -> Vec<(&[u8], Range<u64>)> {
+    let Ok(header) = Header::parse(image) else { return Vec::new() };
+    let sections = sections(image);
+    let symbols = SectionTable::<Header>::new(sections, Default::default()).symbols(LE, image, elf::SHT_SYMTAB);
+    let symbols = symbols.unwrap_or_default();
+    let function = |(index, symbol): (_, &elf::Sym64<LE>)| {
+        let home = code_range(sections.get(symbols.symbol_section(LE, symbol, index).ok()??.0)?)?;
+        let start = symbol.st_value(LE).checked_add(if header.e_type(LE) == elf::ET_REL { home.start } else { 0 })?;
+        let (name, end) = (symbols.symbol_name(LE, symbol).ok()?, start.checked_add(symbol.st_size(LE))?);
+        (!name.is_empty() && home.start <= start && start < end && end <= home.end).then_some((name, start..end))
+    };
+    let is_code = |(_, symbol): &(_, &elf::Sym64<LE>)| [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type());
+    let mut functions = Vec::from_iter(symbols.enumerate().filter(is_code).filter_map(function));
+    // Of a function's aliases, the global ones come last, and are the ones to keep.
+    functions.reverse();
+    functions.sort_by_key(|(_, code)| code.start);
+    functions.dedup_by_key(|(_, code)| code.start);
+    functions
+}
+
+/// A C++ or Rust symbol as it was written in the source. Any other comes back as it is.
+pub fn demangle(name: &[u8]) -> String {
+    let name = String::from_utf8_lossy(name);
+    // C++'s demangler also takes bare types, and would turn a function called `f` into `float`.
+    if name.starts_with("_Z") || name.starts_with("_R") {
+        return addr2line::demangle_auto(name, None).into_owned();
+    }
+    name.into_owned()
 }
 
 fn loaded_range(section: &Section) -> Option<Range<u64>> {
@@ -39,10 +90,7 @@ pub fn code_range(section: &Section) -> Option<Range<u64>> {
 }
 
 /// A section's address and its contents. LLVM gives the sections their addresses, and leaves relocating to debuggers.
-#[cfg(any(feature = "cli", feature = "_jit"))]
 pub fn relocated(bytes: &[u8], name: &str) -> Option<(u64, Vec<u8>)> {
-    use object::read::elf::{Rela, Sym};
-
     let header = Header::parse(bytes).ok()?;
     let sections = header.sections(LE, bytes).ok()?;
     let (index, section) = sections.section_by_name(LE, name.as_bytes())?;

@@ -5,7 +5,9 @@
 //!
 //! | Part | Feature | Use |
 //! |---|---|---|
-//! | [`Registry`] | always | register any JIT's code; needs no LLVM |
+//! | [`describe`] | always | tell debuggers, the unwinder and perf of any JIT's code; needs no LLVM |
+//! | [`Registry`] | always | tell debuggers alone, with an image of your own |
+//! | [`symbolize()`] | always | name the JIT code at an address, in a panic hook or a crash handler |
 //! | `jit` | `llvm22` or `llvm19` | an ORC JIT that registers what it compiles |
 //! | `mlir` | `mlir22` | an execution engine for MLIR, which also takes the place of melior's |
 //! | `model` | `loom` | the same registry inside your own `loom::model` |
@@ -18,6 +20,9 @@
 compile_error!("the features `llvm19` and `llvm22` exclude each other: choose one");
 
 mod arch;
+mod code_index;
+pub mod describe;
+mod dwarf;
 mod elf;
 pub mod image;
 #[cfg(feature = "_jit")]
@@ -28,7 +33,9 @@ pub mod mlir;
 pub mod model;
 pub mod registry;
 mod shared_library;
+pub mod symbolize;
 mod sync;
+mod unwinder;
 
 // These are public only for the `jitsan` command, the C library and the fuzz targets, and may change in any release.
 #[cfg(feature = "cli")]
@@ -44,6 +51,7 @@ pub mod runner;
 pub mod text;
 
 pub use registry::{Key, KeyError, Registration, Registry};
+pub use symbolize::symbolize;
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

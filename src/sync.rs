@@ -59,6 +59,11 @@ pub fn stop_parking() {
     FORKED.store(true, Ordering::Relaxed);
 }
 
+/// A sleep, not a yield, so that the thread that is waited for runs even if its priority is lower.
+pub fn pause() {
+    std::thread::sleep(std::time::Duration::from_micros(20));
+}
+
 impl<T> Lock<T> for parking_lot::Mutex<T> {
     fn new(value: T) -> Self {
         Self::new(value)
@@ -71,8 +76,7 @@ impl<T> Lock<T> for parking_lot::Mutex<T> {
         loop {
             match self.try_lock() {
                 Some(guard) => return guard,
-                // A sleep, not a yield, so that the holder runs even if its priority is lower.
-                None => std::thread::sleep(std::time::Duration::from_micros(20)),
+                None => pause(),
             }
         }
     }

@@ -14,9 +14,9 @@ use super::frontend::Jit;
 use super::link::Loader;
 use super::link::host::Host;
 use super::link::stub::Stubs;
-use super::profile::Formats;
 use super::target::{OptLevel, Target};
 use crate::Registry;
+use crate::describe::Formats;
 
 impl Jit {
     /// A JIT with the default options: `O2`, position-independent, for the host's CPU.

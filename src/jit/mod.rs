@@ -32,7 +32,6 @@ pub(crate) mod llvm;
 mod module;
 mod namespace;
 mod outputs;
-mod profile;
 mod run;
 mod source;
 pub(crate) mod stack;

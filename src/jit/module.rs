@@ -125,7 +125,7 @@ impl Module {
 
     /// Its entry in the registry, once it is linked. Unregistering that hides the module from debuggers early.
     pub fn key(&self) -> Option<crate::Key> {
-        self.0.hold.loaded().map(|loaded| loaded.registration.key())
+        self.0.hold.loaded().map(|loaded| loaded.key())
     }
 
     /// Runs the constructors now, by priority and after those of the imports. Otherwise the first call runs them.

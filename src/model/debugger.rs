@@ -1,10 +1,13 @@
-//! A modelled debugger, and the code memory whose names it is trusted with.
+//! A modelled debugger and unwinder, and the code memory that they are trusted with.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::describe::frame_rules::{self, record};
+use crate::describe::{Description, Function};
+use crate::unwinder::Unwinder;
 use crate::{elf, image};
 
 const CODE_START: u64 = 0x1000;
@@ -44,8 +47,8 @@ struct World {
     known: Vec<(usize, Vec<u8>)>,
     /// The names of the code that is mapped, by address.
     mapped: BTreeMap<u64, String>,
-    /// Every image that `Code::image` may have handed out, and the code's name.
-    names: BTreeMap<Vec<u8>, String>,
+    /// The code that the unwinder has rules for, each with the address of its table.
+    rules: Vec<(usize, Range<u64>)>,
     threads: Vec<loom::thread::ThreadId>,
     steps: Vec<String>,
     violation: Option<Violation>,
@@ -65,15 +68,20 @@ impl World {
         self.violation.get_or_insert_with(|| Violation { what, steps: self.steps.clone() });
     }
 
-    fn name(&self, image: &[u8]) -> &str {
-        self.names.get(image).map_or("an image", String::as_str)
+    fn has_rules_for(&self, address: u64) -> bool {
+        self.rules.iter().any(|(_, code)| code.contains(&address))
     }
 
     /// What the debugger believes is at `address`, oldest entry first.
-    fn beliefs(&self, address: u64) -> impl Iterator<Item = &str> {
+    fn beliefs(&self, address: u64) -> impl Iterator<Item = String> {
         let covers = move |image: &[u8]| elf::code_ranges(image).any(|range| range.contains(&address));
-        self.known.iter().filter(move |(_, image)| covers(image)).map(|(_, image)| self.name(image))
+        self.known.iter().filter(move |(_, image)| covers(image)).map(|(_, image)| name_of(image))
     }
+}
+
+/// The name of an image's first function.
+fn name_of(image: &[u8]) -> String {
+    elf::functions(image).first().map_or("an image".into(), |(name, _)| String::from_utf8_lossy(name).into_owned())
 }
 
 /// Follows what a registry announces, and records the first thing that would mislead a real debugger.
@@ -113,7 +121,6 @@ impl Debugger {
         }
         let code = Code { debugger: self.clone(), name: name.to_owned(), address };
         world.mapped.insert(address, name.to_owned());
-        world.names.insert(code.image(), name.to_owned());
         world.step(format_args!("maps {name} at {address:#x}"));
         code
     }
@@ -131,13 +138,13 @@ impl Debugger {
     /// The hook was called to register `entry`. A registry calls this itself; a model of another list calls it by hand.
     pub fn registered(&self, entry: usize, image: &[u8]) {
         let mut world = self.take_turn();
-        let name = world.name(image).to_owned();
+        let name = name_of(image);
         world.step(format_args!("calls the hook, and the debugger learns of {name}"));
         if world.known.iter().any(|&(known, _)| known == entry) {
             world.fail(format!("{name} was announced twice"));
         }
         for range in elf::code_ranges(image) {
-            let old = world.beliefs(range.start).next().map(str::to_owned);
+            let old = world.beliefs(range.start).next();
             if let Some(old) = old {
                 world.fail(format!("{name} was registered over {old}, which is still listed"));
             }
@@ -153,19 +160,42 @@ impl Debugger {
             return world.fail("an entry that the debugger does not know was withdrawn".to_owned());
         };
         let (_, image) = world.known.remove(index);
-        let name = world.name(&image).to_owned();
+        let name = name_of(&image);
         world.step(format_args!("calls the hook, and the debugger forgets {name}"));
     }
 
     /// The names of the code that the debugger knows of, oldest first.
     pub fn known(&self) -> Vec<String> {
-        let world = self.world();
-        world.known.iter().map(|(_, image)| world.name(image).to_owned()).collect()
+        self.world().known.iter().map(|(_, image)| name_of(image)).collect()
     }
 
     /// The first violation so far, if there was one.
     pub fn verify(&self) -> Result<(), Violation> {
         self.world().violation.clone().map_or(Ok(()), Err)
+    }
+}
+
+#[expect(unsafe_code, reason = "the trait's methods are unsafe for a real unwinder's sake")]
+impl Unwinder for Debugger {
+    unsafe fn register(&self, table: &[u8]) {
+        let (mut world, address) = (self.take_turn(), table.as_ptr().addr());
+        for code in frame_rules::read(address as u64, table).flatten().map(|rules| rules.code) {
+            world.step(format_args!("gives the unwinder rules for {:#x}", code.start));
+            if world.has_rules_for(code.start) {
+                world.fail(format!("the unwinder has two sets of rules for {:#x}", code.start));
+            }
+            world.rules.push((address, code));
+        }
+    }
+
+    unsafe fn deregister(&self, table: &[u8]) {
+        if std::thread::panicking() {
+            return;
+        }
+        let mut world = self.take_turn();
+        for (_, code) in Vec::from_iter(world.rules.extract_if(.., |(owner, _)| *owner == table.as_ptr().addr())) {
+            world.step(format_args!("takes back the unwinder's rules for {:#x}", code.start));
+        }
     }
 }
 
@@ -194,12 +224,31 @@ impl Code {
         image::for_function(&self.name, self.range())
     }
 
+    /// A description of this code, with frame rules, to register in a model's registry. That is always safe.
+    pub fn description(&self) -> Description {
+        // Its id, version 1, no augmentation, two factors and a register. The unwinder here needs no instructions.
+        let cie = record(&[&[0, 0, 0, 0, 1, 0, 1, 1, 0]]);
+        let fde =
+            record(&[&(cie.len() as u32 + 4).to_le_bytes(), &self.address.to_le_bytes(), &CODE_SIZE.to_le_bytes()]);
+        Description::of_functions(&self.name, [Function::new(&self.name, self.range())])
+            .frame_rules(&[cie, fde].concat())
+    }
+
+    /// Throws through the code. It is a violation if the unwinder has no rules for it.
+    pub fn throw_through(&self) {
+        let mut world = self.debugger.take_turn();
+        world.step(format_args!("throws through {}", self.name));
+        if !world.has_rules_for(self.address) {
+            world.fail(format!("the unwinder has no rules for {}", self.name));
+        }
+    }
+
     /// Runs the code. It is a violation if the debugger would not give its frame the right name.
     pub fn run(&self) {
         let mut world = self.debugger.take_turn();
         let name = &self.name;
         world.step(format_args!("runs {name}"));
-        let belief = world.beliefs(self.address).next().map(str::to_owned);
+        let belief = world.beliefs(self.address).next();
         match belief {
             Some(belief) if belief == *name => {}
             Some(other) => world.fail(format!("the debugger calls {name} \"{other}\"")),
@@ -214,6 +263,9 @@ impl Drop for Code {
             let mut world = self.debugger.take_turn();
             world.mapped.remove(&self.address);
             world.step(format_args!("frees {}", self.name));
+            if world.has_rules_for(self.address) {
+                world.fail(format!("{} was freed while the unwinder had its rules", self.name));
+            }
         }
     }
 }

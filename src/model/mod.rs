@@ -28,6 +28,8 @@
 
 mod debugger;
 
+use std::sync::Arc;
+
 /// The loom that the models run on, so that no second dependency is needed.
 pub use loom;
 
@@ -38,8 +40,13 @@ pub use crate::sync::Loom;
 
 impl Debugger {
     /// A new registry whose hook stops in this debugger. It runs the shipped source on loom's lock and memory.
+    ///
+    /// The frame rules of a description that is registered there go to a modelled unwinder.
     pub fn registry(&self) -> Registry<Loom> {
-        Registry::with_port(ModelPort { descriptor: Descriptor::new(), debugger: self.clone() })
+        Registry::with_port(
+            ModelPort { descriptor: Descriptor::new(), debugger: self.clone() },
+            Some(Arc::new(self.clone())),
+        )
     }
 }
 

@@ -15,6 +15,7 @@
 
 mod by_address;
 mod executable;
+mod extras;
 mod first_use;
 mod key;
 mod library;
@@ -29,23 +30,22 @@ mod port;
 mod process;
 mod state;
 mod tracer;
-#[cfg(feature = "_jit")]
-mod uncounted;
 
 use std::fmt;
 use std::ops::DerefMut;
 use std::sync::Arc;
 
 pub use self::by_address::{Freed, Loaded, UnknownAddress};
+pub(crate) use self::extras::Owner;
 pub use self::key::{CAPACITY, Key, KeyError, RegistryFull};
 pub use self::list::ListError;
 use self::list::{Descriptor, EntryList, Port};
 pub use self::placement::Placement;
+pub(crate) use self::process::index_global_entries;
 use self::state::State;
-#[cfg(feature = "_jit")]
-pub(crate) use self::uncounted::Uncounted;
 use crate::sync::Lock;
 pub use crate::sync::{Native, Platform};
+use crate::unwinder::{Tables, Unwinder};
 
 /// A list of JIT code for debuggers. Clones refer to the same list.
 ///
@@ -58,13 +58,17 @@ enum Home<P: Platform> {
 }
 
 /// A registry that ends with its last handle, and then unregisters whatever is left.
-struct Owned<P: Platform>(P::Lock<State<P>>);
+struct Owned<P: Platform> {
+    state: P::Lock<State<P>>,
+    /// A model has one in place of the process's.
+    unwinder: Option<Arc<dyn Unwinder>>,
+}
 
 impl<P: Platform> Drop for Owned<P> {
     fn drop(&mut self) {
         // The lock is free. Taking it shows loom the ordering that the `Arc` gives.
         if P::may_lock() {
-            self.0.lock().clear();
+            self.state.lock().clear();
         }
     }
 }
@@ -88,7 +92,7 @@ impl Registry {
     ///
     /// Unlike the global one, it must not be used in the child of a `fork` that was taken while it was in use.
     pub fn detached() -> Self {
-        Self::with_port(Descriptor::new())
+        Self::with_port(Descriptor::new(), None)
     }
 
     /// Moves the global registry into the list of the LLVM in this process.
@@ -109,15 +113,15 @@ impl Registry {
 }
 
 impl<P: Platform> Registry<P> {
-    pub(crate) fn with_port(port: impl Port<P> + 'static) -> Self {
+    pub(crate) fn with_port(port: impl Port<P> + 'static, unwinder: Option<Arc<dyn Unwinder>>) -> Self {
         let state = State::new(Some((EntryList::new(port), Placement::Detached)));
-        Self(Home::Heap(Arc::new(Owned(Lock::new(state)))))
+        Self(Home::Heap(Arc::new(Owned { state: Lock::new(state), unwinder })))
     }
 
     fn lock(&self) -> impl DerefMut<Target = State<P>> {
         match &self.0 {
             Home::Process(state) => *state,
-            Home::Heap(state) => &state.0,
+            Home::Heap(owned) => &owned.state,
         }
         .lock()
     }
@@ -126,15 +130,22 @@ impl<P: Platform> Registry<P> {
     ///
     /// Drop the handle before you free the code that the image describes.
     pub fn register(&self, image: impl Into<Box<[u8]>>) -> Result<Registration<P>, RegistryFull> {
-        let image = image.into();
-        let (key, _) = self.lock().insert(image)?;
+        self.register_for(None, image.into())
+    }
+
+    pub(crate) fn register_for(
+        &self,
+        owner: Option<Owner<'_>>,
+        image: Box<[u8]>,
+    ) -> Result<Registration<P>, RegistryFull> {
+        let (key, _) = self.lock().insert(image, owner)?;
         Ok(Registration { registry: Some(self.clone()), key })
     }
 
     /// Unregisters an entry by its key. If a [`Registration`] still holds the key, dropping it will do nothing.
     pub fn unregister(&self, key: Key) -> Result<(), KeyError> {
-        let image = self.lock().remove(key);
-        image.map(drop)
+        let remains = self.lock().remove(key);
+        remains.map(drop)
     }
 
     /// Registers an image under a name that the caller chose and may use again, as LLVM's `notifyObjectLoaded` does.
@@ -162,8 +173,7 @@ impl<P: Platform> Registry<P> {
 
     /// How many entries are registered, besides those that the JIT layer makes for its own stubs.
     pub fn len(&self) -> usize {
-        let state = self.lock();
-        state.len() - state.uncounted
+        self.lock().counted()
     }
 
     /// Whether no entry is registered.
@@ -171,10 +181,12 @@ impl<P: Platform> Registry<P> {
         self.len() == 0
     }
 
-    /// The first answer that `read` gives for a registered image.
-    #[cfg(all(feature = "cli", feature = "_jit"))]
-    pub(crate) fn find_image<T>(&self, read: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
-        self.lock().images().find_map(read)
+    /// The unwinder that goes with it, unless that is the process's own.
+    pub(crate) fn unwinder(&self) -> Option<Arc<dyn Unwinder>> {
+        match &self.0 {
+            Home::Process(_) => None,
+            Home::Heap(owned) => owned.unwinder.clone(),
+        }
     }
 
     /// Which descriptor this registry writes.
@@ -204,6 +216,8 @@ impl<P: Platform> fmt::Debug for Registry<P> {
 }
 
 /// Keeps an image registered. Dropping it unregisters the image and then frees it.
+///
+/// One that comes from a [`Description`](crate::describe::Description) then takes its frame rules from the unwinder too.
 #[must_use = "dropping a registration unregisters it"]
 pub struct Registration<P: Platform = Native> {
     /// `None` once the key has been given away.
@@ -215,6 +229,16 @@ impl<P: Platform> Registration<P> {
     /// The entry's key.
     pub fn key(&self) -> Key {
         self.key
+    }
+
+    /// Has `tables` withdrawn just after the entry, however that goes. The entry must have an owner.
+    pub(crate) fn with_tables(self, tables: Tables) -> Self {
+        // If the entry has gone already, they are dropped here, outside the lock.
+        let mut tables = Some(tables);
+        if let Some(registry) = &self.registry {
+            registry.lock().attach(self.key, &mut tables);
+        }
+        self
     }
 
     /// Gives up the handle. The entry stays until the key is passed to [`Registry::unregister`].

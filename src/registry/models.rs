@@ -56,7 +56,7 @@ fn each_debugger_hears_of_each_change_once_whichever_pair_it_watches() {
         loom::model(move || {
             let debugger = Debugger::new();
             let pair = |kind: Option<Tracer>| ModelPair::new(kind.map(|kind| (kind, &debugger)));
-            let registry = Registry::with_port(Pairs { own: pair(own), rival: Some(pair(rival)) });
+            let registry = Registry::with_port(Pairs { own: pair(own), rival: Some(pair(rival)) }, None);
             let old = debugger.map_code("old");
             let registration = registry.register(old.image()).unwrap();
             let other = thread::spawn(move || drop((registration, old)));
@@ -106,7 +106,7 @@ impl Process {
             self.libraries_loaded.fetch_add(1, Relaxed);
             (new_list(), Placement::Private, self)
         });
-        Lock::lock(state).insert(Box::new([])).unwrap();
+        Lock::lock(state).insert(Box::new([]), None).unwrap();
     }
 
     fn spawn(this: &Arc<Self>, is_in_a_constructor: bool) -> thread::JoinHandle<()> {

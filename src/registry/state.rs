@@ -1,12 +1,15 @@
 //! Everything that the registry's one lock guards.
 
 use super::by_address::{ByAddress, Freed, Loaded, UnknownAddress};
+use super::extras::{Extra, Extras, Owner};
 use super::key::{Key, KeyError, RegistryFull, Slots};
 use super::list::{EntryList, ListError, Node};
 use super::occupancy::Occupancy;
 use super::placement::Placement;
+use crate::code_index::Indexed;
 use crate::elf::loaded_ranges;
 use crate::sync::Platform;
+use crate::unwinder::Tables;
 
 pub(super) struct State<P: Platform> {
     /// The process's registry is made at compile time, and gets its list when it is first asked for.
@@ -15,13 +18,24 @@ pub(super) struct State<P: Platform> {
     by_address: ByAddress,
     /// Where the live address-keyed entries lie.
     occupancy: Occupancy,
-    /// How many entries the JIT layer has made for code of its own.
-    pub uncounted: usize,
+    extras: Extras,
+    /// Whether `symbolize` is to know the entries that have no owner too. Few processes ever ask.
+    indexes_all: bool,
 }
+
+/// What is left of an entry. It is returned so that it can be dropped outside the lock.
+pub(super) type Remains = (Option<Tables>, Box<[u8]>);
 
 impl<P: Platform> State<P> {
     pub const fn new(list: Option<(EntryList<P>, Placement)>) -> Self {
-        Self { list, slots: Slots::new(), by_address: ByAddress::new(), occupancy: Occupancy::new(), uncounted: 0 }
+        Self {
+            list,
+            slots: Slots::new(),
+            by_address: ByAddress::new(),
+            occupancy: Occupancy::new(),
+            extras: Extras::new(),
+            indexes_all: false,
+        }
     }
 
     pub fn placement(&self) -> Option<Placement> {
@@ -42,18 +56,22 @@ impl<P: Platform> State<P> {
         self.slots.len()
     }
 
+    pub fn counted(&self) -> usize {
+        self.len() - self.extras.uncounted()
+    }
+
     pub fn contains(&self, key: Key) -> bool {
         self.slots.get(key).is_ok()
     }
 
     /// Registers an image, after evicting the address-keyed entries that lie under its code.
-    pub fn insert(&mut self, image: Box<[u8]>) -> Result<(Key, Vec<Key>), RegistryFull> {
+    pub fn insert(&mut self, image: Box<[u8]>, owner: Option<Owner<'_>>) -> Result<(Key, Vec<Key>), RegistryFull> {
         let mut evicted = Vec::new();
         if !self.occupancy.is_empty() {
             for range in loaded_ranges(&image) {
-                while let Some(owner) = self.occupancy.owner_within(&range).map(|slot| self.slots.key_at(slot)) {
-                    self.remove(owner).expect("only live entries own code");
-                    evicted.push(owner);
+                while let Some(old) = self.occupancy.owner_within(&range).map(|slot| self.slots.key_at(slot)) {
+                    self.remove(old).expect("only live entries own code");
+                    evicted.push(old);
                 }
             }
         }
@@ -61,21 +79,50 @@ impl<P: Platform> State<P> {
             return Err(RegistryFull);
         }
         let node = self.list().insert(image);
-        Ok((self.slots.insert(node)?, evicted))
+        let key = self.slots.insert(node)?;
+        if owner.is_some() || self.indexes_all {
+            self.index(key, owner);
+        }
+        Ok((key, evicted))
     }
 
-    /// Unregisters an entry. The image is returned so that it can be freed outside the lock.
-    pub fn remove(&mut self, key: Key) -> Result<Box<[u8]>, KeyError> {
+    #[expect(unsafe_code, reason = "lends an image to the index")]
+    fn index(&mut self, key: Key, owner: Option<Owner<'_>>) {
+        let image = self.slots.get(key).expect("only live entries are indexed").image();
+        // SAFETY: only `remove` gives an image up, and that takes it out of the index first.
+        let indexed = unsafe { Indexed::new(image, owner.map(|it| it.module)) };
+        self.extras.insert(key, Extra { indexed, is_counted: owner.is_none_or(|it| it.is_counted), tables: None });
+    }
+
+    /// Puts every entry into the index, now and from now on.
+    pub fn index_all(&mut self) {
+        self.indexes_all = true;
+        for key in self.keys() {
+            if self.extras.get_mut(key).is_none() {
+                self.index(key, None);
+            }
+        }
+    }
+
+    /// Gives `tables` to an entry that has an owner, if it is still there.
+    pub fn attach(&mut self, key: Key, tables: &mut Option<Tables>) {
+        if let Some(extra) = self.extras.get_mut(key) {
+            extra.tables = tables.take();
+        }
+    }
+
+    pub fn remove(&mut self, key: Key) -> Result<Remains, KeyError> {
         let node = self.slots.remove(key)?;
+        let tables = self.extras.remove(key);
         let image = self.list().remove(node);
         if !self.occupancy.is_empty() {
             loaded_ranges(&image).for_each(|range| self.occupancy.release(&range, key.slot()));
         }
-        Ok(image)
+        Ok((tables, image))
     }
 
     pub fn load(&mut self, address: u64, image: Box<[u8]>) -> Result<Loaded, RegistryFull> {
-        let (key, evicted) = self.insert(image)?;
+        let (key, evicted) = self.insert(image, None)?;
         let ranges = self.slots.get(key).into_iter().flat_map(|node| loaded_ranges(node.image()));
         ranges.for_each(|range| self.occupancy.claim(range, key.slot()));
         Ok(Loaded { key, reused: self.by_address.push(address, key), evicted })
@@ -86,9 +133,8 @@ impl<P: Platform> State<P> {
         Ok(if self.remove(key).is_ok() { Freed::Unregistered(key) } else { Freed::AlreadyGone(key) })
     }
 
-    #[cfg(all(feature = "cli", feature = "_jit"))]
-    pub fn images(&self) -> impl Iterator<Item = &[u8]> {
-        self.slots.iter().map(|(_, node)| node.image())
+    fn keys(&self) -> Vec<Key> {
+        self.slots.iter().map(|(key, _)| key).collect()
     }
 
     pub fn verify(&mut self) -> Result<(), ListError> {
@@ -100,7 +146,6 @@ impl<P: Platform> State<P> {
     }
 
     pub fn clear(&mut self) {
-        let keys: Vec<Key> = self.slots.iter().map(|(key, _)| key).collect();
-        keys.into_iter().for_each(|key| drop(self.remove(key)));
+        self.keys().into_iter().for_each(|key| drop(self.remove(key)));
     }
 }

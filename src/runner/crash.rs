@@ -1,30 +1,31 @@
 //! Prints the stack when the program crashes, and then lets the signal end the process.
 //!
-//! Naming frames takes locks and memory, which a handler may not. The process is lost already, so we try, and see to it
-//! that a second fault or a deadlock still ends it by the first signal.
+//! The crash may have come from inside `malloc`, so nothing here allocates. The unwinder and `dladdr` still take locks of
+//! their own and read a stack that may be damaged, so a second fault or a deadlock ends the process by the first signal.
 
 #![expect(unsafe_code, reason = "handles signals")]
 
 use std::ffi::{CStr, c_int, c_void};
-use std::fmt::Write;
+use std::fmt;
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::{mem, ptr};
 
 use nix::sys::signal::Signal;
 
 use super::arch;
-use crate::Registry;
-use crate::detector::protocol::gdb::image::DebugObject;
 use crate::detector::report::Inert;
-use crate::detector::symbolize::demangle;
-use crate::detector::trace::{Address, Location};
 use crate::jit::stack;
 use crate::shared_library;
+use crate::symbolize::{Frame, SignalSafe};
 
 const SIGNALS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP];
 
 /// A stack that has overflowed has thousands.
 const FRAME_LIMIT: usize = 64;
+
+/// The rest of a longer line is left out.
+const LINE_LIMIT: usize = 1000;
 
 /// How long printing may take.
 const SECONDS: u32 = 10;
@@ -43,6 +44,7 @@ unsafe extern "C" {
 
 /// A program may put its own handlers in place of ours, as it may under lli.
 pub fn install() {
+    SignalSafe::prepare();
     let stack = vec![0_u8; STACK_SIZE].leak();
     // SAFETY: the stack is never freed, and the handler has the type that its flags say.
     unsafe {
@@ -74,14 +76,16 @@ unsafe extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &
                 libc::alarm(SECONDS);
                 let name = Signal::try_from(signal).map_or("a signal", Signal::as_str);
                 if stack::is_guarded() {
-                    say(&format!("jitsan: LLVM crashed with {name} while it was reading or compiling the program\n"));
+                    say(format_args!("jitsan: LLVM crashed with {name} while it was reading or compiling the program"));
                     libc::_exit(1);
                 }
                 // Only the kernel's own signals have an address.
                 let fault =
                     (info.si_code > 0 && [libc::SIGSEGV, libc::SIGBUS].contains(&signal)).then(|| info.si_addr());
-                let at = fault.map(|fault| format!(" at address {fault:p}")).unwrap_or_default();
-                say(&format!("jitsan: the program crashed with {name}{at}\n"));
+                match fault {
+                    Some(fault) => say(format_args!("jitsan: the program crashed with {name} at address {fault:p}")),
+                    None => say(format_args!("jitsan: the program crashed with {name}")),
+                }
                 arch::past_a_wild_call(context, fault.map(|it| it.addr() as u64), print_stack);
             }
             // The first thread is printing, and will end the process.
@@ -96,9 +100,13 @@ unsafe extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &
     }
 }
 
-/// Rust's standard error has a lock, which the thread may hold.
-fn say(text: &str) {
-    let _ = nix::unistd::write(std::io::stderr(), text.as_bytes());
+/// Prints a line. Rust's standard error has a lock, which the thread may hold.
+fn say(text: fmt::Arguments<'_>) {
+    let mut line = [b'\n'; LINE_LIMIT + 1];
+    let mut cursor = io::Cursor::new(&mut line[..LINE_LIMIT]);
+    let _ = cursor.write_fmt(text);
+    let end = cursor.position() as usize;
+    let _ = nix::unistd::write(io::stderr(), &line[..=end]);
 }
 
 fn print_stack(is_wild: bool) {
@@ -113,51 +121,41 @@ fn print_stack(is_wild: bool) {
         if pc == 0 || (*printed == 0 && is_interrupted == 0) {
             return GO_ON;
         }
-        // A return address is just past its call.
-        for location in locations(pc - u64::from(is_interrupted == 0)) {
-            say(&line(*printed, pc, &location));
+        let mut print = |place: fmt::Arguments<'_>| {
+            say(format_args!("  #{printed:<2} {pc:#x} in {place}"));
             *printed += 1;
+        };
+        // A return address is just past its call.
+        let call = (pc - u64::from(is_interrupted == 0)) as usize;
+        if SignalSafe::get().is_none_or(|names| names.symbolize(call, |frame| in_jit_code(frame, &mut print)) == 0) {
+            in_library(call, print);
         }
         if *printed < FRAME_LIMIT {
             return GO_ON;
         }
-        say("  (the rest of the stack is left out)\n");
+        say(format_args!("  (the rest of the stack is left out)"));
         STOP
     }
 
     if is_wild {
-        say("  there is no code at that address, which was called from:\n");
+        say(format_args!("  there is no code at that address, which was called from:"));
     }
     // SAFETY: `visit` takes the count.
     unsafe { _Unwind_Backtrace(visit, &mut 0) };
 }
 
-fn locations(pc: u64) -> Vec<Location> {
-    let read = |image: &[u8]| {
-        crate::elf::code_ranges(image)
-            .any(|code| code.contains(&pc))
-            .then(|| DebugObject::new(image).locations(Address(pc)))
-    };
-    Registry::global().find_image(read).unwrap_or_else(|| vec![in_library(pc)])
-}
-
-fn in_library(pc: u64) -> Location {
-    let Some(file) = shared_library::file_at(ptr::without_provenance(pc as usize)) else { return Location::default() };
-    // SAFETY: the names live as long as their library.
-    let text = |text: *const libc::c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
-    Location {
-        function: text(file.dli_sname).map(|name| demangle(name.to_bytes())),
-        module: text(file.dli_fname).map(|path| path.to_string_lossy().into_owned()),
-        ..Location::default()
+fn in_jit_code(Frame { function, file, line, .. }: Frame<&str>, print: impl FnOnce(fmt::Arguments<'_>)) {
+    match file {
+        Some(file) => print(format_args!("{} at {}:{line}", Inert(function), Inert(file))),
+        None => print(format_args!("{} (JIT code)", Inert(function))),
     }
 }
 
-fn line(number: usize, pc: u64, Location { function, file, line, module, .. }: &Location) -> String {
-    let mut text = format!("#{number:<2} {pc:#x} in {}", function.as_deref().unwrap_or("??"));
-    let _ = match (file.as_ref().zip(*line), module) {
-        (Some((file, line)), _) => write!(text, " at {file}:{line}"),
-        (None, Some(module)) => write!(text, " from {module}"),
-        (None, None) => write!(text, " (JIT code)"),
-    };
-    format!("  {}\n", Inert(&text))
+/// The name stays mangled, since demangling allocates.
+fn in_library(pc: usize, print: impl FnOnce(fmt::Arguments<'_>)) {
+    let Some(file) = shared_library::file_at(ptr::without_provenance(pc)) else { return print(format_args!("??")) };
+    // SAFETY: the names live as long as their library.
+    let text = |text: *const libc::c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_str().ok());
+    let [function, path] = [file.dli_sname, file.dli_fname].map(|name| Inert(text(name).flatten().unwrap_or("??")));
+    print(format_args!("{function} from {path}"));
 }

@@ -18,5 +18,5 @@ pub use self::debug_file::Debugger;
 pub use self::frame_flow::{CallState, FrameFlow, Proof};
 pub use self::frame_rules::{FrameRules, Row, Saved};
 pub use self::frame_state::Value;
-pub use self::names::{Symbolizer, demangle, locations};
+pub use self::names::{Symbolizer, locations};
 pub use self::unwind::{ResumePoint, Unwinder, Walk};

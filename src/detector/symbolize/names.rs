@@ -8,6 +8,7 @@ use addr2line::{FrameIter, Loader};
 
 use super::Binaries;
 use crate::detector::trace::{Frame, Location, Names};
+use crate::elf::demangle;
 
 #[derive(Default)]
 pub struct Symbolizer {
@@ -64,14 +65,4 @@ pub fn locations(mut frames: FrameIter<'_, impl Reader>, bare: &Location) -> Vec
         ..bare.clone()
     });
     named.collect()
-}
-
-/// A C++ or Rust symbol as it was written in the source. Any other comes back as it is.
-pub fn demangle(name: &[u8]) -> String {
-    let name = String::from_utf8_lossy(name);
-    // C++'s demangler also takes bare types, and would turn a function called `f` into `float`.
-    if name.starts_with("_Z") || name.starts_with("_R") {
-        return addr2line::demangle_auto(name, None).into_owned();
-    }
-    name.into_owned()
 }

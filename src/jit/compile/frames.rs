@@ -7,7 +7,9 @@ use inkwell::module::{Linkage, Module};
 use inkwell::values::{AsValueRef, FunctionValue};
 
 use crate::jit::llvm::{self, sys};
-use crate::jit::profile::ROOM;
+
+/// A jitdump's frame rules lie just behind their function. This is enough for one with some fifty epilogues.
+const ROOM: u32 = 512;
 
 fn definitions<'a>(module: &Module<'a>) -> impl Iterator<Item = FunctionValue<'a>> {
     module.get_functions().filter(|function| function.count_basic_blocks() > 0)

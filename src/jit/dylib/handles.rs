@@ -250,7 +250,7 @@ impl Owner {
     #[cfg(feature = "cli")]
     pub fn keys(&self) -> Vec<crate::Key> {
         let state = self.0.state.lock();
-        state.units.iter().flat_map(|(_, unit)| unit.objects()).map(|(_, loaded)| loaded.registration.key()).collect()
+        state.units.iter().flat_map(|(_, unit)| unit.objects()).map(|(_, loaded)| loaded.key()).collect()
     }
 
     /// Frees the versions that no call can be in, and says how many others are waiting.

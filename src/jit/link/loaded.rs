@@ -2,10 +2,11 @@
 
 #![expect(unsafe_code, reason = "hands on the tables of an object that has been linked")]
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::{io, mem, ptr};
+use std::{io, mem, ptr, slice};
 
 use parking_lot::Mutex;
 
@@ -13,13 +14,13 @@ use super::host::Host;
 use super::jitlink::{External, Link, Placement};
 use super::memory::{Memory, Place};
 use super::stub::{Destination, Stub, Stubs};
-use super::unwinder::RegisteredTable;
+use crate::describe::{self, Formats, Forms, Published};
 use crate::jit::error::Error;
-use crate::jit::profile::{Code, Formats};
 use crate::jit::run::lifetime::{self, Lifetime};
 use crate::jit::run::{support, tls};
 use crate::jit::source::object::{Export, LoadedSection, Object, Value, unwind_tables};
-use crate::{Registration, Registry};
+use crate::registry::Owner;
+use crate::{Key, Registry, unwinder};
 
 /// libgcc 12 walks past this many unwind tables in a few microseconds.
 const FEW_TABLES: usize = 1000;
@@ -61,8 +62,7 @@ pub struct Placed<'a> {
 pub struct Loaded {
     pub lifetime: Lifetime,
     // These drop in this order, so that debuggers and the unwinder forget the code before it is freed.
-    pub registration: Registration,
-    _unwind_table: Option<RegisteredTable>,
+    published: Published,
     ifuncs: Box<[Stub]>,
     memory: Memory,
     /// The address of each loaded section, in the object's order.
@@ -78,6 +78,10 @@ impl Drop for Loaded {
 }
 
 impl Loaded {
+    pub fn key(&self) -> Key {
+        self.published.registration.key()
+    }
+
     /// The bytes of memory that its code and data take.
     pub fn size(&self) -> u64 {
         self.memory.ranges().map(|range| range.end - range.start).sum()
@@ -117,7 +121,7 @@ impl<'a> Placed<'a> {
         overridden.sort_unstable();
         let copy = object.for_linker(|name| overridden.binary_search(&name).is_ok());
         let extra_code = if has_handle { support::THUNKS_SIZE } else { 0 };
-        let is_near = RegisteredTable::count() < FEW_TABLES || object.needs_neighbours();
+        let is_near = unwinder::table_count() < FEW_TABLES || object.needs_neighbours();
         let place = if is_near { Place::NearLibraries } else { Place::BelowExecutable };
         let link =
             Link::begin(name, copy, object.section_count(), extra_code, place).map_err(|why| Error::link(name, why))?;
@@ -209,36 +213,8 @@ impl<'a> Placed<'a> {
                 bytes.copy_from_slice(&function.to_le_bytes());
             }
         }
-        let added = added_code(&placement, addresses);
-        let (image, table) = (object.for_debuggers(&sections, &added), placement.unwind_table.clone());
-        let rules = loader.profile.dump.then(|| placement.memory.bytes(table.clone()).map(|it| it.to_vec())).flatten();
-        let (memory, unwind_table) = seal(name, placement)?;
-        if loader.profile.map {
-            // A perf map cannot say that code has gone.
-            memory.never_reuse();
-        }
-        if loader.profile.is_any() {
-            let functions =
-                object.functions(&sections).chain(added.iter().map(|(name, code)| (name.as_bytes(), code.clone())));
-            // An object's symbols may claim anything.
-            let functions =
-                functions.filter(|(_, code)| memory.ranges().any(|it| it.start <= code.start && code.end <= it.end));
-            let code = Code {
-                module: name,
-                functions: functions.collect(),
-                end: object
-                    .loaded_sections()
-                    .filter(|it| it.is_code)
-                    .map(|it| sections[it.index] + it.size)
-                    .max()
-                    .unwrap_or(0),
-                image: &image,
-                rules: (table.start, &rules.unwrap_or_default()),
-            };
-            // SAFETY: the functions lie in the module's memory.
-            unsafe { loader.profile.describe(code) }?;
-        }
-        let registration = loader.registry.register(image).map_err(|full| Error::link(name, full))?;
+        let image = object.for_debuggers(&sections, &added_code(&placement, addresses));
+        let (memory, published) = publish(name, placement, image, loader)?;
         // A static linker discards the constructors in a comdat group along with the group.
         let tables =
             object.tables().filter(|table| table.group.is_none_or(|it| overridden.binary_search(&it).is_err()));
@@ -246,8 +222,7 @@ impl<'a> Placed<'a> {
         let lifetime = unsafe { Lifetime::new(handle, tables, &sections) };
         Ok(Loaded {
             lifetime,
-            registration,
-            _unwind_table: unwind_table,
+            published,
             ifuncs: ifuncs.into_values().collect(),
             memory,
             sections: Vec::from_iter(object.loaded_sections().map(|it| sections[it.index])).into(),
@@ -277,10 +252,10 @@ fn ifunc_stub(resolver: u64, loader: &Loader) -> io::Result<Stub> {
     }))
 }
 
-/// Checks the relocated unwind table, protects the memory, and registers the table.
-fn seal(name: &str, placement: Placement) -> Result<(Memory, Option<RegisteredTable>), Error> {
+/// Checks the relocated unwind table, protects the memory, and makes the code known.
+fn publish(name: &str, placement: Placement, image: Vec<u8>, loader: &Loader) -> Result<(Memory, Published), Error> {
     let Placement { mut memory, unwind_table, extra_code, .. } = placement;
-    let code: Vec<_> = memory.segments().filter(|(_, it)| it.is_executable()).map(|(range, _)| range).collect();
+    let code = describe::join_extents(memory.segments().filter(|(_, it)| it.is_executable()).map(|(range, _)| range));
     if let Some(room) = memory.bytes(extra_code) {
         room.copy_from_slice(&support::thunks());
     }
@@ -289,8 +264,23 @@ fn seal(name: &str, placement: Placement) -> Result<(Memory, Option<RegisteredTa
         return Err(Error::invalid(name, "its unwind tables are damaged, or claim code that is not its own"));
     }
     let memory = memory.seal().map_err(|why| Error::link(name, format!("cannot put it into memory: {why}")))?;
-    // SAFETY: the table has been checked, and is withdrawn before the memory is freed.
-    Ok((memory, (!unwind_table.is_empty()).then(|| unsafe { RegisteredTable::new(unwind_table.start) })))
+    if loader.profile.map {
+        // A perf map cannot say that code has gone.
+        memory.never_reuse();
+    }
+    let (start, size) =
+        (ptr::with_exposed_provenance(unwind_table.start as usize), unwind_table.end - unwind_table.start);
+    // SAFETY: the table lies in the module's memory, and is withdrawn before that is freed.
+    let tables =
+        Vec::from_iter((size > 0).then(|| Cow::Borrowed(unsafe { slice::from_raw_parts(start, size as usize) })));
+    let forms =
+        Forms { owner: Owner { module: name, is_counted: true }, image, extents: &code, tables, perf: loader.profile };
+    // SAFETY: the table has been checked, and the extents are the module's own memory.
+    match unsafe { forms.publish(&loader.registry) } {
+        Ok(published) => Ok((memory, published)),
+        Err(describe::Error::Io { path, cause }) => Err(Error::Io { path, cause }),
+        Err(other) => Err(Error::link(name, other)),
+    }
 }
 
 fn explain(message: String, object: &Object<'_>) -> String {

@@ -11,7 +11,6 @@ mod patch;
 mod ranges;
 pub mod stub;
 mod trampoline;
-mod unwinder;
 
 pub use self::inquiry::Inquiry;
 pub use self::loaded::{Loaded, Loader, Placed, Symbol};

@@ -13,11 +13,9 @@ use super::memory::Place;
 use super::pages::{Pages, Protection};
 pub use super::trampoline::Destination;
 use super::trampoline::{self, RESOLVING_OFFSET, Resolver, Slot};
-use super::unwinder::RegisteredTable;
+use crate::Registry;
 use crate::arch::{PAGE, STUB_SIZE};
-use crate::jit::profile::{Code, Formats};
-use crate::registry::Uncounted;
-use crate::{Registry, image};
+use crate::describe::{Description, Formats, Function, Published};
 
 /// Stubs are made this many bytes at a time, with as many bytes of slots behind them. Their code never changes.
 const BLOCK: u64 = 4 * PAGE;
@@ -29,9 +27,8 @@ const _: () = assert!(size_of::<Slot>() == STUB_SIZE);
 
 /// Stubs that debuggers, the unwinder and perf know. Its parts drop in this order.
 struct Block {
-    _entry: Option<Uncounted>,
-    _table: RegisteredTable,
-    _rules: Vec<u8>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "it is only dropped"))]
+    published: Published,
     _pages: Pages,
 }
 
@@ -61,7 +58,10 @@ impl Stubs {
     /// Withdraws them from debuggers, as at the end of a program.
     #[cfg(feature = "cli")]
     pub fn hide(&self) {
-        self.state.lock().1.iter_mut().for_each(|block| block._entry = None);
+        for block in &self.state.lock().1 {
+            // It may have been hidden before.
+            let _ = self.registry.unregister(block.published.registration.key());
+        }
     }
 
     fn take(self: &Arc<Self>, resolver: Option<Box<Resolver>>) -> io::Result<Stub> {
@@ -89,22 +89,18 @@ impl Stubs {
             slice::from_raw_parts_mut(stubs, BLOCK as usize / STUB_SIZE).fill(trampoline::stub(BLOCK as usize));
             pages.protect(code.clone(), Protection::CODE)?;
         }
-        let rules = trampoline::frame_rules(&code);
-        let image = image::with_frame_rules(NAME, code.clone(), &rules);
         if self.profile.map {
             pages.never_reuse();
         }
-        if self.profile.is_any() {
-            let (functions, end) = (vec![(NAME.as_bytes(), code.clone())], pages.range().end);
-            // SAFETY: the stubs have just been written.
-            unsafe { self.profile.describe(Code { module: NAME, functions, end, image: &image, rules: (0, &rules) }) }
-                .map_err(io::Error::other)?;
-        }
-        let entry = Uncounted::new(&self.registry, image).map_err(io::Error::other)?;
-        // SAFETY: the rules are a whole table, which the block keeps as it is until it has been withdrawn.
-        let table = unsafe { RegisteredTable::new(rules.as_ptr().expose_provenance() as u64) };
+        let description = Description::of_functions(NAME, [Function::new(NAME, code.clone())])
+            .frame_rules(&trampoline::frame_rules(&code))
+            .arena(pages.range())
+            .perf_map(self.profile.map)
+            .jitdump(self.profile.dump);
+        // SAFETY: the stubs have just been written, and the rules are theirs.
+        let published = unsafe { description.publish(&self.registry, false) }.map_err(io::Error::other)?;
         free.extend(code.step_by(STUB_SIZE));
-        Ok(Block { _entry: Some(entry), _table: table, _rules: rules, _pages: pages })
+        Ok(Block { published, _pages: pages })
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use gimli::X86_64;
 
 use crate::arch::{BREAKPOINT, STUB_SIZE};
-use crate::jit::profile::record;
+use crate::describe::frame_rules::record;
 use crate::jit::run::caller;
 
 /// Each instruction of a stub is an opcode of two bytes and a 32-bit offset from its end.
@@ -56,7 +56,7 @@ pub fn frame_rules(code: &Range<u64>) -> Vec<u8> {
         &has_pushed,
         &sum,
     ]);
-    [cie, fde, vec![0; 4]].concat()
+    [cie, fde].concat()
 }
 
 /// Where a call is to go.

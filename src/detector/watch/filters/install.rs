@@ -9,11 +9,11 @@ use super::symbols::{Effect, FreeFunction, FreeFunctions, Size};
 use super::table::{self, Table};
 use super::{FilteredFunction, Filters, store};
 use crate::detector::arch::{CallFilter, Detour, Extent, Filter, JUMP_REACH, PAGE, Slots};
-use crate::detector::symbolize::demangle;
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
 use crate::detector::watch::loader::LoadedModule;
 use crate::detector::watch::ptrace::remote_syscall::RemoteSyscall;
+use crate::elf::demangle;
 
 /// The least size of a mapping for filters, which must be within a jump's reach of their functions.
 const CODE_ROOM: u64 = 4 * PAGE;

@@ -5,7 +5,6 @@ mod copies;
 pub mod unwind_tables;
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex, elf};
@@ -67,7 +66,6 @@ pub struct LoadedSection<'a> {
     pub index: usize,
     pub name: &'a [u8],
     pub size: u64,
-    pub is_code: bool,
 }
 
 /// A section of function pointers.
@@ -202,15 +200,6 @@ impl<'a> Object<'a> {
         })
     }
 
-    /// Every function, local ones too, given where each section is.
-    pub fn functions(&self, addresses: &[u64]) -> impl Iterator<Item = (&'a [u8], Range<u64>)> {
-        let is_code = |symbol: &Symbol| [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type());
-        self.named_symbols().filter(move |(_, _, symbol)| is_code(symbol)).filter_map(|(index, name, symbol)| {
-            let start = addresses.get(self.home(index)?.0)? + symbol.st_value(LE);
-            Some((name.as_bytes(), start..start + symbol.st_size(LE)))
-        })
-    }
-
     /// The words of its stack maps that are to hold a function's address, each with that address, given where each
     /// section is.
     pub fn stack_map_functions(&self, addresses: &[u64]) -> impl Iterator<Item = (u64, u64)> {
@@ -235,12 +224,7 @@ impl<'a> Object<'a> {
     pub fn loaded_sections(&self) -> impl Iterator<Item = LoadedSection<'a>> {
         self.sections.enumerate().filter(|(_, section)| is_loaded(section)).map(|(SectionIndex(index), section)| {
             let name = self.sections.section_name(LE, section).unwrap_or_default();
-            LoadedSection {
-                index,
-                name,
-                size: section.sh_size(LE),
-                is_code: section.sh_flags(LE).contains(elf::SHF_EXECINSTR),
-            }
+            LoadedSection { index, name, size: section.sh_size(LE) }
         })
     }
 

@@ -7,8 +7,9 @@ use addr2line::gimli::{Dwarf, DwarfSections, EndianSlice, LittleEndian};
 
 use super::sections::Sections;
 use super::{dwarf, elf};
-use crate::detector::symbolize::{self, FrameRules, Row, demangle};
+use crate::detector::symbolize::{self, FrameRules, Row};
 use crate::detector::trace::{Address, Function, Location};
+use crate::elf::demangle;
 
 pub struct DebugObject {
     pub functions: Vec<Function>,

@@ -10,8 +10,8 @@ use super::dwarf::{self, Slice};
 use super::sections::Sections;
 use super::{NAME_LIMIT, coalesce};
 use crate::detector::protocol::description::Description;
-use crate::detector::symbolize::demangle;
 use crate::detector::trace::{Address, Claim, Function, Image, Untruth};
+use crate::elf::demangle;
 
 /// `image` is what [`inspect`](super::inspect) has made of these bytes.
 pub fn describe(bytes: &[u8], image: &Image) -> Description {

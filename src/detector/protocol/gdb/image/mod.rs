@@ -11,8 +11,8 @@ use std::ops::Range;
 
 pub use self::debug_object::DebugObject;
 pub use self::description::describe;
-use crate::detector::symbolize::demangle;
 use crate::detector::trace::{Address, Format, Image, ImageDefect};
+use crate::elf::demangle;
 
 /// How many of an image's functions are named in reports, and how long a name may be.
 const NAMED_FUNCTIONS: usize = 3;

@@ -6,11 +6,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use super::Function;
-use crate::jit::error::Error;
+use crate::describe::Error;
 
 pub(super) fn append(functions: &[Function]) -> Result<(), Error> {
     // perf drops a name of under three characters.
-    let line = |Function { name, code }: &Function| format!("{:x} {:x} {name:3}\n", code.start, code.end - code.start);
+    let line =
+        |Function { name, code, .. }: &Function| format!("{:x} {:x} {name:3}\n", code.start, code.end - code.start);
     let lines: String = functions.iter().map(line).collect();
     // perf fixes the path, and anyone may have put a link there.
     let path = PathBuf::from(format!("/tmp/perf-{}.map", std::process::id()));

@@ -3,9 +3,12 @@
 #![expect(unsafe_code, reason = "keeps its state behind a raw pointer, which a fork cannot leave locked")]
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use foldhash::quality::FixedState;
 
 use super::dump::Dump;
 
@@ -16,7 +19,7 @@ const OWN_PREFIX: &str = "jitsan_";
 pub struct Profile {
     pub dump: Dump,
     /// The module that has first had each function's name, both by their hashes.
-    owners: HashMap<blake3::Hash, blake3::Hash>,
+    owners: HashMap<u64, u64>,
 }
 
 /// With the id of its process. It is never freed, and a child never touches its parent's lock.
@@ -39,8 +42,9 @@ impl Profile {
 
     /// A name that another module has had gets this module's as a suffix, in the form of a compiler's clone.
     pub fn name(&mut self, function: &[u8], module: &str) -> String {
-        let (name, own) = (String::from_utf8_lossy(function).replace('\n', " "), blake3::hash(module.as_bytes()));
-        if name.starts_with(OWN_PREFIX) || *self.owners.entry(blake3::hash(function)).or_insert(own) == own {
+        let hash = |bytes: &[u8]| FixedState::default().hash_one(bytes);
+        let (name, own) = (String::from_utf8_lossy(function).replace('\n', " "), hash(module.as_bytes()));
+        if name.starts_with(OWN_PREFIX) || *self.owners.entry(hash(function)).or_insert(own) == own {
             return name;
         }
         let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { '_' };

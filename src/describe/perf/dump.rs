@@ -2,6 +2,7 @@
 
 #![expect(unsafe_code, reason = "maps the file")]
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
@@ -14,10 +15,10 @@ use std::{env, process, ptr};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::ClockId;
 
-use super::frames::Table;
-use super::lines::Lines;
-use super::{Code, Function};
+use super::{Code, Function, frames};
 use crate::arch::{MACHINE, PAGE};
+use crate::describe::frame_rules;
+use crate::dwarf::{self, Lines};
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: u32 = 40;
@@ -66,7 +67,7 @@ impl Dump {
         let (file, path) = match create(folder.join(&name)) {
             // Another JIT in this process may have it, and perf takes no other name.
             Err(why) if why.kind() == ErrorKind::AlreadyExists => {
-                create(tempfile::Builder::new().prefix("jitsan-").tempdir_in(folder)?.keep().join(name))?
+                create(nix::unistd::mkdtemp(&folder.join("jitsan-XXXXXX"))?.join(name))?
             }
             file => file?,
         };
@@ -99,7 +100,10 @@ impl Dump {
     }
 
     fn records<'a>(&self, functions: &[Function], all: &Code<'_>, bytes: impl Fn(&Range<u64>) -> &'a [u8]) -> Vec<u8> {
-        let (lines, table, time) = (Lines::of(all.image), Table::new(all.rules), now());
+        let (lines, time) = (dwarf::with_units(all.image, Lines::of), now());
+        let rules =
+            all.tables.iter().flat_map(|table| frame_rules::read(table.as_ptr().addr() as u64, table)).flatten();
+        let rules = HashMap::<_, _>::from_iter(rules.map(|rules| (rules.code.start, rules)));
         let ids = [process::id(), nix::unistd::gettid().as_raw().cast_unsigned()].map(u32::to_ne_bytes);
         let mut records = Vec::new();
         let mut add = |kind: u32, parts: &[&[u8]]| {
@@ -107,19 +111,25 @@ impl Dump {
             records.extend([&kind.to_ne_bytes()[..], &size.to_ne_bytes(), &time.to_ne_bytes()].concat());
             parts.iter().for_each(|part| records.extend(*part));
         };
-        let ends = functions.iter().skip(1).map(|next| next.code.start).chain([u64::MAX]).map(|end| end.min(all.end));
-        for ((Function { name, code }, room_end), index) in functions.iter().zip(ends).zip(self.loads..) {
-            let rows = Vec::from_iter(lines.within(code).map(|(address, row)| {
+        for (Function { name, code, room_end }, index) in functions.iter().zip(self.loads..) {
+            let rows = lines.starting_within(code);
+            // perf ends the lines at the last row, so that one is repeated at the end of the code.
+            let rows =
+                rows.iter().map(|(range, row)| (range.start, row)).chain(rows.last().map(|(_, row)| (code.end, row)));
+            let rows = Vec::from_iter(rows.map(|(address, row)| {
                 [&words([address])[..], &row.line.to_ne_bytes(), &row.column.to_ne_bytes(), row.file.as_bytes(), &[0]]
                     .concat()
             }));
             if !rows.is_empty() {
                 add(LINES, &[&words([code.start, rows.len() as u64]), &rows.concat()]);
             }
-            if let Some((rules, header_size)) = table.for_perf(code, room_end) {
+            let (size, room) = (code.end - code.start, room_end - code.start);
+            if let Some((rules, header_size)) =
+                rules.get(&code.start).and_then(|it| frames::behind_code(it, size, room))
+            {
                 add(RULES, &[&words([rules.len(), header_size, rules.len()].map(|it| it as u64)), &rules]);
             }
-            let fields = words([code.start, code.start, code.end - code.start, index]);
+            let fields = words([code.start, code.start, size, index]);
             add(LOAD, &[ids.as_flattened(), &fields, name.as_bytes(), &[0], bytes(code)]);
         }
         records
