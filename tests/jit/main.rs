@@ -28,6 +28,7 @@ mod profiling;
 mod redefinition;
 mod run;
 mod runtime;
+mod symbolizing;
 
 use std::process::Output;
 use std::{env, thread};
@@ -35,7 +36,7 @@ use std::{env, thread};
 use jitsan::Registry;
 use jitsan::jit::{Builder, Jit, Module, Namespace, Source};
 
-use self::support::{command, output, text};
+use self::support::{assert_in_order, command, output, text};
 
 const LLVM: u32 = if cfg!(feature = "llvm19") { 19 } else { 22 };
 
@@ -118,11 +119,4 @@ fn example(name: &str) -> String {
     ];
     let features: Vec<_> = features.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name).collect();
     support::cargo_build(name, &["--example", name, "--features", &features.join(",")])
-}
-
-#[track_caller]
-fn assert_in_order(printed: &str, parts: &[&str]) {
-    parts
-        .iter()
-        .fold(printed, |rest, part| rest.split_once(part).unwrap_or_else(|| panic!("no {part} in\n{printed}")).1);
 }

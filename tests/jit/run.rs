@@ -219,6 +219,19 @@ fn a_crash_prints_its_stack_and_ends_by_its_signal() {
 }
 
 #[test]
+fn printing_a_crash_never_allocates() {
+    let module = clang("crash.c", &["-c", "-emit-llvm", "-g"]);
+    for mode in ["-O0", "--lazy"] {
+        let script = "run\nbreak malloc\nbreak calloc\nbreak realloc\ncontinue\ncontinue";
+        let printed = gdb(script, &command(JITSAN, &["run", mode, &module, "divide"]));
+        assert!(
+            printed.contains("Program terminated with signal SIGFPE") && printed.contains("in main at "),
+            "{printed}"
+        );
+    }
+}
+
+#[test]
 fn a_library_adds_only_its_own_symbols_and_may_use_anothers() {
     let library = |flags: &[&str]| build_c("stepping.c", &[&["-shared", "-fPIC"], flags].concat());
     let folder = tempfile::tempdir().unwrap();

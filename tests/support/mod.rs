@@ -68,6 +68,13 @@ pub fn stdout(command: &mut Command) -> String {
     text(&output.stdout)
 }
 
+#[track_caller]
+pub fn assert_in_order(printed: &str, parts: &[&str]) {
+    parts
+        .iter()
+        .fold(printed, |rest, part| rest.split_once(part).unwrap_or_else(|| panic!("no {part} in\n{printed}")).1);
+}
+
 /// Writes files, each given by its path from `folder` and its contents.
 pub fn write_files(folder: impl AsRef<Path>, files: &[(&str, &str)]) {
     for (name, contents) in files {
