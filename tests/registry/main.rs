@@ -4,7 +4,9 @@
 mod support;
 
 mod behaviour;
+mod cranelift;
 mod debuggers;
+mod descriptions;
 mod host;
 mod processes;
 mod reference;
