@@ -1,4 +1,4 @@
-/* Sound debugger registration for JIT compilers.
+/* Describes JIT code to debuggers, the unwinder and perf.
  *
  * Any thread may call any function at any time. A pointer may be null, which gives JITSAN_INVALID_ARGUMENT unless the
  * function says otherwise. A function that fails leaves the registry as it was.
@@ -26,7 +26,9 @@ typedef enum jitsan_status {
   /* There are 2^24 entries. */
   JITSAN_FULL = 4,
   /* The list has been overwritten, or jitsan has a bug. */
-  JITSAN_INTERNAL = 5
+  JITSAN_INTERNAL = 5,
+  /* The perf map could not be written. */
+  JITSAN_IO = 6
 } jitsan_status;
 
 /* Names one registration and never any other. It is never 0. */
@@ -45,7 +47,47 @@ typedef struct jitsan_image {
 /* Why this thread's latest failure happened, or "". The text lasts until its next failure. */
 const char *jitsan_last_error(void);
 
-/* Unregister the key before you free the code. On failure it is set to 0, which names no entry. */
+/* A line holds up to the next offset, and a function's first also for the prologue before it. 0 means no line. */
+typedef struct jitsan_line {
+  uint32_t offset, number;
+} jitsan_line;
+
+typedef struct jitsan_function {
+  const char *name;
+  const void *code;
+  size_t size;
+  /* Leave these three 0 if it has no lines. */
+  const char *file;
+  const jitsan_line *lines;
+  size_t line_count;
+} jitsan_function;
+
+/* Code that comes and goes together. All of it is copied. Leave 0 what you do not use. */
+typedef struct jitsan_description {
+  /* It tells these functions from others of the same names. */
+  const char *module;
+  const jitsan_function *functions;
+  size_t function_count;
+  /* An .eh_frame for the functions, with or without a terminator. Its relative pointers count from where it lies. */
+  const void *frame_rules;
+  size_t frame_rules_size;
+  /* In place of the functions and the rules, an ELF object that you have loaded. You need not load its .eh_frame,
+   * unless that names a symbol of another file. */
+  const jitsan_image *object;
+  /* Memory that holds no other description's code. Its functions share one unwind table, and a jitdump gets the frame
+   * rules of those that are followed by about 100 unused bytes of it. */
+  const void *arena;
+  size_t arena_size;
+  /* Whether to write /tmp/perf-PID.map, after which the addresses must never be used again, and jit-PID.dump. */
+  bool perf_map, jitdump;
+} jitsan_description;
+
+/* Tells perf, the unwinder and debuggers of code that is in its final form. The rules must be true, and nothing else
+ * may register any for this code. jitsan_unregister takes all of it back. On failure the key is set to 0. */
+jitsan_status jitsan_describe(const jitsan_description *description, jitsan_key *key);
+
+/* Tells debuggers alone. Unregister the key before you free the code. On failure it is set to 0, which names no entry.
+ */
 jitsan_status jitsan_register(const jitsan_image *image, jitsan_key *key);
 
 /* The same for code that has no object file. Debuggers get its name alone. */
@@ -72,6 +114,31 @@ size_t jitsan_count(void);
 
 /* Walks the list as a debugger would, and checks it. */
 jitsan_status jitsan_verify(void);
+
+/* It has no terminating NUL, so print it with "%.*s". What is not known is empty. */
+typedef struct jitsan_text {
+  const char *data;
+  size_t size;
+} jitsan_text;
+
+typedef struct jitsan_frame {
+  jitsan_text function, module, file;
+  uint32_t line, column;
+} jitsan_frame;
+
+/* The frame and its text last until it returns. */
+typedef void jitsan_visitor(const jitsan_frame *frame, void *data);
+
+/* Calls `visit`, unless it is null, for each function that has been inlined at an address in JIT code, innermost first,
+ * and then for the one that holds the code. It returns how many there were. Subtract 1 from a return address. */
+size_t jitsan_symbolize(const void *address, jitsan_visitor *visit, void *data);
+
+/* Reads the names and the lines of all JIT code now, and of later code as that comes, for the next function. */
+void jitsan_prepare_for_signals(void);
+
+/* As jitsan_symbolize, but it takes no lock and does not allocate, so that a signal handler may call it. It knows no
+ * code until jitsan_prepare_for_signals has been called. `visit` must not register or unregister code, nor fork. */
+size_t jitsan_symbolize_in_signal(const void *address, jitsan_visitor *visit, void *data);
 
 /* How many engines mlirExecutionEngineCreate has made here. If it stays 0, the program has been linked with MLIR's
  * own. A library that was built without MLIR lacks this function. */

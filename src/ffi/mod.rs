@@ -1,5 +1,9 @@
 //! What the C library is built from. It is public only for that library, and may change in any release.
 
 pub mod boundary;
+pub mod describe;
 #[cfg(feature = "mlir22")]
 pub mod mlir;
+pub mod registry;
+pub mod status;
+pub mod symbolize;

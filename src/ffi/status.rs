@@ -1,10 +1,8 @@
 //! Failures, as C sees them.
 
-use std::ffi::c_char;
-
-use inner::KeyError;
-use inner::ffi::boundary;
-use inner::registry::{ListError, RegistryFull, UnknownAddress};
+use super::boundary;
+use crate::registry::{ListError, RegistryFull, UnknownAddress};
+use crate::{KeyError, describe};
 
 /// `jitsan_status`.
 #[repr(C)]
@@ -15,10 +13,11 @@ pub enum Status {
     UnknownKey = 3,
     Full = 4,
     Internal = 5,
+    Io = 6,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum CallError {
+pub(super) enum CallError {
     #[error("{0}")]
     Argument(&'static str),
     #[error(transparent)]
@@ -29,6 +28,8 @@ pub enum CallError {
     Full(#[from] RegistryFull),
     #[error(transparent)]
     List(#[from] ListError),
+    #[error(transparent)]
+    Description(#[from] describe::Error),
     #[error("{0}")]
     Panic(String),
 }
@@ -39,18 +40,16 @@ impl boundary::BoundaryError for CallError {
     }
 }
 
-pub fn guard(body: impl FnOnce() -> Result<(), CallError>) -> Status {
+pub(super) fn guard(body: impl FnOnce() -> Result<(), CallError>) -> Status {
     match boundary::guard(body) {
         Ok(()) => Status::Ok,
-        Err(CallError::Argument(_)) => Status::InvalidArgument,
+        Err(CallError::Argument(_) | CallError::Description(describe::Error::Invalid { .. })) => {
+            Status::InvalidArgument
+        }
         Err(CallError::Key(KeyError::Stale(_))) => Status::StaleKey,
         Err(CallError::Key(_) | CallError::Address(_)) => Status::UnknownKey,
-        Err(CallError::Full(_)) => Status::Full,
+        Err(CallError::Full(_) | CallError::Description(describe::Error::Full(_))) => Status::Full,
+        Err(CallError::Description(describe::Error::Io { .. })) => Status::Io,
         Err(CallError::List(_) | CallError::Panic(_)) => Status::Internal,
     }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn jitsan_last_error() -> *const c_char {
-    boundary::last_error()
 }
