@@ -1,10 +1,12 @@
 //! Every model, run to the end.
 
+mod code_index;
 mod redefinition;
 
 use std::process::Command;
 
 use jitsan::KeyError;
+use jitsan::model::Code;
 use jitsan_loom_tests::scenarios::{self, expect_entries};
 use jitsan_loom_tests::{Model, explore};
 
@@ -94,6 +96,40 @@ fn neighbours_can_leave_at_once() {
         others.into_iter().for_each(|thread| thread.join().unwrap());
         expect_entries(debugger, &registry, 2);
     });
+}
+
+#[test]
+#[expect(unsafe_code, reason = "registers descriptions")]
+fn a_descriptions_handle_or_its_key_takes_all_back_before_the_address_is_reused() {
+    assert_sound(|debugger| {
+        let registry = debugger.registry();
+        // SAFETY: the registry is a model's.
+        let describe = |code: &Code| unsafe { code.description().register_in(&registry) }.unwrap();
+        let old = debugger.map_code("old");
+        let handle = describe(&old);
+        let other = loom::thread::spawn(move || drop((handle, old)));
+
+        let new = debugger.map_code("new");
+        let key = describe(&new).into_key();
+        new.run();
+        new.throw_through();
+        registry.unregister(key).unwrap();
+        drop(new);
+        other.join().unwrap();
+        expect_entries(debugger, &registry, 0);
+    });
+}
+
+#[test]
+#[expect(unsafe_code, reason = "registers a description")]
+fn freeing_code_before_its_description_is_a_violation() {
+    let outcome = explore(|debugger| {
+        let code = debugger.map_code("early");
+        // SAFETY: the registry is a model's.
+        let handle = unsafe { code.description().register_in(&debugger.registry()) }.unwrap();
+        drop((code, handle));
+    });
+    assert!(outcome.shortest("early was freed while the unwinder had its rules").is_some());
 }
 
 #[test]

@@ -28,8 +28,8 @@ const HOOK_OUTSIDE_THE_LOCK: Mutant = Mutant {
         ("registry/state.rs", "fn list(&mut self)", "pub fn list(&mut self)"),
         (
             "registry/mod.rs",
-            "let (key, _) = self.lock().insert(image)?;",
-            "let (key, port) = { let mut state = self.lock(); (state.insert(image)?.0, state.list().port()) };
+            "let (key, _) = self.lock().insert(image, owner)?;",
+            "let (key, port) = { let mut state = self.lock(); (state.insert(image, owner)?.0, state.list().port()) };
              #[allow(unsafe_code)]
              unsafe { (*port).notify(list::AtHook((*port).descriptor())) };",
         ),
@@ -51,6 +51,18 @@ const REDIRECTED_AFTER_RETIRING: Mutant = Mutant {
     ],
     model: "redefinition::replace_against_call",
     symptom: "a version that had been freed",
+};
+
+const RULES_LEFT_BEHIND: Mutant = Mutant {
+    edits: &[("registry/state.rs", "extra.tables = tables.take();", "let _ = extra; std::mem::forget(tables.take());")],
+    model: "a_descriptions_handle_or_its_key_takes_all_back_before_the_address_is_reused",
+    symptom: "was freed while the unwinder had its rules",
+};
+
+const READERS_NOT_AWAITED: Mutant = Mutant {
+    edits: &[("code_index/left_right.rs", "load(Acquire) != readers {", "load(Acquire) != readers && false {")],
+    model: "code_index::no_reader_meets_a_change_or_an_image_that_has_been_freed",
+    symptom: "Causality violation",
 };
 
 /// Runs one model in a fresh copy of the workspace with `edits` made, and returns its verdict and its output.
@@ -87,9 +99,14 @@ fn run(edits: &[(&str, &str, &str)], model: &str) -> (bool, String) {
 
 #[test]
 fn each_mutant_fails_a_model_that_the_real_source_passes() {
-    for Mutant { edits, model, symptom } in
-        [NO_GENERATION_CHECK, HOOK_OUTSIDE_THE_LOCK, NO_BACK_LINK, REDIRECTED_AFTER_RETIRING]
-    {
+    for Mutant { edits, model, symptom } in [
+        NO_GENERATION_CHECK,
+        HOOK_OUTSIDE_THE_LOCK,
+        NO_BACK_LINK,
+        REDIRECTED_AFTER_RETIRING,
+        RULES_LEFT_BEHIND,
+        READERS_NOT_AWAITED,
+    ] {
         let (passed, printed) = run(edits, model);
         assert!(!passed && printed.contains(symptom), "{model} missed its mutant:\n{printed}");
     }
