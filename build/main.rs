@@ -11,8 +11,19 @@ use self::llvm::Llvm;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const JIT_SHIMS: [&str; 3] = ["src/jit/shim.cpp", "src/jit/compile/split.cpp", "src/jit/link/jitlink.cpp"];
+const JIT_SHIMS: [&str; 4] =
+    ["src/orc/shim.cpp", "src/jit/shim.cpp", "src/jit/compile/split.cpp", "src/jit/link/jitlink.cpp"];
 const MLIR_SHIM: &str = "src/mlir/shim.cpp";
+
+/// What the C++ headers and the ORC shim call `jitsan_NAME` is `rust_jitsan_NAME` here, apart from libjitsan's.
+const RENAMED: [&str; 6] = [
+    "notify_object_loaded",
+    "notify_freeing_object",
+    "last_error",
+    "orc_enable_debugger_support",
+    "orc_gdb_listener",
+    "orc_create_rtdyld_layer",
+];
 
 fn main() -> Result<()> {
     let target = env::var("TARGET")?;
@@ -34,6 +45,7 @@ fn main() -> Result<()> {
 
 fn build_shims(llvm: &Llvm, shims: &[&str]) -> Result<()> {
     shims.iter().for_each(|shim| println!("cargo::rerun-if-changed={shim}"));
+    println!("cargo::rerun-if-changed=src/orc/include");
     println!("cargo::rustc-env=JITSAN_LLVM_VERSION={}", llvm.ask(&["--version"])?);
     let mut build = cc::Build::new();
     for flag in llvm.ask(&["--cxxflags"])?.split_whitespace() {
@@ -43,6 +55,11 @@ fn build_shims(llvm: &Llvm, shims: &[&str]) -> Result<()> {
             None => build.flag(flag),
         };
     }
+    for name in RENAMED {
+        build.define(&format!("jitsan_{name}"), format!("rust_jitsan_{name}").as_str());
+    }
+    // The headers' namespace too, or the linker would merge their inline functions with those that call libjitsan.
+    build.define("jitsan", "rust_jitsan");
     // With assertions on, LLVM's headers call functions that a release build of it lacks.
     Ok(build.cpp(true).debug(false).define("NDEBUG", None).files(shims).try_compile("jitsan_shim")?)
 }

@@ -9,6 +9,7 @@
 //! | [`Registry`] | always | tell debuggers alone, with an image of your own |
 //! | [`symbolize()`] | always | name the JIT code at an address, in a panic hook or a crash handler |
 //! | `jit` | `llvm22` or `llvm19` | an ORC JIT that registers what it compiles |
+//! | `orc` | `llvm22` or `llvm19` | debugger support for an ORC stack of your own |
 //! | `mlir` | `mlir22` | an execution engine for MLIR, which also takes the place of melior's |
 //! | `model` | `loom` | the same registry inside your own `loom::model` |
 //!
@@ -31,6 +32,8 @@ pub mod jit;
 pub mod mlir;
 #[cfg(feature = "loom")]
 pub mod model;
+#[cfg(feature = "_jit")]
+pub mod orc;
 pub mod registry;
 mod shared_library;
 pub mod symbolize;
@@ -58,6 +61,11 @@ pub use symbolize::symbolize;
 mod manual {
     #[doc = include_str!("../docs/registry.md")]
     struct Registry;
+    #[doc = include_str!("../docs/describe.md")]
+    struct Describe;
+    #[cfg(feature = "_jit")]
+    #[doc = include_str!("../docs/orc.md")]
+    struct Orc;
     #[cfg(feature = "_jit")]
     #[doc = include_str!("../docs/jit.md")]
     struct Jit;

@@ -23,6 +23,7 @@ mod objects;
 // Nothing in it depends on the version of LLVM.
 #[cfg(feature = "llvm22")]
 mod on_demand;
+mod orc;
 mod parallel;
 mod profiling;
 mod redefinition;
