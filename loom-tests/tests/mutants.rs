@@ -72,7 +72,7 @@ fn run(edits: &[(&str, &str, &str)], model: &str) -> (bool, String) {
     let _ = fs::remove_dir_all(&copy);
     fs::create_dir_all(&copy).unwrap();
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let parts = ["Cargo.toml", "Cargo.lock", "capi", "src", "loom-tests"];
+    let parts = ["Cargo.toml", "Cargo.lock", "capi", "python", "src", "loom-tests"];
     assert!(Command::new("cp").current_dir(&root).arg("-r").args(parts).arg(&copy).status().unwrap().success());
     for unchanged in ["benches", "build", "docs", "examples", "tests"] {
         std::os::unix::fs::symlink(root.join(unchanged), copy.join(unchanged)).unwrap();

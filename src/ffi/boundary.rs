@@ -19,6 +19,12 @@ pub trait BoundaryError: Display {
     fn from_panic(message: String) -> Self;
 }
 
+impl BoundaryError for String {
+    fn from_panic(message: String) -> Self {
+        message
+    }
+}
+
 /// Runs the body of such a function.
 pub fn guard<T, E: BoundaryError>(body: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
@@ -35,12 +41,6 @@ pub fn guard<T, E: BoundaryError>(body: impl FnOnce() -> Result<T, E>) -> Result
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    impl BoundaryError for String {
-        fn from_panic(message: String) -> Self {
-            message
-        }
-    }
 
     #[test]
     fn a_panic_becomes_a_failure() {

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use super::boundary;
 use crate::Registry;
-use crate::jit::{Builder, Error, Jit, OptLevel, inkwell};
+use crate::jit::{Builder, Cache, Error, Jit, OptLevel, inkwell};
 pub use crate::mlir::sys::{LogicalResult, StringRef};
 use crate::mlir::{C_INTERFACE, ExecutionEngine, count_engine, has_dump_folder};
 
@@ -31,7 +31,7 @@ pub struct Handle(u64);
 static ENGINES: Mutex<BTreeMap<u64, Arc<ExecutionEngine>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug, thiserror::Error)]
-enum CallError {
+pub enum CallError {
     #[error("{0} is null")]
     Null(&'static str),
     #[error("the engine has been destroyed, or was not made by jitsan")]
@@ -65,6 +65,16 @@ impl Handle {
 
     fn engine(self) -> Result<Arc<ExecutionEngine>, CallError> {
         self.find(|engines| engines.get(&self.0).cloned())
+    }
+
+    pub unsafe fn initialize(self) -> Result<(), CallError> {
+        // SAFETY: the caller has asked for the constructors to run.
+        Ok(unsafe { self.engine()?.initialize() }?)
+    }
+
+    pub unsafe fn dump_to_object_file(self, file: StringRef) -> Result<(), CallError> {
+        // SAFETY: the caller's string is alive.
+        Ok(self.engine()?.dump_to_object_file(unsafe { path(file) }?)?)
     }
 
     /// Whoever has an address may call it, so as in MLIR the destructors are now to run, constructors or no.
@@ -137,6 +147,26 @@ pub unsafe fn create_from_ir(module: *mut c_void, given: *const IrOptions) -> Ha
     Handle(created.unwrap_or(0))
 }
 
+/// For the Python package. A failure's reason goes only to `last_error`, and `is_unreadable` says if it lies in parsing.
+pub unsafe fn create_from_text(
+    [module, text]: [StringRef; 2],
+    level: c_int,
+    paths: &[StringRef],
+    cache: Option<&Cache>,
+    is_unreadable: &mut bool,
+) -> Handle {
+    // SAFETY: the caller guarantees that the strings are alive, and that the libraries are safe to load.
+    let created = boundary::guard(|| unsafe {
+        let options = cache.cloned().into_iter().fold(options(level)?, Builder::cache);
+        admit(
+            ExecutionEngine::from_text(name(module)?, text.bytes().ok_or(CallError::Null("the text"))?, options)?,
+            paths,
+        )
+    });
+    *is_unreadable = matches!(created, Err(CallError::Engine(Error::Parse { .. })));
+    Handle(created.unwrap_or(0))
+}
+
 fn options(level: c_int) -> Result<Builder, CallError> {
     let known = usize::try_from(level).ok().and_then(|level| OptLevel::ALL.get(level));
     let level = known.ok_or_else(|| CallError::Other(format!("the optimisation level is {level}, not 0 to 3")))?;
@@ -171,7 +201,7 @@ unsafe fn admit(engine: ExecutionEngine, paths: &[StringRef]) -> Result<u64, Cal
 #[unsafe(export_name = "jitsanExecutionEngineInitialize")]
 pub unsafe extern "C" fn initialize(engine: Handle) {
     // SAFETY: the caller has asked for the constructors to run.
-    guard("Initialize", || Ok(unsafe { engine.engine()?.initialize() }?));
+    guard("Initialize", || unsafe { engine.initialize() });
 }
 
 /// An invocation that is under way on another thread keeps the engine until it returns.
@@ -232,5 +262,5 @@ pub unsafe extern "C" fn register_symbol(engine: Handle, symbol: StringRef, addr
 #[unsafe(export_name = "jitsanExecutionEngineDumpToObjectFile")]
 pub unsafe extern "C" fn dump_to_object_file(engine: Handle, file: StringRef) {
     // SAFETY: the caller's string is alive.
-    guard("DumpToObjectFile", || Ok(engine.engine()?.dump_to_object_file(unsafe { path(file) }?)?));
+    guard("DumpToObjectFile", || unsafe { engine.dump_to_object_file(file) });
 }

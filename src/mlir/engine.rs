@@ -16,8 +16,10 @@ use super::diagnostics::ContextOwner;
 use super::library::{self, Hooked};
 use super::module::Module;
 use super::sys::Operation;
+use super::text::Text;
 use super::translate::Translation;
 use super::wrappers::{self, C_INTERFACE, DESTRUCTORS, PACKED, TYPE};
+use crate::jit::generated::Generator;
 use crate::jit::{self, Builder, Error, Jit, Namespace, generated, inkwell};
 
 /// A function that takes an array of pointers: one to each argument, and then one to the place for the result.
@@ -72,6 +74,11 @@ impl ExecutionEngine {
         Ok(Self::assemble(jit.add(ir)?, None, jit))
     }
 
+    /// Compiles a lowered module that another copy of MLIR has printed.
+    pub(crate) fn from_text(name: &str, text: &[u8], options: Builder) -> Result<Self, Error> {
+        Self::compile(&Text { name, text }, options)
+    }
+
     /// Compiles a module of your own context: the `ptr` of an `MlirModule`, such as melior's `module.to_raw().ptr`.
     ///
     /// # Safety
@@ -82,9 +89,9 @@ impl ExecutionEngine {
         Self::compile(&unsafe { Translation::new(Operation(module.as_ptr()), ContextOwner::Caller) }, options)
     }
 
-    fn compile(translation: &Translation<'_>, options: Builder) -> Result<Self, Error> {
+    fn compile(generator: &impl Generator, options: Builder) -> Result<Self, Error> {
         let jit = options.build()?;
-        Ok(Self::assemble(generated::add(&jit, translation)?, None, jit))
+        Ok(Self::assemble(generated::add(&jit, generator)?, None, jit))
     }
 
     fn assemble(code: jit::Module, namespace: Option<Namespace>, jit: Jit) -> Self {

@@ -27,6 +27,7 @@ mod library;
 mod memref;
 mod module;
 pub(crate) mod sys;
+mod text;
 mod translate;
 mod wrappers;
 

@@ -45,7 +45,7 @@ impl Module {
             return Self::parse(name, source);
         }
         // SAFETY: the caller guarantees that the bytecode is whole.
-        unsafe { Self::read(name.into(), source.as_ref(), true) }
+        unsafe { Self::read(name.into(), source.as_ref(), true, Context::new()) }
     }
 
     /// Unless it `adds_module`, the source's one operation is taken as it is, whatever that is.
@@ -56,14 +56,27 @@ impl Module {
         }
         nesting::check(&name, &text, Language::Mlir)?;
         // SAFETY: it is text.
-        unsafe { Self::read(name, &text, adds_module) }
+        unsafe { Self::read(name, &text, adds_module, Context::new()) }
+    }
+
+    /// Parses text from another project's MLIR, which may have left attributes of its own dialects in it.
+    pub(super) fn parse_foreign(name: String, text: &[u8]) -> Result<Self, Error> {
+        if bytecode::has_magic(text) {
+            return Err(Error::invalid(&name, "it is bytecode, and not text"));
+        }
+        nesting::check(&name, text, Language::Mlir)?;
+        let context = Context::new();
+        // SAFETY: the context is alive, and the source is text.
+        unsafe {
+            sys::mlirContextSetAllowUnregisteredDialects(context.0, true);
+            Self::read(name, text, true, context)
+        }
     }
 
     /// # Safety
     ///
     /// If `source` is bytecode, it must be as MLIR wrote it.
-    unsafe fn read(name: String, source: &[u8], adds_module: bool) -> Result<Self, Error> {
-        let context = Context::new();
+    unsafe fn read(name: String, source: &[u8], adds_module: bool, context: Context) -> Result<Self, Error> {
         // SAFETY: the context and both strings are alive.
         let parsed = stack::run(|| unsafe {
             let parse =

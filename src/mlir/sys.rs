@@ -66,6 +66,7 @@ pub enum Walk {
 unsafe extern "C" {
     pub fn mlirContextAttachDiagnosticHandler(_: Context, _: Handler, data: *mut c_void, free: *const c_void) -> u64;
     pub fn mlirContextCreateWithRegistry(_: DialectRegistry, threads: bool) -> Context;
+    pub fn mlirContextSetAllowUnregisteredDialects(context: Context, allow: bool);
     pub fn mlirContextDestroy(_: Context);
     pub fn mlirContextDetachDiagnosticHandler(_: Context, id: u64);
     pub fn mlirContextGetOrLoadDialect(_: Context, name: StringRef) -> *mut c_void;

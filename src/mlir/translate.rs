@@ -125,8 +125,12 @@ unsafe impl Generator for Translation<'_> {
         wrappers::add(module, self.gathers_destructors).map_err(|message| Error::invalid(&self.name, message))
     }
 
-    /// MLIR's engine generates code at `O2` whatever level it is given, and programs have come to rely on that speed.
     fn codegen(&self, level: OptLevel) -> OptLevel {
-        if self.has_lines || level == OptLevel::O3 { level } else { OptLevel::O2 }
+        if self.has_lines { level } else { codegen_level(level) }
     }
+}
+
+/// MLIR's engine generates code at `O2` whatever level it is given, and programs have come to rely on that speed.
+pub(super) fn codegen_level(level: OptLevel) -> OptLevel {
+    if level == OptLevel::O3 { level } else { OptLevel::O2 }
 }

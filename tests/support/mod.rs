@@ -415,6 +415,9 @@ pub fn lldb(commands: &[&str], program: &Command) -> String {
     text(&output.stdout) + &text(&output.stderr)
 }
 
+/// conda-forge's environment with the Python bindings of MLIR 19. Those of MLIR 22 are in `python_tool`'s.
+pub const BINDINGS_19: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/mlir-python-bindings-19.1.7");
+
 pub const LIBUNWIND: &str = "/usr/lib/llvm-19/lib/libunwind.so.1";
 
 /// conda-forge's, which comes with its gdb.

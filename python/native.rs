@@ -1,0 +1,71 @@
+//! What `jitsan/_native.py` calls besides the engine's functions in `jitsan::ffi::mlir`, which export themselves.
+
+#![expect(unsafe_code, reason = "called through ctypes")]
+
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::slice;
+
+use jitsan::ffi::boundary;
+use jitsan::ffi::mlir::{self, Handle, StringRef};
+use jitsan::jit::Cache;
+
+#[unsafe(no_mangle)]
+extern "C" fn jitsan_python_last_error() -> *const c_char {
+    boundary::last_error()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn jitsan_python_mlir_version(version: &mut [u32; 3]) {
+    let (major, minor, patch) = jitsan::jit::inkwell::support::get_llvm_version();
+    *version = [major, minor, patch];
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn jitsan_python_create_engine(
+    name: StringRef,
+    text: StringRef,
+    level: c_int,
+    paths: *const StringRef,
+    path_count: usize,
+    cache: Option<&Cache>,
+    is_unreadable: &mut bool,
+) -> Handle {
+    // SAFETY: the package passes live strings and an array of this length. Its user vouches for the libraries.
+    unsafe {
+        mlir::create_from_text([name, text], level, slice::from_raw_parts(paths, path_count), cache, is_unreadable)
+    }
+}
+
+/// This and the next say whether they have succeeded, which MLIR's own functions do not.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn jitsan_python_initialize(engine: Handle) -> bool {
+    // SAFETY: the package's user has asked for the constructors to run.
+    boundary::guard(|| unsafe { engine.initialize() }).is_ok()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn jitsan_python_dump_to_object_file(engine: Handle, file: StringRef) -> bool {
+    // SAFETY: the package passes a live string.
+    boundary::guard(|| unsafe { engine.dump_to_object_file(file) }).is_ok()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn jitsan_python_create_cache(folder: *const c_char, memory: usize, disk: u64) -> Option<Box<Cache>> {
+    // SAFETY: the package passes a C string, or null.
+    let folder = (!folder.is_null()).then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(folder) }.to_bytes()));
+    let create = || match folder {
+        Some(folder) => Cache::on_disk(folder, memory, disk).map_err(|why| why.to_string()),
+        None => Ok(Cache::in_memory(memory)),
+    };
+    boundary::guard(create).ok().map(Box::new)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn jitsan_python_cache_counts(cache: &Cache, counts: &mut [u64; 2]) {
+    let stats = cache.stats();
+    *counts = [stats.hits, stats.misses];
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn jitsan_python_destroy_cache(_: Option<Box<Cache>>) {}
