@@ -4,6 +4,8 @@
 
 #[cfg(feature = "mlir22")]
 mod engine;
+#[cfg(feature = "mlir22")]
+mod preloaded;
 
 use std::ffi::{c_char, c_void};
 

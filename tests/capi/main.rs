@@ -34,7 +34,7 @@ fn flags(prefix: &str, options: &[&str]) -> String {
     // Subjects are rebuilt when their flags change, and so when the headers do.
     let mut hasher = DefaultHasher::new();
     let headers = ["execution_engine", "listener", "memory_manager", "plugin"].map(|name| format!("jitsan/{name}.hpp"));
-    for header in headers.iter().map(String::as_str).chain(["jitsan.h", "jitsan.hpp"]) {
+    for header in headers.iter().map(String::as_str).chain(["jitsan.h", "jitsan.hpp", "jitsan/orc.h"]) {
         fs::read(format!("{prefix}/include/{header}")).unwrap().hash(&mut hasher);
     }
     format!("{flags} -Wl,-rpath,{prefix}/lib {RPATH_FIRST} -DHEADERS={}", hasher.finish())
@@ -106,6 +106,19 @@ fn a_tracker_may_be_removed_while_its_code_is_being_emitted() {
             run.stderr
         );
     }
+}
+
+#[test]
+fn an_orc_stack_on_the_c_api_is_cured_on_both_linkers() {
+    let flags = flags(&PREFIXES[0], &[]) + " -ljitsan_orc";
+    let program = build_on_llvm_with("orc_c_api", 22, &Vec::from_iter(flags.split_whitespace()));
+    for (linker, stock_fault) in [("jitlink", "stale-entry"), ("rtdyld", "key-freed")] {
+        assert!(check(&program, &[linker, "stock"]).has(stock_fault), "{linker}");
+        let run = check_with(&["--deny-warnings"], &command(&program, &[linker]));
+        run.assert_clean();
+        assert_eq!(run.counts(), (5, 5), "{linker}");
+    }
+    assert_eq!(frames(&command(&program, &["jitlink"])), numbered("query", 5));
 }
 
 #[test]
@@ -188,6 +201,20 @@ fn preloading_leaves_other_programs_as_they_are() {
 }
 
 #[test]
+fn python_refuses_mlirs_bindings_beside_a_preloaded_engine_and_nothing_else() {
+    for python in [python_tool("python"), format!("{BINDINGS_19}/bin/python")] {
+        let mut program = command(python, &["-c", "import json; print(json.dumps(1)); import mlir.ir"]);
+        let output = output(program.env("LD_PRELOAD", format!("{}/lib/libjitsan.so", PREFIXES[0])));
+        assert_eq!((output.status.code(), text(&output.stdout)), (Some(1), "1\n".to_owned()));
+        assert!(
+            text(&output.stderr).contains("ImportError: libjitsan.so is in LD_PRELOAD"),
+            "{}",
+            text(&output.stderr)
+        );
+    }
+}
+
+#[test]
 fn every_c_function_works_from_the_shared_and_the_static_library() {
     let (folder, llvm) = (tempfile::tempdir().unwrap(), llvm_config(22, &["--prefix"]));
     let mlir = format!(
@@ -214,7 +241,8 @@ fn the_library_exports_what_the_two_headers_declare() {
         [mlir, format!("{ROOT}/capi/include/jitsan.h")].map(|path| fs::read_to_string(path).unwrap()).concat();
     let before_brackets = headers.split('(').filter_map(|text| text.rsplit([' ', '*', '\n']).next());
     let is_ours = |name: &&str| name.starts_with("jitsan_") || name.starts_with("mlirExecutionEngine");
-    let declared: BTreeSet<_> = before_brackets.filter(is_ours).filter(|name| !name.ends_with("IsNull")).collect();
+    let declared: BTreeSet<_> =
+        before_brackets.filter(is_ours).filter(|name| !name.ends_with("IsNull") && *name != "jitsan_visitor").collect();
     let exported = stdout(&mut command("nm", &["-Dj", "--defined-only", &format!("{}/lib/libjitsan.so", PREFIXES[0])]));
     assert_eq!(exported.lines().filter(is_ours).collect::<BTreeSet<_>>(), declared);
 }
