@@ -31,15 +31,19 @@ pub fn sections_mut(image: &mut [u8]) -> Option<&mut [Section]> {
     Some(object::pod::slice_from_bytes_mut(image.get_mut(start..)?, count).ok()?.0)
 }
 
-/// Writes into an object where each of its sections has been loaded. An address of 0 leaves its section as it is.
+/// Writes into an object where each of its sections has been loaded. Without an address, or with 0, a section keeps
+/// the one that it has.
 pub fn place(object: &mut [u8], addresses: &[u64]) -> Result<(), &'static str> {
     let sections = sections_mut(object).ok_or("only a 64-bit ELF object can take addresses")?;
-    if addresses.len() != sections.len() {
+    if !addresses.is_empty() && addresses.len() != sections.len() {
         return Err("there must be one address for each of the object's sections");
     }
-    for (section, &address) in sections.iter_mut().zip(addresses) {
-        if address != 0 && section.sh_flags(LE).contains(elf::SHF_ALLOC) {
-            section.sh_addr.set(LE, address);
+    for (index, section) in sections.iter_mut().enumerate().filter(|(_, it)| it.sh_flags(LE).contains(elf::SHF_ALLOC)) {
+        match addresses.get(index) {
+            Some(&address @ 1..) => section.sh_addr.set(LE, address),
+            _ if section.sh_addr(LE) != 0 => {}
+            // gdb would put a section that has not been loaded at 0, where those of all such images overlap.
+            _ => section.sh_flags.set(LE, elf::SectionFlags(section.sh_flags(LE).0 & !elf::SHF_ALLOC.0)),
         }
     }
     Ok(())
@@ -93,7 +97,11 @@ pub fn code_range(section: &Section) -> Option<Range<u64>> {
 pub fn relocated(bytes: &[u8], name: &str) -> Option<(u64, Vec<u8>)> {
     let header = Header::parse(bytes).ok()?;
     let sections = header.sections(LE, bytes).ok()?;
-    let (index, section) = sections.section_by_name(LE, name.as_bytes())?;
+    // Each type unit has a section of the usual name too, in a group.
+    let is_wanted = |section: &Section| {
+        sections.section_name(LE, section) == Ok(name.as_bytes()) && !section.sh_flags(LE).contains(elf::SHF_GROUP)
+    };
+    let (index, section) = sections.enumerate().find(|(_, section)| is_wanted(section))?;
     if section.sh_flags(LE).contains(elf::SHF_COMPRESSED) {
         return None;
     }

@@ -38,19 +38,19 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 impl Unwinder for Process {
     unsafe fn register(&self, table: &[u8]) {
         // SAFETY: the caller guarantees that the unwinder can read the table.
-        parts(table).for_each(|part| unsafe { __register_frame(part.as_ptr()) });
+        parts(table).iter().for_each(|part| unsafe { __register_frame(part.as_ptr()) });
         COUNT.fetch_add(1, Ordering::Relaxed);
     }
 
     unsafe fn deregister(&self, table: &[u8]) {
         // SAFETY: the caller guarantees that the same parts have been registered.
-        parts(table).for_each(|part| unsafe { __deregister_frame(part.as_ptr()) });
+        parts(table).iter().for_each(|part| unsafe { __deregister_frame(part.as_ptr()) });
         COUNT.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 /// libgcc's `__register_frame` takes a whole table, and that of LLVM's libunwind takes one FDE.
-fn parts(table: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn parts(table: &[u8]) -> Vec<&[u8]> {
     // Unlike a `LazyLock`, this cannot be left locked by a fork.
     static TAKES_FDES: OnceBool = OnceBool::new();
     let takes_fdes = TAKES_FDES.get_or_init(|| {
@@ -58,12 +58,13 @@ fn parts(table: &[u8]) -> impl Iterator<Item = &[u8]> {
         let only_in_llvms = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__unw_add_dynamic_fde".as_ptr()) };
         shared_library::are_in_one_file(only_in_llvms, __register_frame as *const _)
     });
+    if !takes_fdes {
+        return vec![table];
+    }
     // A record starts with its length, which is 0 in a terminator, and then has an id, which is 0 in a CIE.
     let word = |record: &[u8], index: usize| record.as_chunks().0.get(index).map_or(0, |&it| u32::from_ne_bytes(it));
-    let records =
-        iter::successors(takes_fdes.then_some(table), move |record| record.get(4 + word(record, 0) as usize..));
-    let fdes = records.take_while(move |record| word(record, 0) != 0).filter(move |record| word(record, 1) != 0);
-    fdes.chain((!takes_fdes).then_some(table))
+    let records = iter::successors(Some(table), |record| record.get(4 + word(record, 0) as usize..));
+    records.take_while(|record| word(record, 0) != 0).filter(|record| word(record, 1) != 0).collect()
 }
 
 #[cfg(feature = "_jit")]

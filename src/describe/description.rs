@@ -152,11 +152,11 @@ impl Checked {
         if let Some([one, other]) = functions.array_windows().find(|[one, other]| other.code.start < one.code.end) {
             return Err(format!("`{}` and `{}` overlap", one.name, other.name));
         }
-        let code = extents::join(functions.iter().map(|function| function.code.clone()));
-        let extents = extents::join(code.iter().cloned().chain(arenas));
-        // An arena's functions share a section, which ends with the last of them since the rest may not be mapped.
-        let sections = code.chunk_by(|one, other| extents::holding(&extents, one) == extents::holding(&extents, other));
-        let sections = Vec::from_iter(sections.map(|code| code[0].start..code[code.len() - 1].end));
+        let extents = extents::join(functions.iter().map(|function| function.code.clone()).chain(arenas));
+        // An extent's functions share a section, which ends with the last of them since the rest may not be mapped.
+        let extent_of = |function: &Function| extents::holding(&extents, &function.code);
+        let groups = functions.chunk_by(|one, other| extent_of(one) == extent_of(other));
+        let sections = Vec::from_iter(groups.map(|group| group[0].code.start..group[group.len() - 1].code.end));
         if !(1..=EXTENT_LIMIT).contains(&sections.len()) {
             let count = sections.len();
             return Err(format!("its functions lie in {count} separate places, and there must be 1 to {EXTENT_LIMIT}"));
@@ -183,9 +183,12 @@ impl Checked {
 
 /// The rules of all the tables, by address.
 fn read_rules(tables: &[(u64, Vec<u8>)]) -> Result<Vec<Rules<'_>>, String> {
-    let rules = tables.iter().flat_map(|(address, table)| frame_rules::read(*address, table));
-    let mut rules =
-        rules.collect::<Result<Vec<_>, _>>().map_err(|why| format!("its frame rules cannot be used: {why}"))?;
+    let mut rules = Vec::new();
+    for (address, table) in tables {
+        rules.extend(
+            frame_rules::read(*address, table).map_err(|why| format!("its frame rules cannot be used: {why}"))?,
+        );
+    }
     rules.sort_by_key(|rules| rules.code.start);
     match rules.array_windows().find(|[one, other]| other.code.start < one.code.end) {
         Some([_, other]) => Err(format!("it has two sets of frame rules for {:#x}", other.code.start)),

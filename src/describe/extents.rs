@@ -5,15 +5,12 @@
 
 use std::ops::Range;
 
-/// Code is taken to own the padding up to the next multiple of this.
-const ALIGNMENT: u64 = 16;
-
-/// Sorts ranges, and joins those that only padding parts.
+/// Sorts ranges, and joins those that touch. Any gap may hold another description's function.
 pub fn join(ranges: impl IntoIterator<Item = Range<u64>>) -> Vec<Range<u64>> {
     let mut ranges = Vec::from_iter(ranges.into_iter().filter(|range| !range.is_empty()));
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {
-        let is_joined = next.start <= kept.end || kept.end.checked_next_multiple_of(ALIGNMENT) == Some(next.start);
+        let is_joined = next.start <= kept.end;
         if is_joined {
             kept.end = kept.end.max(next.end);
         }
@@ -28,8 +25,8 @@ pub fn holding<'a>(extents: &'a [Range<u64>], code: &Range<u64>) -> Option<&'a R
 }
 
 #[test]
-fn only_padding_is_bridged() {
-    let extents = join([0x50..0x58, 0x10..0x13, 0x20..0x28, 0x28..0x2a, 0x22..0x24, 0x2c..0x30]);
-    assert_eq!(extents, [0x10..0x2a, 0x2c..0x30, 0x50..0x58]);
+fn no_gap_is_bridged() {
+    let extents = join([0x30..0x38, 0x20..0x28, 0x28..0x2a, 0x22..0x24]);
+    assert_eq!(extents, [0x20..0x2a, 0x30..0x38]);
     assert_eq!([0x20..0x2a, 0x20..0x2b, 1..2].map(|code| holding(&extents, &code)), [Some(&extents[0]), None, None]);
 }

@@ -42,25 +42,20 @@ pub struct Rules<'a> {
 }
 
 /// The rules in a table that has been relocated for `address`. It need not have a terminator.
-pub fn read(address: u64, bytes: &[u8]) -> impl Iterator<Item = Result<Rules<'_>, Unreadable>> {
+pub fn read(address: u64, bytes: &[u8]) -> Result<Vec<Rules<'_>>, Unreadable> {
     let (table, bases) = (EhFrame::new(bytes, LittleEndian), BaseAddresses::default().set_eh_frame(address));
-    let rules = |record: gimli::Result<CieOrFde<'_, _, _>>| {
-        let CieOrFde::Fde(partial) = record? else { return Ok(None) };
+    let mut all = Vec::new();
+    for record in table.entries(&bases) {
+        let CieOrFde::Fde(partial) = record? else { continue };
         let fde = partial.parse(EhFrame::cie_from_offset)?;
-        for instructions in [fde.cie().instructions(&table, &bases), fde.instructions(&table, &bases)] {
-            for instruction in instructions {
-                if let CallFrameInstruction::SetLoc { .. } = instruction? {
-                    return Err(Unreadable::Unsupported("rules with DW_CFA_set_loc"));
-                }
+        for instruction in fde.cie().instructions(&table, &bases).chain(fde.instructions(&table, &bases)) {
+            if let CallFrameInstruction::SetLoc { .. } = instruction? {
+                return Err(Unreadable::Unsupported("rules with DW_CFA_set_loc"));
             }
         }
-        let mut rules = Rules::new(bytes, &fde)?;
-        // The unwinder takes a relative pointer of 0 for null, and gimli takes it for the pointer's own address.
-        let own = address..address.saturating_add(bytes.len() as u64);
-        rules.lsda = rules.lsda.filter(|it| it.pointer() != 0 && !own.contains(&it.pointer()));
-        Ok(Some(rules).filter(|rules| !rules.code.is_empty()))
-    };
-    Vec::from_iter(table.entries(&bases).map(rules).filter_map(Result::transpose)).into_iter()
+        all.extend(Some(Rules::new(bytes, &fde)?).filter(|rules| !rules.code.is_empty()));
+    }
+    Ok(all)
 }
 
 impl<'a> Rules<'a> {
@@ -71,9 +66,9 @@ impl<'a> Rules<'a> {
             Some(record) => Ok(Bytes::new(&record[8..], LittleEndian)),
         };
         let cie = fde.cie();
-        let instructions = |mut rest: Bytes<'a>| {
-            let data_size = if cie.augmentation().is_some() { rest.read_uleb128()? } else { 0 };
-            rest.skip(data_size as usize).map(|()| rest.slice())
+        let augmentation_data = |rest: &mut Bytes<'a>| {
+            let size = if cie.augmentation().is_some() { rest.read_uleb128()? } else { 0 };
+            rest.split(size as usize)
         };
 
         let mut in_cie = body(cie.offset(), cie.entry_len())?;
@@ -81,18 +76,22 @@ impl<'a> Rules<'a> {
         in_cie.read_null_terminated_slice()?;
         let factors = in_cie.slice();
         (0..3).try_for_each(|_| in_cie.skip_leb128())?;
+        let factors = &factors[..factors.len() - in_cie.len()];
+        augmentation_data(&mut in_cie)?;
 
         let mut in_fde = body(fde.offset(), fde.entry_len())?;
         in_fde.skip(2 * pointer_size(cie.fde_address_encoding().unwrap_or(constants::DW_EH_PE_absptr))?)?;
+        // The unwinder takes a relative pointer of 0 for null, and gimli takes it for the pointer's own address.
+        let has_lsda = augmentation_data(&mut in_fde)?.iter().any(|&byte| byte != 0);
         Ok(Self {
             code: fde.initial_address()..fde.initial_address().saturating_add(fde.len()),
             personality: fde.personality(),
-            lsda: fde.lsda(),
+            lsda: fde.lsda().filter(|_| has_lsda),
             is_signal_frame: fde.is_signal_trampoline(),
             version,
-            factors: &factors[..factors.len() - in_cie.len()],
-            initial_instructions: instructions(in_cie)?,
-            instructions: instructions(in_fde)?,
+            factors,
+            initial_instructions: in_cie.slice(),
+            instructions: in_fde.slice(),
         })
     }
 
@@ -137,4 +136,16 @@ fn pointer_size(encoding: DwEhPe) -> Result<usize, Unreadable> {
         constants::DW_EH_PE_absptr | constants::DW_EH_PE_udata8 | constants::DW_EH_PE_sdata8 => Ok(8),
         _ => Err(Unreadable::Unsupported("pointers to code that have neither four bytes nor eight")),
     }
+}
+
+#[test]
+fn only_a_relative_pointer_of_zero_is_null() {
+    let relative = constants::DW_EH_PE_pcrel.0 | constants::DW_EH_PE_sdata4.0;
+    let cie = record(&[&[0, 0, 0, 0, 1], b"zL\0", &[1, 1, 16], &[1, relative]]);
+    let lsda = |distance: i32| {
+        let (back, code) = ((cie.len() as u32 + 4).to_le_bytes(), [1; 16]);
+        let table = [cie.clone(), record(&[&back, &code, &[4], &distance.to_le_bytes()])].concat();
+        read(1000, &table).unwrap()[0].lsda.map(Pointer::pointer)
+    };
+    assert_eq!([0, -9].map(lsda), [None, Some(1040)]);
 }

@@ -30,14 +30,10 @@ impl Object {
         if header.map_err(|why| format!("it is not a whole 64-bit ELF object: {why}"))?.e_machine(LE) != arch::MACHINE {
             return Err(format!("it is an object for another machine than {}", arch::NAME));
         }
-        if !addresses.is_empty() {
-            crate::elf::place(&mut image, addresses)?;
-        }
+        crate::elf::place(&mut image, addresses)?;
         let code = code_ranges(&image).next().ok_or("none of its sections of code has an address")?;
-        // gdb would put the sections that have not been loaded at 0, where those of all such images overlap.
-        for section in sections_mut(&mut image).into_iter().flatten().filter(|section| section.sh_addr(LE) == 0) {
-            section.sh_flags.set(LE, elf::SectionFlags(section.sh_flags(LE).0 & !elf::SHF_ALLOC.0));
-        }
+        let nearby = loaded_ranges(&image).map(|it| it.start).filter(|start| start.abs_diff(code.start) < 1 << 30);
+        let lowest = nearby.min().unwrap_or(code.start);
 
         let Some((_, section)) = table_header(&mut image) else {
             return Ok(Self { image, table: Default::default(), is_table_loaded: false });
@@ -48,8 +44,8 @@ impl Object {
             let table = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), size) };
             return Ok(Self { image, table: (address, table.to_vec()), is_table_loaded: true });
         }
-        // Any address will do from which a relative pointer reaches the code.
-        section.sh_addr.set(LE, code.start.checked_sub(size as u64).unwrap_or(code.end));
+        // Any address will do that is in no section, and from which a relative pointer reaches the code.
+        section.sh_addr.set(LE, lowest.checked_sub(size as u64).unwrap_or(code.end));
         let table = relocated(&image, TABLE).ok_or("its .eh_frame cannot be read")?;
         Ok(Self { image, table, is_table_loaded: false })
     }

@@ -179,7 +179,7 @@ impl Debugger {
 impl Unwinder for Debugger {
     unsafe fn register(&self, table: &[u8]) {
         let (mut world, address) = (self.take_turn(), table.as_ptr().addr());
-        for code in frame_rules::read(address as u64, table).flatten().map(|rules| rules.code) {
+        for code in frame_rules::read(address as u64, table).into_iter().flatten().map(|rules| rules.code) {
             world.step(format_args!("gives the unwinder rules for {:#x}", code.start));
             if world.has_rules_for(code.start) {
                 world.fail(format!("the unwinder has two sets of rules for {:#x}", code.start));

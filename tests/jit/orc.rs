@@ -57,7 +57,8 @@ impl Lljit {
               br i1 %more, label %again, label %done
             done:
               ret void
-            }}"
+            }}
+            define internal void @dead_stripped() section \".text.dead\" {{ ret void }}"
         );
         let (module, symbol) = (compiler.add(Source::ir(name, text)).unwrap(), CString::new(name).unwrap());
         let (object, mut address) = (module.object(), 0);

@@ -12,9 +12,11 @@ use gimli::write::{Address, CommonInformationEntry, EhFrame, EndianVec, FrameDes
 use jitsan::describe::{Description, EXTENT_LIMIT, Error, Function};
 use jitsan::symbolize::SignalSafe;
 use jitsan::{Registration, Registry, image};
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection};
 use proptest::prelude::*;
 
-use crate::support::build_c;
+use crate::support::{build, build_c};
 
 fn register(description: Description) -> Result<Registration, Error> {
     // SAFETY: no code is at these addresses, so the unwinder never follows the rules.
@@ -101,6 +103,30 @@ fn each_address_gets_its_function_and_its_line_for_as_long_as_it_is_registered()
     assert_eq!(jitsan::symbolize(0x1_0108).unwrap().start, 0x1_0100);
     drop(registration);
     assert!(expected.iter().all(|&(address, _)| named(address).is_none()));
+}
+
+#[test]
+fn a_small_function_may_lie_in_what_looks_like_anothers_padding() {
+    let around = [Function::new("before", 0x4_0000..0x4_0003), Function::new("after", 0x4_0010..0x4_0013)];
+    let _around = register(Description::of_functions("m", around)).unwrap();
+    let _between = register(Description::of_functions("n", [Function::new("between", 0x4_0008..0x4_000b)])).unwrap();
+    let names = [0x4_0000, 0x4_0008, 0x4_0010].map(|address| named(address).unwrap());
+    assert_eq!(names, ["before in m", "between in n", "after in m"]);
+}
+
+/// Describes an object of which only `.text` has been loaded, at `start`.
+fn with_code_at(start: u64, object: &[u8]) -> Description {
+    let sections = ElfFile64::<Endianness>::parse(object).unwrap();
+    let addresses = sections.sections().map(|it| if it.name() == Ok(".text") { start } else { 0 });
+    Description::of_object("m", object, &Vec::from_iter([0].into_iter().chain(addresses)))
+}
+
+#[test]
+fn type_units_do_not_hide_inlined_frames() {
+    let flags = ["-c", "-O1", "-gdwarf-5", "-fdebug-types-section"];
+    let object = fs::read(build("clang-22", "inlined.cpp", &flags)).unwrap();
+    let _registration = register(with_code_at(0x5_0000, &object)).unwrap();
+    assert_eq!((0x5_0000..0x5_0040).filter_map(jitsan::symbolize).map(|it| it.frames.len()).max(), Some(3));
 }
 
 #[test]
