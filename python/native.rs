@@ -1,14 +1,18 @@
-//! What `jitsan/_native.py` calls besides the engine's functions in `jitsan::ffi::mlir`, which export themselves.
+//! What `jitsan/_native.py` calls.
 
 #![expect(unsafe_code, reason = "called through ctypes")]
 
-use std::ffi::{CStr, OsStr, c_char, c_int};
+mod forks;
+
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::slice;
 
 use jitsan::ffi::boundary;
 use jitsan::ffi::mlir::{self, Handle, StringRef};
 use jitsan::jit::Cache;
+
+use self::forks::held_off;
 
 #[unsafe(no_mangle)]
 extern "C" fn jitsan_python_last_error() -> *const c_char {
@@ -21,8 +25,10 @@ extern "C" fn jitsan_python_mlir_version(version: &mut [u32; 3]) {
     *version = [major, minor, patch];
 }
 
+/// The engine is stored, and not returned, so that a `KeyboardInterrupt` cannot lose it.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn jitsan_python_create_engine(
+    engine: &mut Handle,
     name: StringRef,
     text: StringRef,
     level: c_int,
@@ -30,24 +36,42 @@ unsafe extern "C" fn jitsan_python_create_engine(
     path_count: usize,
     cache: Option<&Cache>,
     is_unreadable: &mut bool,
-) -> Handle {
+) {
     // SAFETY: the package passes live strings and an array of this length. Its user vouches for the libraries.
-    unsafe {
+    *engine = held_off(|| unsafe {
         mlir::create_from_text([name, text], level, slice::from_raw_parts(paths, path_count), cache, is_unreadable)
-    }
+    });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn jitsan_python_destroy_engine(engine: Handle) {
+    // SAFETY: nothing of the package's refers to the engine any more.
+    held_off(|| unsafe { mlir::destroy(engine) });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn jitsan_python_lookup_packed(engine: Handle, function: StringRef) -> *mut c_void {
+    // SAFETY: the package passes a live string.
+    held_off(|| unsafe { mlir::lookup_packed(engine, function) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn jitsan_python_register_symbol(engine: Handle, symbol: StringRef, address: *mut c_void) {
+    // SAFETY: the package passes a live string, and its user vouches for the address.
+    held_off(|| unsafe { mlir::register_symbol(engine, symbol, address) });
 }
 
 /// This and the next say whether they have succeeded, which MLIR's own functions do not.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn jitsan_python_initialize(engine: Handle) -> bool {
     // SAFETY: the package's user has asked for the constructors to run.
-    boundary::guard(|| unsafe { engine.initialize() }).is_ok()
+    held_off(|| boundary::guard(|| unsafe { engine.initialize() })).is_ok()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn jitsan_python_dump_to_object_file(engine: Handle, file: StringRef) -> bool {
     // SAFETY: the package passes a live string.
-    boundary::guard(|| unsafe { engine.dump_to_object_file(file) }).is_ok()
+    held_off(|| boundary::guard(|| unsafe { engine.dump_to_object_file(file) })).is_ok()
 }
 
 #[unsafe(no_mangle)]
@@ -63,7 +87,7 @@ unsafe extern "C" fn jitsan_python_create_cache(folder: *const c_char, memory: u
 
 #[unsafe(no_mangle)]
 extern "C" fn jitsan_python_cache_counts(cache: &Cache, counts: &mut [u64; 2]) {
-    let stats = cache.stats();
+    let stats = held_off(|| cache.stats());
     *counts = [stats.hits, stats.misses];
 }
 

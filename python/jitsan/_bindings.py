@@ -30,3 +30,9 @@ def mlir_version_of(module: Module) -> str:
     module.operation.write_bytecode(bytecode := io.BytesIO())
     found = re.search(rb"MLIR([^\0]+)\0", bytecode.getvalue())
     return found[1].decode(errors="replace") if found else "of an unknown version"
+
+
+def runs_constructors_unasked(module: Module) -> bool:
+    """Whether its bindings' own engine does. That has had `initialize` only since MLIR 22."""
+    major = mlir_version_of(module).partition(".")[0]
+    return major.isdigit() and int(major) < 22

@@ -4,7 +4,6 @@ import os
 from ctypes import c_uint64
 
 from . import _native
-from ._forks import no_fork
 
 
 class Cache:
@@ -46,6 +45,5 @@ class Cache:
         return self._counts()[1]
 
     def _counts(self) -> list[int]:
-        with no_fork:
-            _native.cache_counts(self._handle, counts := (c_uint64 * 2)())
+        _native.cache_counts(self._handle, counts := (c_uint64 * 2)())
         return list(counts)

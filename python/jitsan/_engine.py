@@ -8,7 +8,6 @@ from typing import Any
 
 from . import _bindings, _native
 from ._cache import Cache
-from ._forks import no_fork
 from ._native import StringRef
 
 _C_INTERFACE = "_mlir_ciface_"
@@ -22,7 +21,7 @@ class ExecutionEngine:
     position-independent, so `enable_object_dump` and `enable_pic` change nothing.
     """
 
-    _handle = 0
+    _handle = _native.Engine()
 
     def __init__(
         self,
@@ -38,16 +37,17 @@ class ExecutionEngine:
             raise TypeError("shared_libs is a sequence of paths, and not one path")
         if opt_level not in range(4):
             raise ValueError(f"opt_level is {opt_level!r}, and not 0 to 3")
-        # These are needed while the interpreter shuts down, when a module's names may have gone.
-        self._no_fork, self._destroy = no_fork, _native.destroy_engine
+        # This is needed while the interpreter shuts down, when a module's names may have gone.
+        self._destroy = _native.destroy_engine
+        self._handle = _native.Engine()
         self._addresses: dict[str, int] = {}
         self._callbacks: list[object] = []
-        text, name = StringRef(_bindings.text_of(module)), StringRef(_bindings.name_of(module))
+        text, name = _bindings.text_of(module), StringRef(_bindings.name_of(module))
+        self._initializes_itself = b"llvm.mlir.global_ctors" in text and _bindings.runs_constructors_unasked(module)
         paths, is_unreadable = (StringRef * len(shared_libs))(*map(StringRef, shared_libs)), c_bool()
-        with no_fork:
-            self._handle = _native.create_engine(
-                name, text, opt_level, paths, len(paths), cache and cache._handle, is_unreadable
-            )
+        _native.create_engine(
+            self._handle, name, StringRef(text), opt_level, paths, len(paths), cache and cache._handle, is_unreadable
+        )
         if not self._handle:
             reason = _native.last_error()
             if is_unreadable:
@@ -57,23 +57,22 @@ class ExecutionEngine:
 
     def __del__(self) -> None:
         if self._handle:
-            with self._no_fork:
-                self._destroy(self._handle)
+            self._destroy(self._handle)
 
     def __reduce__(self) -> str:
         raise TypeError("an ExecutionEngine cannot be copied or pickled")
 
     def initialize(self) -> None:
         """Runs the module's constructors. Register every symbol that it needs first."""
-        with no_fork:
-            if not _native.initialize(self._handle):
-                raise RuntimeError(_native.last_error())
+        if not _native.initialize(self._handle):
+            raise RuntimeError(_native.last_error())
 
     def raw_lookup(self, func_name: str) -> int:
         """The address of a function's packed form, or 0. It lasts as long as the engine."""
         if not self._addresses.get(func_name):
-            with no_fork:
-                self._addresses[func_name] = _native.lookup_packed(self._handle, StringRef(func_name))
+            if self._initializes_itself:
+                self.initialize()
+            self._addresses[func_name] = _native.lookup_packed(self._handle, StringRef(func_name))
         return self._addresses[func_name]
 
     def lookup(self, name: str) -> Callable[[Any], None]:
@@ -97,8 +96,7 @@ class ExecutionEngine:
         if not callback.value:
             raise ValueError(f"the address for {name} is null")
         self._callbacks.append(callback)
-        with no_fork:
-            _native.register_symbol(self._handle, StringRef(name), callback.value)
+        _native.register_symbol(self._handle, StringRef(name), callback.value)
 
     def register_runtime(self, name: str, ctypes_callback: Any) -> None:
         """Offers a ctypes callback as the C interface of the function `name`. The engine keeps it alive."""
@@ -107,6 +105,5 @@ class ExecutionEngine:
 
     def dump_to_object_file(self, file_name: str | os.PathLike[str]) -> None:
         """Writes the object file that the module was compiled to."""
-        with no_fork:
-            if not _native.dump_to_object_file(self._handle, StringRef(file_name)):
-                raise OSError(_native.last_error())
+        if not _native.dump_to_object_file(self._handle, StringRef(file_name)):
+            raise OSError(_native.last_error())

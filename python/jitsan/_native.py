@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ def _declare(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return function
 
 
-_Engine = c_uint64
+Engine = c_uint64
 
 _last_error = _declare("jitsan_python_last_error", c_char_p)
 _mlir_version = _declare("jitsan_python_mlir_version", None, c_uint32 * 3)
@@ -41,7 +42,8 @@ cache_counts = _declare("jitsan_python_cache_counts", None, c_void_p, c_uint64 *
 destroy_cache = _declare("jitsan_python_destroy_cache", None, c_void_p)
 create_engine = _declare(
     "jitsan_python_create_engine",
-    _Engine,
+    None,
+    POINTER(Engine),
     StringRef,
     StringRef,
     c_int,
@@ -50,11 +52,18 @@ create_engine = _declare(
     c_void_p,
     POINTER(c_bool),
 )
-initialize = _declare("jitsan_python_initialize", c_bool, _Engine)
-dump_to_object_file = _declare("jitsan_python_dump_to_object_file", c_bool, _Engine, StringRef)
-lookup_packed = _declare("jitsanExecutionEngineLookupPacked", c_size_t, _Engine, StringRef)
-register_symbol = _declare("jitsanExecutionEngineRegisterSymbol", None, _Engine, StringRef, c_void_p)
-destroy_engine = _declare("jitsanExecutionEngineDestroy", None, _Engine)
+initialize = _declare("jitsan_python_initialize", c_bool, Engine)
+dump_to_object_file = _declare("jitsan_python_dump_to_object_file", c_bool, Engine, StringRef)
+lookup_packed = _declare("jitsan_python_lookup_packed", c_size_t, Engine, StringRef)
+register_symbol = _declare("jitsan_python_register_symbol", None, Engine, StringRef, c_void_p)
+destroy_engine = _declare("jitsan_python_destroy_engine", None, Engine)
+
+_after_fork = _declare("jitsan_python_after_fork", None, c_bool)
+os.register_at_fork(
+    before=_declare("jitsan_python_before_fork", None),
+    after_in_parent=partial(_after_fork, False),
+    after_in_child=partial(_after_fork, True),
+)
 
 
 def last_error() -> str:

@@ -4,10 +4,12 @@ The first two print the same results, from MLIR's engine and from jitsan's. `ext
 and `hot` stays in JIT code for a while.
 """
 
+import contextlib
 import ctypes
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -237,12 +239,26 @@ def forks_during_compilations():
         thread.join()
 
 
+def interrupts():
+    module = slow_to_compile()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for delay in range(1, 40):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, delay / 10_000)
+            ExecutionEngine(module)
+            time.sleep(60)
+    with ThreadPoolExecutor(1) as other:
+        child = other.submit(lambda: os.fork() or os._exit(triple(2))).result()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 6
+
+
 def extras():
     errors()
     caches()
     lifetimes()
     the_gil_is_released()
     forks_during_compilations()
+    interrupts()
     print("done")
 
 
