@@ -11,8 +11,13 @@ use self::llvm::Llvm;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const JIT_SHIMS: [&str; 4] =
-    ["src/orc/shim.cpp", "src/jit/shim.cpp", "src/jit/compile/split.cpp", "src/jit/link/jitlink.cpp"];
+const JIT_SHIMS: [&str; 5] = [
+    "src/orc/shim.cpp",
+    "src/jit/shim.cpp",
+    "src/jit/compile/split.cpp",
+    "src/jit/compile/tiers.cpp",
+    "src/jit/link/jitlink.cpp",
+];
 const MLIR_SHIM: &str = "src/mlir/shim.cpp";
 
 /// What the C++ headers and the ORC shim call `jitsan_NAME` is `rust_jitsan_NAME` here, apart from libjitsan's.
@@ -47,6 +52,7 @@ fn build_shims(llvm: &Llvm, shims: &[&str]) -> Result<()> {
     shims.iter().for_each(|shim| println!("cargo::rerun-if-changed={shim}"));
     println!("cargo::rerun-if-changed=src/orc/include");
     println!("cargo::rustc-env=JITSAN_LLVM_VERSION={}", llvm.ask(&["--version"])?);
+    println!("cargo::rustc-env=JITSAN_LLVM_ASSERTS={}", llvm.ask(&["--assertion-mode"])?);
     let mut build = cc::Build::new();
     for flag in llvm.ask(&["--cxxflags"])?.split_whitespace() {
         match flag.strip_prefix("-I") {

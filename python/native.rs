@@ -32,6 +32,7 @@ unsafe extern "C" fn jitsan_python_create_engine(
     name: StringRef,
     text: StringRef,
     level: c_int,
+    is_tiered: bool,
     paths: *const StringRef,
     path_count: usize,
     cache: Option<&Cache>,
@@ -39,7 +40,13 @@ unsafe extern "C" fn jitsan_python_create_engine(
 ) {
     // SAFETY: the package passes live strings and an array of this length. Its user vouches for the libraries.
     *engine = held_off(|| unsafe {
-        mlir::create_from_text([name, text], level, slice::from_raw_parts(paths, path_count), cache, is_unreadable)
+        mlir::create_from_text(
+            [name, text],
+            (level, is_tiered),
+            slice::from_raw_parts(paths, path_count),
+            cache,
+            is_unreadable,
+        )
     });
 }
 

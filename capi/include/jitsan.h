@@ -145,7 +145,7 @@ size_t jitsan_symbolize_in_signal(const void *address, jitsan_visitor *visit, vo
 uint64_t jitsan_mlir_engines_created(void);
 
 typedef struct {
-  /* How hard code generation tries, from 0 to 3. No IR passes are run. */
+  /* How hard code generation tries, from 0 to 3. Only a tiered engine runs IR passes, at this level too. */
   int level;
   /* Null means the host's CPU, and no change to its features. */
   const char *cpu, *features;
@@ -158,6 +158,11 @@ typedef struct {
  * only borrowed. The result is the `ptr` of an MlirExecutionEngine, or null. jitsan/execution_engine.hpp is built on
  * this. A library that was built without MLIR lacks it. */
 void *jitsan_mlir_engine_from_ir(void *module, const jitsan_mlir_options *options);
+
+/* An engine whose code starts unoptimised, and is optimised in the background once it is hot. It cannot dump its
+ * object. `module` is the `ptr` of an MlirModule for the first function, and an LLVMModuleRef for the second. */
+void *jitsan_mlir_tiered_engine(const void *module, const jitsan_mlir_options *options);
+void *jitsan_mlir_tiered_engine_from_ir(void *module, const jitsan_mlir_options *options);
 
 #ifdef __cplusplus
 }

@@ -2,14 +2,16 @@
 
 use std::ffi::{c_int, c_void};
 
-use inner::ffi::mlir::{self, Handle, IrOptions, LogicalResult, StringRef};
+use inner::ffi::mlir::{self, Handle, LogicalResult, Options, StringRef};
 
 use crate::forward;
 
 forward! {
     "C" mlirExecutionEngineCreate =
         mlir::create(module: *mut c_void, level: c_int, count: c_int, paths: *const StringRef, dump: bool, pic: bool) -> Handle;
-    "C" jitsan_mlir_engine_from_ir = mlir::create_from_ir(module: *mut c_void, options: *const IrOptions) -> Handle;
+    "C" jitsan_mlir_engine_from_ir = mlir::create_from_ir(module: *mut c_void, options: *const Options) -> Handle;
+    "C" jitsan_mlir_tiered_engine = mlir::create_tiered(module: *mut c_void, options: *const Options) -> Handle;
+    "C" jitsan_mlir_tiered_engine_from_ir = mlir::create_tiered_from_ir(module: *mut c_void, options: *const Options) -> Handle;
     "C" mlirExecutionEngineInitialize = mlir::initialize(engine: Handle);
     "C" mlirExecutionEngineDestroy = mlir::destroy(engine: Handle);
     "C-unwind" mlirExecutionEngineInvokePacked =

@@ -19,6 +19,9 @@ class ExecutionEngine:
 
     It releases the GIL while it compiles and while the code runs. The object can always be dumped and is always
     position-independent, so `enable_object_dump` and `enable_pic` change nothing.
+
+    If it is `tiered`, its code starts unoptimised, and gets `opt_level` in the background once it is hot. It then has no
+    object to dump.
     """
 
     _handle = _native.Engine()
@@ -32,6 +35,7 @@ class ExecutionEngine:
         enable_pic: bool = False,
         *,
         cache: Cache | None = None,
+        tiered: bool = False,
     ) -> None:
         if isinstance(shared_libs, str):
             raise TypeError("shared_libs is a sequence of paths, and not one path")
@@ -46,7 +50,7 @@ class ExecutionEngine:
         self._initializes_itself = b"llvm.mlir.global_ctors" in text and _bindings.runs_constructors_unasked(module)
         paths, is_unreadable = (StringRef * len(shared_libs))(*map(StringRef, shared_libs)), c_bool()
         _native.create_engine(
-            self._handle, name, StringRef(text), opt_level, paths, len(paths), cache and cache._handle, is_unreadable
+            self._handle, name, StringRef(text), opt_level, tiered, paths, len(paths), cache and cache._handle, is_unreadable
         )
         if not self._handle:
             reason = _native.last_error()

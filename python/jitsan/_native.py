@@ -47,6 +47,7 @@ create_engine = _declare(
     StringRef,
     StringRef,
     c_int,
+    c_bool,
     POINTER(StringRef),
     c_size_t,
     c_void_p,

@@ -120,7 +120,7 @@ pub unsafe extern "C" fn create(
 
 /// `jitsan_mlir_options` in `jitsan.h`.
 #[repr(C)]
-pub struct IrOptions {
+pub struct Options {
     level: c_int,
     cpu: *const c_char,
     features: *const c_char,
@@ -129,10 +129,13 @@ pub struct IrOptions {
     paths: *const StringRef,
 }
 
-/// `jitsan_mlir_engine_from_ir` in `jitsan.h`. A failure's reason goes only to `jitsan_last_error`.
-pub unsafe fn create_from_ir(module: *mut c_void, given: *const IrOptions) -> Handle {
-    // SAFETY: the caller guarantees that the module and all of the options are alive, and that the libraries are safe
-    // to load. The module is only borrowed.
+/// A failure's reason goes only to `jitsan_last_error`.
+unsafe fn create_with(
+    module: *mut c_void,
+    given: *const Options,
+    compile: impl FnOnce(NonNull<c_void>, Builder) -> Result<ExecutionEngine, Error>,
+) -> Handle {
+    // SAFETY: the caller guarantees that all of the options are alive, and that the libraries are safe to load.
     let created = boundary::guard(|| unsafe {
         let module = NonNull::new(module).ok_or(CallError::Null("the module"))?;
         let given = given.as_ref().ok_or(CallError::Null("the pointer to the options"))?;
@@ -141,23 +144,48 @@ pub unsafe fn create_from_ir(module: *mut c_void, given: *const IrOptions) -> Ha
             .cpu(text(given.cpu).unwrap_or("native".into()))
             .features(text(given.features).unwrap_or_default())
             .registry(if given.tells_debuggers { Registry::global() } else { Registry::detached() });
-        let module = ManuallyDrop::new(inkwell::module::Module::new(module.as_ptr().cast()));
-        admit(ExecutionEngine::from_ir(&module, options)?, array(given.paths, given.path_count)?)
+        admit(compile(module, options)?, array(given.paths, given.path_count)?)
     });
     Handle(created.unwrap_or(0))
+}
+
+unsafe fn from_ir(module: NonNull<c_void>, options: Builder) -> Result<ExecutionEngine, Error> {
+    // SAFETY: the caller guarantees that the module is alive. It is only borrowed.
+    ExecutionEngine::from_ir(
+        &ManuallyDrop::new(unsafe { inkwell::module::Module::new(module.as_ptr().cast()) }),
+        options,
+    )
+}
+
+/// `jitsan_mlir_engine_from_ir` in `jitsan.h`.
+pub unsafe fn create_from_ir(module: *mut c_void, given: *const Options) -> Handle {
+    // SAFETY: the caller vouches for the module and the options.
+    unsafe { create_with(module, given, |module, options| from_ir(module, options.passes(""))) }
+}
+
+/// `jitsan_mlir_tiered_engine_from_ir` in `jitsan.h`.
+pub unsafe fn create_tiered_from_ir(module: *mut c_void, given: *const Options) -> Handle {
+    // SAFETY: the caller vouches for the module and the options.
+    unsafe { create_with(module, given, |module, options| from_ir(module, options.tiered(true))) }
+}
+
+/// `jitsan_mlir_tiered_engine` in `jitsan.h`.
+pub unsafe fn create_tiered(module: *mut c_void, given: *const Options) -> Handle {
+    // SAFETY: the caller vouches for the module and the options.
+    unsafe { create_with(module, given, |module, options| ExecutionEngine::from_raw(module, options.tiered(true))) }
 }
 
 /// For the Python package. A failure's reason goes only to `last_error`, and `is_unreadable` says if it lies in parsing.
 pub unsafe fn create_from_text(
     [module, text]: [StringRef; 2],
-    level: c_int,
+    (level, is_tiered): (c_int, bool),
     paths: &[StringRef],
     cache: Option<&Cache>,
     is_unreadable: &mut bool,
 ) -> Handle {
     // SAFETY: the caller guarantees that the strings are alive, and that the libraries are safe to load.
     let created = boundary::guard(|| unsafe {
-        let options = cache.cloned().into_iter().fold(options(level)?, Builder::cache);
+        let options = cache.cloned().into_iter().fold(options(level)?.tiered(is_tiered), Builder::cache);
         admit(
             ExecutionEngine::from_text(name(module)?, text.bytes().ok_or(CallError::Null("the text"))?, options)?,
             paths,

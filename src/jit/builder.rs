@@ -7,10 +7,11 @@ use std::sync::Arc;
 use super::compile::Recipe;
 use super::compile::cache::Cache;
 use super::compile::isolation::Isolation;
-use super::engine::{Engine, FailureHandler, Transform};
+use super::engine::{Engine, FailureHandler, Inspector, Transform};
 use super::error::{AfterFailure, Error};
 use super::exit;
 use super::frontend::Jit;
+use super::hot::Tiering;
 use super::link::Loader;
 use super::link::host::Host;
 use super::link::stub::Stubs;
@@ -36,12 +37,14 @@ impl Jit {
 pub struct Builder {
     level: OptLevel,
     codegen: Option<OptLevel>,
+    tiering: Option<Tiering>,
     threads: usize,
     passes: Option<String>,
     cpu: Option<String>,
     features: String,
     not_pic: bool,
     transform: Option<Arc<Transform>>,
+    inspector: Option<Arc<Inspector>>,
     cache: Option<Cache>,
     isolation: Option<Isolation>,
     on_lazy_failure: Option<Arc<FailureHandler>>,
@@ -61,6 +64,32 @@ impl Builder {
     /// How hard code generation tries, whatever the level of the IR passes. By default it follows that level.
     pub fn codegen_level(self, level: OptLevel) -> Self {
         Self { codegen: Some(level), ..self }
+    }
+
+    /// Whether functions start unoptimised, and get the JIT's level on a background thread once they are hot.
+    ///
+    /// A function's address stays the same, and a call that is in a long loop moves to the new code there. A module that
+    /// has [`passes`](Self::passes) of its own is not tiered, and nor is one that comes through `redefine`.
+    ///
+    /// ```
+    /// use jitsan::jit::{Jit, Source};
+    ///
+    /// let jit = Jit::builder().tiered(true).build()?;
+    /// let module = jit.add(Source::ir("f.ll", "define i32 @f() { ret i32 7 }"))?;
+    /// let f = module.function::<unsafe extern "C" fn() -> i32>("f")?;
+    /// // SAFETY: that is the function's type.
+    /// assert!((0..100_000).all(|_| unsafe { f.call() } == 7));
+    /// # Ok::<(), jitsan::jit::Error>(())
+    /// ```
+    pub fn tiered(self, tiered: bool) -> Self {
+        Self { tiering: tiered.then_some(Tiering::InBackground), ..self }
+    }
+
+    /// As [`tiered`](Self::tiered), but the thread that reaches a function or a loop this often optimises it, and waits.
+    ///
+    /// Each run then changes tiers at the same points, which suits tests. No such code may run in a signal handler.
+    pub fn tier_after(self, visits: u32) -> Self {
+        Self { tiering: Some(Tiering::After(visits)), ..self }
     }
 
     /// How many threads may optimise and compile one module. By default only the caller's does.
@@ -100,6 +129,12 @@ impl Builder {
         transform: impl Fn(&inkwell::module::Module<'_>) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
         Self { transform: Some(Arc::new(transform)), ..self }
+    }
+
+    /// Shows `inspector` each IR module. It must change nothing, and the functions' bodies may not have been read.
+    #[cfg(feature = "cli")]
+    pub(crate) fn inspect(self, inspector: impl Fn(&inkwell::module::Module<'_>) + Send + Sync + 'static) -> Self {
+        Self { inspector: Some(Arc::new(inspector)), ..self }
     }
 
     /// Looks in `cache` before compiling, and keeps what is compiled there. By default nothing is cached.
@@ -191,11 +226,14 @@ impl Builder {
                 threads,
                 frame_pointers: self.frame_pointers,
                 spreads_functions: self.profile.dump,
+                is_optional: false,
             },
             codegen: self.codegen,
+            tiering: self.tiering,
             isolation: self.isolation,
             on_lazy_failure: self.on_lazy_failure,
             transform: self.transform,
+            inspector: self.inspector,
             cache: self.cache,
             dump_folder: self.dump_folder,
             loader: Loader {

@@ -30,6 +30,15 @@ fn has_handler(signal: c_int) -> bool {
     ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)
 }
 
+/// The signals that a thread of ours blocks.
+pub fn all_but_faults() -> SigSet {
+    let mut blocked = SigSet::all();
+    for fault in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGTRAP, Signal::SIGSYS] {
+        blocked.remove(fault);
+    }
+    blocked
+}
+
 /// Runs `work` on a new thread, and waits for it. That thread takes no signal but for its own faults.
 ///
 /// # Safety
@@ -40,15 +49,11 @@ pub unsafe fn on_unknown_thread<R>(work: impl FnOnce() -> R) -> io::Result<R> {
     // SAFETY: only one of the two threads runs at a time, and the caller guarantees that it makes no difference which.
     unsafe impl<T> Send for Lent<T> {}
 
-    let mut blocked = SigSet::all();
-    for fault in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGTRAP, Signal::SIGSYS] {
-        blocked.remove(fault);
-    }
     let work = Lent(work);
     thread::scope(|scope| {
         let helper = thread::Builder::new().spawn_scoped(scope, move || {
             // The caller cannot block them for us, since it may have to wait for a lock to start this thread.
-            let _ = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK);
+            let _ = all_but_faults().thread_swap_mask(SigmaskHow::SIG_BLOCK);
             Lent({ work }.0())
         })?;
         Ok(helper.join().unwrap_or_else(|panic| panic::resume_unwind(panic)).0)

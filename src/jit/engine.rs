@@ -7,22 +7,27 @@ use super::compile::cache::{self, Cache, CacheKey};
 use super::compile::isolation::Isolation;
 use super::compile::{self, Product, Recipe};
 use super::error::{AfterFailure, Error};
+use super::hot::Tiering;
 use super::link::Loader;
 use super::outputs;
 use super::source::Source;
 use super::source::ir::{self, Ir};
 use super::source::object::Object;
-use super::source::parse::{self, Format};
+use super::source::parse::{self, Bodies, Format};
 use super::target::OptLevel;
 
 pub(super) type Transform = dyn Fn(&inkwell::module::Module<'_>) -> Result<(), String> + Send + Sync;
+pub(super) type Inspector = dyn Fn(&inkwell::module::Module<'_>) + Send + Sync;
 pub(super) type FailureHandler = dyn Fn(&Error) -> AfterFailure + Send + Sync;
 
 pub(super) struct Engine {
     pub recipe: Recipe,
     /// The level of code generation, if the user has chosen one.
     pub codegen: Option<OptLevel>,
+    pub tiering: Option<Tiering>,
     pub transform: Option<Arc<Transform>>,
+    /// It is shown each module, and needs no function's body.
+    pub inspector: Option<Arc<Inspector>>,
     pub cache: Option<Cache>,
     pub isolation: Option<Isolation>,
     pub dump_folder: Option<PathBuf>,
@@ -41,6 +46,11 @@ impl Engine {
         recipe
     }
 
+    /// The recipe for the baselines of a module that has `recipe`, if it is to have any.
+    pub fn baseline(&self, recipe: &Recipe) -> Option<Recipe> {
+        self.tiering.and_then(|_| recipe.baseline())
+    }
+
     pub fn compile(&self, source: &Source) -> Result<Arc<[u8]>, Error> {
         self.compile_by(source, &self.recipe_for(source))
     }
@@ -49,22 +59,37 @@ impl Engine {
         let (name, bytes) = (&source.name, source.bytes()?);
         match source.format {
             None => self.accept(name, bytes.into()),
-            Some(format) if self.transform.is_none() => self.compile_bytes(name, format, bytes, recipe),
-            Some(format) => self.compile_ir(self.read(name, format, bytes)?, recipe),
+            Some(format) if !self.needs_ir() => self.compile_bytes(name, format, bytes, recipe),
+            Some(format) => {
+                let ir = self.read(name, format, bytes, Bodies::Now)?;
+                self.apply_transform(&ir)?;
+                self.compile_ir(ir, recipe)
+            }
         }
     }
 
+    /// Whether a module must be read even if the cache has its object.
+    pub fn needs_ir(&self) -> bool {
+        self.transform.is_some() || self.inspector.is_some()
+    }
+
     /// The module in this process, before any transform.
-    pub fn read(&self, name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
-        match self.isolation.as_ref().filter(|_| format != Format::TrustedBitcode) {
-            Some(isolation) => {
-                parse::parse(name, Format::TrustedBitcode, &isolation.run(name, format, bytes, Product::Bitcode)?)
+    pub fn read(&self, name: &str, format: Format, bytes: &[u8], bodies: Bodies) -> Result<Ir, Error> {
+        match &self.isolation {
+            Some(isolation) if matches!(format, Format::Text | Format::Bitcode) => {
+                let verified = isolation.run(name, format, bytes, Product::Bitcode)?;
+                parse::parse(name, Format::VerifiedBitcode, &verified, Bodies::Now)
             }
-            None => parse::parse(name, format, bytes),
+            // Only the bodies say which declarations are used. A front end's own module often has many that are not.
+            _ if self.transform.is_some() || format != Format::TrustedBitcode => {
+                parse::parse(name, format, bytes, Bodies::Now)
+            }
+            _ => parse::parse(name, format, bytes, bodies),
         }
     }
 
     pub fn apply_transform(&self, ir: &Ir) -> Result<(), Error> {
+        self.inspector.iter().for_each(|inspect| inspect(&ir.module()));
         let Some(transform) = &self.transform else { return Ok(()) };
         let failure = |message: String| Error::Transform { file: ir.name.clone(), message };
         transform(&ir.module()).map_err(failure)?;
@@ -83,7 +108,7 @@ impl Engine {
     fn make(&self, name: &str, format: Format, bytes: &[u8], product: Product) -> Result<Vec<u8>, Error> {
         match &self.isolation {
             Some(isolation) => isolation.run(name, format, bytes, product),
-            None => product.make(parse::parse(name, format, bytes)?),
+            None => product.make(parse::parse(name, format, bytes, Bodies::Now)?),
         }
     }
 
@@ -91,15 +116,14 @@ impl Engine {
     pub fn optimised_text(&self, source: &Source) -> Result<Vec<u8>, Error> {
         let name = &source.name;
         let format = source.format.ok_or_else(|| Error::invalid(name, "it is an object, which has no IR"))?;
-        let ir = self.read(name, format, source.bytes()?)?;
+        let ir = self.read(name, format, source.bytes()?, Bodies::Now)?;
         self.apply_transform(&ir)?;
         let product = Product::OptimisedText(self.recipe_for(source));
-        self.make(name, Format::TrustedBitcode, &Product::Bitcode.make(ir)?, product)
+        self.make(name, Format::VerifiedBitcode, &Product::Bitcode.make(ir)?, product)
     }
 
-    /// Transforms and compiles.
+    /// Compiles a module that has been transformed.
     pub fn compile_ir(&self, ir: Ir, recipe: &Recipe) -> Result<Arc<[u8]>, Error> {
-        self.apply_transform(&ir)?;
         let name = ir.name.clone();
         if self.cache.is_none() && self.isolation.is_none() {
             return self.accept(&name, compile::compile(ir, recipe)?.into());
@@ -107,9 +131,13 @@ impl Engine {
         // A closure cannot be hashed or sent to a worker, but what it has made can.
         let bitcode = ir::verified_bitcode(&ir.module()).map_err(|message| Error::invalid(&name, message))?;
         if self.isolation.is_some() {
-            return self.compile_bytes(&name, Format::TrustedBitcode, &bitcode, recipe);
+            return self.compile_bytes(&name, Format::VerifiedBitcode, &bitcode, recipe);
         }
-        self.cached(&name, || CacheKey::new(recipe, &Format::TrustedBitcode, &bitcode), || compile::compile(ir, recipe))
+        self.cached(
+            &name,
+            || CacheKey::new(recipe, &Format::VerifiedBitcode, &bitcode),
+            || compile::compile(ir, recipe),
+        )
     }
 
     pub fn cached(

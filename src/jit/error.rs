@@ -63,6 +63,11 @@ pub enum Error {
     #[non_exhaustive]
     Duplicate { name: String, first: String, second: String },
 
+    /// A [prepared](super::Namespace::prepare) version has been overtaken. Nothing of it has been committed.
+    #[error("{file} is out of date, since `{name}` has the newer version in {newer}")]
+    #[non_exhaustive]
+    Superseded { file: String, name: String, newer: String },
+
     /// [`Module::import`](super::Module::import) came too late.
     #[error("{file} is already linked, so it can import nothing more")]
     #[non_exhaustive]

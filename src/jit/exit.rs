@@ -7,7 +7,7 @@
 
 use std::cell::Cell;
 use std::sync::Once;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,7 @@ static USES: AtomicU64 = AtomicU64::new(0);
 static THREADS_INSIDE: AtomicUsize = AtomicUsize::new(0);
 /// It is 0 while work may begin, and changes for as long as a handler is waiting.
 static CLOSED: AtomicU64 = AtomicU64::new(0);
+static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
@@ -57,6 +58,16 @@ pub fn held_off<R>(work: impl FnOnce() -> R) -> R {
         register();
     }
     result
+}
+
+/// Whether this thread is inside [`held_off`].
+pub fn is_held_off() -> bool {
+    IS_INSIDE.get()
+}
+
+/// Whether the process is exiting, so that work which nobody waits for should end.
+pub extern "C" fn has_begun() -> bool {
+    HAS_BEGUN.load(SeqCst)
 }
 
 /// Notes that this new thread works, until it ends, for one that is inside [`held_off`] and waits for it.
@@ -108,6 +119,7 @@ pub fn set_up() {
 fn register() {
     extern "C" fn at_exit() {
         IS_EXITING.set(true);
+        HAS_BEGUN.store(true, SeqCst);
         loop {
             CLOSED.fetch_add(1, SeqCst);
             // LLVM itself may have called `exit`.

@@ -9,12 +9,13 @@ use std::{fmt, thread};
 use crossbeam::queue::SegQueue;
 use inkwell::targets::{TargetData, TargetTriple};
 
+use super::dylib::Role;
 use super::engine::Engine;
 use super::error::Error;
 use super::link::host::HostLibrary;
 use super::module::Module;
 use super::source::Source;
-use super::target;
+use super::{intake, target};
 
 /// A transform may run LLVM's passes, which expect the stack that a main thread has.
 const HELPER_STACK: usize = 8 << 20;
@@ -46,9 +47,14 @@ impl Jit {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn add(&self, source: impl Into<Source>) -> Result<Module, Error> {
-        let source = source.into();
-        let object = self.0.compile(&source)?;
-        Module::alone(&self.0, source.name, object)
+        Module::alone(&self.0, intake::source(&self.0, source.into(), Role::Alone)?)
+    }
+
+    /// As [`add`](Self::add), but uses an inkwell module up, which saves copying it.
+    ///
+    /// It is compiled in its own context, whose diagnostic handler is replaced meanwhile.
+    pub fn add_owned(&self, module: inkwell::module::Module<'_>) -> Result<Module, Error> {
+        Module::alone(&self.0, intake::owned(&self.0, module, Role::Alone)?)
     }
 
     /// Compiles a batch on as many threads as there are cores. The results are in the order of the sources.

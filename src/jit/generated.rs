@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use super::compile::Recipe;
 use super::compile::cache::CacheKey;
+use super::dylib::{Compiled, Role};
 use super::engine::Engine;
 use super::llvm::sys::prelude::{LLVMContextRef, LLVMModuleRef};
 use super::source::ir::Ir;
-use super::{Error, Jit, Module, Namespace, OptLevel, compile, stack};
+use super::{Error, Jit, Module, Namespace, OptLevel, compile, intake, stack};
 
 /// # Safety
 ///
@@ -45,28 +46,29 @@ fn generate(generator: &impl Generator) -> Result<Ir, Error> {
     Ok(ir)
 }
 
-fn object(engine: &Engine, generator: &impl Generator) -> Result<Arc<[u8]>, Error> {
+fn eagerly(engine: &Engine, generator: &impl Generator, role: Role) -> Result<Arc<Compiled>, Error> {
     let recipe = recipe(engine, generator);
-    if engine.transform.is_some() || engine.isolation.is_some() {
-        return engine.compile_ir(generate(generator)?, &recipe);
+    if engine.needs_ir() || engine.isolation.is_some() || engine.baseline(&recipe).is_some() {
+        return intake::eagerly(engine, generate(generator)?, recipe, role);
     }
     // A hit saves generating the IR too.
     let key = || CacheKey::new(&recipe, &"generated", &generator.fingerprint());
-    engine.cached(generator.name(), key, || compile::compile(generate(generator)?, &recipe))
+    let object = engine.cached(generator.name(), key, || compile::compile(generate(generator)?, &recipe))?;
+    Compiled::new(generator.name().to_owned(), object, None, role)
 }
 
 /// As [`Jit::add`].
 pub(crate) fn add(jit: &Jit, generator: &impl Generator) -> Result<Module, Error> {
-    Module::alone(&jit.0, generator.name().to_owned(), object(&jit.0, generator)?)
+    Module::alone(&jit.0, eagerly(&jit.0, generator, Role::Alone)?)
 }
 
 /// As [`Namespace::add`] or [`Namespace::add_lazy`].
 pub(crate) fn add_to(namespace: &Namespace, generator: &impl Generator, is_lazy: bool) -> Result<Module, Error> {
     let engine = namespace.0.engine();
     if is_lazy {
-        return namespace.add_lazy_ir(generate(generator)?, recipe(engine, generator));
+        return Module::add(&namespace.0, intake::lazily(engine, generate(generator)?, recipe(engine, generator))?);
     }
-    namespace.add_object(generator.name().to_owned(), object(engine, generator)?)
+    Module::add(&namespace.0, eagerly(engine, generator, Role::Member)?)
 }
 
 /// As [`Module::address`], for a variable that holds no pointer.

@@ -27,6 +27,8 @@ mod frontend;
 mod function;
 #[cfg(feature = "mlir22")]
 pub(crate) mod generated;
+mod hot;
+mod intake;
 mod link;
 pub(crate) mod llvm;
 mod module;
@@ -48,7 +50,7 @@ pub use self::error::{AfterFailure, Error};
 pub use self::frontend::Jit;
 pub use self::function::{Function, Signature};
 pub use self::module::{Module, SectionInfo};
-pub use self::namespace::{Namespace, SymbolInfo};
+pub use self::namespace::{Namespace, Pending, SymbolInfo};
 #[cfg(feature = "cli")]
 pub(crate) use self::run::arguments;
 pub use self::source::Source;
@@ -58,5 +60,6 @@ pub use self::target::OptLevel;
 
 const _: () = {
     const fn send_and_sync<T: Send + Sync>() {}
-    send_and_sync::<(Jit, Builder, Source, Module, Namespace, Function<unsafe extern "C" fn(*mut u8)>, Error)>();
+    send_and_sync::<(Jit, Builder, Source, Module, Namespace, Pending, Function<unsafe extern "C" fn(*mut u8)>, Error)>(
+    );
 };

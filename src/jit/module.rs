@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::dylib::{Compiled, Hold, Kind, Owner, Role};
+use super::dylib::{Compiled, Hold, Kind, Owner};
 use super::engine::Engine;
 use super::error::Error;
 use super::function::{Function, Lookup, Signature};
@@ -54,9 +54,8 @@ impl Module {
         Ok(Self::new(owner.add(&compiled)?, compiled))
     }
 
-    pub(super) fn alone(engine: &Arc<Engine>, name: String, object: Arc<[u8]>) -> Result<Self, Error> {
-        let owner = Owner::new(Arc::clone(engine), String::new(), Kind::Alone);
-        Self::add(&owner, Compiled::new(name, object, None, Role::Alone)?)
+    pub(super) fn alone(engine: &Arc<Engine>, compiled: Arc<Compiled>) -> Result<Self, Error> {
+        Self::add(&Owner::new(Arc::clone(engine), String::new(), Kind::Alone), compiled)
     }
 
     /// The name of its source.
@@ -66,9 +65,15 @@ impl Module {
 
     /// The object file that it was compiled to. [`Source::object`](super::Source::object) takes it back.
     ///
-    /// That of a lazy module lacks the lazy functions.
+    /// That of a lazy module lacks the lazy functions, and that of a tiered one lacks the counters that it refers to.
     pub fn object(&self) -> &[u8] {
         &self.0.compiled.object
+    }
+
+    /// Whether its [`object`](Self::object) can be linked elsewhere.
+    #[cfg(feature = "mlir22")]
+    pub(crate) fn is_one_object(&self) -> bool {
+        self.0.compiled.lazy.is_none()
     }
 
     /// Lets this module use what `other` exports, ahead of any host symbol, and keeps `other` loaded for it.

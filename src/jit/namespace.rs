@@ -8,15 +8,16 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::compile::Recipe;
-use super::dylib::{Compiled, Kind, LazyFunctions, Owner, Role};
+use super::dylib::{self, Compiled, Kind, Owner, Role};
 use super::error::Error;
 use super::frontend::Jit;
 use super::function::{Function, Lookup, Signature};
+use super::intake;
 use super::module::Module;
 use super::source::Source;
 use super::source::archive::Archive;
-use super::source::ir::Ir;
 use super::source::object::Strength;
+use super::source::parse::Bodies;
 
 /// Modules that are linked to each other as a static linker would link them. Clones refer to the same namespace.
 ///
@@ -27,6 +28,31 @@ use super::source::object::Strength;
 /// it have been dropped.
 #[derive(Clone)]
 pub struct Namespace(pub(super) Arc<Owner>);
+
+/// A version that has been [prepared](Namespace::prepare). Dropping it discards it.
+#[must_use]
+pub struct Pending {
+    namespace: Namespace,
+    compiled: Arc<Compiled>,
+}
+
+impl Pending {
+    /// Redefines its functions, unless any of them has a version that was begun after this one was.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Namespace::redefine`].
+    pub unsafe fn commit(self) -> Result<Module, Error> {
+        // SAFETY: the caller vouches for the constructors and for the new functions.
+        Ok(Module::new(unsafe { self.namespace.0.redefine(&self.compiled, true) }?, self.compiled))
+    }
+}
+
+impl fmt::Debug for Pending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").field("name", &self.compiled.name).finish_non_exhaustive()
+    }
+}
 
 /// A name that a [`Namespace`] defines.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,13 +88,12 @@ impl Namespace {
     /// It is refused if it has a strong definition of a name that has one already, or whose weak definition has been
     /// linked.
     pub fn add(&self, source: impl Into<Source>) -> Result<Module, Error> {
-        let source = source.into();
-        let object = self.0.engine().compile(&source)?;
-        self.add_object(source.name, object)
+        Module::add(&self.0, intake::source(self.0.engine(), source.into(), Role::Member)?)
     }
 
-    pub(super) fn add_object(&self, name: String, object: Arc<[u8]>) -> Result<Module, Error> {
-        Module::add(&self.0, Compiled::new(name, object, None, Role::Member)?)
+    /// Compiles an inkwell module, as [`Jit::add_owned`] does, and adds it.
+    pub fn add_owned(&self, module: inkwell::module::Module<'_>) -> Result<Module, Error> {
+        Module::add(&self.0, intake::owned(self.0.engine(), module, Role::Member)?)
     }
 
     /// Adds a source whose functions are each compiled, linked and registered when they are first called.
@@ -81,13 +106,8 @@ impl Namespace {
     pub fn add_lazy(&self, source: impl Into<Source>) -> Result<Module, Error> {
         let (source, engine) = (source.into(), self.0.engine());
         let Some(format) = source.format else { return self.add(source) };
-        self.add_lazy_ir(engine.read(&source.name, format, source.bytes()?)?, engine.recipe_for(&source))
-    }
-
-    pub(super) fn add_lazy_ir(&self, ir: Ir, recipe: Recipe) -> Result<Module, Error> {
-        let name = ir.name.clone();
-        let (object, lazy) = LazyFunctions::compile_rest(self.0.engine(), ir, recipe)?;
-        Module::add(&self.0, Compiled::new(name, object, Some(lazy), Role::Member)?)
+        let ir = engine.read(&source.name, format, source.bytes()?, Bodies::Later)?;
+        Module::add(&self.0, intake::lazily(engine, ir, engine.recipe_for(&source))?)
     }
 
     /// Adds a static library. A member is added when a link or a lookup needs a name that only it defines.
@@ -110,9 +130,12 @@ impl Namespace {
 
     /// Adds a source whose exported functions replace those of the same names, for existing callers too.
     ///
-    /// A function's first version must come through here as well. The source is linked and its constructors are run
-    /// before any call is redirected, so a failure changes nothing. Calls that are under way finish in the old version,
-    /// which is freed by a later redefinition or by [`reclaim`](Self::reclaim), once they have all returned.
+    /// A function's first version must come through here as well, or be lazy or tiered. The source is linked and its
+    /// constructors are run before any call is redirected, so a failure changes nothing. One that replaces nothing that
+    /// can be called may use names that come later, and is then linked at its first lookup.
+    ///
+    /// Calls that are under way finish in the old version, which is freed by a later redefinition or by
+    /// [`reclaim`](Self::reclaim), once they have all returned.
     ///
     /// A weak function replaces another weak version, and gives way to any other definition. One that is `linkonce_odr`
     /// in a comdat, as C++'s inline functions are, may still be inlined. Variables are added as by [`add`](Self::add),
@@ -127,12 +150,17 @@ impl Namespace {
     /// pointer from [`Function::as_raw`] or `address`, or from a table that `address` has given and that its own
     /// module has filled in. A thread that JIT code has started has done neither. See [`Module::initialize`] too.
     pub unsafe fn redefine(&self, source: impl Into<Source>) -> Result<Module, Error> {
-        let (source, engine) = (source.into(), self.0.engine());
-        let object = engine.compile_by(&source, &Recipe { is_replaceable: true, ..engine.recipe_for(&source) })?;
-        let compiled =
-            Compiled::new(source.name, object, None, Role::Version { is_precompiled: source.format.is_none() })?;
+        let Pending { compiled, .. } = self.prepare(source)?;
         // SAFETY: the caller vouches for the constructors and for the new functions.
-        Ok(Module::new(unsafe { self.0.redefine(&compiled) }?, compiled))
+        Ok(Module::new(unsafe { self.0.redefine(&compiled, false) }?, compiled))
+    }
+
+    /// Compiles a source as [`redefine`](Self::redefine) does, and changes nothing until it is committed.
+    pub fn prepare(&self, source: impl Into<Source>) -> Result<Pending, Error> {
+        let (source, engine) = (source.into(), self.0.engine());
+        let role = Role::Version { is_precompiled: source.format.is_none(), serial: dylib::next_serial() };
+        let object = engine.compile_by(&source, &Recipe { is_replaceable: true, ..engine.recipe_for(&source) })?;
+        Ok(Pending { namespace: self.clone(), compiled: Compiled::new(source.name, object, None, role)? })
     }
 
     /// Frees the replaced versions that no call can still be in, and says how many must wait.

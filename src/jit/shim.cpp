@@ -7,6 +7,7 @@
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/SmallVectorMemoryBuffer.h"
@@ -43,6 +44,23 @@ struct BoundedStream final : raw_pwrite_stream {
   }
   uint64_t current_pos() const override { return Bytes.size(); }
 };
+
+// Ends a compilation between two passes, as a fatal error does, once nobody wants its result.
+struct Abandoner final : OptPassGate {
+  bool (*IsUnwanted)();
+
+  explicit Abandoner(bool (*IsUnwanted)()) : IsUnwanted(IsUnwanted) {}
+
+  bool isEnabled() const override { return true; }
+#if LLVM_VERSION_MAJOR >= 21
+  bool shouldRunPass(StringRef, StringRef) const override{
+#else
+  bool shouldRunPass(StringRef, StringRef) override {
+#endif
+      if (IsUnwanted()) report_fatal_error("its compilation has been abandoned");
+  return true;
+}
+}; // namespace
 
 TargetMachine &machine(LLVMTargetMachineRef Machine) { return *reinterpret_cast<TargetMachine *>(Machine); }
 
@@ -100,6 +118,18 @@ void jitsan_allow_interposition(LLVMModuleRef Whole) {
 }
 
 void jitsan_clear_dso_local(LLVMValueRef Value) { unwrap<GlobalValue>(Value)->setDSOLocal(false); }
+
+// Every call must pass the same function.
+void jitsan_abandon_when(LLVMModuleRef Whole, bool (*IsUnwanted)()) {
+  static auto *Gate = new Abandoner(IsUnwanted);
+  unwrap(Whole)->getContext().setOptPassGate(*Gate);
+}
+
+bool jitsan_is_interposable(LLVMValueRef Value) { return unwrap<GlobalValue>(Value)->isInterposable(); }
+
+LLVMErrorRef jitsan_read_body(LLVMValueRef Function) { return wrap(unwrap<GlobalValue>(Function)->materialize()); }
+
+LLVMErrorRef jitsan_read_all_bodies(LLVMModuleRef Whole) { return wrap(unwrap(Whole)->materializeAll()); }
 
 // LLVMTargetMachineEmitToMemoryBuffer replaces the module's data layout, and has no limit. It gives null on failure.
 LLVMMemoryBufferRef jitsan_emit(LLVMTargetMachineRef Machine, LLVMModuleRef Module, uint64_t Limit) {

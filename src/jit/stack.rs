@@ -76,18 +76,19 @@ pub fn run<R>(work: impl FnOnce() -> R) -> Result<R, String> {
     })
 }
 
-/// Runs `work` on a large stack, and gives the message if LLVM reports a fatal error.
+/// Runs `work` on a large stack, and gives the message if LLVM reports a fatal error. `subject` names its module.
 ///
 /// # Safety
 ///
 /// After a fatal error, `work` never goes on, and all that it owns leaks. So it must own each LLVM object that it
 /// changes, and must not need a destructor to run for soundness, as a scoped thread does.
-pub unsafe fn guard<R>(work: impl FnOnce() -> R) -> Result<R, String> {
+pub unsafe fn guard<R>(subject: &str, work: impl FnOnce() -> R) -> Result<R, String> {
     let body = |yielder: &Yielder<(), String>, ()| {
         on_fatal_error(&|reason| yielder.suspend(reason.to_string_lossy().trim_end().to_owned()), work)
     };
     when_safe(|| {
         let outer = HANDLER.get();
+        let _subject = Subject(SUBJECT.replace(Some(subject.into())));
         // SAFETY: the coroutine is finished or forgotten before this function returns, so it outlives no borrow.
         let mut coroutine = unsafe { Coroutine::with_stack_unchecked(take_stack()?, body) };
         match coroutine.resume(()) {
@@ -104,16 +105,29 @@ pub unsafe fn guard<R>(work: impl FnOnce() -> R) -> Result<R, String> {
     })
 }
 
-/// Whether this thread is inside [`guard`].
+/// Calls `read` with the subject of the [`guard`] that this thread is inside. A signal handler may call it.
 #[cfg(feature = "cli")]
-pub fn is_guarded() -> bool {
-    HANDLER.get().is_some()
+pub fn with_subject(read: impl FnOnce(&str)) {
+    if let Some(subject) = SUBJECT.get() {
+        // SAFETY: a subject is set only for as long as it is borrowed.
+        read(unsafe { subject.as_ref() });
+    }
+}
+
+/// Puts back the subject of an outer guard.
+struct Subject(Option<NonNull<str>>);
+
+impl Drop for Subject {
+    fn drop(&mut self) {
+        SUBJECT.set(self.0);
+    }
 }
 
 type Handler<'a> = dyn Fn(&CStr) + 'a;
 
 thread_local! {
     static HAS_SWITCHED: Cell<bool> = const { Cell::new(false) };
+    static SUBJECT: Cell<Option<NonNull<str>>> = const { Cell::new(None) };
     static HANDLER: Cell<Option<NonNull<Handler<'static>>>> = const { Cell::new(None) };
 }
 

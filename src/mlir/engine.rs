@@ -3,11 +3,11 @@
 #![expect(unsafe_code, reason = "calls JIT code")]
 
 use std::ffi::{CStr, c_void};
-use std::fmt;
 use std::mem::MaybeUninit;
 use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fmt, io};
 
 use parking_lot::Mutex;
 
@@ -68,9 +68,9 @@ impl ExecutionEngine {
         Ok(Self::assemble(code, Some(namespace.clone()), generated::jit_of(namespace)))
     }
 
-    /// Compiles IR that the caller has translated and optimised. It replaces the options' transform and passes.
+    /// Compiles IR that the caller has translated. It replaces the options' transform.
     pub(crate) fn from_ir(ir: &inkwell::module::Module<'_>, options: Builder) -> Result<Self, Error> {
-        let jit = options.transform(|module| wrappers::add(module, true)).passes("").build()?;
+        let jit = options.transform(|module| wrappers::add(module, true)).build()?;
         Ok(Self::assemble(jit.add(ir)?, None, jit))
     }
 
@@ -222,8 +222,12 @@ impl ExecutionEngine {
         self.code.object()
     }
 
-    /// Writes [`object`](Self::object) to a file.
+    /// Writes [`object`](Self::object) to a file. A tiered engine refuses, since nothing else could link its object.
     pub fn dump_to_object_file(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        if !self.code.is_one_object() {
+            let cause = io::Error::new(io::ErrorKind::Unsupported, "a tiered engine has no object that stands alone");
+            return Err(Error::Io { path: path.as_ref().to_owned(), cause });
+        }
         std::fs::write(&path, self.object()).map_err(|cause| Error::Io { path: path.as_ref().to_owned(), cause })
     }
 }

@@ -75,10 +75,13 @@ unsafe extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &
                 handle(libc::SIGALRM);
                 libc::alarm(SECONDS);
                 let name = Signal::try_from(signal).map_or("a signal", Signal::as_str);
-                if stack::is_guarded() {
-                    say(format_args!("jitsan: LLVM crashed with {name} while it was reading or compiling the program"));
+                stack::with_subject(|file| {
+                    say(format_args!(
+                        "jitsan: LLVM crashed with {name} while it was reading or compiling {}",
+                        Inert(file)
+                    ));
                     libc::_exit(1);
-                }
+                });
                 // Only the kernel's own signals have an address.
                 let fault =
                     (info.si_code > 0 && [libc::SIGSEGV, libc::SIGBUS].contains(&signal)).then(|| info.si_addr());

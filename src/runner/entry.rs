@@ -54,7 +54,8 @@ impl Options {
         let found = Arc::new(OnceLock::new());
         let (entry, slot) = (self.entry.clone(), Arc::clone(&found));
         let mut builder = Jit::builder()
-            .opt_level(OptLevel::ALL[usize::from(*level.unwrap_or(&0))])
+            .opt_level(OptLevel::ALL[usize::from(level.copied().unwrap_or(if self.is_tiered { 2 } else { 0 }))])
+            .tiered(self.is_tiered)
             .cpu(self.cpu.as_deref().unwrap_or("native"))
             .features(self.features.join(","))
             .threads(self.threads())
@@ -63,17 +64,19 @@ impl Options {
             .frame_pointers(self.frame_pointers)
             .search_process(self.searches_process)
             .on_lazy_failure(give_up)
-            .transform(move |module| {
-                if let Some(function) = module.get_function(&entry).filter(|function| function.count_basic_blocks() > 0)
+            .inspect(move |module| {
+                if let Some(function) = module.get_function(&entry).filter(|it| !it.as_global_value().is_declaration())
                 {
                     slot.get_or_init(|| {
                         EntryType(function.get_type().print_to_string().to_string_lossy().into_owned())
                     });
                 }
-                Ok(())
             });
         if let Some(level) = self.codegen_level {
             builder = builder.codegen_level(OptLevel::ALL[usize::from(level)]);
+        }
+        if let Some(visits) = self.tier_after {
+            builder = builder.tier_after(visits);
         }
         if self.is_isolated {
             builder = builder.isolate(Isolation::new("/proc/self/exe"));
@@ -92,8 +95,12 @@ impl Options {
 
     /// Adds a file in one of LLVM's formats.
     pub(super) fn add(&self, namespace: &Namespace, input: Input) -> Result<jit::Module, jit::Error> {
-        let source = Source::detect(input.name, input.bytes);
-        if self.is_lazy { namespace.add_lazy(source) } else { namespace.add(source) }
+        #[expect(unsafe_code, reason = "the file is about to be run")]
+        // SAFETY: the user has asked for its code to be run in this process, and a crash in LLVM is reported by its name.
+        let trusted = |name, bytes| unsafe { Source::detect_unchecked(name, bytes) };
+        let source =
+            if self.is_isolated { Source::detect(input.name, input.bytes) } else { trusted(input.name, input.bytes) };
+        if self.is_lazy || self.is_tiered { namespace.add_lazy(source) } else { namespace.add(source) }
     }
 
     /// Adds the extra objects and archives, and the extra modules that are not MLIR. It gives those that are.

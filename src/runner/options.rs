@@ -34,6 +34,9 @@ pub struct Options {
     pub extra_archives: Vec<PathBuf>,
     pub cache_folder: Option<PathBuf>,
     pub is_lazy: bool,
+    pub is_tiered: bool,
+    /// The visit at which a function or a loop is optimised, if that is not left to the background.
+    pub tier_after: Option<u32>,
     pub is_isolated: bool,
     pub searches_process: bool,
     pub adds_module: bool,

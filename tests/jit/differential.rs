@@ -96,6 +96,17 @@ fn lazy() {
 }
 
 #[test]
+fn tiered() {
+    assert_as_native(1, with_flags(&["--tiered"]));
+}
+
+/// Most of the programs end before anything is hot, so here each function and each loop moves at its second visit.
+#[test]
+fn tiered_at_once() {
+    assert_as_native(1, with_flags(&["--tier-after=2"]));
+}
+
+#[test]
 fn isolated() {
     assert_as_native(1, with_flags(&["--isolate"]));
 }

@@ -38,34 +38,15 @@ public:
   static llvm::Expected<std::unique_ptr<ExecutionEngine>>
   create(mlir::Operation *Operation, const mlir::ExecutionEngineOptions &Options = {},
          std::unique_ptr<llvm::TargetMachine> Machine = nullptr) {
-    if (Options.sectionMemoryMapper)
-      return llvm::createStringError("jitsan: the engine maps its own memory, and takes no sectionMemoryMapper");
-    if (!Machine)
-      if (llvm::Error Failure = hostMachine(Options).moveInto(Machine))
-        return Failure;
-    llvm::LLVMContext Context;
-    const auto Module = Options.llvmModuleBuilder ? Options.llvmModuleBuilder(Operation, Context)
-                                                  : mlir::translateModuleToLLVMIR(Operation, Context);
-    if (!Module)
-      return llvm::createStringError("could not convert to LLVM IR");
-    setupTargetTripleAndDataLayout(Module.get(), Machine.get());
-    // MLIR's engine has wrapped these by now, which keeps a transformer from discarding them.
-    for (llvm::Function &Function : *Module)
-      if (Function.hasLinkOnceLinkage())
-        Function.setLinkage(llvm::GlobalValue::getWeakLinkage(Function.hasLinkOnceODRLinkage()));
-    if (Options.transformer)
-      if (llvm::Error Failure = Options.transformer(Module.get()))
-        return Failure;
+    return createBy(jitsan_mlir_engine_from_ir, Operation, Options, std::move(Machine));
+  }
 
-    const auto Paths = llvm::map_to_vector(Options.sharedLibPaths, [](llvm::StringRef Path) { return wrap(Path); });
-    const std::string Cpu = Machine->getTargetCPU().str(), Features = Machine->getTargetFeatureString().str();
-    const jitsan_mlir_options Chosen{
-        static_cast<int>(Machine->getOptLevel()), Cpu.empty() ? "x86-64" : Cpu.c_str(), Features.c_str(),
-        Options.enableGDBNotificationListener,    static_cast<int>(Paths.size()),       Paths.data()};
-    void *const Made = jitsan_mlir_engine_from_ir(llvm::wrap(Module.get()), &Chosen);
-    if (!Made)
-      return lastError();
-    return std::unique_ptr<ExecutionEngine>(new ExecutionEngine({Made}, Module->getDataLayout()));
+  // The code starts unoptimised, and what proves hot gets the IR passes and the code generation of that level. So it
+  // needs no optimising transformer, which would run before the first call.
+  static llvm::Expected<std::unique_ptr<ExecutionEngine>>
+  createTiered(mlir::Operation *Operation, const mlir::ExecutionEngineOptions &Options = {},
+               std::unique_ptr<llvm::TargetMachine> Machine = nullptr) {
+    return createBy(jitsan_mlir_tiered_engine_from_ir, Operation, Options, std::move(Machine));
   }
 
   static void setupTargetTripleAndDataLayout(llvm::Module *Module, llvm::TargetMachine *Machine) {
@@ -114,6 +95,40 @@ public:
 
 private:
   ExecutionEngine(MlirExecutionEngine Engine, const llvm::DataLayout &Layout) : Engine(Engine), Layout(Layout) {}
+
+  static llvm::Expected<std::unique_ptr<ExecutionEngine>> createBy(decltype(jitsan_mlir_engine_from_ir) *Compile,
+                                                                   mlir::Operation *Operation,
+                                                                   const mlir::ExecutionEngineOptions &Options,
+                                                                   std::unique_ptr<llvm::TargetMachine> Machine) {
+    if (Options.sectionMemoryMapper)
+      return llvm::createStringError("jitsan: the engine maps its own memory, and takes no sectionMemoryMapper");
+    if (!Machine)
+      if (llvm::Error Failure = hostMachine(Options).moveInto(Machine))
+        return Failure;
+    llvm::LLVMContext Context;
+    const auto Module = Options.llvmModuleBuilder ? Options.llvmModuleBuilder(Operation, Context)
+                                                  : mlir::translateModuleToLLVMIR(Operation, Context);
+    if (!Module)
+      return llvm::createStringError("could not convert to LLVM IR");
+    setupTargetTripleAndDataLayout(Module.get(), Machine.get());
+    // MLIR's engine has wrapped these by now, which keeps a transformer from discarding them.
+    for (llvm::Function &Function : *Module)
+      if (Function.hasLinkOnceLinkage())
+        Function.setLinkage(llvm::GlobalValue::getWeakLinkage(Function.hasLinkOnceODRLinkage()));
+    if (Options.transformer)
+      if (llvm::Error Failure = Options.transformer(Module.get()))
+        return Failure;
+
+    const auto Paths = llvm::map_to_vector(Options.sharedLibPaths, [](llvm::StringRef Path) { return wrap(Path); });
+    const std::string Cpu = Machine->getTargetCPU().str(), Features = Machine->getTargetFeatureString().str();
+    const jitsan_mlir_options Chosen{
+        static_cast<int>(Machine->getOptLevel()), Cpu.empty() ? "x86-64" : Cpu.c_str(), Features.c_str(),
+        Options.enableGDBNotificationListener,    static_cast<int>(Paths.size()),       Paths.data()};
+    void *const Made = Compile(llvm::wrap(Module.get()), &Chosen);
+    if (!Made)
+      return lastError();
+    return std::unique_ptr<ExecutionEngine>(new ExecutionEngine({Made}, Module->getDataLayout()));
+  }
 
   static llvm::Expected<std::unique_ptr<llvm::TargetMachine>> hostMachine(const mlir::ExecutionEngineOptions &Options) {
     auto Host = llvm::orc::JITTargetMachineBuilder::detectHost();

@@ -8,8 +8,11 @@ mod merge;
 mod parallel;
 mod partition;
 mod passes;
+mod references;
 mod request;
 pub mod split;
+pub mod tiers;
+pub mod whole;
 pub mod worker;
 
 pub use self::parallel::compile;

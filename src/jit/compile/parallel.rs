@@ -7,7 +7,7 @@ use super::passes::{self, Recipe};
 use super::{linkage, merge};
 use crate::jit::error::Error;
 use crate::jit::source::ir::{self, Ir};
-use crate::jit::source::parse::{self, Format};
+use crate::jit::source::parse::{self, Bodies, Format};
 use crate::jit::stack;
 use crate::jit::target::OptLevel;
 
@@ -31,7 +31,7 @@ fn compile_shares(ir: Ir, shares: &[Share], recipe: &Recipe) -> Result<Vec<u8>, 
     };
     // A context belongs to one thread at a time, so each of the others reads a copy into its own.
     let bitcode = stack::run(|| ir::bitcode(&ir.module())).map_err(failure)?;
-    let compile_copy = |share| compile(parse::parse(name, Format::TrustedBitcode, &bitcode)?, share);
+    let compile_copy = |share| compile(parse::parse(name, Format::TrustedBitcode, &bitcode, Bodies::Now)?, share);
     let objects = thread::scope(|scope| {
         let spawn = |share| (share, thread::Builder::new().spawn_scoped(scope, move || compile_copy(share)));
         let helpers: Vec<_> = shares[1..].iter().map(spawn).collect();

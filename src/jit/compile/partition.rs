@@ -15,6 +15,7 @@ use sys::prelude::{LLVMModuleRef, LLVMValueRef};
 use sys::{LLVMLinkage, LLVMVisibility};
 
 use super::merge::PROMOTED;
+use super::references::References;
 use crate::jit::llvm::sys;
 use crate::jit::source::globals::{self, Global};
 
@@ -26,7 +27,6 @@ const LARGEST_COPY: usize = 100;
 
 unsafe extern "C" {
     fn jitsan_make_declaration(value: LLVMValueRef);
-    fn jitsan_is_interposable(value: LLVMValueRef) -> bool;
     fn jitsan_keep_own_variables(module: LLVMModuleRef, keeps_constants: bool);
 }
 
@@ -42,39 +42,6 @@ struct Node<'a> {
     is_crossing: bool,
 }
 
-/// What some values refer to, also through constants.
-#[derive(Default)]
-struct References {
-    globals: Vec<LLVMValueRef>,
-    has_label: bool,
-    has_assembly: bool,
-}
-
-impl References {
-    /// Those of a definition and of its instructions, with the number of these.
-    fn of(global: Global<'_>) -> (Self, usize) {
-        let (mut found, mut seen, mut users) = (Self::default(), HashSet::new(), global.instructions());
-        let count = users.len();
-        users.push(global.raw());
-        while let Some(user) = users.pop() {
-            // SAFETY: the user is alive, and so is each of its operands that is not null.
-            unsafe {
-                for operand in (0..LLVMGetNumOperands(user)).map(|index| LLVMGetOperand(user, index as u32)) {
-                    if LLVMIsAConstant(operand).is_null() {
-                        found.has_assembly |= !LLVMIsAInlineAsm(operand).is_null();
-                    } else if !LLVMIsABlockAddress(operand).is_null() {
-                        found.has_label = true;
-                    } else if seen.insert(operand) {
-                        if LLVMIsAGlobalValue(operand).is_null() { &mut users } else { &mut found.globals }
-                            .push(operand);
-                    }
-                }
-            }
-        }
-        (found, count)
-    }
-}
-
 /// It gives `None` if the module has assembly, which may name any symbol or label, and may count on being inlined.
 fn graph<'a>(module: &'a Module<'_>) -> Option<Vec<Node<'a>>> {
     let mut length = 0;
@@ -88,11 +55,12 @@ fn graph<'a>(module: &'a Module<'_>) -> Option<Vec<Node<'a>>> {
     }
     let (external, definitions): (Vec<_>, Vec<_>) = globals::all(module).into_iter().partition(|it| it.is_external());
     let indices: HashMap<_, _> = definitions.iter().enumerate().map(|(index, it)| (it.raw(), index)).collect();
-    let uses =
-        |found: &References| Vec::from_iter(found.globals.iter().rev().filter_map(|it| indices.get(it).copied()));
+    let uses = |found: &References<'_>| {
+        Vec::from_iter(found.globals.iter().rev().filter_map(|it| indices.get(&it.raw()).copied()))
+    };
     let (mut nodes, mut pinned, mut comdats) = (Vec::new(), Vec::new(), HashMap::new());
     for (index, global) in definitions.iter().copied().enumerate() {
-        let ((found, instructions), raw) = (References::of(global), global.raw());
+        let (found, raw) = (References::of(global), global.raw());
         if found.has_assembly {
             return None;
         }
@@ -109,11 +77,11 @@ fn graph<'a>(module: &'a Module<'_>) -> Option<Vec<Node<'a>>> {
             pinned.extend([other, index]);
         }
         let is_pinned = found.has_label || has_section || global.is_thread_local() || global.has_labels();
-        nodes.push(Node { global, instructions, uses, is_pinned, is_crossing: false });
+        nodes.push(Node { global, instructions: found.size, uses, is_pinned, is_crossing: false });
     }
     pinned.into_iter().for_each(|index: usize| nodes[index].is_pinned = true);
     // Every share keeps the bodies that are `available_externally`, and may inline them.
-    for used in external.into_iter().flat_map(|global| uses(&References::of(global).0)) {
+    for used in external.into_iter().flat_map(|global| uses(&References::of(global))) {
         nodes[used].is_crossing = true;
     }
     Some(nodes)
@@ -137,18 +105,9 @@ fn owners(nodes: &[Node<'_>], count: usize, total: usize) -> Vec<usize> {
 
 /// Whether the optimiser of another share should see what this is.
 fn is_worth_copying(node: &Node<'_>) -> bool {
-    let raw = node.global.raw();
-    // SAFETY: the value is alive, and is asked only what its kind can answer.
-    unsafe {
-        let has = |name: &str| node.global.has_attribute(name);
-        if node.is_pinned || jitsan_is_interposable(raw) {
-            false
-        } else if node.global.is_function() {
-            has("alwaysinline") || (node.instructions <= LARGEST_COPY && !has("noinline") && !has("presplitcoroutine"))
-        } else {
-            LLVMIsGlobalConstant(raw) != 0
-        }
-    }
+    !node.is_pinned
+        && (node.global.is_fixed_constant()
+            || (node.global.can_be_inlined() && (node.instructions <= LARGEST_COPY || node.global.is_always_inlined())))
 }
 
 fn promote(local: Global<'_>) {

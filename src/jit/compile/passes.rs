@@ -11,8 +11,8 @@ use crate::jit::llvm::{self, sys};
 use crate::jit::source::globals::{self, Global};
 use crate::jit::source::ir::{self, Ir};
 use crate::jit::source::object::SIZE_LIMIT;
-use crate::jit::stack;
 use crate::jit::target::{Machine, OptLevel, Target};
+use crate::jit::{exit, stack};
 
 /// Everything besides the IR that decides what object comes out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,10 +27,25 @@ pub struct Recipe {
     pub frame_pointers: bool,
     /// Whether to leave room behind each function, where perf maps its frame rules.
     pub spreads_functions: bool,
+    /// Whether the program can do without the object, so that `exit` need not wait for it.
+    pub is_optional: bool,
+}
+
+impl Recipe {
+    /// The cheapest recipe, unless this is no dearer, or has passes of the user's that the module may depend on.
+    pub fn baseline(&self) -> Option<Self> {
+        let target = Target { level: OptLevel::O0, codegen: OptLevel::O0, ..self.target.clone() };
+        let has_passes = self.passes.as_deref().is_some_and(|passes| !passes.trim().is_empty());
+        (target != self.target && !has_passes).then(|| Self { target, ..self.clone() })
+    }
 }
 
 /// The module has been through [`linkage::prepare`].
 pub fn compile(ir: Ir, recipe: &Recipe) -> Result<Vec<u8>, Error> {
+    if recipe.is_optional {
+        // SAFETY: the module is alive, and this is the only caller.
+        unsafe { llvm::jitsan_abandon_when(ir.module().as_mut_ptr(), exit::has_begun) };
+    }
     on_machine(ir, recipe, |ir, machine| optimise(&ir, machine, recipe).and_then(|()| emit(&ir, machine, recipe)))
 }
 
@@ -49,14 +64,17 @@ pub fn inline_always(ir: Ir, recipe: &Recipe) -> Result<Ir, Error> {
         return Ok(ir);
     }
     linkage::keep_unused(&ir.module());
-    on_machine(ir, recipe, |ir, machine| run_passes(&ir, machine, OptLevel::O0, "always-inline").map(|()| ir))
+    on_machine(ir, recipe, |mut ir, machine| {
+        ir.read_all_bodies()?;
+        run_passes(&ir, machine, OptLevel::O0, "always-inline").map(|()| ir)
+    })
 }
 
 fn on_machine<T>(ir: Ir, recipe: &Recipe, work: impl FnOnce(Ir, &Machine) -> Result<T, String>) -> Result<T, Error> {
     let (name, machine) = (ir.name.clone(), Machine::take(&recipe.target)?);
     let work = move || work(ir, &machine).inspect(|_| machine.give_back());
     // SAFETY: the work owns the module and the machine, and starts no thread.
-    unsafe { stack::guard(work) }.flatten().map_err(|message| Error::compile(&name, message))
+    unsafe { stack::guard(&name, work) }.flatten().map_err(|message| Error::compile(&name, message))
 }
 
 fn run_passes(ir: &Ir, machine: &Machine, level: OptLevel, passes: &str) -> Result<(), String> {

@@ -1,7 +1,8 @@
-// Takes a module apart, which LLVM's C API cannot. split.rs and partition.rs declare these functions.
+// Takes a module apart, which LLVM's C API cannot. whole.rs, split.rs and partition.rs declare these functions.
 
 #include "llvm-c/Core.h"
 #include "llvm/IR/DebugInfoMetadata.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Mangler.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Transforms/IPO/FunctionImport.h"
@@ -11,7 +12,7 @@ using namespace llvm;
 
 namespace {
 
-// Declares in a module just those global values that the code which is moved there refers to.
+// Declares in a module just those global values that the code which is copied there refers to.
 struct Declarer final : ValueMaterializer {
   Module &Into;
 
@@ -47,18 +48,40 @@ void forgetInMetadata(Constant &Value) {
       forgetInMetadata(*cast<Constant>(Outer));
 }
 
+// Unlike CloneFunctionInto, this shares the debug information, and so takes time by the size of the function alone.
+void copyBody(Function &New, const Function &Old, ValueToValueMapTy &Map, Declarer &Declare) {
+  New.copyAttributesFrom(&Old);
+  New.copyMetadata(&Old, 0);
+  for (const Argument &Argument : Old.args()) {
+    Map[&Argument] = New.getArg(Argument.getArgNo());
+    Map[&Argument]->setName(Argument.getName());
+  }
+  for (const BasicBlock &Block : Old)
+    Map[&Block] = CloneBasicBlock(&Block, Map, "", &New);
+  // This hint names functions of the whole module.
+  for (Instruction &Step : instructions(New))
+    Step.setMetadata(LLVMContext::MD_callees, nullptr);
+  RemapFunction(New, Map, RF_IgnoreMissingLocals | RF_NoModuleLevelChanges, nullptr, &Declare);
+}
+
 } // namespace
 
 extern "C" {
 
-// A copy of a module in which the given functions are only declared.
-//
-// The copy takes over the debug information that belongs to no function, so that each function does not repeat it.
-// What is left names no global value, so the functions' own modules can share it with the whole.
+// A copy of a module in which the given functions are only declared, and that only if the rest uses them.
 LLVMModuleRef jitsan_copy_without(LLVMModuleRef Whole, LLVMValueRef *Functions, size_t Count) {
   const SmallPtrSet<const Value *, 32> Left(unwrap(Functions), unwrap(Functions) + Count);
   ValueToValueMapTy Map;
   auto Copy = CloneModule(*unwrap(Whole), Map, [&](const GlobalValue *Value) { return !Left.contains(Value); });
+  for (Function &Unused : make_early_inc_range(*Copy))
+    if (Unused.isDeclaration() && Unused.use_empty() && !Unused.isUsedByMetadata())
+      Unused.eraseFromParent();
+  return wrap(Copy.release());
+}
+
+// Drops the debug information that belongs to no function, which the module's own object has. What is left names no
+// global value, so the functions' own modules can share it with the whole.
+void jitsan_detach_metadata(LLVMModuleRef Whole) {
   for (DICompileUnit *Unit : unwrap(Whole)->debug_compile_units()) {
     Unit->replaceGlobalVariables(nullptr);
     Unit->replaceEnumTypes(nullptr);
@@ -67,12 +90,11 @@ LLVMModuleRef jitsan_copy_without(LLVMModuleRef Whole, LLVMValueRef *Functions, 
     Unit->replaceMacros(nullptr);
   }
   for_each(unwrap(Whole)->global_values(), forgetInMetadata);
-  return wrap(Copy.release());
 }
 
-// Moves a function's body into a new module. Unlike CloneModule, it takes time by the size of that function alone.
-LLVMModuleRef jitsan_take_function(LLVMValueRef Wanted) {
-  Function &Old = *unwrap<Function>(Wanted);
+// A new module that defines a function. Its optimiser may look into the functions and the constants that are Shown.
+LLVMModuleRef jitsan_copy_function(LLVMValueRef Wanted, LLVMValueRef *Shown, size_t Count) {
+  const Function &Old = *unwrap<Function>(Wanted);
   const Module &Whole = *Old.getParent();
   auto *Part = new Module(Whole.getName(), Whole.getContext());
   Part->setTargetTriple(Whole.getTargetTriple());
@@ -80,15 +102,20 @@ LLVMModuleRef jitsan_take_function(LLVMValueRef Wanted) {
 
   Declarer Declare(*Part);
   ValueToValueMapTy Map;
-  auto *New = cast<Function>(MapValue(&Old, Map, RF_None, nullptr, &Declare));
-  New->copyAttributesFrom(&Old);
-  New->copyMetadata(&Old, 0);
-  New->stealArgumentListFrom(Old);
-  New->splice(New->end(), &Old);
-  RemapFunction(*New, Map, RF_IgnoreMissingLocals | RF_NoModuleLevelChanges, nullptr, &Declare);
-  // Its own address is that of its stub, which is in another object.
-  New->setVisibility(GlobalValue::DefaultVisibility);
-  New->setDSOLocal(false);
+  auto Copy = [&](const Value *Original, GlobalValue::LinkageTypes Linkage) {
+    auto *New = cast<GlobalObject>(MapValue(Original, Map, RF_None, nullptr, &Declare));
+    if (const auto *Variable = dyn_cast<GlobalVariable>(Original))
+      cast<GlobalVariable>(New)->setInitializer(MapValue(Variable->getInitializer(), Map));
+    else
+      copyBody(*cast<Function>(New), *cast<Function>(Original), Map, Declare);
+    New->setLinkage(Linkage);
+    // Even the function's own address is that of its stub, which is in another object.
+    New->setVisibility(GlobalValue::DefaultVisibility);
+    New->setDSOLocal(false);
+  };
+  Copy(&Old, GlobalValue::ExternalLinkage);
+  for (const Value *Other : ArrayRef(unwrap(Shown), Count))
+    Copy(Other, GlobalValue::AvailableExternallyLinkage);
 
   if (NamedMDNode *Units = Whole.getNamedMetadata("llvm.dbg.cu"))
     for (MDNode *Unit : Units->operands())
@@ -102,14 +129,16 @@ LLVMModuleRef jitsan_take_function(LLVMValueRef Wanted) {
   return wrap(Part);
 }
 
+bool jitsan_takes_function_address(LLVMModuleRef Copy) {
+  return any_of(*unwrap(Copy), [](const Function &Used) { return Used.hasAddressTaken(); });
+}
+
 // The name of a value's symbol, which its calling convention may decorate. It is for LLVMDisposeMessage.
 char *jitsan_symbol_name(LLVMValueRef Value) {
   SmallString<128> Name;
   Mangler().getNameWithPrefix(Name, unwrap<GlobalValue>(Value), false);
   return LLVMCreateMessage(Name.c_str());
 }
-
-bool jitsan_is_interposable(LLVMValueRef Value) { return unwrap<GlobalValue>(Value)->isInterposable(); }
 
 // It deletes an alias, which a declaration replaces, and a list such as that of the constructors.
 void jitsan_make_declaration(LLVMValueRef Value) {

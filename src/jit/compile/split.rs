@@ -1,67 +1,118 @@
-//! Takes a module apart, so that each function can be compiled by itself.
+//! Says which of a module's functions can be compiled by themselves, and lets those reach the rest.
 
 #![expect(unsafe_code, reason = "calls into LLVM")]
 
 use std::collections::HashSet;
 use std::ffi::c_char;
-use std::mem;
-use std::ptr::NonNull;
 
 use inkwell::module::Module;
 use parking_lot::Mutex;
 use sys::core::*;
-use sys::prelude::{LLVMModuleRef, LLVMValueRef};
+use sys::prelude::LLVMValueRef;
 use sys::{LLVMAttributeFunctionIndex, LLVMLinkage};
 
+use super::references::References;
+use super::tiers;
+use super::whole::{Excerpt, Whole};
 use crate::arch::STUB_SIZE;
 use crate::jit::error::Error;
+use crate::jit::hot::Shape;
 use crate::jit::llvm::{self, sys};
 use crate::jit::run::tls;
 use crate::jit::source::globals::{self, Global};
 use crate::jit::source::ir::{self, Ir};
+use crate::jit::source::parse::{self, Bodies, Format};
 use crate::jit::stack;
 
 const UNSPLITTABLE: &str = "it cannot be split into its functions";
 
 unsafe extern "C" {
-    fn jitsan_copy_without(whole: LLVMModuleRef, functions: *mut LLVMValueRef, count: usize) -> LLVMModuleRef;
     fn jitsan_symbol_name(value: LLVMValueRef) -> *mut c_char;
-    fn jitsan_take_function(function: LLVMValueRef) -> LLVMModuleRef;
 }
 
-/// A function that has been left out of the rest of its module.
+/// A function that is reached through a stub, and can be compiled without the rest of its module.
 pub struct Part {
     pub name: String,
     pub is_weak: bool,
     pub is_hidden: bool,
+    /// Whether its callers in the module have been given copies of it.
+    pub is_always_inlined: bool,
 }
 
 pub struct Split {
     pub parts: Vec<Part>,
     /// The symbols that were local. They are global now, but only for the parts of this module.
     pub private: HashSet<String>,
-    /// The symbols that the module uses and does not define, and whether each is weak.
+    /// The symbols that the module may use and does not define, and whether each is weak.
     pub needs: Vec<(String, bool)>,
-    whole: Mutex<Whole>,
+    /// One for each part if the module's own object has their baselines, and otherwise none.
+    pub shapes: Vec<Shape>,
+    /// Whether any function is not a part.
+    pub has_other_code: bool,
+    /// Of each part, among the module's functions.
+    positions: Vec<usize>,
+    /// It is `None` once LLVM has reported a fatal error in it.
+    whole: Mutex<Option<Kept>>,
 }
 
-struct Whole {
-    ir: Ir,
-    /// One for each part, and null once that has been taken.
-    functions: Vec<LLVMValueRef>,
+enum Kept {
+    /// Most such modules are never read again.
+    Written(Vec<u8>),
+    Read(Whole),
 }
 
-// SAFETY: the functions belong to the module, and go with it.
-unsafe impl Send for Whole {}
+/// Runs `work`, which owns what it changes.
+fn guarded<T>(name: &str, work: impl FnOnce() -> Result<T, String>) -> Result<T, Error> {
+    // SAFETY: each caller moves the module into the work, and none starts a thread.
+    unsafe { stack::guard(name, work) }.flatten().map_err(|why| Error::compile(name, format!("{UNSPLITTABLE}: {why}")))
+}
 
 impl Split {
-    /// It also gives the rest of the module as bitcode: its variables, and the functions that cannot be left out.
-    pub fn new(ir: Ir) -> Result<(Self, Vec<u8>), Error> {
-        let (mut parts, mut functions, mut private, mut needs) = (Vec::new(), Vec::new(), HashSet::new(), Vec::new());
-        let is_bound = |global: &Global<'_>| global.is_external() && global.name().starts_with("__start_");
-        let reads_sections = globals::all(&ir.module()).iter().any(is_bound);
-        let keys = constructor_keys(&ir.module());
-        for global in globals::all(&ir.module()) {
+    /// It also gives the rest of the module: its variables, and the functions that cannot be left out.
+    pub fn lazy(mut ir: Ir) -> Result<(Self, Excerpt), Error> {
+        guarded(&ir.name.clone(), move || {
+            if reads_sections(&ir.module()) {
+                ir.read_all_bodies()?;
+            }
+            let mut split = Self::of(&ir, separable(&ir.module()));
+            let (whole, rest) = Whole::split(ir, &split.positions)?;
+            *split.whole.get_mut() = Some(Kept::Read(whole));
+            Ok((split, rest))
+        })
+    }
+
+    /// Turns each function of a module into its baseline.
+    ///
+    /// There is no split if one of the functions cannot have a baseline, other than by asking for no optimisation.
+    pub fn into_baselines(ir: Ir) -> Result<(Ir, Option<Self>), Error> {
+        guarded(&ir.name.clone(), move || {
+            let module = ir.module();
+            let all = globals::all(&module);
+            let is_wanted = |it: Global<'_>| it.is_function() && !it.is_external() && !it.has_attribute("optnone");
+            let positions = Vec::from_iter(separable(&module).into_iter().filter(|&it| is_wanted(all[it])));
+            let are_separable =
+                !positions.is_empty() && positions.len() == all.iter().filter(|&&it| is_wanted(it)).count();
+            // SAFETY: the module has been verified.
+            let can_tier = are_separable && positions.iter().all(|&it| unsafe { tiers::prepare(all[it]) });
+            let split = can_tier.then(|| {
+                let mut split = Self::of(&ir, positions);
+                *split.whole.get_mut() = Some(Kept::Written(ir::bitcode(&module)));
+                let baseline = |(part, &position): (usize, &usize)| {
+                    all[position].make_preemptible();
+                    // SAFETY: it has been accepted.
+                    unsafe { tiers::add_counters(all[position], part) }
+                };
+                split.shapes = split.positions.iter().enumerate().map(baseline).collect();
+                split
+            });
+            drop(module);
+            Ok((ir, split))
+        })
+    }
+
+    fn of(ir: &Ir, positions: Vec<usize>) -> Self {
+        let (mut parts, mut private, mut needs, mut has_other_code) = (Vec::new(), HashSet::new(), Vec::new(), false);
+        for (position, global) in globals::all(&ir.module()).into_iter().enumerate() {
             let is_local = global.is_local();
             if is_local {
                 promote(global);
@@ -71,41 +122,56 @@ impl Split {
             let symbols = if global.is_thread_local() { tls::symbols(&name).into() } else { vec![name.clone()] };
             if global.is_external() {
                 let is_weak = global.linkage() == LLVMLinkage::LLVMExternalWeakLinkage;
-                needs.extend(symbols.into_iter().take(usize::from(is_used(global))).map(|symbol| (symbol, is_weak)));
+                let is_needed = !name.starts_with("llvm.") && (ir.has_unread_bodies || is_used(global));
+                needs.extend(symbols.into_iter().take(is_needed.into()).map(|symbol| (symbol, is_weak)));
                 continue;
             }
             if is_local {
                 private.extend(symbols);
             }
-            // Assembly may add entries to such a section.
-            let is_pinned = || keys.contains(&global.raw()) || (reads_sections && has_assembly(global));
-            if global.is_function() && can_be_left_out(global) && !is_pinned() {
-                parts.push(Part { name, is_weak: global.is_weak(), is_hidden: global.is_hidden() });
-                functions.push(global.raw());
+            if positions.get(parts.len()) == Some(&position) {
+                let is_always_inlined = global.is_always_inlined();
+                parts.push(Part { name, is_weak: global.is_weak(), is_hidden: global.is_hidden(), is_always_inlined });
+            } else {
+                has_other_code |= global.is_function();
             }
         }
-        // SAFETY: the functions are the module's, and the copy is ours.
-        let rest = bitcode(&ir.name, || unsafe {
-            jitsan_copy_without(ir.module().as_mut_ptr(), functions.as_mut_ptr(), functions.len())
-        })?;
-        Ok((Self { parts, private, needs, whole: Mutex::new(Whole { ir, functions }) }, rest))
+        Self { parts, private, needs, shapes: Vec::new(), has_other_code, positions, whole: Mutex::default() }
     }
 
-    /// A module that defines just this part, as bitcode. Each part can be taken once.
-    pub fn take_part(&self, index: usize) -> Result<Vec<u8>, Error> {
-        let Whole { ir, functions } = &mut *self.whole.lock();
-        let function = NonNull::new(mem::take(&mut functions[index]));
-        let function = function.ok_or_else(|| Error::compile(&ir.name, UNSPLITTABLE))?;
-        // SAFETY: the function is alive and has its body, we hold the lock on its context, and the new module is ours.
-        bitcode(&ir.name, || unsafe { jitsan_take_function(function.as_ptr()) })
+    /// Has `work` copy from the module. `name` is what errors call the result.
+    pub fn with_whole<T>(&self, name: &str, work: impl FnOnce(&mut Whole) -> Result<T, String>) -> Result<T, Error> {
+        let mut kept = self.whole.lock();
+        let mut whole = match kept.take().ok_or_else(|| Error::compile(name, UNSPLITTABLE))? {
+            Kept::Read(whole) => whole,
+            Kept::Written(bitcode) => {
+                let ir = parse::parse(name, Format::VerifiedBitcode, &bitcode, Bodies::Later)?;
+                // SAFETY: only `into_baselines` writes a module, once each of its parts has been accepted.
+                unsafe { Whole::prepared(ir, &self.positions) }
+            }
+        };
+        let (result, whole) = guarded(name, move || Ok((work(&mut whole), whole)))?;
+        *kept = Some(Kept::Read(whole));
+        result.map_err(|message| Error::invalid(name, message))
     }
 }
 
-/// `copy` gives its module away.
-fn bitcode(name: &str, copy: impl FnOnce() -> LLVMModuleRef) -> Result<Vec<u8>, Error> {
-    // SAFETY: both callers make a new module, in a context that outlives this call.
-    let bytes = stack::run(|| ir::verified_bitcode(&unsafe { Module::new(copy()) }));
-    bytes.flatten().map_err(|why| Error::compile(name, format!("{UNSPLITTABLE}: {why}")))
+fn reads_sections(module: &Module<'_>) -> bool {
+    globals::all(module).iter().any(|global| global.is_external() && global.name().starts_with("__start_"))
+}
+
+/// The positions of the functions that can be parts.
+fn separable(module: &Module<'_>) -> Vec<usize> {
+    let (keys, reads_sections) = (constructor_keys(module), reads_sections(module));
+    // Assembly may add entries to such a section.
+    let is_pinned = |it: Global<'_>| keys.contains(&it.raw()) || (reads_sections && References::of(it).has_assembly);
+    let is_separable = |it: Global<'_>| it.is_function() && !it.is_external() && can_be_left_out(it) && !is_pinned(it);
+    globals::all(module)
+        .into_iter()
+        .zip(0..)
+        .filter(|&(it, _)| is_separable(it))
+        .map(|(_, position)| position)
+        .collect()
 }
 
 /// Lets other objects refer to a local value.
@@ -141,18 +207,9 @@ fn constructor_keys(module: &Module<'_>) -> Vec<LLVMValueRef> {
     }
 }
 
-fn has_assembly(function: Global<'_>) -> bool {
-    // SAFETY: the instructions are alive, and only a call is asked for its callee.
-    let is_assembly = |it: LLVMValueRef| unsafe {
-        (!LLVMIsACallInst(it).is_null() || !LLVMIsACallBrInst(it).is_null())
-            && !LLVMIsAInlineAsm(LLVMGetCalledValue(it)).is_null()
-    };
-    function.instructions().into_iter().any(is_assembly)
-}
-
 fn is_used(global: Global<'_>) -> bool {
     // SAFETY: the value is alive.
-    !global.name().starts_with("llvm.") && !unsafe { LLVMGetFirstUse(global.raw()) }.is_null()
+    !unsafe { LLVMGetFirstUse(global.raw()) }.is_null()
 }
 
 /// An alias, a label's address and data in front of a function all need the function to be in their own object. And a

@@ -13,7 +13,7 @@ use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal};
 
 use super::request::{self, Answer, Request, WORKER_VARIABLE};
 use crate::jit::error::Error;
-use crate::jit::source::parse;
+use crate::jit::source::parse::{self, Bodies};
 use crate::jit::{address_space, llvm, stack};
 
 /// If an [`Isolation`](crate::jit::Isolation) has started this process, compiles for it and exits. Otherwise returns.
@@ -40,7 +40,8 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
 
 fn answer(request: &Request<'_>) -> Answer {
     // This process is there to crash.
-    match parse::parse(request.name, request.format.trusted(), request.bytes).and_then(|ir| request.product.make(ir)) {
+    let ir = parse::parse(request.name, request.format.trusted(), request.bytes, Bodies::Now);
+    match ir.and_then(|ir| request.product.make(ir)) {
         Ok(bytes) => Answer::Done(bytes),
         Err(Error::Parse { line, column, message, .. }) => Answer::Unparsed { line, column, message },
         Err(Error::Invalid { message, .. }) => Answer::Invalid(message),

@@ -157,7 +157,9 @@ impl Owner {
         // A member of an archive shows only once it has been taken whether it hides the name.
         let is_visible = |state: &Locked<'_>| sees_hidden || !state.symbols.is_hidden(name);
         let binding = if is_visible(&state) { self.0.linker(&mut state, inquiry).find(name, false)? } else { None };
-        Ok(binding.filter(|_| is_visible(&state)).map(|it| (it.symbol, self.hold(&mut state, it.owner))))
+        let Some(binding) = binding.filter(|_| is_visible(&state)) else { return Ok(None) };
+        state.units[binding.owner].is_shared |= !sees_hidden;
+        Ok(Some((binding.symbol, self.hold(&mut state, binding.owner))))
     }
 
     /// What the one module of a namespace of one exports, hidden or not.
@@ -198,10 +200,11 @@ impl Owner {
 
     /// Links the modules that are members and are `wanted`, and says which those are.
     pub fn link(&self, wanted: impl Fn(&Compiled) -> bool) -> Result<Vec<Id>, Error> {
-        let is_wanted = |unit: &Unit<_>| unit.is_member && unit.compiled().is_some_and(|module| wanted(module));
         self.0.with_linker(|linker| {
-            let members: Vec<_> =
-                linker.state.units.iter().filter(|(_, unit)| is_wanted(unit)).map(|(id, _)| id).collect();
+            let units = &linker.state.units;
+            let members =
+                units.iter().filter(|(_, unit)| unit.is_member).map(|(id, unit)| unit.version().unwrap_or(id));
+            let members = Vec::from_iter(members.filter(|&id| units[id].compiled().is_some_and(|it| wanted(it))));
             linker.link(members.iter().copied())?;
             Ok(members)
         })
@@ -250,7 +253,8 @@ impl Owner {
     #[cfg(feature = "cli")]
     pub fn keys(&self) -> Vec<crate::Key> {
         let state = self.0.state.lock();
-        state.units.iter().flat_map(|(_, unit)| unit.objects()).map(|(_, loaded)| loaded.key()).collect()
+        let current = state.units.iter().flat_map(|(_, unit)| unit.objects()).map(|(_, loaded)| loaded);
+        current.chain(state.outrun.iter().map(|code| &code.loaded)).map(Loaded::key).collect()
     }
 
     /// Frees the versions that no call can be in, and says how many others are waiting.
@@ -260,8 +264,9 @@ impl Owner {
         loop {
             epoch::advance();
             let mut state = self.0.state.lock();
-            let (expired, waiting) = (state.retired.take_expired(), state.retired.count());
-            idle_rounds = if expired.is_empty() { idle_rounds + 1 } else { 0 };
+            let (expired, outrun) = (state.retired.take_expired(), state.outrun.take_expired());
+            let waiting = state.retired.iter().len() + state.outrun.iter().len();
+            idle_rounds = if expired.is_empty() && outrun.is_empty() { idle_rounds + 1 } else { 0 };
             Dylib::release(state, expired);
             if waiting == 0 || idle_rounds == 2 {
                 return waiting;

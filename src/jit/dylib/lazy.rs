@@ -1,73 +1,109 @@
-//! The functions of a lazy module, each of which is compiled when it is first called.
+//! Compiles the functions of a module that has been split: each at its first call, and again once it is hot.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::graph::Id;
 use crate::jit::compile::split::Split;
+use crate::jit::compile::whole::{Excerpt, Whole};
 use crate::jit::compile::{self, Recipe};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
+use crate::jit::hot::{ENTRY, Shape};
 use crate::jit::source::ir::Ir;
 use crate::jit::source::parse::Format;
 
-/// A function's code.
-#[derive(Clone)]
-pub struct Entry {
-    pub address: u64,
-    /// The units that were found for it only at its first call. Their constructors must run before it does.
-    pub late: Vec<Id>,
-    /// Whether any were found in other namespaces.
-    pub has_late_imports: bool,
-}
-
-#[derive(Default)]
-enum Progress {
-    #[default]
-    Waiting,
-    /// It stays at one of these two if the next step fails, so that it can be tried again.
-    Taken(Vec<u8>),
-    Compiled(Arc<[u8]>),
-    Linked(Entry),
+/// An object that defines one version of a part.
+pub struct PartObject {
+    pub bytes: Arc<[u8]>,
+    pub symbol: String,
+    /// The parts that it may hold copies of.
+    pub inlined: Vec<usize>,
+    /// It has one if it is a baseline.
+    pub shape: Option<Shape>,
 }
 
 pub struct LazyFunctions {
     pub split: Split,
     recipe: Recipe,
+    /// It has one if the module is tiered.
+    baseline: Option<Recipe>,
     /// One for each part. Other callers of that function wait on it, and callers of other functions do not.
-    progress: Vec<Mutex<Progress>>,
+    first_versions: Vec<Mutex<Option<Arc<PartObject>>>>,
+    takes_addresses: AtomicBool,
 }
 
 impl LazyFunctions {
-    /// Transforms a module, and compiles all but its functions.
-    pub fn compile_rest(engine: &Engine, ir: Ir, recipe: Recipe) -> Result<(Arc<[u8]>, Self), Error> {
-        engine.apply_transform(&ir)?;
-        let name = ir.name.clone();
-        let (split, rest) = Split::new(compile::inline_always(ir, &recipe)?)?;
-        let object = engine.compile_bytes(&name, Format::TrustedBitcode, &rest, &recipe)?;
-        let progress = split.parts.iter().map(|_| Mutex::default()).collect();
-        Ok((object, Self { split, recipe, progress }))
+    fn new(engine: &Engine, split: Split, recipe: Recipe) -> Self {
+        let (baseline, first_versions) =
+            (engine.baseline(&recipe), split.parts.iter().map(|_| Mutex::default()).collect());
+        Self { split, recipe, baseline, first_versions, takes_addresses: false.into() }
     }
 
-    /// Compiles a part and has `link` link it, unless that has been done. `name` is what errors call it.
-    pub fn entry(
+    /// Compiles all of a module but its parts.
+    pub fn compile_rest(engine: &Engine, ir: Ir, recipe: Recipe) -> Result<(Arc<[u8]>, Self), Error> {
+        let name = ir.name.clone();
+        let (split, rest) = Split::lazy(compile::inline_always(ir, &recipe)?)?;
+        let lazy = Self::new(engine, split, recipe);
+        let recipe = lazy.baseline.as_ref().filter(|_| !lazy.split.has_other_code).unwrap_or(&lazy.recipe);
+        Ok((lazy.compile(engine, &name, &rest, recipe)?, lazy))
+    }
+
+    /// Compiles all of a module, as baselines if the JIT is tiered and the module allows that.
+    pub fn compile_all(engine: &Engine, ir: Ir, recipe: Recipe) -> Result<(Arc<[u8]>, Option<Self>), Error> {
+        let Some(baseline) = engine.baseline(&recipe) else { return Ok((engine.compile_ir(ir, &recipe)?, None)) };
+        Ok(match Split::into_baselines(compile::inline_always(ir, &recipe)?)? {
+            (ir, Some(split)) => (engine.compile_ir(ir, &baseline)?, Some(Self::new(engine, split, recipe))),
+            (ir, None) => (engine.compile_ir(ir, &recipe)?, None),
+        })
+    }
+
+    fn compile(&self, engine: &Engine, name: &str, excerpt: &Excerpt, recipe: &Recipe) -> Result<Arc<[u8]>, Error> {
+        self.takes_addresses.fetch_or(excerpt.takes_address, Ordering::Relaxed);
+        engine.compile_bytes(name, Format::VerifiedBitcode, &excerpt.bitcode, recipe)
+    }
+
+    /// Whether any code that has been compiled of it could hand a function to another thread.
+    pub fn takes_addresses(&self) -> bool {
+        self.takes_addresses.load(Ordering::Relaxed)
+    }
+
+    /// Compiles what a part's first call runs, unless that has been done. `name` is what errors call it.
+    pub fn first_version(&self, engine: &Engine, name: &str, part: usize) -> Result<Arc<PartObject>, Error> {
+        let mut first = self.first_versions[part].lock();
+        if let Some(done) = &*first {
+            return Ok(Arc::clone(done));
+        }
+        let copy = |whole: &mut Whole| match &self.baseline {
+            Some(recipe) if let Some((excerpt, shape)) = whole.baseline(part)? => Ok((excerpt, Some(shape), recipe)),
+            _ => Ok((whole.plain(part)?, None, &self.recipe)),
+        };
+        let (excerpt, shape, recipe) = self.split.with_whole(name, copy)?;
+        let (bytes, symbol) = (self.compile(engine, name, &excerpt, recipe)?, self.split.parts[part].name.clone());
+        Ok(Arc::clone(first.insert(Arc::new(PartObject { bytes, symbol, inlined: Vec::new(), shape }))))
+    }
+
+    /// Compiles a part for a site that has become hot, with those of its callees that it `may_inline`.
+    ///
+    /// # Safety
+    ///
+    /// The part's baseline must have that site.
+    #[expect(unsafe_code, reason = "LLVM trusts the site")]
+    pub unsafe fn optimised(
         &self,
         engine: &Engine,
         name: &str,
-        index: usize,
-        link: impl Fn(&Arc<[u8]>) -> Result<Entry, Error>,
-    ) -> Result<Entry, Error> {
-        let mut progress = self.progress[index].lock();
-        loop {
-            *progress = match &*progress {
-                Progress::Waiting => Progress::Taken(self.split.take_part(index)?),
-                Progress::Taken(bitcode) => {
-                    Progress::Compiled(engine.compile_bytes(name, Format::TrustedBitcode, bitcode, &self.recipe)?)
-                }
-                Progress::Compiled(object) => Progress::Linked(link(object)?),
-                Progress::Linked(entry) => return Ok(entry.clone()),
-            };
-        }
+        (part, site): (usize, usize),
+        may_inline: &[bool],
+    ) -> Result<PartObject, Error> {
+        let function = &self.split.parts[part].name;
+        let symbol = if site == ENTRY { function.clone() } else { format!("{function}.loop{site}") };
+        // SAFETY: the caller vouches for the site.
+        let copy = |whole: &mut Whole| unsafe { whole.optimisable(part, (site, &symbol), may_inline) };
+        let (excerpt, inlined) = self.split.with_whole(name, copy)?;
+        let bytes =
+            self.compile(engine, name, &excerpt, &Recipe { is_optional: true, threads: 1, ..self.recipe.clone() })?;
+        Ok(PartObject { bytes, symbol, inlined, shape: None })
     }
 }

@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::graph::Id;
-use super::lazy::Entry;
+use super::parts::{LazyCode, LinkedPart};
 use super::state::State;
 use super::symbols::{Binding, Candidate, Definition};
-use super::unit::{Body, Compiled, LazyCode, Linked, Role};
+use super::unit::{Body, Compiled, Linked, Role};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
+use crate::jit::hot::{Heat, Shape};
 use crate::jit::link::stub::Stub;
 use crate::jit::link::{Inquiry, Placed, Symbol};
 use crate::jit::run::lifetime::KeepAlive;
@@ -35,6 +36,9 @@ pub trait Surroundings {
     /// The stub of a lazy module's part.
     fn lazy_stub(&self, unit: Id, part: usize) -> std::io::Result<Stub>;
 
+    /// The counters of a part's baseline.
+    fn heat(&self, unit: Id, part: usize, shape: &Shape) -> Arc<Heat>;
+
     /// What keeps a unit loaded for its thread-local destructors.
     fn keeper(&self, unit: Id) -> impl Fn(&[u64]) -> Option<KeepAlive> + Send + Sync + 'static;
 
@@ -48,7 +52,7 @@ pub type Addresses = BTreeMap<Id, HashMap<String, Symbol>>;
 /// A module whose definitions have their addresses.
 struct Placement<'m> {
     placed: Placed<'m>,
-    stubs: Vec<Stub>,
+    parts: Vec<LinkedPart>,
 }
 
 /// The addresses that a placed module is to be linked to.
@@ -62,9 +66,9 @@ struct Resolution<H> {
 }
 
 /// What a module has turned out to use.
-struct Uses<H> {
-    units: BTreeSet<Id>,
-    imports: Vec<H>,
+pub struct Uses<H> {
+    pub units: BTreeSet<Id>,
+    pub imports: Vec<H>,
 }
 
 pub struct Linker<'a, S: Surroundings> {
@@ -111,6 +115,7 @@ impl<S: Surroundings> Linker<'_, S> {
         loop {
             let (mut plan, mut waiting, mut has_grown) = (BTreeMap::new(), roots.to_vec(), false);
             while let Some(unit) = waiting.pop() {
+                waiting.extend(self.state.awaited_version(unit, roots));
                 let Some(module) = self.state.units[unit].unlinked().filter(|_| !plan.contains_key(&unit)).cloned()
                 else {
                     continue;
@@ -146,17 +151,19 @@ impl<S: Surroundings> Linker<'_, S> {
         let resolutions: Vec<_> = plan.iter().zip(&placements).map(resolve).collect();
         let resolutions = resolutions.into_iter().collect::<Result<Vec<_>, _>>()?;
         let mut loads = Vec::new();
-        for (Placement { placed, stubs }, resolution) in placements.into_iter().zip(resolutions) {
-            loads.push((placed.load(&resolution.externals, &self.outside.engine().loader)?, stubs, resolution));
+        for (Placement { placed, parts }, resolution) in placements.into_iter().zip(resolutions) {
+            loads.push((placed.load(&resolution.externals, &self.outside.engine().loader)?, parts, resolution));
         }
 
-        for ((&unit, module), (loaded, stubs, Resolution { bindings, scope, uses, .. })) in plan.iter().zip(loads) {
+        for ((&unit, module), (loaded, parts, Resolution { bindings, scope, uses, .. })) in plan.iter().zip(loads) {
             for (definition, &binding) in module.definitions.iter().zip(&bindings) {
                 self.state.symbols.bind(unit, &definition.name, binding);
             }
             loaded.lifetime.set_keeper(self.outside.keeper(unit));
             let exports = bindings.iter().map(|binding| binding.symbol).collect();
-            let lazy = module.lazy.is_some().then(|| Box::new(LazyCode { scope, _stubs: stubs, parts: Vec::new() }));
+            let lazy = LazyCode { scope, late: HashMap::new(), parts, swaps: Default::default() };
+            let lazy = module.lazy.is_some().then(|| Box::new(lazy));
+            self.state.point_waiting_stubs(module, &addresses[&unit]);
             if let Body::Module { linked, .. } = &mut self.state.units[unit].body {
                 *linked = Some(Linked { loaded: Arc::new(loaded), exports, lazy });
             }
@@ -176,21 +183,10 @@ impl<S: Surroundings> Linker<'_, S> {
         let lost = module.definitions.iter().filter(|definition| self.rival(unit, module, definition).is_some());
         // A lazy module's functions may need the handle, and have none of their own.
         let has_handle = module.lazy.is_some() || support::needs_handle(object);
-        let placed = Placed::new(
-            &module.name,
-            object,
-            lost.map(|it| &*it.name).collect(),
-            has_handle,
-            &self.outside.engine().loader,
-        )?;
+        let overridden = lost.map(|it| &*it.name).chain(module.parts().iter().map(|it| &*it.name)).collect();
+        let placed = Placed::new(&module.name, object, overridden, has_handle, &self.outside.engine().loader)?;
         own.extend(object.exports().map(|it| (it.name.to_owned(), placed.symbol(&it))));
-        let mut stubs = Vec::new();
-        for (index, part) in module.lazy.iter().flat_map(|lazy| &lazy.split.parts).enumerate() {
-            let stub = self.outside.lazy_stub(unit, index).map_err(|why| Error::link(&module.name, why))?;
-            own.insert(part.name.clone(), Symbol { address: stub.address(), is_code: true });
-            stubs.push(stub);
-        }
-        Ok(Placement { placed, stubs })
+        Ok(Placement { placed, parts: self.place_parts(unit, module, own)? })
     }
 
     fn resolve(
@@ -231,7 +227,7 @@ impl<S: Surroundings> Linker<'_, S> {
     }
 
     /// The address of `name` for a module with this `__dso_handle`. `own` is the namespace's definition, if it has one.
-    fn address(
+    pub(super) fn address(
         &self,
         name: &str,
         own: Option<Binding>,
@@ -256,47 +252,19 @@ impl<S: Surroundings> Linker<'_, S> {
     }
 
     /// Where [`address`](Self::address) looks, in order.
-    fn places(&self) -> Vec<String> {
+    pub(super) fn places(&self) -> Vec<String> {
         self.outside.places().into_iter().chain(self.outside.engine().loader.host().places()).collect()
     }
 
-    fn record(&mut self, unit: Id, uses: Uses<S::Hold>) {
-        uses.units.into_iter().for_each(|used| self.state.units.add_use(unit, used));
+    pub(super) fn record(&mut self, unit: Id, uses: Uses<S::Hold>) {
+        for used in uses.units.into_iter().filter(|&used| used != unit) {
+            self.state.units.add_use(unit, used);
+            self.state.units[used].is_shared = true;
+        }
         if self.state.units.is_exposed(unit) {
             uses.imports.iter().for_each(S::expose);
         }
         self.state.units[unit].imports.extend(uses.imports);
         self.state.pass_exposure_on(S::expose);
-    }
-
-    /// Links one function of a lazy module.
-    pub fn link_part(&mut self, unit: Id, name: &str, function: &str, bytes: &Arc<[u8]>) -> Result<Entry, Error> {
-        let object = Object::parse_again(bytes).map_err(|message| Error::invalid(name, message))?;
-        // Its own address is its stub's, as it is for all other code.
-        let placed = Placed::new(name, &object, vec![function], false, &self.outside.engine().loader)?;
-        let body = object.exports().find(|export| export.name == function).map(|export| placed.symbol(&export));
-        let address = body.ok_or_else(|| Error::link(name, "the passes have removed the function"))?.address;
-
-        let handle = self.state.units[unit].linked().and_then(|linked| linked.loaded.lifetime.handle());
-        let (places, mut uses) = (self.places(), Uses { units: BTreeSet::new(), imports: Vec::new() });
-        let find = |symbol: &str| {
-            if let Some(&address) = self.state.units[unit].lazy_code().and_then(|lazy| lazy.scope.get(symbol)) {
-                return Ok(Some(address));
-            }
-            let own = self.find(symbol, object.imports().any(|it| it.is_weak && it.name == symbol))?;
-            self.address(symbol, own, handle, &mut uses)
-        };
-        let externals = placed.resolve(find, || places)?;
-        self.inquiry.check(name)?;
-        let loaded = placed.load(&externals, &self.outside.engine().loader)?;
-        self.state.units[unit]
-            .lazy_code()
-            .expect("only a lazy module has parts")
-            .parts
-            .push((Arc::clone(bytes), loaded));
-        let entry =
-            Entry { address, late: uses.units.iter().copied().collect(), has_late_imports: !uses.imports.is_empty() };
-        self.record(unit, uses);
-        Ok(entry)
     }
 }

@@ -5,15 +5,20 @@ mod graph;
 mod handles;
 mod lazy;
 mod linker;
+mod part_calls;
+mod part_linker;
+mod parts;
 mod redefine;
 mod state;
 mod surroundings;
+mod swaps;
 mod symbols;
 mod unit;
 mod versions;
 
 pub use self::handles::{Hold, Kind, Owner};
 pub use self::lazy::LazyFunctions;
+pub use self::redefine::next_serial;
 pub use self::unit::{Compiled, Role};
 
 #[cfg(test)]

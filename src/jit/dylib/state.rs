@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::graph::{Graph, Id};
+use super::parts::PartCode;
 use super::symbols::{Binding, Conflict, Definition, Symbols};
 use super::unit::{Body, Compiled, Role, Unit};
 use super::versions::{Calls, Retired};
@@ -36,6 +37,8 @@ pub struct State<H> {
     /// What the host offers to this namespace alone.
     pub host_symbols: BTreeMap<String, u64>,
     pub retired: Retired<Pinned>,
+    /// The baselines that optimised versions have replaced.
+    pub outrun: Retired<Pinned, PartCode>,
 }
 
 impl<H> State<H> {
@@ -46,6 +49,7 @@ impl<H> State<H> {
             archives: Vec::new(),
             host_symbols: BTreeMap::new(),
             retired: Retired::new(Pinned),
+            outrun: Retired::new(Pinned),
         }
     }
 
@@ -62,6 +66,14 @@ impl<H> State<H> {
         self.symbols.winner(name).map(|it| it.unit).filter(|&unit| self.units[unit].compiled().is_none())
     }
 
+    /// The lazy module and the part that `name` stands for, if that can be given a stub that can be redefined.
+    pub fn part_of(&self, name: &str) -> Option<(Id, usize)> {
+        let unit = self.symbols.winner(name)?.unit;
+        let part =
+            self.units[unit].compiled()?.parts().iter().position(|it| it.name == name && !it.is_always_inlined)?;
+        Some((unit, part))
+    }
+
     /// Adds a module as a member, unless one of its definitions is in conflict. It makes no stubs.
     pub fn add(&mut self, module: &Arc<Compiled>) -> Result<Id, Error> {
         module.definitions.iter().try_for_each(|definition| self.check(module, definition))?;
@@ -74,11 +86,15 @@ impl<H> State<H> {
         Ok(unit)
     }
 
+    pub fn is_redefinable(&self, name: &str) -> bool {
+        self.stub_of(name).is_some() || self.part_of(name).is_some()
+    }
+
     fn check(&self, module: &Compiled, definition: &Definition) -> Result<(), Error> {
         let name = &*definition.name;
         match self.symbols.conflict(definition) {
             None => Ok(()),
-            Some(_) if module.is_behind_stub(definition) && self.stub_of(name).is_some() => Ok(()),
+            Some(_) if module.is_behind_stub(definition) && self.is_redefinable(name) => Ok(()),
             Some(Conflict::Duplicate(other)) => Err(Error::Duplicate {
                 name: name.to_owned(),
                 first: self.module_name(other).to_owned(),
@@ -101,9 +117,9 @@ impl<H> State<H> {
         self.symbols.bind(unit, &definition.name, Binding { owner: unit, symbol, strength: definition.strength });
     }
 
-    /// Adds a stub as a member. It must be pointed at the function in `version` before the lock is released.
-    pub fn add_stub(&mut self, definition: &Definition, stub: Stub, version: Id) -> Id {
-        let (name, stub) = (Arc::clone(&definition.name), Arc::new(stub));
+    /// Adds a stub as a member. Linking `version` points it at the function there.
+    pub fn add_stub(&mut self, definition: &Definition, stub: Arc<Stub>, version: Id) -> Id {
+        let name = Arc::clone(&definition.name);
         let unit = self.units.insert(Unit::new(Body::Stub { name, stub: Arc::clone(&stub), version }));
         self.units.add_use(unit, version);
         self.name_stub(unit, definition, &stub);
@@ -125,7 +141,7 @@ impl<H> State<H> {
     /// Withdraws a module, and the stubs that lead to it. It gives those that were members, whose holds are now the
     /// caller's to release.
     pub fn expel(&mut self, module: Id) -> Vec<Id> {
-        let leads_here = |&stub: &Id| matches!(self.units[stub].body, Body::Stub { version, .. } if version == module);
+        let leads_here = |&stub: &Id| self.units[stub].version() == Some(module);
         let stubs = self.units[module].names().into_iter().filter_map(|name| self.stub_of(name)).filter(leads_here);
         let mut units: Vec<_> = stubs.chain([module]).collect();
         units.retain(|&unit| {

@@ -1,11 +1,12 @@
 //! The things that a namespace holds: modules, and the stubs of functions that can be redefined.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::graph::Id;
 use super::lazy::LazyFunctions;
+use super::parts::LazyCode;
 use super::symbols::Definition;
+use crate::jit::compile::split::Part;
 use crate::jit::error::Error;
 use crate::jit::link::stub::Stub;
 use crate::jit::link::{Loaded, Symbol};
@@ -20,13 +21,15 @@ pub enum Role {
     /// Its functions are versions behind stubs. In one that came as an object, they may hold copies of each other.
     Version {
         is_precompiled: bool,
+        /// A version that was begun later has a higher one.
+        serial: u64,
     },
 }
 
 /// A module as it comes from the compiler.
 pub struct Compiled {
     pub name: String,
-    /// Of a lazy module, the part that is compiled at once.
+    /// Of a lazy module, what is compiled at once.
     pub object: Arc<[u8]>,
     pub lazy: Option<Box<LazyFunctions>>,
     /// What it offers to the namespace, in the order of the names.
@@ -52,9 +55,11 @@ impl Compiled {
         });
         let is_private =
             |name: &str| name.starts_with(PERSONALITY_POINTER) || split.is_some_and(|it| it.private.contains(name));
-        let mut definitions: Box<[_]> = exports.chain(parts).filter(|it| !is_private(&it.name)).collect();
-        definitions.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        Ok(Arc::new(Self { name, object, lazy: lazy.map(Box::new), definitions, role }))
+        let mut definitions: Vec<_> = parts.chain(exports).filter(|it| !is_private(&it.name)).collect();
+        definitions.sort_by(|one, other| one.name.cmp(&other.name));
+        // The object may have a part's baseline.
+        definitions.dedup_by(|one, other| one.name == other.name);
+        Ok(Arc::new(Self { name, object, lazy: lazy.map(Box::new), definitions: definitions.into(), role }))
     }
 
     /// Where `name` is among the definitions.
@@ -81,6 +86,11 @@ impl Compiled {
         matches!(self.role, Role::Version { .. }) && definition.is_code
     }
 
+    /// The functions that are reached through stubs of its own.
+    pub fn parts(&self) -> &[Part] {
+        self.lazy.as_ref().map_or(&[], |lazy| &lazy.split.parts)
+    }
+
     /// What its lazy functions will use, and whether each use is weak.
     pub fn lazy_needs(&self) -> impl Iterator<Item = (&str, bool)> {
         self.lazy.iter().flat_map(|lazy| &lazy.split.needs).map(|(name, is_weak)| (name.as_str(), *is_weak))
@@ -94,15 +104,6 @@ pub struct Linked {
     /// The address that each of its definitions has resolved to, in their order.
     pub exports: Box<[Symbol]>,
     pub lazy: Option<Box<LazyCode>>,
-}
-
-/// What a lazy module has in memory besides its own object.
-pub struct LazyCode {
-    /// The addresses that were settled for its functions when it was linked.
-    pub scope: HashMap<String, u64>,
-    pub _stubs: Vec<Stub>,
-    /// The functions that have been called, each with its object.
-    pub parts: Vec<(Arc<[u8]>, Loaded)>,
 }
 
 pub enum Body {
@@ -120,11 +121,13 @@ pub struct Unit<H> {
     /// Whether its constructors have run, and those of all that it uses.
     pub is_ready: bool,
     pub is_finalized: bool,
+    /// Whether another unit has ever been linked to it, and so may have given its functions' addresses away.
+    pub is_shared: bool,
 }
 
 impl<H> Unit<H> {
     pub fn new(body: Body) -> Self {
-        Self { body, imports: Vec::new(), is_member: true, is_ready: false, is_finalized: false }
+        Self { body, imports: Vec::new(), is_member: true, is_ready: false, is_finalized: false, is_shared: false }
     }
 
     pub fn compiled(&self) -> Option<&Arc<Compiled>> {
@@ -141,6 +144,14 @@ impl<H> Unit<H> {
         }
     }
 
+    /// The version that a stub leads to.
+    pub fn version(&self) -> Option<Id> {
+        match self.body {
+            Body::Stub { version, .. } => Some(version),
+            Body::Module { .. } => None,
+        }
+    }
+
     /// The address that one of a linked module's definitions has resolved to.
     pub fn export(&self, name: &str) -> Option<Symbol> {
         Some(self.linked()?.exports[self.compiled()?.position(name)?])
@@ -149,8 +160,8 @@ impl<H> Unit<H> {
     /// A linked module's own object, and those of the lazy functions that have been called.
     pub fn objects(&self) -> impl Iterator<Item = (&[u8], &Loaded)> {
         let own = self.compiled().zip(self.linked()).map(|(module, linked)| (&*module.object, &*linked.loaded));
-        let parts = self.linked().into_iter().flat_map(|linked| &linked.lazy).flat_map(|lazy| &lazy.parts);
-        own.into_iter().chain(parts.map(|(object, loaded)| (&**object, loaded)))
+        let parts = self.linked().into_iter().flat_map(|linked| &linked.lazy).flat_map(|lazy| lazy.swaps.code());
+        own.into_iter().chain(parts.map(|code| (&*code.object, &code.loaded)))
     }
 
     pub fn lazy_code(&mut self) -> Option<&mut LazyCode> {

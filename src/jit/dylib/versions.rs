@@ -19,17 +19,34 @@ pub trait Calls {
     fn have_returned(&self, ticket: &Self::Ticket) -> bool;
 }
 
-/// The versions that no stub leads to any more, and that a call may still be in. Each has a hold.
-pub struct Retired<C: Calls> {
+/// The versions that no stub leads to any more, and that a call may still be in. One that is a node has a hold.
+pub struct Retired<C: Calls, V = Id> {
     calls: C,
-    waiting: VecDeque<(C::Ticket, Id)>,
+    waiting: VecDeque<(C::Ticket, V)>,
 }
 
-impl<C: Calls> Retired<C> {
+impl<C: Calls, V> Retired<C, V> {
     pub fn new(calls: C) -> Self {
         Self { calls, waiting: VecDeque::new() }
     }
 
+    /// Its stub must lead elsewhere by now.
+    pub fn push(&mut self, version: V) {
+        self.waiting.push_back((self.calls.ticket(), version));
+    }
+
+    /// The versions that no call can be in. They are now the caller's to free.
+    pub fn take_expired(&mut self) -> Vec<V> {
+        let expired = self.waiting.iter().take_while(|(ticket, _)| self.calls.have_returned(ticket)).count();
+        self.waiting.drain(..expired).map(|(_, version)| version).collect()
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &V> {
+        self.waiting.iter().map(|(_, version)| version)
+    }
+}
+
+impl<C: Calls> Retired<C> {
     /// Makes the node `stub` use `new` in place of `old`. `redirect` points the stub's code at the new version.
     pub fn replace<T>(&mut self, graph: &mut Graph<T>, stub: Id, [old, new]: [Id; 2], redirect: impl FnOnce()) {
         graph.add_use(stub, new);
@@ -38,17 +55,7 @@ impl<C: Calls> Retired<C> {
         if !graph.is_exposed(stub) {
             graph.hold(old);
             graph.remove_use(stub, old);
-            self.waiting.push_back((self.calls.ticket(), old));
+            self.push(old);
         }
-    }
-
-    /// The versions that no call can be in. Their holds are now the caller's to release.
-    pub fn take_expired(&mut self) -> Vec<Id> {
-        let expired = self.waiting.iter().take_while(|(ticket, _)| self.calls.have_returned(ticket)).count();
-        self.waiting.drain(..expired).map(|(_, version)| version).collect()
-    }
-
-    pub fn count(&self) -> usize {
-        self.waiting.len()
     }
 }

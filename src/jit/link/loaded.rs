@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::host::Host;
 use super::jitlink::{External, Link, Placement};
 use super::memory::{Memory, Place};
-use super::stub::{Destination, Stub, Stubs};
+use super::stub::{Stub, Stubs};
 use crate::describe::{self, Formats, Forms, Published};
 use crate::jit::error::Error;
 use crate::jit::run::lifetime::{self, Lifetime};
@@ -245,10 +245,12 @@ fn added_code(placement: &Placement, externals: &[u64]) -> Vec<(&'static str, Ra
 /// Linking is safe and may run no code of the object's, so an ifunc's resolver runs before the constructors, or
 /// at a call that comes earlier.
 fn ifunc_stub(resolver: u64, loader: &Loader) -> io::Result<Stub> {
-    loader.stubs.lazy(Box::new(move || {
+    loader.stubs.lazy(Box::new(move |slot| {
         let resolver = ptr::with_exposed_provenance::<()>(resolver as usize);
         // SAFETY: whoever calls the ifunc vouches for its resolver, which has this type.
-        Destination::Settled(unsafe { mem::transmute::<*const (), unsafe extern "C-unwind" fn() -> u64>(resolver)() })
+        let target = unsafe { mem::transmute::<*const (), unsafe extern "C-unwind" fn() -> u64>(resolver)() };
+        slot.point_at(target);
+        target
     }))
 }
 

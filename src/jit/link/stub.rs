@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 
 use super::memory::Place;
 use super::pages::{Pages, Protection};
-pub use super::trampoline::Destination;
 use super::trampoline::{self, RESOLVING_OFFSET, Resolver, Slot};
 use crate::Registry;
 use crate::arch::{PAGE, STUB_SIZE};
@@ -120,19 +119,31 @@ impl Stub {
         self.address
     }
 
+    fn filled_slot(&self) -> &Slot {
+        // SAFETY: the slot is filled for as long as the stub lives.
+        unsafe { self.slot().as_ref() }
+    }
+
+    /// Whether a call would ask the resolver.
+    pub fn is_unsettled(&self) -> bool {
+        self.filled_slot().target.load(Ordering::SeqCst) == self.address + RESOLVING_OFFSET
+    }
+
     /// Asks the resolver now, unless the stub has been settled.
     pub fn settle(&self) {
-        // SAFETY: the slot is filled for as long as the stub lives.
-        let slot = unsafe { self.slot().as_ref() };
-        if slot.target.load(Ordering::SeqCst) == self.address + RESOLVING_OFFSET {
-            trampoline::resolve(slot);
+        if self.is_unsettled() {
+            trampoline::resolve(self.filled_slot());
         }
+    }
+
+    /// Has the calls of a lazy stub ask its resolver again.
+    pub fn unsettle(&self) {
+        self.point_at(self.address + RESOLVING_OFFSET);
     }
 
     /// Any thread may be calling it meanwhile.
     pub fn point_at(&self, target: u64) {
-        // SAFETY: the slot is filled for as long as the stub lives.
-        unsafe { self.slot().as_ref() }.target.store(target, Ordering::SeqCst);
+        self.filled_slot().point_at(target);
     }
 }
 

@@ -59,14 +59,8 @@ pub fn frame_rules(code: &Range<u64>) -> Vec<u8> {
     [cie, fde].concat()
 }
 
-/// Where a call is to go.
-pub enum Destination {
-    /// Later calls go there too, without asking.
-    Settled(u64),
-    ForNow(u64),
-}
-
-pub type Resolver = Box<dyn Fn() -> Destination + Send + Sync>;
+/// It says where a call is to go. It may point the slot there, so that later calls do not ask.
+pub type Resolver = Box<dyn Fn(&Slot) -> u64 + Send + Sync>;
 
 #[repr(C)]
 pub struct Slot {
@@ -77,19 +71,21 @@ pub struct Slot {
     pub resolver: Option<Box<Resolver>>,
 }
 
+impl Slot {
+    /// Any thread may be calling its stub meanwhile.
+    pub fn point_at(&self, target: u64) {
+        self.target.store(target, Ordering::SeqCst);
+    }
+}
+
 /// The code that finds a slot's address on top of the stack, asks its resolver, and jumps on with every register intact.
 pub fn address() -> u64 {
     (if is_x86_feature_detected!("xsave") { with_xsave as *const () } else { with_fxsave as *const () }) as u64
 }
 
 pub extern "C-unwind" fn resolve(slot: &Slot) -> u64 {
-    match caller::undisturbed(slot.resolver.as_deref().expect("only a slot with a resolver leads here")) {
-        Destination::Settled(target) => {
-            slot.target.store(target, Ordering::SeqCst);
-            target
-        }
-        Destination::ForNow(target) => target,
-    }
+    let resolver = slot.resolver.as_deref().expect("only a slot with a resolver leads here");
+    caller::undisturbed(|| resolver(slot))
 }
 
 /// The x87, SSE, AVX, AVX-512 and APX registers, as `xsave` numbers them, and the most that they take with its header.

@@ -48,6 +48,13 @@ pub fn all<'a>(module: &'a Module<'_>) -> Vec<Global<'a>> {
 }
 
 impl Global<'_> {
+    /// # Safety
+    ///
+    /// `value` is a global value, and stays in its module for as long as the result lives.
+    pub unsafe fn new(value: LLVMValueRef) -> Self {
+        Self(value, PhantomData)
+    }
+
     pub fn raw(self) -> LLVMValueRef {
         self.0
     }
@@ -98,6 +105,25 @@ impl Global<'_> {
     pub fn is_always_inlined(self) -> bool {
         // SAFETY: the value is alive.
         self.has_attribute("alwaysinline") && unsafe { LLVMIsDeclaration(self.0) } == 0
+    }
+
+    /// Whether it is a function whose body a caller may take for its own.
+    pub fn can_be_inlined(self) -> bool {
+        self.is_function()
+            && self.is_final()
+            && !["noinline", "presplitcoroutine"].iter().any(|it| self.has_attribute(it))
+    }
+
+    /// Whether it is a constant whose value the optimiser may rely on.
+    pub fn is_fixed_constant(self) -> bool {
+        // SAFETY: the value is alive, and is asked only if it is a variable.
+        unsafe { !LLVMIsAGlobalVariable(self.0).is_null() && LLVMIsGlobalConstant(self.0) != 0 && self.is_final() }
+    }
+
+    /// Whether it is a definition that only one of the same meaning can replace.
+    fn is_final(self) -> bool {
+        // SAFETY: the value is alive.
+        !self.is_external() && !unsafe { llvm::jitsan_is_interposable(self.0) }
     }
 
     /// A variable has none.

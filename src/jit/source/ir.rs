@@ -1,10 +1,10 @@
-//! One module in a context of its own, which collects the errors that LLVM reports on it.
+//! One module in a context that nothing else is using, which collects the errors that LLVM reports on it.
 
 #![expect(unsafe_code, reason = "calls into LLVM that inkwell lacks")]
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_void};
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::{ptr, slice};
 
 use inkwell::context::Context;
@@ -13,6 +13,7 @@ use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use sys::prelude::{LLVMContextRef, LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use sys::{LLVMDiagnosticSeverity, core};
 
+use super::globals::Global;
 use crate::arch;
 use crate::jit::llvm::{self, sys};
 use crate::jit::stack;
@@ -23,8 +24,6 @@ use crate::jit::{Error, target};
 pub fn verified_bitcode(module: &Module<'_>) -> Result<Vec<u8>, String> {
     stack::run(|| {
         verify(module)?;
-        let versioned = with_debug_info_version(module);
-        let module = versioned.as_ref().unwrap_or(module);
         let name = module.get_source_file_name().to_owned();
         module.set_source_file_name("");
         let bytes = bitcode(module);
@@ -32,22 +31,6 @@ pub fn verified_bitcode(module: &Module<'_>) -> Result<Vec<u8>, String> {
         unsafe { core::LLVMSetSourceFileName(module.as_mut_ptr(), name.as_ptr(), name.count_bytes()) };
         Ok(bytes)
     })?
-}
-
-/// A copy of a module that has debug information and does not state its version, as inkwell's builder leaves it. LLVM's
-/// readers would drop that information.
-fn with_debug_info_version<'c>(module: &Module<'c>) -> Option<Module<'c>> {
-    const FLAG: &str = "Debug Info Version";
-    if module.get_global_metadata_size("llvm.dbg.cu") == 0 || module.get_flag(FLAG).is_some() {
-        return None;
-    }
-    let (copy, version) = (module.clone(), inkwell::debug_info::debug_metadata_version());
-    copy.add_basic_value_flag(
-        FLAG,
-        FlagBehavior::Warning,
-        copy.get_context().i32_type().const_int(version.into(), false),
-    );
-    Some(copy)
 }
 
 pub fn verify(module: &Module<'_>) -> Result<(), String> {
@@ -61,8 +44,23 @@ pub fn verify(module: &Module<'_>) -> Result<(), String> {
     }
 }
 
+/// A copy of a module that has debug information and does not state its version, as inkwell's builder leaves it. LLVM's
+/// readers would drop that information.
+fn with_debug_info_version<'c>(module: &Module<'c>) -> Option<Module<'c>> {
+    const FLAG: &str = "Debug Info Version";
+    if module.get_global_metadata_size("llvm.dbg.cu") == 0 || module.get_flag(FLAG).is_some() {
+        return None;
+    }
+    let (copy, version) = (module.clone(), inkwell::debug_info::debug_metadata_version());
+    let version = copy.get_context().i32_type().const_int(version.into(), false);
+    copy.add_basic_value_flag(FLAG, FlagBehavior::Warning, version);
+    Some(copy)
+}
+
 /// The module must have passed [`verify`].
 pub fn bitcode(module: &Module<'_>) -> Vec<u8> {
+    let versioned = with_debug_info_version(module);
+    let module = versioned.as_ref().unwrap_or(module);
     // SAFETY: the module is alive, and the buffer is ours.
     unsafe { take_buffer(sys::bit_writer::LLVMWriteBitcodeToMemoryBuffer(module.as_mut_ptr())) }
 }
@@ -82,14 +80,16 @@ pub unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
 
 pub struct Ir {
     pub name: String,
-    /// It owns the module.
-    context: Context,
+    /// It owns the module. There is none if the module has been [lent](Self::lend).
+    own_context: Option<Context>,
     pub(super) module: LLVMModuleRef,
+    /// Whether a function may lack its blocks until [`read_body`](Self::read_body) is called.
+    pub has_unread_bodies: bool,
     /// Without a handler, LLVM prints an error such as bad inline assembly and exits.
     errors: Box<RefCell<Vec<String>>>,
 }
 
-// SAFETY: nothing outside it refers to its context, which has no tie to a thread.
+// SAFETY: nothing else uses its context while it lives, and that has no tie to a thread.
 unsafe impl Send for Ir {}
 
 extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
@@ -105,17 +105,51 @@ extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
 impl Ir {
     /// A context that has no module yet.
     pub(super) fn empty(name: &str) -> Self {
-        let (context, errors) = (Context::create(), Box::<RefCell<Vec<String>>>::default());
-        // SAFETY: `errors` is dropped after the context.
-        unsafe {
-            let errors = (&raw const *errors).cast_mut().cast();
-            core::LLVMContextSetDiagnosticHandler(context.raw(), Some(on_diagnostic), errors);
+        let ir = Self::new(name.to_owned(), Some(Context::create()), ptr::null_mut());
+        ir.collect_errors();
+        ir
+    }
+
+    fn new(name: String, own_context: Option<Context>, module: LLVMModuleRef) -> Self {
+        Self { name, own_context, module, has_unread_bodies: false, errors: Box::default() }
+    }
+
+    fn collect_errors(&self) {
+        let errors = (&raw const *self.errors).cast_mut().cast();
+        // SAFETY: `errors` is dropped after a context of our own, and `lend` puts another's handler back.
+        unsafe { core::LLVMContextSetDiagnosticHandler(self.context(), Some(on_diagnostic), errors) };
+    }
+
+    /// Has `work` use a module up in the caller's context.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may keep the `Ir` once `work` has ended.
+    pub unsafe fn lend<T>(module: Module<'_>, work: impl FnOnce(Self) -> T) -> T {
+        struct Restore(LLVMContextRef, sys::LLVMDiagnosticHandler, *mut c_void);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                // SAFETY: the module's lifetime keeps the context alive, and this is the handler that it had.
+                unsafe { core::LLVMContextSetDiagnosticHandler(self.0, self.1, self.2) };
+            }
         }
-        Self { name: name.to_owned(), context, module: ptr::null_mut(), errors }
+        let ir = Self::new(module.get_name().to_string_lossy().into_owned(), None, module.as_mut_ptr());
+        let context = ir.context();
+        // SAFETY: the context is alive.
+        let _restore = unsafe {
+            Restore(
+                context,
+                core::LLVMContextGetDiagnosticHandler(context),
+                core::LLVMContextGetDiagnosticContext(context),
+            )
+        };
+        ir.collect_errors();
+        work(ir)
     }
 
     pub(super) fn context(&self) -> LLVMContextRef {
-        self.context.raw()
+        // SAFETY: a module that has been lent is alive.
+        self.own_context.as_ref().map_or_else(|| unsafe { core::LLVMGetModuleContext(self.module) }, Context::raw)
     }
 
     /// The module that `generate` makes in the context that it is given.
@@ -148,6 +182,20 @@ impl Ir {
     pub fn module(&self) -> impl std::ops::Deref<Target = Module<'_>> {
         // SAFETY: the module lives as long as the context, which frees it.
         ManuallyDrop::new(unsafe { Module::new(self.module) })
+    }
+
+    /// Reads the body of one of the module's functions, unless that has been done.
+    pub fn read_body(&self, function: Global<'_>) -> Result<(), String> {
+        // SAFETY: the value is alive, and the error is ours.
+        unsafe { llvm::take_error(llvm::jitsan_read_body(function.raw())) }
+    }
+
+    pub fn read_all_bodies(&mut self) -> Result<(), String> {
+        if !mem::take(&mut self.has_unread_bodies) {
+            return Ok(());
+        }
+        // SAFETY: the module is alive, and the error is ours.
+        unsafe { llvm::take_error(llvm::jitsan_read_all_bodies(self.module)) }.and_then(|()| verify(&self.module()))
     }
 
     /// The errors that have gone to the diagnostic handler since the last call.

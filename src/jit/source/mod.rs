@@ -58,6 +58,8 @@ impl Source {
 
     /// LLVM bitcode that is read in this process, with no check but the verifier's.
     ///
+    /// A [lazy](super::Namespace::add_lazy) module then reads and verifies each function at its first call.
+    ///
     /// # Safety
     ///
     /// The bytes must be as LLVM wrote them.
@@ -107,7 +109,7 @@ impl Source {
 impl From<&inkwell::module::Module<'_>> for Source {
     fn from(module: &inkwell::module::Module<'_>) -> Self {
         let name = module.get_name().to_string_lossy().into_owned();
-        Self::new(name, Some(Format::TrustedBitcode), ir::verified_bitcode(module))
+        Self::new(name, Some(Format::VerifiedBitcode), ir::verified_bitcode(module))
     }
 }
 

@@ -21,8 +21,10 @@ use crate::jit::{stack, target};
 pub enum Format {
     Text,
     Bitcode,
-    /// Bitcode that is read in this process: LLVM has just written it, the user vouches for it, or this is a worker.
+    /// Bitcode that is read in this process: the user vouches for it, or this is a worker.
     TrustedBitcode,
+    /// Bitcode that we have written of a module that had passed the verifier.
+    VerifiedBitcode,
 }
 
 impl Format {
@@ -32,31 +34,44 @@ impl Format {
     }
 }
 
-pub fn parse(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
+/// When the bodies of a module's functions are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bodies {
+    Now,
+    /// At [`Ir::read_body`], if the format allows that. Such a body is not verified.
+    Later,
+}
+
+pub fn parse(name: &str, format: Format, bytes: &[u8], bodies: Bodies) -> Result<Ir, Error> {
     if format == Format::Bitcode {
-        return parse(name, Format::Text, &bitcode::disassemble(name, bytes)?).map_err(|error| match error {
+        return parse(name, Format::Text, &bitcode::disassemble(name, bytes)?, bodies).map_err(|error| match error {
             Error::Parse { message, .. } => Error::invalid(name, message),
             other => other,
         });
     }
     // SAFETY: the work owns its context, and starts no thread.
-    unsafe { stack::guard(|| read(name, format, bytes)) }.map_err(|message| Error::invalid(name, message))?
+    unsafe { stack::guard(name, || read(name, format, bytes, bodies)) }
+        .map_err(|message| Error::invalid(name, message))?
 }
 
-fn read(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
+fn read(name: &str, format: Format, bytes: &[u8], bodies: Bodies) -> Result<Ir, Error> {
     if format == Format::Text {
         nesting::check(name, bytes, Language::Llvm)?;
     }
     let mut ir = Ir::empty(name);
     let (context, c_name) = (ir.context(), llvm::c_name(name));
     let mut message = ptr::null_mut();
-    // SAFETY: the buffer is a copy, which the text parser consumes and the bitcode reader is done with when it returns.
+    // With assertions on, LLVM refuses to copy a module that it has not read to the end.
+    ir.has_unread_bodies = format != Format::Text && bodies == Bodies::Later && env!("JITSAN_LLVM_ASSERTS") == "OFF";
+    // SAFETY: the buffer is a copy. The first two readers consume it, and the third is done with it when it returns.
     let failed = unsafe {
         let buffer =
             core::LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.as_ptr().cast(), bytes.len(), c_name.as_ptr());
         if format == Format::Text {
             #[allow(deprecated, reason = "its successor is not in LLVM 19")]
             sys::ir_reader::LLVMParseIRInContext(context, buffer, &raw mut ir.module, &raw mut message)
+        } else if ir.has_unread_bodies {
+            sys::bit_reader::LLVMGetBitcodeModuleInContext2(context, buffer, &raw mut ir.module)
         } else {
             let failed = sys::bit_reader::LLVMParseBitcodeInContext2(context, buffer, &raw mut ir.module);
             core::LLVMDisposeMemoryBuffer(buffer);
@@ -73,6 +88,16 @@ fn read(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
     if ir.module().get_source_file_name().is_empty() {
         ir.module().set_source_file_name(&c_name.to_string_lossy());
     }
+    adapt(&ir)?;
+    if format != Format::VerifiedBitcode {
+        ir::verify(&ir.module()).map_err(|message| Error::invalid(name, message))?;
+    }
+    Ok(ir)
+}
+
+/// Gives a module this machine's triple and a layout, unless it has been made for another.
+pub fn adapt(ir: &Ir) -> Result<(), Error> {
+    let name = &ir.name;
     let stated = ir.module().get_triple().as_str().to_string_lossy().into_owned();
     if !suits_this_machine(&stated) {
         return Err(Error::invalid(
@@ -82,8 +107,7 @@ fn read(name: &str, format: Format, bytes: &[u8]) -> Result<Ir, Error> {
     }
     let stated = ir.module().get_data_layout().as_str().to_string_lossy().into_owned();
     ir.retarget(&layout_for(name, &stated)?);
-    ir::verify(&ir.module()).map_err(|message| Error::invalid(name, message))?;
-    Ok(ir)
+    Ok(())
 }
 
 /// A module's own layout is kept, since its front end has computed offsets by it. Only the mangling is always ELF's.

@@ -66,6 +66,14 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "dump_object_file")]
     lazy: bool,
 
+    /// Start each function unoptimised, and optimise in the background what proves hot. The level is -O2 by default.
+    #[arg(long, conflicts_with = "dump_object_file")]
+    tiered: bool,
+
+    /// As --tiered, but optimise a function or a loop at this visit and wait for that, so that runs are alike.
+    #[arg(long, value_name = "VISITS", conflicts_with = "dump_object_file", value_parser = clap::value_parser!(u32).range(1..))]
+    tier_after: Option<u32>,
+
     /// Compile in another process, for at most a minute and in 2 GiB.
     #[arg(long, conflicts_with = "llvm_option")]
     isolate: bool,
@@ -191,6 +199,8 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
         extra_archives: arguments.extra_archive,
         cache_folder: arguments.object_cache_dir,
         is_lazy: arguments.lazy || arguments.jit_kind.is_some_and(|kind| kind == "orc-lazy"),
+        is_tiered: arguments.tiered || arguments.tier_after.is_some(),
+        tier_after: arguments.tier_after,
         is_isolated: arguments.isolate,
         searches_process: !arguments.no_process_syms,
         adds_module: !arguments.no_implicit_module,

@@ -1,0 +1,106 @@
+//! What the calls of a module's parts ask of their namespace: a first version, and later an optimised one.
+
+#![expect(unsafe_code, reason = "runs constructors, and trusts a baseline's sites")]
+
+use std::io::{self, Write};
+use std::process;
+use std::sync::Arc;
+
+use super::construction::Batch;
+use super::graph::Id;
+use super::handles::{Dylib, Locked};
+use super::lazy::LazyFunctions;
+use super::parts::{Entry, LazyCode};
+use super::unit::Compiled;
+use crate::jit::error::{AfterFailure, Error};
+use crate::jit::hot::{ENTRY, Heat};
+use crate::jit::run::epoch;
+use crate::jit::{exit, stack};
+
+fn functions(module: &Compiled) -> &LazyFunctions {
+    module.lazy.as_ref().expect("only a lazy module has parts")
+}
+
+/// What errors and profiles call a part.
+fn part_name(module: &Compiled, part: usize) -> String {
+    format!("`{}` in {}", module.parts()[part].name, module.name)
+}
+
+/// It gives nothing for a module that has gone, or is on its way out.
+fn live_code<'a>(state: &'a mut Locked<'_>, unit: Id) -> Option<(Arc<Compiled>, &'a mut LazyCode)> {
+    let unit = state.units.get_mut(unit).filter(|unit| !unit.is_finalized)?;
+    Some((Arc::clone(unit.compiled()?), unit.lazy_code()?))
+}
+
+impl Dylib {
+    /// Where a call that has reached an unsettled stub is to go.
+    pub(super) fn first_call(self: &Arc<Self>, unit: Id, part: usize) -> u64 {
+        loop {
+            let error = match self.try_first_call(unit, part) {
+                Ok(address) => return address,
+                Err(error) => error,
+            };
+            if self.engine.on_lazy_failure.as_ref().is_none_or(|handler| handler(&error) == AfterFailure::Abort) {
+                let _ = writeln!(io::stderr(), "jitsan: a lazy function was called, and {error}");
+                process::abort();
+            }
+        }
+    }
+
+    fn try_first_call(self: &Arc<Self>, unit: Id, part: usize) -> Result<u64, Error> {
+        let entry = self.first_version(unit, part)?;
+        let imports = if entry.has_late_imports { self.state.lock().units[unit].imports.clone() } else { Vec::new() };
+        // SAFETY: whoever has made the call vouches for the constructors of all that it needs.
+        if unsafe { Batch::new(self, entry.late, imports).run() } {
+            self.state.lock().units[unit].lazy_code().inspect(|lazy| lazy.settle(part, entry.address));
+        }
+        Ok(entry.address)
+    }
+
+    fn first_version(&self, unit: Id, part: usize) -> Result<Entry, Error> {
+        let mut state = self.state.lock();
+        if let Some(entry) = state.units[unit].lazy_code().and_then(|lazy| lazy.parts[part].entry.clone()) {
+            return Ok(entry);
+        }
+        let module = Arc::clone(state.units[unit].compiled().expect("only a module has parts"));
+        drop(state);
+        let name = part_name(&module, part);
+        // The caller may be a fibre with a few pages of stack.
+        let on_large_stack = |why| Error::compile(&name, why);
+        let object =
+            stack::run(|| functions(&module).first_version(&self.engine, &name, part)).map_err(on_large_stack)??;
+        self.with_linker(|linker| {
+            stack::run(|| linker.link_first_version(unit, part, &name, &object)).map_err(on_large_stack)?
+        })
+    }
+
+    /// Optimises a part for one of the sites of `heat`, which is the part's own. A failure leaves the baseline running.
+    pub(super) fn optimise(&self, unit: Id, part: usize, heat: &Heat, site: usize) {
+        let wanted = live_code(&mut self.state.lock(), unit)
+            .filter(|(_, lazy)| site != ENTRY || !lazy.swaps.is_redefined(part))
+            .map(|(module, lazy)| (module, lazy.may_inline()));
+        let Some((module, may_inline)) = wanted else { return heat.settle(site, None) };
+        let name = format!("optimised {}", part_name(&module, part));
+        let on_large_stack = |why| Error::compile(&name, why);
+        // SAFETY: the site is one of the baseline's.
+        let compile = || unsafe { functions(&module).optimised(&self.engine, &name, (part, site), &may_inline) };
+        let outcome = stack::run(compile).map_err(on_large_stack).flatten().and_then(|object| {
+            self.with_linker(|linker| {
+                // What is registered after the program's last destructors would never be withdrawn.
+                if exit::has_begun() || linker.state.units.get_mut(unit).is_none_or(|unit| unit.is_finalized) {
+                    heat.settle(site, None);
+                    return Ok(());
+                }
+                stack::run(|| linker.link_optimised(unit, (part, site), &name, &object)).map_err(on_large_stack)?
+            })
+        });
+        if let Err(error) = outcome {
+            heat.settle(site, None);
+            if !exit::has_begun() {
+                let _ = writeln!(io::stderr(), "jitsan: hot code stays unoptimised: {error}");
+            }
+        }
+        epoch::advance();
+        let _freed_after_the_lock = self.state.lock().outrun.take_expired();
+    }
+}
