@@ -47,10 +47,16 @@ const NO_BACK_LINK: Mutant = Mutant {
 const REDIRECTED_AFTER_RETIRING: Mutant = Mutant {
     edits: &[
         ("jit/dylib/versions.rs", "        redirect();\n", ""),
-        ("jit/dylib/versions.rs", "old));\n        }\n", "old));\n        }\n        redirect();\n"),
+        ("jit/dylib/versions.rs", "push(old);\n        }\n", "push(old);\n        }\n        redirect();\n"),
     ],
     model: "redefinition::replace_against_call",
     symptom: "a version that had been freed",
+};
+
+const STALE_COPY_SWAPPED_IN: Mutant = Mutant {
+    edits: &[("jit/dylib/swaps.rs", " || self.is_stale(&version) {", " {")],
+    model: "redefinition::tiers::swap_against_redefining_a_callee",
+    symptom: "a copy of the old callee",
 };
 
 const RULES_LEFT_BEHIND: Mutant = Mutant {
@@ -104,6 +110,7 @@ fn each_mutant_fails_a_model_that_the_real_source_passes() {
         HOOK_OUTSIDE_THE_LOCK,
         NO_BACK_LINK,
         REDIRECTED_AFTER_RETIRING,
+        STALE_COPY_SWAPPED_IN,
         RULES_LEFT_BEHIND,
         READERS_NOT_AWAITED,
     ] {

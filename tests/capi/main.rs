@@ -159,7 +159,13 @@ fn a_backend_on_mlirs_engine_switches_by_one_line() {
     let folder = llvm_config(22, &["--libdir"]);
     for engine in ["-lMLIRExecutionEngineShared".to_owned(), flags(&PREFIXES[0], &[]) + " -DON_JITSAN"] {
         let flags = format!("{engine} -L{folder} -Wl,-rpath,{folder} -lMLIR");
-        let run = check(&build_on_llvm_with("mlir_backend", 22, &flags.split_whitespace().collect::<Vec<_>>()), &[]);
+        let backend = build_on_llvm_with("mlir_backend", 22, &flags.split_whitespace().collect::<Vec<_>>());
+        if engine.contains("ON_JITSAN") {
+            let run = check_with(&["--deny-warnings"], &command(&backend, &["tiered"]));
+            run.assert_clean();
+            assert_eq!(run.stdout, "102 102\n");
+        }
+        let run = check(&backend, &[]);
         run.assert_clean();
         assert_eq!(run.stdout, "102 100 1 1\n104 100 2 1\n106 100 3 1\n");
         // MLIR's engine registers two objects of its own beside each module.

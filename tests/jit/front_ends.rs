@@ -133,3 +133,25 @@ fn debug_information_from_inkwells_builder_is_kept() {
     assert!(compiled.object().windows(11).any(|name| name == b".debug_line"));
     assert_eq!(module.to_string(), before);
 }
+
+#[test]
+fn a_module_that_is_given_up_is_compiled_or_refused_in_its_own_context() {
+    let (context, namespace) = (Context::create(), Jit::new().unwrap().namespace("n"));
+    let answering = |assembly: &str, is_whole: bool| {
+        let (module, builder, int) = (context.create_module("given"), context.create_builder(), context.i32_type());
+        builder
+            .position_at_end(context.append_basic_block(module.add_function("f", int.fn_type(&[], false), None), ""));
+        is_whole.then(|| builder.build_return(Some(&int.const_int(42, false))).unwrap());
+        module.set_inline_assembly(assembly);
+        module
+    };
+    for jit in [Jit::new().unwrap(), Jit::builder().tier_after(2).build().unwrap()] {
+        assert!(jit.add_owned(answering("", false)).unwrap_err().to_string().starts_with("given is not valid"));
+        assert!(jit.add_owned(answering("nonsense", true)).unwrap_err().to_string().contains("invalid instruction"));
+        let module = jit.add_owned(answering("", true)).unwrap();
+        assert_eq!([(); 3].map(|()| call_f(&module)), [42; 3]);
+    }
+    namespace.add_owned(answering("", true)).unwrap();
+    drop(context);
+    assert_eq!(call(&namespace, "f"), 42);
+}

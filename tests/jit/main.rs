@@ -30,8 +30,10 @@ mod redefinition;
 mod run;
 mod runtime;
 mod symbolizing;
+mod tiers;
 
 use std::process::Output;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use jitsan::Registry;
@@ -70,6 +72,16 @@ fn namespace_with(builder: Builder) -> (Namespace, Registry) {
 #[track_caller]
 fn call(namespace: &Namespace, name: &str) -> i32 {
     unsafe { namespace.function::<unsafe extern "C" fn() -> i32>(name).unwrap().call() }
+}
+
+/// The calls of other tests hold versions back too, but not for long.
+#[track_caller]
+fn reclaim_all(namespace: &Namespace) {
+    let started = Instant::now();
+    while namespace.reclaim() > 0 {
+        assert!(started.elapsed() < Duration::from_secs(120), "a version is never freed");
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// A module whose `caller` returns what `callee` does.

@@ -3,26 +3,15 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Barrier;
 use std::thread;
-use std::time::{Duration, Instant};
 
-use jitsan::jit::{Error, Isolation, Jit, Module, Namespace, Source};
+use jitsan::jit::{Error, Isolation, Jit, Module, Namespace, Pending, Source};
 
 use crate::support::JITSAN;
-use crate::{call, constant, forwarding, ir, jit_with, listed, namespace_with};
+use crate::{call, call_f, constant, forwarding, ir, jit_with, listed, namespace_with, reclaim_all};
 
 #[track_caller]
 fn redefine(namespace: &Namespace, source: Source) -> Module {
     unsafe { namespace.redefine(source).unwrap() }
-}
-
-/// The calls of other tests hold versions back too, but not for long.
-#[track_caller]
-fn reclaim_all(namespace: &Namespace) {
-    let started = Instant::now();
-    while namespace.reclaim() > 0 {
-        assert!(started.elapsed() < Duration::from_secs(120), "a version is never freed");
-        thread::sleep(Duration::from_millis(1));
-    }
 }
 
 #[test]
@@ -215,4 +204,53 @@ fn a_stub_keeps_every_argument_of_preserve_none() {
     );
     redefine(&namespace, ir(&text));
     assert_eq!(call(&namespace, "f"), 11);
+}
+
+#[test]
+fn a_lazy_function_can_be_redefined_before_and_after_its_first_call() {
+    for is_called_first in [false, true] {
+        let (namespace, registry) = namespace_with(Jit::builder());
+        let cold = namespace.add_lazy(ir(&caller_and_callee("", "", 1))).unwrap();
+        assert!(!is_called_first || call(&namespace, "f") == 1);
+        for number in [2, 3] {
+            redefine(&namespace, ir(&format!("define i32 @g() {{ ret i32 {number} }}")));
+            assert_eq!([call(&namespace, "g"), call(&namespace, "f"), call_f(&cold)], [number; 3]);
+        }
+        assert!(namespace.remove(&cold));
+        drop(cold);
+        reclaim_all(&namespace);
+        assert_eq!((call(&namespace, "g"), registry.len()), (3, 1));
+    }
+}
+
+#[test]
+fn a_first_version_may_call_one_that_comes_later() {
+    let (namespace, _) = namespace_with(Jit::builder());
+    redefine(&namespace, forwarding("f", "misspelt"));
+    redefine(&namespace, forwarding("f", "later"));
+    redefine(&namespace, forwarding("outer", "f"));
+    for error in [namespace.address("outer").unwrap_err(), namespace.link().unwrap_err()] {
+        assert!(matches!(error, Error::Unresolved { missing, .. } if missing == ["later"]));
+    }
+    redefine(&namespace, ir("define i32 @later() { ret i32 7 }"));
+    assert_eq!(call(&namespace, "outer"), 7);
+
+    redefine(&namespace, forwarding("mended", "misspelt"));
+    redefine(&namespace, forwarding("mended", "later"));
+    assert_eq!(call(&namespace, "mended"), 7);
+}
+
+#[test]
+fn a_prepared_version_is_committed_unless_a_newer_one_has_come() {
+    let (namespace, registry) = namespace_with(Jit::builder());
+    namespace.add_lazy(constant(0)).unwrap();
+    let [first, second, third, fourth] = [1, 2, 3, 4].map(|number| namespace.prepare(constant(number)).unwrap());
+    assert_eq!(call(&namespace, "f"), 0);
+    let commit = |version: Pending| (unsafe { version.commit() }.is_ok(), call(&namespace, "f"));
+    assert_eq!([first, third, second].map(commit), [(true, 1), (true, 3), (false, 3)]);
+    redefine(&namespace, Source::ir("newer.ll", "define i32 @f() { ret i32 5 }"));
+    let error = unsafe { fourth.commit() }.unwrap_err();
+    assert_eq!(error.to_string(), "test.ll is out of date, since `f` has the newer version in newer.ll");
+    reclaim_all(&namespace);
+    assert_eq!((call(&namespace, "f"), registry.len()), (5, 3));
 }

@@ -251,3 +251,34 @@ fn doctor_names_the_llvm_that_it_was_built_for() {
     let said = stdout(&mut command(JITSAN, &["doctor"]));
     assert!(said.contains(&format!("ok      jitsan was built for LLVM {}.", crate::LLVM)), "{said}");
 }
+
+#[test]
+fn a_lazy_program_reads_only_the_bodies_that_it_calls() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "define i32 @broken() { %n = add i32 %n, 1  ret i32 %n }  define i32 @main() { ret i32 3 }";
+    write_files(folder.path(), &[("in.ll", text)]);
+    stdout(command(format!("llvm-as-{LLVM}"), &["--disable-verify", "in.ll"]).current_dir(&folder));
+    let run = |flags: &[&str]| result(command(JITSAN, &["run", "in.bc"]).args(flags).current_dir(&folder));
+    assert_eq!([run(&["--lazy"]).0, run(&["--tiered"]).0], [Some(3); 2]);
+    for flags in [&[][..], &["--lazy", "-e", "broken"], &["--tiered", "-e", "broken"]] {
+        let (status, _, message) = run(flags);
+        assert!(status == Some(1) && message.contains("in.bc is not valid input: Only PHI"), "{message}");
+    }
+}
+
+#[test]
+fn damaged_bitcode_gets_an_error_that_names_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let sound = fs::read(clang("hot_loops.c", &["-c", "-emit-llvm", "-O1"])).unwrap();
+    let mut refusals = 0;
+    for place in (4..sound.len()).step_by(sound.len() / 40) {
+        let mut damaged = sound.clone();
+        damaged[place] ^= 0x55;
+        fs::write(folder.path().join("damaged.bc"), damaged).unwrap();
+        // Some damage leaves another valid program, which must not run.
+        let (status, _, message) = result(command(JITSAN, &["run", "damaged.bc", "-e", "absent"]).current_dir(&folder));
+        assert!(status == Some(1) && message.contains("damaged.bc"), "byte {place}: {status:?} {message}");
+        refusals += usize::from(!message.contains("does not export"));
+    }
+    assert!(refusals > 10);
+}

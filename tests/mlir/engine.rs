@@ -324,3 +324,29 @@ fn what_would_mislead_the_engine_is_refused() {
         assert!(matches!(error, Error::Invalid { .. }) && error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_kernel_that_is_entered_once_leaves_its_baseline() {
+    let module = lowered(
+        "func.func @sum(%of: memref<?xi64>) -> i64 attributes {llvm.emit_c_interface} {
+           %zero = arith.constant 0 : index
+           %size = memref.dim %of, %zero : memref<?xi64>
+           %none = arith.constant 0 : i64
+           %sum = affine.for %i = 0 to %size iter_args(%sum = %none) -> i64 {
+             %one = memref.load %of[%i] : memref<?xi64>
+             %more = arith.addi %sum, %one : i64
+             affine.yield %more : i64
+           }
+           return %sum : i64
+         }",
+    );
+    let registry = Registry::detached();
+    let engine =
+        ExecutionEngine::with_options(&module, Jit::builder().tier_after(100).registry(registry.clone())).unwrap();
+    let numbers = Vec::from_iter(1..=1000_i64);
+    let sum = unsafe { engine.invoke::<i64>("sum", (&MemRefView::new(&numbers, [1000]).unwrap(),)).unwrap() };
+    assert_eq!((sum, registry.len()), (500_500, 2));
+    assert!(engine.dump_to_object_file("/dev/null").unwrap_err().to_string().contains("a tiered engine has no object"));
+    drop(engine);
+    assert!(registry.is_empty());
+}

@@ -53,6 +53,10 @@ fn programs_print_what_they_do_under_mlir_runner_and_are_clean() {
             assert!(ours.0 == Some(0) && ours.1.contains(program.comment("EXPECT").unwrap()), "{ours:?}");
             ours.1
         });
+        let mut tiered = command(JITSAN, &["run", "--tier-after=2"]);
+        let (status, printed, complaints) = outcome(tiered.arg(&lowered).args(flags));
+        assert_eq!((status, &printed, &*complaints), (Some(0), &expected, ""), "{} in tiers", program.path);
+
         let run = check(JITSAN, &[&["run", &program.path, &pipeline], &flags[..]].concat());
         run.assert_clean();
         assert_eq!((without_addresses(&run.stdout), run.counts()), (expected, (1, 1)), "{}", program.path);

@@ -6,6 +6,9 @@
 #[expect(dead_code, reason = "a namespace uses the rest")]
 #[path = "../../../src/jit/dylib/graph.rs"]
 mod graph;
+#[path = "../../../src/jit/dylib/swaps.rs"]
+mod swaps;
+mod tiers;
 #[path = "../../../src/jit/dylib/versions.rs"]
 mod versions;
 
@@ -21,6 +24,19 @@ use self::versions::{Calls, Retired};
 /// For each call that has been pinned, whether it has returned.
 #[derive(Clone, Default)]
 struct Pins(Arc<Mutex<Vec<bool>>>);
+
+impl Pins {
+    fn during<T>(&self, call: impl FnOnce() -> T) -> T {
+        let pin = {
+            let mut pins = self.0.lock().unwrap();
+            pins.push(false);
+            pins.len() - 1
+        };
+        let result = call();
+        self.0.lock().unwrap()[pin] = true;
+        result
+    }
+}
 
 impl Calls for Pins {
     /// How many calls had been pinned.
@@ -65,15 +81,11 @@ impl Namespace {
 
     /// The version that has run, unless the call has met freed code.
     fn call(&self, is_pinned: bool) -> Option<usize> {
-        let pin = is_pinned.then(|| {
-            let mut pins = self.pins.0.lock().unwrap();
-            pins.push(false);
-            pins.len() - 1
-        });
-        let version = self.slot.load(Ordering::Relaxed);
-        let has_met_freed_code = [STUB, version].iter().any(|&code| self.is_freed[code].load(Ordering::Relaxed));
-        pin.into_iter().for_each(|pin| self.pins.0.lock().unwrap()[pin] = true);
-        (!has_met_freed_code).then_some(version)
+        let call = || {
+            let version = self.slot.load(Ordering::Relaxed);
+            [STUB, version].iter().all(|&code| !self.is_freed[code].load(Ordering::Relaxed)).then_some(version)
+        };
+        if is_pinned { self.pins.during(call) } else { call() }
     }
 
     fn free_garbage(&self, graph: &mut Graph<usize>, released: Vec<Id>) {
@@ -100,7 +112,7 @@ impl Namespace {
     fn reclaim(&self) -> usize {
         let (graph, retired) = &mut *self.state.lock().unwrap();
         self.free_garbage(graph, retired.take_expired());
-        retired.count()
+        retired.iter().len()
     }
 
     fn freed(&self) -> [bool; 3] {

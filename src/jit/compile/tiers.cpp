@@ -6,6 +6,7 @@
 #include "llvm/Analysis/CFG.h"
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/CycleInfo.h"
+#include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -180,6 +181,9 @@ void jitsan_add_counters(LLVMValueRef Wanted, const char *Symbol, uint64_t Strid
   Function &Body = *unwrap<Function>(Wanted);
   const DataLayout &Layout = Body.getParent()->getDataLayout();
   const std::vector<Site> Loops = loopsOf(Body);
+  // Only an optimiser reads these, and they take long to copy.
+  for (Instruction &Step : instructions(Body))
+    Step.dropUnknownNonDebugMetadata();
   BasicBlock &Entry = Body.getEntryBlock();
   IRBuilder<> Build(&Entry, Entry.begin());
   Constant *Sites = Body.getParent()->getOrInsertGlobal(Symbol, Build.getInt8Ty());
@@ -195,7 +199,9 @@ void jitsan_add_counters(LLVMValueRef Wanted, const char *Symbol, uint64_t Strid
     if (auto *Variable = dyn_cast<AllocaInst>(&Step); Variable && Variable->isStaticAlloca())
       Variable->moveBefore(Entry, Start);
   Build.SetInsertPoint(&Entry, Start);
-  Build.SetCurrentDebugLocation({});
+  // A breakpoint on the function then stops where the arguments have their places.
+  if (DISubprogram *Scope = Body.getSubprogram())
+    Build.SetCurrentDebugLocation(DILocation::get(Body.getContext(), Scope->getScopeLine(), 0, Scope));
   countDown(Build, &*Start, Sites);
 
   for (const auto &[Index, Loop] : enumerate(Loops)) {

@@ -1,4 +1,4 @@
-// A backend on mlir::ExecutionEngine. With ON_JITSAN, one line makes it use jitsan's.
+// A backend on mlir::ExecutionEngine. With ON_JITSAN, one line makes it use jitsan's, and an argument asks for tiers.
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/ExecutionEngine/ExecutionEngine.h"
@@ -35,11 +35,50 @@ constexpr const char *Source = R"(
     llvm.return %sum : i32
   })";
 
-int twice(int Number) { return 2 * Number; }
+const char *Caller;
+
+int twice(int Number) {
+  Caller = static_cast<const char *>(__builtin_return_address(0)) - 1;
+  return 2 * Number;
+}
+
+llvm::orc::SymbolMap hostSymbols(llvm::orc::MangleAndInterner Intern) {
+  return {{Intern("twice"), {llvm::orc::ExecutorAddr::fromPtr(twice), llvm::JITSymbolFlags::Exported}}};
+}
+
+#ifdef ON_JITSAN
+// Calls a kernel until its code has been optimised, and gives its last result.
+int untilOptimised(void (*Kernel)(void **)) {
+  int Number = 1, Result = 0;
+  void *Arguments[] = {&Number, &Result};
+  const auto Note = [](const jitsan_frame *Frame, void *IsOptimised) {
+    *static_cast<bool *>(IsOptimised) =
+        llvm::StringRef(Frame->module.data, Frame->module.size).starts_with("optimised");
+  };
+  for (bool IsOptimised = false; !IsOptimised; jitsan_symbolize(Caller, Note, &IsOptimised))
+    Kernel(Arguments);
+  return Result;
+}
+
+void inTiers(mlir::ModuleOp Module) {
+  const auto InCpp = llvm::cantFail(Engine::createTiered(Module));
+  InCpp->registerSymbols(hostSymbols);
+  InCpp->initialize();
+  llvm::outs() << untilOptimised(llvm::cantFail(InCpp->lookupPacked("_mlir_ciface_kernel"))) << ' ';
+
+  const jitsan_mlir_options Options{2, nullptr, nullptr, true, 0, nullptr};
+  const MlirExecutionEngine InC{jitsan_mlir_tiered_engine(Module.getAsOpaquePointer(), &Options)};
+  mlirExecutionEngineRegisterSymbol(InC, wrap(llvm::StringRef("twice")), reinterpret_cast<void *>(twice));
+  mlirExecutionEngineInitialize(InC);
+  void *Kernel = mlirExecutionEngineLookupPacked(InC, wrap(llvm::StringRef("_mlir_ciface_kernel")));
+  llvm::outs() << untilOptimised(reinterpret_cast<void (*)(void **)>(Kernel)) << '\n';
+  mlirExecutionEngineDestroy(InC);
+}
+#endif
 
 } // namespace
 
-int main() {
+int main([[maybe_unused]] int Count, char **) {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
   mlir::MLIRContext Context(mlir::MLIRContext::Threading::DISABLED);
@@ -48,6 +87,10 @@ int main() {
   mlir::registerLLVMDialectTranslation(Context);
   const auto Module = mlir::parseSourceString<mlir::ModuleOp>(Source, &Context);
   const llvm::ExitOnError Check;
+#ifdef ON_JITSAN
+  if (Count > 1)
+    return inTiers(*Module), 0;
+#endif
 
   int Transforms = 0;
   const auto Optimise = mlir::makeOptimizingTransformer(2, 0, nullptr);
@@ -57,10 +100,7 @@ int main() {
   Options.enablePerfNotificationListener = false;
   for (int Round = 1; Round <= 3; ++Round) {
     const std::unique_ptr<Engine> Jit = Check(Engine::create(*Module, Options));
-    Jit->registerSymbols([](llvm::orc::MangleAndInterner Intern) {
-      return llvm::orc::SymbolMap{
-          {Intern("twice"), {llvm::orc::ExecutorAddr::fromPtr(twice), llvm::JITSymbolFlags::Exported}}};
-    });
+    Jit->registerSymbols(hostSymbols);
     int Result = 0;
     Check(Jit->invoke("kernel", Round, Engine::result(Result)));
     const int Base = *static_cast<int *>(Check(Jit->lookup("base")));

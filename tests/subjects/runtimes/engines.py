@@ -194,6 +194,23 @@ def lifetimes():
     assert result.value == 2
 
 
+def tiers():
+    """Only the optimiser can tell that `nothing` is a constant, so this loop ends once it has been optimised."""
+    module = lowered("""func.func @wait(%n: i64) -> i64 EXPORTED {
+        cf.br ^again
+    ^again:
+        %product = llvm.mul %n, %n : i64
+        %nothing = llvm.sub %product, %product : i64
+        %is_known = "llvm.intr.is.constant"(%nothing) : (i64) -> i1
+        cf.cond_br %is_known, ^done, ^again
+    ^done:
+        return %product : i64
+    }""")
+    engine = ExecutionEngine(module, tiered=True)
+    assert call(engine, "wait", 6) == 36
+    assert "tiered engine has no object" in failure(OSError, lambda: engine.dump_to_object_file("/dev/null"))
+
+
 def slow_to_compile():
     steps = "".join(f"%n{n + 1} = arith.divui %a, %n{n} : i64\n" for n in range(300))
     return lowered(f"func.func @long(%a: i64, %n0: i64) -> i64 {{ {steps} return %n300 : i64 }}")
@@ -256,6 +273,7 @@ def extras():
     errors()
     caches()
     lifetimes()
+    tiers()
     the_gil_is_released()
     forks_during_compilations()
     interrupts()
