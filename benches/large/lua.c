@@ -1,15 +1,27 @@
-/* One short script. scripts/bench links it with all of Lua. */
+/* Runs a script. scripts/bench links it with all of Lua. An argument asks for that many rounds of mixed work. */
 
 #include <stdio.h>
 
 typedef struct lua_State lua_State;
 lua_State *luaL_newstate(void);
 int luaL_loadstring(lua_State *state, const char *script);
+const char *lua_pushstring(lua_State *state, const char *text);
 int lua_pcallk(lua_State *state, int arguments, int results, int handler, long context, void *continuation);
 const char *lua_tolstring(lua_State *state, int index, size_t *length);
 
-int main(void) {
+static const char BRIEF[] = "local sum = 0 for i = 1, 100 do sum = sum + i * i end return 'sum ' .. sum";
+static const char ROUNDS[] = "local function fib(n) if n < 2 then return n end return fib(n - 1) + fib(n - 2) end "
+                             "local sum = 0 "
+                             "for round = 1, ... do "
+                             "  local squares, names = {}, {} "
+                             "  for i = 1, 4000 do squares[i] = i * i % 1009 end "
+                             "  for i = 1, 400 do names['n' .. i] = squares[i] end "
+                             "  sum = sum + fib(18) + squares[round % 4000 + 1] + names.n77 "
+                             "end "
+                             "return 'sum ' .. sum";
+
+int main(int argc, char **argv) {
   lua_State *state = luaL_newstate();
-  return luaL_loadstring(state, "local sum = 0 for i = 1, 100 do sum = sum + i * i end return 'sum ' .. sum") ||
-         lua_pcallk(state, 0, 1, 0, 0, NULL) || puts(lua_tolstring(state, -1, NULL)) < 0;
+  return luaL_loadstring(state, argc > 1 ? ROUNDS : BRIEF) || !lua_pushstring(state, argv[argc - 1]) ||
+         lua_pcallk(state, 1, 1, 0, 0, NULL) || puts(lua_tolstring(state, -1, NULL)) < 0;
 }

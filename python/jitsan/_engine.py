@@ -50,7 +50,15 @@ class ExecutionEngine:
         self._initializes_itself = b"llvm.mlir.global_ctors" in text and _bindings.runs_constructors_unasked(module)
         paths, is_unreadable = (StringRef * len(shared_libs))(*map(StringRef, shared_libs)), c_bool()
         _native.create_engine(
-            self._handle, name, StringRef(text), opt_level, tiered, paths, len(paths), cache and cache._handle, is_unreadable
+            self._handle,
+            name,
+            StringRef(text),
+            opt_level,
+            tiered,
+            paths,
+            len(paths),
+            cache and cache._handle,
+            is_unreadable,
         )
         if not self._handle:
             reason = _native.last_error()
