@@ -52,15 +52,17 @@ struct Abandoner final : OptPassGate {
   explicit Abandoner(bool (*IsUnwanted)()) : IsUnwanted(IsUnwanted) {}
 
   bool isEnabled() const override { return true; }
+  bool decide() const {
+    if (IsUnwanted())
+      report_fatal_error("its compilation has been abandoned");
+    return true;
+  }
 #if LLVM_VERSION_MAJOR >= 21
-  bool shouldRunPass(StringRef, StringRef) const override{
+  bool shouldRunPass(StringRef, StringRef) const override { return decide(); }
 #else
-  bool shouldRunPass(StringRef, StringRef) override {
+  bool shouldRunPass(StringRef, StringRef) override { return decide(); }
 #endif
-      if (IsUnwanted()) report_fatal_error("its compilation has been abandoned");
-  return true;
-}
-}; // namespace
+};
 
 TargetMachine &machine(LLVMTargetMachineRef Machine) { return *reinterpret_cast<TargetMachine *>(Machine); }
 

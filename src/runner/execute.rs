@@ -48,7 +48,8 @@ pub fn run(options: Options, input: Input) -> std::result::Result<u8, Error> {
     // Only IR says what type the entry point has. An object's is taken on trust.
     let trusted = asked.map_or(Convention::Main { returns: true }, Convention::Print);
     let convention = entry_type.get().map_or(Ok(trusted), |kind| convention(kind, asked));
-    let convention = convention.map_err(|why| Error::Failed(format!("`{}` {why}", options.entry)))?;
+    let convention =
+        convention.map_err(|why| Error::Failed(format!("{}: `{}` {why}", options.file.display(), options.entry)))?;
 
     // The C library calls this once the main thread's objects and the program's own handlers are done.
     extern "C" fn finalize() {

@@ -16,7 +16,6 @@ type Outcome = (Option<i32>, String, String);
 
 struct Program {
     name: String,
-    /// Bitcode that no pass has touched.
     modules: Vec<String>,
     libraries: String,
     native: Outcome,
@@ -30,8 +29,8 @@ fn outcome(program: &mut Command) -> Outcome {
     (output.status.code(), text(&output.stdout), text(&output.stderr))
 }
 
-fn from_clang(name: &str, files: &[String]) -> Program {
-    let to_ir = |file: &String| clang(file, &["-c", "-emit-llvm", "-O1", "-Xclang", "-disable-llvm-passes"]);
+fn from_clang(name: &str, files: &[String], flags: &[&str]) -> Program {
+    let to_ir = |file: &String| clang(file, &[&["-c", "-emit-llvm"], flags].concat());
     let others: Vec<_> = files[1..].iter().map(|file| subject(file)).collect();
     let flags: Vec<_> = others.iter().map(String::as_str).chain(["-O1", "-lm", "-lstdc++", "-lgc"]).collect();
     let native = outcome(&mut Command::new(clang(name, &flags)));
@@ -48,13 +47,13 @@ fn from_rustc(name: &str) -> Program {
     Program { name: name.to_owned(), modules, libraries, native: outcome(&mut Command::new(rustc(&[]))) }
 }
 
-fn programs() -> Vec<Program> {
+fn programs(flags: &[&str]) -> Vec<Program> {
     let files = fs::read_dir(format!("{ROOT}/tests/subjects/differential")).unwrap();
     let files: Vec<_> = files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
     let program = |name: &String| match name.split_once('.').unwrap() {
         (stem, ending @ ("c" | "cpp")) => {
             let modules = [name.clone(), format!("{stem}.2.{ending}")];
-            Some(from_clang(name, &Vec::from_iter(modules.into_iter().filter(|it| files.contains(it)))))
+            Some(from_clang(name, &Vec::from_iter(modules.into_iter().filter(|it| files.contains(it))), flags))
         }
         // LLVM 19 cannot read the IR of today's rustc.
         (_, "rs") if LLVM >= 22 => Some(from_rustc(name)),
@@ -67,8 +66,12 @@ fn programs() -> Vec<Program> {
 
 /// `mode` is given a program's first module and a new folder, and gives the first arguments of `jitsan run`.
 fn assert_as_native(runs: usize, mode: impl Fn(&str, &Path) -> Vec<String>) {
+    assert_as_native_from(&["-O1", "-Xclang", "-disable-llvm-passes"], runs, mode);
+}
+
+fn assert_as_native_from(clangs_flags: &[&str], runs: usize, mode: impl Fn(&str, &Path) -> Vec<String>) {
     let mut differences = Vec::new();
-    for Program { name, modules, libraries, native } in programs() {
+    for Program { name, modules, libraries, native } in programs(clangs_flags) {
         let folder = tempfile::tempdir().unwrap();
         let arguments = mode(&modules[0], folder.path());
         for level in ["-O0", "-O2"].repeat(runs) {
@@ -104,6 +107,12 @@ fn tiered() {
 #[test]
 fn tiered_at_once() {
     assert_as_native(1, with_flags(&["--tier-after=2"]));
+}
+
+/// At `-O0` this is the lazy mode.
+#[test]
+fn tiered_from_optimised_bitcode_with_debug_information() {
+    assert_as_native_from(&["-O2", "-g"], 1, with_flags(&["--tier-after=3"]));
 }
 
 #[test]

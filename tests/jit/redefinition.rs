@@ -254,3 +254,14 @@ fn a_prepared_version_is_committed_unless_a_newer_one_has_come() {
     reclaim_all(&namespace);
     assert_eq!((call(&namespace, "f"), registry.len()), (5, 3));
 }
+
+#[test]
+fn a_weak_lazy_function_that_two_modules_have_is_redefined_for_both() {
+    let (namespace, _) = namespace_with(Jit::builder());
+    namespace.add_lazy(ir(&caller_and_callee("linkonce_odr", "", 1))).unwrap();
+    namespace.add_lazy(ir(&caller_and_callee("linkonce_odr", "", 1).replace("@f", "@other"))).unwrap();
+    for number in 1..4 {
+        assert_eq!(["f", "other", "g"].map(|name| call(&namespace, name)), [number; 3]);
+        redefine(&namespace, ir(&format!("define linkonce_odr i32 @g() {{ ret i32 {} }}", number + 1)));
+    }
+}

@@ -9,7 +9,7 @@ use jitsan::jit::{Builder, Cache, Isolation, Jit, Module, Namespace, Source};
 
 use crate::support::perf::Recording;
 use crate::support::*;
-use crate::{call, clang, ir, namespace_with, reclaim_all};
+use crate::{call, clang, forwarding, ir, namespace_with, reclaim_all};
 
 thread_local! {
     /// The JIT frames of this thread's latest call of `observe`, innermost first. An optimised one has a star.
@@ -162,6 +162,61 @@ fn a_lazy_baseline_is_freed_unless_a_call_that_we_cannot_see_may_be_in_it() {
     let user =
         |namespace: &Namespace| namespace.add(ir("declare i32 @f()  @p = global ptr @f")).unwrap().link().unwrap();
     assert_eq!(entries("", user), (4, 0));
+    let after_a_failed_redefinition = |namespace: &Namespace| {
+        unsafe { namespace.redefine(forwarding("f", "absent")).unwrap_err() };
+        namespace.add(ir("declare i32 @f()  @p = global ptr @f")).unwrap().link().unwrap();
+    };
+    assert_eq!(entries("", after_a_failed_redefinition), (4, 0));
+}
+
+#[test]
+fn a_callee_is_inlined_also_if_its_code_is_elsewhere_or_it_has_yet_to_run() {
+    let step = "i32 @step() comdat { call i1 @observe()  ret i32 1 }  $step = comdat any";
+    let elsewhere = format!("declare i1 @observe()  define linkonce_odr {step}");
+    let f = |step: &str, first_call: i32| {
+        ir(&format!(
+            "declare i1 @observe()  @calls = global i32 0  define {step}
+             define i32 @f() {{
+               %calls = atomicrmw add ptr @calls, i32 1 monotonic
+               %is_due = icmp uge i32 %calls, {first_call}
+               br i1 %is_due, label %due, label %done
+             due:
+               call i32 @step()
+               br label %done
+             done:
+               ret i32 0
+             }}"
+        ))
+    };
+    let external = "available_externally i32 @step() { call i1 @observe()  ret i32 1 }";
+    let idle = "i32 @step() { call i1 @observe()  ret i32 1 }";
+    for (other, source) in
+        [(&*elsewhere, f(&format!("linkonce_odr {step}"), 0)), (&elsewhere, f(external, 0)), ("", f(idle, 9))]
+    {
+        let (namespace, _) = observed(Jit::builder().tier_after(3));
+        namespace.add(ir(other)).unwrap();
+        namespace.add_lazy(source).unwrap();
+        STACK.take();
+        assert!(call_until(&namespace, "f*") <= 10);
+    }
+}
+
+#[test]
+fn a_lazy_function_that_needs_the_optimiser_gets_it_at_once() {
+    let (namespace, _) = namespace_with(Jit::builder().tiered(true));
+    let text = r#"declare void @absent()
+        define i32 @rotated() { %n = add i32 1, 2  %r = call i32 asm "roll $2, $0", "=r,0,i"(i32 1, i32 %n)  ret i32 %r }
+        define i32 @checked() {
+          %is_wrong = icmp eq i32 1, 2
+          br i1 %is_wrong, label %wrong, label %right
+        wrong:
+          call void @absent()
+          ret i32 0
+        right:
+          ret i32 1
+        }"#;
+    namespace.add_lazy(ir(text)).unwrap();
+    assert_eq!([call(&namespace, "rotated"), call(&namespace, "checked")], [8, 1]);
 }
 
 #[test]

@@ -44,13 +44,9 @@ struct Node<'a> {
 
 /// It gives `None` if the module has assembly, which may name any symbol or label, and may count on being inlined.
 fn graph<'a>(module: &'a Module<'_>) -> Option<Vec<Node<'a>>> {
-    let mut length = 0;
     // SAFETY: the module is alive.
-    let has_ifunc = unsafe {
-        LLVMGetModuleInlineAsm(module.as_mut_ptr(), &raw mut length);
-        !LLVMGetFirstGlobalIFunc(module.as_mut_ptr()).is_null()
-    };
-    if has_ifunc || length > 0 {
+    let has_ifunc = !unsafe { LLVMGetFirstGlobalIFunc(module.as_mut_ptr()) }.is_null();
+    if has_ifunc || globals::has_module_assembly(module) {
         return None;
     }
     let (external, definitions): (Vec<_>, Vec<_>) = globals::all(module).into_iter().partition(|it| it.is_external());

@@ -1,6 +1,7 @@
 // Takes a module apart, which LLVM's C API cannot. whole.rs, split.rs and partition.rs declare these functions.
 
 #include "llvm-c/Core.h"
+#include "llvm/IR/DebugInfo.h"
 #include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Mangler.h"
@@ -58,9 +59,12 @@ void copyBody(Function &New, const Function &Old, ValueToValueMapTy &Map, Declar
   }
   for (const BasicBlock &Block : Old)
     Map[&Block] = CloneBasicBlock(&Block, Map, "", &New);
-  // This hint names functions of the whole module.
-  for (Instruction &Step : instructions(New))
+  DenseMap<DIAssignID *, DIAssignID *> Assignments;
+  for (Instruction &Step : instructions(New)) {
+    // This hint names functions of the whole module. And an assignment's id may be in only one function.
     Step.setMetadata(LLVMContext::MD_callees, nullptr);
+    at::remapAssignID(Assignments, Step);
+  }
   RemapFunction(New, Map, RF_IgnoreMissingLocals | RF_NoModuleLevelChanges, nullptr, &Declare);
 }
 

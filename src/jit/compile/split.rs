@@ -90,8 +90,10 @@ impl Split {
             let all = globals::all(&module);
             let is_wanted = |it: Global<'_>| it.is_function() && !it.is_external() && !it.has_attribute("optnone");
             let positions = Vec::from_iter(separable(&module).into_iter().filter(|&it| is_wanted(all[it])));
-            let are_separable =
-                !positions.is_empty() && positions.len() == all.iter().filter(|&&it| is_wanted(it)).count();
+            // Other objects could not reach the local symbols of assembly.
+            let are_separable = !globals::has_module_assembly(&module)
+                && !positions.is_empty()
+                && positions.len() == all.iter().filter(|&&it| is_wanted(it)).count();
             // SAFETY: the module has been verified.
             let can_tier = are_separable && positions.iter().all(|&it| unsafe { tiers::prepare(all[it]) });
             let split = can_tier.then(|| {
@@ -121,9 +123,9 @@ impl Split {
             let name = unsafe { llvm::take_message(jitsan_symbol_name(global.raw())) };
             let symbols = if global.is_thread_local() { tls::symbols(&name).into() } else { vec![name.clone()] };
             if global.is_external() {
-                let is_weak = global.linkage() == LLVMLinkage::LLVMExternalWeakLinkage;
-                let is_needed = !name.starts_with("llvm.") && (ir.has_unread_bodies || is_used(global));
-                needs.extend(symbols.into_iter().take(is_needed.into()).map(|symbol| (symbol, is_weak)));
+                if !name.starts_with("llvm.") && (ir.has_unread_bodies || is_used(global)) {
+                    needs.push((symbols[0].clone(), global.linkage() == LLVMLinkage::LLVMExternalWeakLinkage));
+                }
                 continue;
             }
             if is_local {
@@ -137,6 +139,11 @@ impl Split {
             }
         }
         Self { parts, private, needs, shapes: Vec::new(), has_other_code, positions, whole: Mutex::default() }
+    }
+
+    /// Whether the module's own object has the parts' baselines.
+    pub fn is_one_object(&self) -> bool {
+        !self.shapes.is_empty()
     }
 
     /// Has `work` copy from the module. `name` is what errors call the result.

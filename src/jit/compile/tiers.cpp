@@ -2,6 +2,7 @@
 
 #include "llvm-c/Core.h"
 #include "llvm/ADT/DepthFirstIterator.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Analysis/CFG.h"
 #include "llvm/Analysis/ValueTracking.h"
@@ -76,6 +77,20 @@ std::vector<Site> loopsOf(Function &Body) {
   return Loops;
 }
 
+// The values that may hold an exception's selector. Each function numbers the types that it catches in its own way.
+SetVector<const Value *> selectorsOf(const Function &Body) {
+  SetVector<const Value *> Found;
+  for (const BasicBlock &Block : Body)
+    if (Block.isLandingPad())
+      Found.insert(Block.getLandingPadInst());
+  for (size_t Next = 0; Next < Found.size(); ++Next)
+    for (const User *Derived : Found[Next]->users())
+      if (const auto *Field = dyn_cast<ExtractValueInst>(Derived);
+          Field ? !Field->getType()->isPointerTy() : isa<PHINode, SelectInst, InsertValueInst, FreezeInst>(Derived))
+        Found.insert(Derived);
+  return Found;
+}
+
 // Whether another function could not carry it out in this one's place, or take its result over.
 bool isBoundToItsFrame(const Instruction &Step) {
   Type *Kind = Step.getType();
@@ -144,6 +159,11 @@ void jitsan_promote_variables(LLVMValueRef Wanted) {
   for (Instruction &Step : Body.getEntryBlock())
     if (auto *Variable = dyn_cast<AllocaInst>(&Step); Variable && isAllocaPromotable(Variable))
       Variables.push_back(Variable);
+  // Without this, a variable that a turn may leave unset would be carried round its loop, and copied at each edge.
+  for (AllocaInst *Variable : Variables)
+    for (User *Marker : SmallVector<User *>(Variable->users()))
+      if (auto *Start = dyn_cast<IntrinsicInst>(Marker); Start && Start->getIntrinsicID() == Intrinsic::lifetime_start)
+        IRBuilder<>(Start).CreateStore(UndefValue::get(Variable->getAllocatedType()), Variable);
   if (!Variables.empty()) {
     DominatorTree Dominators(Body);
     PromoteMemToReg(Variables, Dominators);
@@ -204,8 +224,11 @@ void jitsan_add_counters(LLVMValueRef Wanted, const char *Symbol, uint64_t Strid
     Build.SetCurrentDebugLocation(DILocation::get(Body.getContext(), Scope->getScopeLine(), 0, Scope));
   countDown(Build, &*Start, Sites);
 
+  const auto Selectors = selectorsOf(Body);
   for (const auto &[Index, Loop] : enumerate(Loops)) {
     Report(Data, Loop.Parent);
+    if (any_of(Loop.Live, [&](const Value *Live) { return Selectors.contains(Live); }))
+      continue;
     Instruction *Next = &*Loop.Header->getFirstInsertionPt();
     Build.SetInsertPoint(Next);
     Value *Counter = Build.CreateConstGEP1_64(Build.getInt8Ty(), Sites, (Index + 1) * Stride);
@@ -231,6 +254,8 @@ void jitsan_make_continuation(LLVMValueRef Wanted, uint32_t Number, const char *
   New.addFnAttrs(AttrBuilder(Old.getContext(), Old.getAttributes().getFnAttrs()));
   for (const Attribute::AttrKind Untrue : {Attribute::Memory, Attribute::AllocSize, Attribute::AllocKind})
     New.removeFnAttr(Untrue);
+  // The optimiser would turn the loop of a program's own memset into a call of memset. It goes by the name.
+  New.addFnAttr(("no-builtin-" + Old.getName()).str());
   New.setPersonalityFn(Old.hasPersonalityFn() ? Old.getPersonalityFn() : nullptr);
   New.setSubprogram(Old.getSubprogram());
   New.splice(New.end(), &Old);

@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code, reason = "calls into LLVM")]
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use inkwell::module::Module;
 use sys::debuginfo::LLVMGetSubprogram;
@@ -12,11 +12,13 @@ use super::references::References;
 use super::tiers;
 use crate::jit::hot::{ENTRY, Shape};
 use crate::jit::llvm::sys;
+use crate::jit::run::tls;
 use crate::jit::source::globals::{self, Global};
 use crate::jit::source::ir::{self, Ir};
 
-/// An optimised version is shown its callees of up to this many instructions, and this many of theirs in all.
+/// An optimised version is shown its callees of up to this many instructions, or fewer if they have yet to be called.
 const LARGEST_CALLEE: usize = 200;
+const LARGEST_IDLE_CALLEE: usize = 30;
 const ALL_CALLEES: usize = 4000;
 
 /// It is shown the constants of up to this many bytes.
@@ -27,6 +29,26 @@ unsafe extern "C" {
     fn jitsan_copy_function(function: LLVMValueRef, shown: *const LLVMValueRef, count: usize) -> LLVMModuleRef;
     fn jitsan_detach_metadata(whole: LLVMModuleRef);
     fn jitsan_takes_function_address(module: LLVMModuleRef) -> bool;
+}
+
+/// What the namespace knows of a part, as a callee that might be inlined.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Callee {
+    Idle,
+    HasRun,
+    /// Another module's definition has won.
+    Lost,
+    Redefined,
+}
+
+/// An optimised version that is wanted.
+pub struct Order {
+    pub part: usize,
+    pub site: usize,
+    /// One for each part.
+    pub callees: Vec<Callee>,
+    /// The names that the module needs and has not found. A function that uses one could not be linked.
+    pub missing: HashSet<String>,
 }
 
 /// Some of the module, as a module of its own.
@@ -99,9 +121,13 @@ impl Whole {
         unsafe { jitsan_detach_metadata(self.ir.module().as_mut_ptr()) };
     }
 
+    fn global(&self, value: LLVMValueRef) -> Global<'_> {
+        // SAFETY: each caller has the value from this module, from which none is ever deleted.
+        unsafe { Global::new(value) }
+    }
+
     fn function(&self, part: usize) -> Global<'_> {
-        // SAFETY: no function is ever deleted from the module.
-        unsafe { Global::new(self.functions[part]) }
+        self.global(self.functions[part])
     }
 
     fn read(&self, function: Global<'_>) -> Result<(), String> {
@@ -128,18 +154,23 @@ impl Whole {
         Excerpt::of(&Self::copy(self.function(part), &[]))
     }
 
-    /// A part's baseline, if it can have one.
-    pub fn baseline(&mut self, part: usize) -> Result<Option<(Excerpt, Shape)>, String> {
+    /// Gives a part the form that all its versions are made from, and says whether it can have a baseline.
+    fn prepare(&mut self, part: usize) -> Result<bool, String> {
         if self.stages[part] == Stage::Untouched {
             let function = self.function(part);
             self.read(function)?;
-            if self.ir.has_unread_bodies {
+            if self.ir.has_unread_bodies && !ir::is_sound(function) {
                 ir::verify(&Self::copy(function, &[]))?;
             }
             // SAFETY: it has been verified, just now or with the whole module.
             self.stages[part] = Stage::Prepared { can_tier: unsafe { tiers::prepare(function) } };
         }
-        if self.stages[part] != (Stage::Prepared { can_tier: true }) {
+        Ok(self.stages[part] == Stage::Prepared { can_tier: true })
+    }
+
+    /// A part's baseline, if it can have one.
+    pub fn baseline(&mut self, part: usize) -> Result<Option<(Excerpt, Shape)>, String> {
+        if !self.prepare(part)? {
             return Ok(None);
         }
         let copy = Self::copy(self.function(part), &[]);
@@ -148,45 +179,67 @@ impl Whole {
         Ok(Some((Excerpt::of(&copy)?, shape)))
     }
 
-    /// A part, or its continuation called `name`, with those of its callees that it `may_inline`, which it also gives.
+    /// A part, or its continuation called `name`, with what its optimiser may look into. It also gives the parts there.
     ///
     /// # Safety
     ///
-    /// `site` must be one that its baseline has.
-    pub unsafe fn optimisable(
-        &self,
-        part: usize,
-        (site, name): (usize, &str),
-        may_inline: &[bool],
-    ) -> Result<(Excerpt, Vec<usize>), String> {
-        let function = self.function(part);
-        self.read(function)?;
-        let parts = HashMap::<_, _>::from_iter(self.functions.iter().zip(0..).filter(|&(_, part)| may_inline[part]));
-        let (mut waiting, mut seen) = (References::of(function).globals, HashSet::from([function.raw()]));
-        let (mut shown, mut inlined, mut size, mut next) = (Vec::new(), Vec::new(), 0, 0);
-        while let Some(&used) = waiting.get(next) {
-            next += 1;
-            let callee = parts.get(&used.raw()).filter(|_| used.can_be_inlined());
-            let is_constant = || used.is_fixed_constant() && !used.is_thread_local() && used.size() <= LARGEST_CONSTANT;
-            if !seen.insert(used.raw()) || (callee.is_none() && !is_constant()) {
-                continue;
-            }
-            callee.map_or(Ok(()), |_| self.read(used))?;
-            let found = References::of(used);
-            // These could not be linked in another object. A constant may hold the distance between two symbols.
-            let is_bound = found.has_assembly || found.has_label || (callee.is_none() && !found.globals.is_empty());
-            if !is_bound && found.size <= LARGEST_CALLEE.min(ALL_CALLEES - size) {
-                size += found.size;
-                shown.push(used);
-                inlined.extend(callee);
-                waiting.extend(found.globals);
-            }
-        }
-        let copy = Self::copy(function, &shown);
-        if site != ENTRY {
+    /// The order's site must be one that the part's baseline has.
+    pub unsafe fn optimisable(&mut self, order: &Order, name: &str) -> Result<(Excerpt, Vec<usize>), String> {
+        self.read(self.function(order.part))?;
+        let (shown, inlined) = self.worth_showing(order);
+        let copy = Self::copy(self.function(order.part), &Vec::from_iter(shown.into_iter().map(|it| self.global(it))));
+        if order.site != ENTRY {
             // SAFETY: it has a baseline, and the caller vouches for the site.
-            unsafe { tiers::make_continuation(globals::all(&copy)[0], site, name) };
+            unsafe { tiers::make_continuation(globals::all(&copy)[0], order.site, name) };
         }
         Ok((Excerpt::of(&copy)?, inlined))
+    }
+
+    /// The functions and the constants that a part leads to, nearest first, and which of them are parts.
+    fn worth_showing(&mut self, order: &Order) -> (Vec<LLVMValueRef>, Vec<usize>) {
+        let parts = HashMap::<_, _>::from_iter(self.functions.iter().copied().zip(0..));
+        let uses = |found: References<'_>| Vec::from_iter(found.globals.into_iter().map(Global::raw));
+        let mut waiting = VecDeque::from(uses(References::of(self.function(order.part))));
+        let mut seen = HashSet::from([self.functions[order.part]]);
+        let (mut shown, mut inlined, mut room) = (Vec::new(), Vec::new(), ALL_CALLEES);
+        while let Some(value) = waiting.pop_front() {
+            let part = parts.get(&value).copied();
+            if seen.insert(value)
+                && let Some(found) = self.look_into(value, part, order).filter(|found| found.size <= room)
+            {
+                room -= found.size;
+                shown.push(value);
+                inlined.extend(part);
+                waiting.extend(uses(found));
+            }
+        }
+        (shown, inlined)
+    }
+
+    /// What a function or a constant refers to, if it is small and a copy of it could be linked.
+    fn look_into(&mut self, value: LLVMValueRef, part: Option<usize>, order: &Order) -> Option<References<'_>> {
+        let global = self.global(value);
+        if global.is_fixed_constant() && !global.is_thread_local() && global.size() <= LARGEST_CONSTANT {
+            // One that names symbols may hold the distance between two, which only its own object can.
+            return Some(References::of(self.global(value))).filter(|found| found.globals.is_empty() && !found.has_label);
+        }
+        let limit = match part.map(|part| order.callees[part]) {
+            _ if !global.can_be_inlined() => return None,
+            Some(Callee::Redefined) => return None,
+            // Its winner may be redefined without our knowing, which only C++'s inline functions put up with.
+            Some(Callee::Lost) if !global.is_in_comdat() => return None,
+            Some(Callee::Idle) => LARGEST_IDLE_CALLEE,
+            Some(Callee::HasRun | Callee::Lost) | None => LARGEST_CALLEE,
+        };
+        // A damaged body is an error only once it is called.
+        self.read(global).ok()?;
+        part.map(|part| self.prepare(part)).transpose().ok()?;
+        let found = References::of(self.global(value));
+        let is_missing = |it: &Global<'_>| {
+            order.missing.contains(&it.name())
+                || (it.is_thread_local() && order.missing.contains(&tls::symbols(&it.name())[0]))
+        };
+        let can_be_linked = !found.has_assembly && !found.has_label && !found.globals.iter().any(is_missing);
+        (can_be_linked && found.size <= limit).then_some(found)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use crate::jit::compile::split::Split;
-use crate::jit::compile::whole::{Excerpt, Whole};
+use crate::jit::compile::whole::{Excerpt, Order, Whole};
 use crate::jit::compile::{self, Recipe};
 use crate::jit::engine::Engine;
 use crate::jit::error::Error;
@@ -69,13 +69,23 @@ impl LazyFunctions {
         self.takes_addresses.load(Ordering::Relaxed)
     }
 
+    pub fn is_tiered(&self) -> bool {
+        self.baseline.is_some()
+    }
+
     /// Compiles what a part's first call runs, unless that has been done. `name` is what errors call it.
-    pub fn first_version(&self, engine: &Engine, name: &str, part: usize) -> Result<Arc<PartObject>, Error> {
+    pub fn first_version(
+        &self,
+        engine: &Engine,
+        name: &str,
+        part: usize,
+        may_be_baseline: bool,
+    ) -> Result<Arc<PartObject>, Error> {
         let mut first = self.first_versions[part].lock();
-        if let Some(done) = &*first {
+        if let Some(done) = first.as_ref().filter(|done| may_be_baseline || done.shape.is_none()) {
             return Ok(Arc::clone(done));
         }
-        let copy = |whole: &mut Whole| match &self.baseline {
+        let copy = |whole: &mut Whole| match self.baseline.as_ref().filter(|_| may_be_baseline) {
             Some(recipe) if let Some((excerpt, shape)) = whole.baseline(part)? => Ok((excerpt, Some(shape), recipe)),
             _ => Ok((whole.plain(part)?, None, &self.recipe)),
         };
@@ -84,23 +94,17 @@ impl LazyFunctions {
         Ok(Arc::clone(first.insert(Arc::new(PartObject { bytes, symbol, inlined: Vec::new(), shape }))))
     }
 
-    /// Compiles a part for a site that has become hot, with those of its callees that it `may_inline`.
+    /// Compiles a part for a site that has become hot.
     ///
     /// # Safety
     ///
     /// The part's baseline must have that site.
     #[expect(unsafe_code, reason = "LLVM trusts the site")]
-    pub unsafe fn optimised(
-        &self,
-        engine: &Engine,
-        name: &str,
-        (part, site): (usize, usize),
-        may_inline: &[bool],
-    ) -> Result<PartObject, Error> {
-        let function = &self.split.parts[part].name;
+    pub unsafe fn optimised(&self, engine: &Engine, name: &str, order: &Order) -> Result<PartObject, Error> {
+        let (function, site) = (&self.split.parts[order.part].name, order.site);
         let symbol = if site == ENTRY { function.clone() } else { format!("{function}.loop{site}") };
         // SAFETY: the caller vouches for the site.
-        let copy = |whole: &mut Whole| unsafe { whole.optimisable(part, (site, &symbol), may_inline) };
+        let copy = |whole: &mut Whole| unsafe { whole.optimisable(order, &symbol) };
         let (excerpt, inlined) = self.split.with_whole(name, copy)?;
         let bytes =
             self.compile(engine, name, &excerpt, &Recipe { is_optional: true, threads: 1, ..self.recipe.clone() })?;

@@ -26,6 +26,11 @@ fn part_name(module: &Compiled, part: usize) -> String {
     format!("`{}` in {}", module.parts()[part].name, module.name)
 }
 
+/// The caller may be a fibre with a few pages of stack.
+fn on_large_stack<T>(name: &str, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    stack::run(work).map_err(|why| Error::compile(name, why))?
+}
+
 /// It gives nothing for a module that has gone, or is on its way out.
 fn live_code<'a>(state: &'a mut Locked<'_>, unit: Id) -> Option<(Arc<Compiled>, &'a mut LazyCode)> {
     let unit = state.units.get_mut(unit).filter(|unit| !unit.is_finalized)?;
@@ -65,33 +70,32 @@ impl Dylib {
         let module = Arc::clone(state.units[unit].compiled().expect("only a module has parts"));
         drop(state);
         let name = part_name(&module, part);
-        // The caller may be a fibre with a few pages of stack.
-        let on_large_stack = |why| Error::compile(&name, why);
-        let object =
-            stack::run(|| functions(&module).first_version(&self.engine, &name, part)).map_err(on_large_stack)??;
-        self.with_linker(|linker| {
-            stack::run(|| linker.link_first_version(unit, part, &name, &object)).map_err(on_large_stack)?
-        })
+        let attempt = |may_be_baseline| {
+            let object =
+                on_large_stack(&name, || functions(&module).first_version(&self.engine, &name, part, may_be_baseline))?;
+            self.with_linker(|linker| on_large_stack(&name, || linker.link_first_version(unit, part, &name, &object)))
+        };
+        // A function may count on the optimiser to fold an operand of its assembly, or the use of a missing name.
+        attempt(true).or_else(|error| if functions(&module).is_tiered() { attempt(false) } else { Err(error) })
     }
 
     /// Optimises a part for one of the sites of `heat`, which is the part's own. A failure leaves the baseline running.
     pub(super) fn optimise(&self, unit: Id, part: usize, heat: &Heat, site: usize) {
         let wanted = live_code(&mut self.state.lock(), unit)
             .filter(|(_, lazy)| site != ENTRY || !lazy.swaps.is_redefined(part))
-            .map(|(module, lazy)| (module, lazy.may_inline()));
-        let Some((module, may_inline)) = wanted else { return heat.settle(site, None) };
+            .map(|(module, lazy)| (lazy.order(&functions(&module).split, part, site), module));
+        let Some((order, module)) = wanted else { return heat.settle(site, None) };
         let name = format!("optimised {}", part_name(&module, part));
-        let on_large_stack = |why| Error::compile(&name, why);
         // SAFETY: the site is one of the baseline's.
-        let compile = || unsafe { functions(&module).optimised(&self.engine, &name, (part, site), &may_inline) };
-        let outcome = stack::run(compile).map_err(on_large_stack).flatten().and_then(|object| {
+        let compiled = on_large_stack(&name, || unsafe { functions(&module).optimised(&self.engine, &name, &order) });
+        let outcome = compiled.and_then(|object| {
             self.with_linker(|linker| {
                 // What is registered after the program's last destructors would never be withdrawn.
                 if exit::has_begun() || linker.state.units.get_mut(unit).is_none_or(|unit| unit.is_finalized) {
                     heat.settle(site, None);
                     return Ok(());
                 }
-                stack::run(|| linker.link_optimised(unit, (part, site), &name, &object)).map_err(on_large_stack)?
+                on_large_stack(&name, || linker.link_optimised(unit, &order, &name, &object))
             })
         });
         if let Err(error) = outcome {

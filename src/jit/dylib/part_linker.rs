@@ -10,6 +10,7 @@ use super::parts::{Entry, LazyCode, LinkedPart, PartCode};
 use super::swaps::Version;
 use super::unit::Compiled;
 use crate::jit::compile::tiers::sites_symbol;
+use crate::jit::compile::whole::Order;
 use crate::jit::error::Error;
 use crate::jit::link::{Placed, Symbol};
 use crate::jit::source::object::Object;
@@ -26,7 +27,9 @@ impl<S: Surroundings> Linker<'_, S> {
         for (index, part) in module.parts().iter().enumerate() {
             let stub = Arc::new(self.outside.lazy_stub(unit, index).map_err(|why| Error::link(&module.name, why))?);
             let baseline = own.insert(part.name.clone(), Symbol { address: stub.address(), is_code: true });
-            baseline.inspect(|baseline| stub.point_at(baseline.address));
+            if let Some(baseline) = baseline {
+                stub.point_at(baseline.address);
+            }
             let shape = module.lazy.as_ref().and_then(|lazy| lazy.split.shapes.get(index));
             let heat = shape.map(|shape| self.outside.heat(unit, index, shape));
             own.extend(heat.iter().map(|heat| (sites_symbol(index), Symbol { address: heat.sites(), is_code: false })));
@@ -66,22 +69,16 @@ impl<S: Surroundings> Linker<'_, S> {
     }
 
     /// Links what has been optimised for a part's site, and leads the site's visits there.
-    pub fn link_optimised(
-        &mut self,
-        unit: Id,
-        (part, site): (usize, usize),
-        name: &str,
-        object: &PartObject,
-    ) -> Result<(), Error> {
-        let (entry, version) = self.link_version(unit, part, name, object, true)?;
+    pub fn link_optimised(&mut self, unit: Id, order: &Order, name: &str, object: &PartObject) -> Result<(), Error> {
+        let (entry, version) = self.link_version(unit, order.part, name, object, true)?;
         let is_exposed = self.state.units.is_exposed(unit);
         let module = &mut self.state.units[unit];
         // Nobody has vouched for this replacement, so the baseline goes only if no other thread can have been given it.
         let may_free =
-            |it: &Arc<Compiled>| it.lazy.as_ref().is_some_and(|it| it.split.shapes.is_empty() && !it.takes_addresses());
+            |it: &Arc<Compiled>| it.lazy.as_ref().is_some_and(|it| !it.split.is_one_object() && !it.takes_addresses());
         let are_calls_pinned = !is_exposed && !module.is_shared && module.compiled().is_some_and(may_free);
         let retired = are_calls_pinned.then_some(&mut self.state.outrun);
-        module.lazy_code().expect("it has just been linked to").install(version, (site, entry.address), retired);
+        module.lazy_code().expect("it has just been linked to").install(version, order.site, entry.address, retired);
         Ok(())
     }
 

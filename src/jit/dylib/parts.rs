@@ -6,6 +6,8 @@ use std::sync::Arc;
 use super::graph::Id;
 use super::swaps::{Swaps, Version};
 use super::versions::{Calls, Retired};
+use crate::jit::compile::split::Split;
+use crate::jit::compile::whole::{Callee, Order};
 use crate::jit::hot::{ENTRY, Heat};
 use crate::jit::link::Loaded;
 use crate::jit::link::stub::Stub;
@@ -44,10 +46,22 @@ pub struct LazyCode {
 }
 
 impl LazyCode {
-    /// For each part, whether an optimised caller may have a copy of it. One that has not run may not be linkable.
-    pub fn may_inline(&self) -> Vec<bool> {
-        let has_run = |part: &LinkedPart| part.heat.as_deref().is_some_and(Heat::has_been_called);
-        self.parts.iter().enumerate().map(|(index, part)| has_run(part) && !self.swaps.is_redefined(index)).collect()
+    /// Asks for a version of one of the parts of `split`, which is this code's.
+    pub fn order(&self, split: &Split, part: usize, site: usize) -> Order {
+        let callee = |(index, LinkedPart { stub, entry, heat }): (usize, &LinkedPart)| {
+            if self.swaps.is_redefined(index) {
+                Callee::Redefined
+            } else if self.scope.get(&split.parts[index].name) != Some(&stub.address()) {
+                Callee::Lost
+            } else if heat.as_deref().map_or(entry.is_some(), Heat::has_been_called) {
+                Callee::HasRun
+            } else {
+                Callee::Idle
+            }
+        };
+        let is_missing = |name: &&String| !self.scope.contains_key(*name) && !self.late.contains_key(*name);
+        let missing = split.needs.iter().map(|(name, _)| name).filter(is_missing).cloned().collect();
+        Order { part, site, callees: self.parts.iter().enumerate().map(callee).collect(), missing }
     }
 
     /// Has later calls skip the resolver, unless the stub or the first version has changed since `address` was found.
@@ -62,7 +76,8 @@ impl LazyCode {
     pub fn install<C: Calls>(
         &mut self,
         version: Version<PartCode>,
-        (site, address): (usize, u64),
+        site: usize,
+        address: u64,
         retired: Option<&mut Retired<C, PartCode>>,
     ) {
         let LinkedPart { stub, entry, heat: Some(heat) } = &mut self.parts[version.part] else { return };
@@ -82,10 +97,14 @@ impl LazyCode {
     /// Gives a part's stub up to the user. The parts that have copies of it go back to their baselines.
     pub fn give_up(&mut self, part: usize) {
         for caller in self.swaps.redefine(part) {
-            let LinkedPart { stub, heat, .. } = &self.parts[caller];
-            heat.iter().for_each(|heat| heat.unsettle());
-            if !self.swaps.is_redefined(caller) {
-                stub.unsettle();
+            let LinkedPart { stub, entry, heat } = &self.parts[caller];
+            if let Some(heat) = heat {
+                heat.unsettle();
+            }
+            match entry {
+                _ if self.swaps.is_redefined(caller) => {}
+                Some(baseline) => stub.point_at(baseline.address),
+                None => stub.unsettle(),
             }
         }
     }

@@ -110,6 +110,8 @@ impl<S: Surroundings> Linker<'_, S> {
         let Some((module, part)) = self.state.part_of(name) else { return Ok(()) };
         self.link([module])?;
         let unit = &mut self.state.units[module];
+        // Those who are linked to the stub from now on use the module too, and nothing else would say so.
+        unit.is_shared = true;
         let definition = unit.compiled().and_then(|it| Some(it.definitions[it.position(name)?].clone()));
         let (definition, lazy) = definition.zip(unit.lazy_code()).expect("a part that has won has been linked");
         let stub = Arc::clone(&lazy.parts[part].stub);
@@ -212,9 +214,11 @@ impl State<Arc<Hold>> {
             let (stub, old) = (Arc::clone(stub), mem::replace(version, staged.version));
             let body = staged.bodies.as_ref().map(|bodies| bodies[&*function.name].address);
             self.retired.replace(&mut self.units, unit, [old, staged.version], || stub.point_at(body.unwrap_or(0)));
-            let part =
-                self.units[old].compiled().and_then(|it| it.parts().iter().position(|it| *it.name == *function.name));
-            part.zip(self.units[old].lazy_code()).into_iter().for_each(|(part, lazy)| lazy.give_up(part));
+            if let Some(part) = self.units[old].compiled().and_then(|it| it.part(&function.name))
+                && let Some(lazy) = self.units[old].lazy_code()
+            {
+                lazy.give_up(part);
+            }
             if self.units[unit].is_member {
                 self.name_stub(unit, function, &stub);
             }

@@ -69,9 +69,8 @@ impl<H> State<H> {
     /// The lazy module and the part that `name` stands for, if that can be given a stub that can be redefined.
     pub fn part_of(&self, name: &str) -> Option<(Id, usize)> {
         let unit = self.symbols.winner(name)?.unit;
-        let part =
-            self.units[unit].compiled()?.parts().iter().position(|it| it.name == name && !it.is_always_inlined)?;
-        Some((unit, part))
+        let module = self.units[unit].compiled()?;
+        module.part(name).filter(|&part| !module.parts()[part].is_always_inlined).map(|part| (unit, part))
     }
 
     /// Adds a module as a member, unless one of its definitions is in conflict. It makes no stubs.

@@ -78,9 +78,10 @@ impl Symbols {
     }
 
     /// The first of the strongest. One that is linked comes before its equals, so that all units agree even after the
-    /// first has been removed.
+    /// first has been removed. One that is linked to itself comes before those that give way to another.
     pub fn winner(&self, name: &str) -> Option<&Candidate> {
-        self.candidates(name).iter().rev().max_by_key(|it| (it.strength, it.binding.is_some()))
+        let rank = |it: &&Candidate| (it.strength, it.binding.map(|binding| binding.owner == it.unit));
+        self.candidates(name).iter().rev().max_by_key(rank)
     }
 
     /// As in ELF, one hidden definition hides the name.

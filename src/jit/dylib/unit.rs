@@ -91,6 +91,10 @@ impl Compiled {
         self.lazy.as_ref().map_or(&[], |lazy| &lazy.split.parts)
     }
 
+    pub fn part(&self, name: &str) -> Option<usize> {
+        self.parts().iter().position(|part| part.name == name)
+    }
+
     /// What its lazy functions will use, and whether each use is weak.
     pub fn lazy_needs(&self) -> impl Iterator<Item = (&str, bool)> {
         self.lazy.iter().flat_map(|lazy| &lazy.split.needs).map(|(name, is_weak)| (name.as_str(), *is_weak))

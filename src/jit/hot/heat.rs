@@ -67,7 +67,9 @@ pub struct Heat {
 
 /// A site calls this when its count has run out. In the background mode, it may do so from a signal handler.
 extern "C" fn report(site: &Site) -> u64 {
-    site.heat.upgrade().inspect(|heat| heat.note(site));
+    if let Some(heat) = site.heat.upgrade() {
+        heat.note(site);
+    }
     site.continuation.load(Acquire)
 }
 
@@ -102,25 +104,35 @@ impl Heat {
         self.sites.as_ptr().expose_provenance() as u64
     }
 
-    fn has_had(&self, visits: u64, site: &Site) -> bool {
-        site.has_reported.load(Relaxed) || site.left.load(Relaxed) <= self.period as i64 - visits as i64
+    fn has_had_visits(&self, site: &Site, count: u64) -> bool {
+        site.has_reported.load(Relaxed) || site.left.load(Relaxed) <= self.period as i64 - count as i64
     }
 
     pub fn has_been_called(&self) -> bool {
-        self.has_had(1, &self.sites[ENTRY])
+        self.has_had_visits(&self.sites[ENTRY], 1)
+    }
+
+    /// The site to optimise for the sake of `hot`, which is that or one around it.
+    ///
+    /// The outermost covers the most, but one that has been reached only once may never be again. If the baseline stays
+    /// hot all the same, the next one inward has its turn.
+    fn choose<'a>(&'a self, hot: &'a Site) -> Option<&'a Site> {
+        let around = iter::successors(Some(hot), |site| Some(&self.sites[site.parent?]));
+        around.filter(|site| !site.is_settled.load(Relaxed) && self.has_had_visits(site, 2)).last()
     }
 
     fn note(&self, site: &Site) {
-        let is_leaving = site.continuation.load(Relaxed) != 0;
-        site.left.store(if is_leaving { 0 } else { self.period as i64 }, Relaxed);
         site.has_reported.store(true, Relaxed);
-        let is_hot = self.visits.fetch_add(self.period, Relaxed) + self.period >= self.threshold;
-        // The outermost site that keeps being reached covers the most. If the baseline stays hot all the same, because
-        // that site is not reached again, the next one inward has its turn.
-        let innermost = if is_leaving { &self.sites[ENTRY] } else { site };
-        let around = iter::successors(Some(innermost), |site| Some(&self.sites[site.parent?]));
-        let chosen = around.filter(|site| !site.is_settled.load(Relaxed) && self.has_had(2, site)).last();
-        let Some(chosen) = chosen.filter(|_| is_hot || is_leaving) else { return };
+        let chosen = if site.continuation.load(Relaxed) != 0 {
+            // This call leaves for the continuation, and so will each later one. Those could skip the baseline.
+            site.left.store(0, Relaxed);
+            self.choose(&self.sites[ENTRY])
+        } else {
+            site.left.store(self.period as i64, Relaxed);
+            let is_hot = self.visits.fetch_add(self.period, Relaxed) + self.period >= self.threshold;
+            self.choose(site).filter(|_| is_hot)
+        };
+        let Some(chosen) = chosen else { return };
         let is_first = self.wanted.compare_exchange(NONE, chosen.number, Relaxed, Relaxed).is_ok();
         match self.tiering {
             Tiering::InBackground => background::wake(),

@@ -47,6 +47,13 @@ pub fn all<'a>(module: &'a Module<'_>) -> Vec<Global<'a>> {
     }
 }
 
+pub fn has_module_assembly(module: &Module<'_>) -> bool {
+    let mut length = 0;
+    // SAFETY: the module is alive.
+    unsafe { LLVMGetModuleInlineAsm(module.as_mut_ptr(), &raw mut length) };
+    length > 0
+}
+
 impl Global<'_> {
     /// # Safety
     ///
@@ -123,7 +130,7 @@ impl Global<'_> {
     /// Whether it is a definition that only one of the same meaning can replace.
     fn is_final(self) -> bool {
         // SAFETY: the value is alive.
-        !self.is_external() && !unsafe { llvm::jitsan_is_interposable(self.0) }
+        unsafe { LLVMIsDeclaration(self.0) == 0 && !llvm::jitsan_is_interposable(self.0) }
     }
 
     /// A variable has none.

@@ -9,7 +9,7 @@ use std::{ptr, slice};
 
 use inkwell::context::Context;
 use inkwell::module::{FlagBehavior, Module};
-use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
+use sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyFunction, LLVMVerifyModule};
 use sys::prelude::{LLVMContextRef, LLVMDiagnosticInfoRef, LLVMMemoryBufferRef, LLVMModuleRef};
 use sys::{LLVMDiagnosticSeverity, core};
 
@@ -42,6 +42,13 @@ pub fn verify(module: &Module<'_>) -> Result<(), String> {
         let message = llvm::take_message(message);
         if broken { Err(message) } else { Ok(()) }
     }
+}
+
+/// Whether a function passes the verifier.
+pub fn is_sound(function: Global<'_>) -> bool {
+    // SAFETY: the function is alive, and this action only reports.
+    function.is_function()
+        && unsafe { LLVMVerifyFunction(function.raw(), LLVMVerifierFailureAction::LLVMReturnStatusAction) } == 0
 }
 
 /// A copy of a module that has debug information and does not state its version, as inkwell's builder leaves it. LLVM's
