@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{OsStr, OsString, c_long};
 use std::fs::{self, File};
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSliceMut, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -111,7 +111,10 @@ impl Target for LiveProcess {
     }
 
     fn mappings(&self, thread: Pid) -> io::Result<Vec<Mapping>> {
-        Ok(maps::parse_all(&fs::read(format!("/proc/{thread}/maps"))?))
+        // The file states no size, and without room it would be read in steps from 32 bytes up.
+        let mut text = Vec::with_capacity(16 << 10);
+        File::open(format!("/proc/{thread}/maps"))?.read_to_end(&mut text)?;
+        Ok(maps::parse_all(&text))
     }
 
     /// Opens the mapped file, also if it is in another mount namespace, has been deleted, or is a memfd.

@@ -7,10 +7,8 @@ use serde_json::ser::{CharEscape, CompactFormatter, Formatter, Serializer};
 
 use crate::detector::report::words::Inert;
 
-pub(super) fn to_string(data: &impl Serialize) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    data.serialize(&mut Serializer::with_formatter(&mut bytes, InertStrings))?;
-    String::from_utf8(bytes).map_err(io::Error::other)
+pub(super) fn write(data: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    Ok(data.serialize(&mut Serializer::with_formatter(out, InertStrings))?)
 }
 
 /// Spells out control characters and those that turn text around, as the terminal's report does.

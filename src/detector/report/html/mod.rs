@@ -51,8 +51,11 @@ struct Page<'a> {
 
 impl Page<'_> {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (style, data) = (include_str!("page.css"), json::to_string(self)?);
-        write!(out, include_str!("page.html"), style = style, data = data, script = script())
+        let (before, after) =
+            include_str!("page.html").split_once("{data}").expect("the page has a place for its data");
+        out.write_all(before.replace("{style}", include_str!("page.css")).as_bytes())?;
+        json::write(self, out)?;
+        out.write_all(after.replace("{script}", &script()).as_bytes())
     }
 }
 

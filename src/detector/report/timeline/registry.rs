@@ -35,13 +35,16 @@ pub(super) struct Registry {
 
 impl Registry {
     pub fn insert(&mut self, entry: Address, listed: Listed) {
-        let image = &listed.image;
-        self.code.extend(image.code.iter().map(|code| ((code.start, entry), code.end)));
-        if image.code.is_empty() && image.size > 0 {
-            self.opaque.insert((image.address, image.fingerprint), entry);
+        // No later entry is drawn either, so none can be linked to this one.
+        if listed.bar.is_some() {
+            let image = &listed.image;
+            self.code.extend(image.code.iter().map(|code| ((code.start, entry), code.end)));
+            if image.code.is_empty() && image.size > 0 {
+                self.opaque.insert((image.address, image.fingerprint), entry);
+            }
         }
         self.keys.extend(listed.key.map(|key| (key, (entry, listed.bar))));
-        self.listed.entry(entry).or_default().push(listed);
+        self.listed.entry(entry).or_insert_with(|| Vec::with_capacity(1)).push(listed);
     }
 
     /// Forgets the latest registration of `entry`, but not its key, which the listener still holds.

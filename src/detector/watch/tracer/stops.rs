@@ -83,7 +83,7 @@ impl<'a> Tracer<'a> {
         if let Cause::ProgramsOwn = cause {
             let process = self.threads[&tid].id.process;
             self.program_received(process, info);
-            self.with_memory(tid, |thread, memory| thread.signalled(signal, memory));
+            self.with_memory(tid, |thread, memory| thread.signalled(info, memory));
             let is_dropped = signal == libc::SIGTRAP && self.ignores_sigtrap(process, info.code <= 0);
             return self.resume(tid, if is_dropped { 0 } else { signal });
         }

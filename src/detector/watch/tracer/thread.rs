@@ -114,10 +114,13 @@ impl Thread {
     }
 
     /// The thread has stopped to take one of the program's signals.
-    pub fn signalled(&mut self, signal: c_int, memory: Option<&dyn Target>) {
+    pub fn signalled(&mut self, info: signals::SignalInfo, memory: Option<&dyn Target>) {
+        let signal = info.number;
         self.last_signal = Some(signal);
         let was_woken = match self.state {
             ThreadState::Restarting(_) | ThreadState::Transferring(_) => true,
+            // The thread's own fault has come in no system call. A JVM has one for each null pointer.
+            _ if signal == libc::SIGSEGV && info.code > 0 => false,
             _ => target::registers(self.id.tid).is_some_and(|it| restart::has_failed(&it) || transfer::may_be_cut(&it)),
         };
         // The call itself raises these two as it ends, and would raise them again.
