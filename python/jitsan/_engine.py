@@ -44,7 +44,7 @@ class ExecutionEngine:
         # This is needed while the interpreter shuts down, when a module's names may have gone.
         self._destroy = _native.destroy_engine
         self._handle = _native.Engine()
-        self._addresses: dict[str, int] = {}
+        self._functions: dict[str, Callable[[Any], None]] = {}
         self._callbacks: list[object] = []
         text, name = _bindings.text_of(module), StringRef(_bindings.name_of(module))
         self._initializes_itself = b"llvm.mlir.global_ctors" in text and _bindings.runs_constructors_unasked(module)
@@ -81,27 +81,30 @@ class ExecutionEngine:
 
     def raw_lookup(self, func_name: str) -> int:
         """The address of a function's packed form, or 0. It lasts as long as the engine."""
-        if not self._addresses.get(func_name):
-            if self._initializes_itself:
-                self.initialize()
-            self._addresses[func_name] = _native.lookup_packed(self._handle, StringRef(func_name))
-        return self._addresses[func_name]
+        if self._initializes_itself:
+            self.initialize()
+        return int(_native.lookup_packed(self._handle, StringRef(func_name)))
+
+    def _address_of(self, name: str) -> int:
+        address = self.raw_lookup(_C_INTERFACE + name)
+        if not address:
+            raise RuntimeError(f"Unknown function {name}") from RuntimeError(_native.last_error())
+        return address
 
     def lookup(self, name: str) -> Callable[[Any], None]:
         """A function that has the attribute `llvm.emit_c_interface`. It takes an array of pointers to its arguments.
 
         The result keeps the engine alive.
         """
-        address = self.raw_lookup(_C_INTERFACE + name)
-        if not address:
-            raise RuntimeError(f"Unknown function {name}") from RuntimeError(_native.last_error())
-        function = _PackedFunction(address)
+        function = _PackedFunction(self._address_of(name))
         vars(function)["engine"] = self
         return function
 
     def invoke(self, name: str, *ctypes_args: Any) -> None:
         """Calls such a function with a ctypes pointer to each argument, and then to the place for its result."""
-        self.lookup(name)((c_void_p * len(ctypes_args))(*[ctypes.cast(it, c_void_p) for it in ctypes_args]))
+        if name not in self._functions:
+            self._functions[name] = _PackedFunction(self._address_of(name))
+        self._functions[name]((c_void_p * len(ctypes_args))(*[ctypes.cast(it, c_void_p) for it in ctypes_args]))
 
     def raw_register_runtime(self, name: str, callback: Any) -> None:
         """Offers the module the address in `callback`, a `c_void_p`, as the symbol `name`."""
