@@ -53,6 +53,10 @@ def compare(figure: Figure, most_rounds: int, seconds: float) -> float:
     return ratio.mean
 
 
+def is_named(figure: Figure, starts: tuple[str, ...]) -> bool:
+    return figure.name.startswith(starts) or (figure.part_of or "").startswith(starts)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measures jitsan beside its peers.")
     parser.add_argument("names", nargs="*", metavar="NAME", help="only those whose names begin so")
@@ -62,12 +66,12 @@ def main() -> None:
     parser.add_argument("--smoke", action="store_true", help="only show that each runs: once, small and unoptimised")
     options = parser.parse_args()
     everything, rounds = figures(options.smoke), 1 if options.smoke else options.rounds
-    chosen = [figure for figure in everything if figure.name.startswith(tuple(options.names or [""]))]
+    chosen = [figure for figure in everything if is_named(figure, tuple(options.names or [""]))]
     if not chosen:
         parser.error(f"the names are {', '.join(figure.name for figure in everything)}")
 
     os.chdir(os.environ["BENCH_FOLDER"])
-    # jitsan writes no perf dumps. MLIR's C API has no switch for them, but gives up if it cannot make their folder.
+    # Neither engine is to write perf dumps. MLIR's C API has no switch for them, but gives up if it cannot make their folder.
     os.environ["JITDUMPDIR"] = os.devnull
     print("A speedup (>=) is the peer's figure over ours. A cost (<=) is ours over its baseline.")
     print(f"{'':26} {'first':9}  {'second':9} {'ratio':>8}  {'99% interval':15} rounds  goal")
@@ -75,6 +79,8 @@ def main() -> None:
     for figure in chosen:
         ratio = compare(figure, rounds, options.seconds)
         ratios["speedups" if figure.at_least else "costs"][figure.name] = round(ratio, 3)
+        if figure.part_of:
+            ratios["costs"][figure.part_of] = max(ratios["costs"].get(figure.part_of, 0), round(ratio, 3))
     if options.json:
         print(json.dumps(ratios, indent=2), file=options.json, flush=True)
 

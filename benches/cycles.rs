@@ -4,6 +4,7 @@
 //! - `cycles cached COUNT FILE`: the same for an MLIR module, on a cache hit
 //! - `cycles whole THREADS FILE`: nanoseconds to compile an LLVM module at O2, and call `main`
 //! - `cycles live COUNT FILE`: resident bytes for each of that many copies of an LLVM module
+//! - `cycles symbolize COUNT FILE`: nanoseconds to name an address in one of that many copies
 
 #![expect(unsafe_code, reason = "calls JIT code")]
 
@@ -31,7 +32,7 @@ fn mcjit(module: Module<'_>) -> Result<i32> {
 }
 
 fn jitsan(module: Module<'_>) -> Result<i32> {
-    call(&Jit::builder().opt_level(OptLevel::O0).build()?.add(&module)?)
+    call(&Jit::builder().opt_level(OptLevel::O0).build()?.add_owned(module)?)
 }
 
 fn call(module: &jitsan::jit::Module) -> Result<i32> {
@@ -65,7 +66,7 @@ fn mean(count: u32, cycle: impl Fn() -> Result<(Duration, i32)>) -> Result<(u128
     Ok(((total / count).as_nanos(), result))
 }
 
-/// MCJIT uses its module up, so both sides get a new one for each cycle, before the clock starts.
+/// Both sides use their module up, so they get a new one for each cycle, before the clock starts.
 fn cycles(count: u32, file: &str, engine: fn(Module<'_>) -> Result<i32>) -> Result<(u128, i32)> {
     mean(count, || {
         let context = Context::create();
@@ -88,6 +89,17 @@ fn live(count: u32, file: &str) -> Result<(u128, i32)> {
     Ok((resident_bytes()?.saturating_sub(before) / modules.len() as u128, result))
 }
 
+fn symbolize(count: u32, file: &str) -> Result<(u128, i32)> {
+    const LOOKUPS: usize = 200_000;
+    let jit = Jit::builder().opt_level(OptLevel::O0).cache(Cache::in_memory(1 << 20)).build()?;
+    let source = Source::from(&read(file, &Context::create())?);
+    let modules = (0..count).map(|_| jit.add(source.clone())).collect::<std::result::Result<Vec<_>, _>>()?;
+    let addresses = modules.iter().map(|it| Ok(it.address("main")?.addr().get())).collect::<Result<Vec<_>>>()?;
+    let named = || addresses.iter().cycle().take(LOOKUPS).filter_map(|&address| jitsan::symbolize(address)).count();
+    let (taken, found) = mean(1, || timed(|| Ok(named() as i32)))?;
+    Ok((taken / LOOKUPS as u128, found))
+}
+
 fn main() -> Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
     let [mode, count, file] = &words[..] else { return Err("run scripts/bench".into()) };
@@ -105,6 +117,7 @@ fn main() -> Result<()> {
             let (taken, result) = timed(|| call(&jit.add(&module)?))?;
             (taken.as_nanos(), result)
         }
+        "symbolize" => symbolize(count, file)?,
         "live" => live(count, file)?,
         _ => return Err("run scripts/bench".into()),
     };

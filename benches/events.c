@@ -1,11 +1,13 @@
-/* Usage: events keep|churn|bare|spin COUNT
+/* Usage: events keep|inspect|churn|bare|spin COUNT
  *
- * `keep` registers COUNT functions. The next two print the nanoseconds for each of COUNT stops: `churn` calls the
+ * `keep` registers COUNT functions, and `inspect` prints the nanoseconds that jitsan then takes to list them. The next
+ * two print the nanoseconds for each of COUNT stops: `churn` calls the
  * hook, and `bare` has a child run into a breakpoint, and does nothing but let it go on. `spin` prints those for each
  * of COUNT million turns of a loop in JIT code. */
 
 #include "../tests/subjects/toy/toy_jit.h"
 
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -37,9 +39,27 @@ static void spin(int millions) {
   ((void (*)(long))memcpy(code, loop, sizeof loop))(millions * 1000000L);
 }
 
+static void inspect(int count) {
+  char own[16];
+  snprintf(own, sizeof own, "%d", getpid());
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  for (int event = 0; event < count; ++event)
+    add(make("kept"));
+  const double start = now();
+  if (fork() == 0) {
+    REQUIRE(freopen("/dev/null", "w", stdout));
+    _exit(execl("./jitsan", "jitsan", "inspect", "--pid", own, NULL));
+  }
+  int status = 0;
+  REQUIRE(wait(&status) > 0 && status == 0);
+  printf("%f\n", now() - start);
+}
+
 int main(int argc, char **argv) {
   REQUIRE(argc == 3);
   const int count = atoi(argv[2]);
+  if (strcmp(argv[1], "inspect") == 0)
+    return inspect(count), 0;
   const double start = now();
   if (strcmp(argv[1], "bare") == 0)
     bare(count);

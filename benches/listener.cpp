@@ -1,9 +1,10 @@
 // Usage: listener pair llvm|jitsan FUNCTIONS    nanoseconds to load and free one object through a JITEventListener
+//        listener dump llvm|jitsan FUNCTIONS    the same, and with a jitdump
 //        listener bytes COUNT                   heap bytes for each entry of jitsan's registry, beyond its image
-//        listener keep COUNT                    registers COUNT objects through LLVM's listener, for the detector
-//        listener crash COUNT llvm|jitsan       the same through either listener, and then aborts in the last one
-//        listener compile KEYS FILE             the same as `keep`, and then nanoseconds to compile a module
-//        listener malloc KEYS COUNT             the same, and then nanoseconds for each of COUNT mallocs and frees
+//        listener crash COUNT llvm|jitsan       registers COUNT objects, and then aborts in the last one
+//        listener compile KEYS FILE             registers KEYS through LLVM's listener, and then nanoseconds to compile
+//        a module listener malloc KEYS COUNT             the same, and then nanoseconds for each of COUNT mallocs and
+//        frees
 
 #include "../tests/subjects/llvm/llvm_subject.h"
 #include "jitsan.hpp"
@@ -85,12 +86,36 @@ static double afterKeeping(StringRef Mode, InMemory &Last, const char *Word) {
     void *volatile Block = malloc(Number % 1024);
     free(Block);
   };
-  return Mode == "compile" ? timeSteps(1, Compile) : Mode == "malloc" ? timeSteps(atoi(Word), Allocate) : 0;
+  return Mode == "compile" ? timeSteps(1, Compile) : timeSteps(atoi(Word), Allocate);
+}
+
+// Both sides tell debuggers too, since a description always does.
+static double dump(const InMemory &Code, bool IsLlvms) {
+  JITEventListener *const Listeners[] = {JITEventListener::createGDBRegistrationListener(),
+                                         IsLlvms ? JITEventListener::createPerfJITEventListener() : nullptr};
+  std::vector<uint64_t> Addresses;
+  for (const object::SectionRef &Section : Code.Object->sections())
+    Addresses.push_back(Section.isText() ? Code.Info->getSectionLoadAddress(Section) : 0);
+  const StringRef Bytes = Code.Object->getData();
+  const jitsan_image Object{Bytes.data(), Bytes.size(), Addresses.data(), Addresses.size()};
+  jitsan_description Description{};
+  Description.module = "module", Description.object = &Object, Description.jitdump = true;
+  return timeSteps(5'000'000 / Bytes.size(), [&](uint64_t Number) {
+    if (IsLlvms) {
+      for (JITEventListener *Listener : Listeners)
+        Listener->notifyObjectLoaded(Number, *Code.Object, *Code.Info), Listener->notifyFreeingObject(Number);
+    } else if (jitsan_key Key = 0;
+               jitsan_describe(&Description, &Key) != JITSAN_OK || jitsan_unregister(Key) != JITSAN_OK) {
+      abort();
+    }
+  });
 }
 
 static double measure(StringRef Mode, char **Words) {
-  const auto Buffer = objectWith(Mode == "pair" ? atoi(Words[1]) : FewFunctions);
+  const auto Buffer = objectWith(Mode == "pair" || Mode == "dump" ? atoi(Words[1]) : FewFunctions);
   const InMemory Code(*Buffer);
+  if (Mode == "dump")
+    return dump(Code, StringRef(Words[0]) == "llvm");
   auto *Llvm = JITEventListener::createGDBRegistrationListener();
   if (Mode == "pair") {
     auto *Listener = StringRef(Words[0]) == "llvm" ? Llvm : jitsan::createGDBRegistrationListener();

@@ -1,6 +1,10 @@
 """The ways to get one figure out of one command."""
 
+import contextlib
+import functools
+import math
 import re
+import resource
 import subprocess
 import sys
 import time
@@ -58,3 +62,38 @@ def peak_memory(command: str, result: str = "") -> Measure:
         return 1024 * float(Path("peak").read_text()), result_in(output, result, command)
 
     return measure
+
+
+def cpu_time(command: str, result: str) -> Measure:
+    """Nanoseconds on any core, for all of its processes. Its result is as for `timed`."""
+
+    def used() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return 1e9 * (usage.ru_utime + usage.ru_stime)
+
+    def measure() -> Sample:
+        before, output = used(), run(command, has_jit=False)
+        return used() - before, result_in(output, result, command)
+
+    return measure
+
+
+def quickest(commands: list[str], result: str) -> Measure:
+    """As `timed`, for whichever of the commands wins a trial. Each is stopped once it has lost."""
+
+    def trial(command: str, limit: float) -> float:
+        start = time.perf_counter()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(command.split(), capture_output=True, check=True, timeout=limit)
+        return time.perf_counter() - start
+
+    @functools.cache
+    def winner() -> Measure:
+        times = {commands[0]: trial(commands[0], 3600)}
+        # A short run is noisy, and cheap to try again.
+        for command in commands * 3 if times[commands[0]] < 2 else commands[1:]:
+            times[command] = min(times.get(command, math.inf), trial(command, 1.1 * min(times.values())))
+        print(f"  the quickest is {(best := min(times, key=times.__getitem__))}", flush=True)
+        return timed(best, result=result)
+
+    return lambda: winner()()
