@@ -20,9 +20,11 @@ const OPTIMISED: usize = 1;
 const RESOLVER: usize = 2;
 const USERS_OWN: usize = 3;
 
+/// The swaps are `None` once the module has been dropped.
+type State = (Option<Swaps<usize>>, Retired<Pins, usize>);
+
 struct Module {
-    /// The swaps are `None` once the module has been dropped.
-    state: Mutex<(Option<Swaps<usize>>, Retired<Pins, usize>)>,
+    state: Mutex<State>,
     pins: Pins,
     slot: AtomicUsize,
     is_freed: [AtomicBool; 2],

@@ -221,7 +221,8 @@ impl Whole {
         let global = self.global(value);
         if global.is_fixed_constant() && !global.is_thread_local() && global.size() <= LARGEST_CONSTANT {
             // One that names symbols may hold the distance between two, which only its own object can.
-            return Some(References::of(self.global(value))).filter(|found| found.globals.is_empty() && !found.has_label);
+            return Some(References::of(self.global(value)))
+                .filter(|found| found.globals.is_empty() && !found.has_label);
         }
         let limit = match part.map(|part| order.callees[part]) {
             _ if !global.can_be_inlined() => return None,

@@ -31,7 +31,7 @@ static void churn(unsigned long count) {
 }
 
 static void on_signal(int signal) {
-  is_on_wrong_thread |= signal != SIGALRM || !pthread_equal(pthread_self(), main_thread);
+  is_on_wrong_thread |= signal != SIGALRM || pthread_self() != main_thread;
   churn(3000);
   ++signals;
 }
