@@ -44,8 +44,8 @@ impl Lljit {
         Self(jit)
     }
 
-    /// Links, runs and removes a function that counts for a while.
-    fn run(&self, compiler: &Jit, name: &str) {
+    /// Links, runs and removes a function that counts to `turns`.
+    fn run(&self, compiler: &Jit, name: &str, turns: u64) {
         let text = format!(
             "define void @{name}() {{
             start:
@@ -53,7 +53,7 @@ impl Lljit {
             again:
               %n = phi i64 [ 0, %start ], [ %next, %again ]
               %next = add i64 %n, 1
-              %more = icmp ult i64 %next, 3000000
+              %more = icmp ult i64 %next, {turns}
               br i1 %more, label %again, label %done
             done:
               ret void
@@ -82,9 +82,11 @@ fn run_on_threads(way: &str) {
     let (compiler, jit) = (&compiler, &Lljit::new(way));
     thread::scope(|scope| {
         for owner in ["a", "b", "c"] {
-            scope.spawn(move || (0..10).for_each(|round| jit.run(compiler, &format!("query_{owner}{round}"))));
+            scope.spawn(move || (0..10).for_each(|round| jit.run(compiler, &format!("query_{owner}{round}"), 1000)));
         }
     });
+    // The threads are mostly in the kernel or being held, and get no samples.
+    jit.run(compiler, "long_query", 200_000_000);
     assert!(Registry::global().is_empty());
     assert!(unsafe { LLVMOrcDisposeLLJIT(jit.0) }.is_null());
 }
@@ -98,7 +100,7 @@ fn threads_link_and_remove_code_on_either_linker() {
         let mut itself = command(env::current_exe().unwrap(), &["--exact", thread::current().name().unwrap()]);
         let run = check_with(&["--deny-warnings", "--require=gdb=99,unwind=99"], itself.env("JITSAN_TEST_WAY", way));
         run.assert_clean();
-        assert_eq!(run.counts(), (30, 30), "{way}");
+        assert_eq!(run.counts(), (31, 31), "{way}");
         assert!(gdb("break query_b7\nrun", &itself).contains(" in query_b7 ()"), "{way}");
     }
 }
