@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 use std::ffi::c_void;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{iter, ptr};
@@ -18,7 +19,8 @@ unsafe extern "C" {
     fn _Unwind_Find_FDE(pc: *const c_void, bases: &mut [usize; 3]) -> *const c_void;
 }
 
-pub trait Unwinder: Send + Sync {
+/// A registry holds one, and so has no auto trait that this lacks.
+pub trait Unwinder: Send + Sync + RefUnwindSafe {
     /// # Safety
     ///
     /// The table must be sound and terminated, and must stay as it is until it has been deregistered.
