@@ -66,7 +66,7 @@ def jit_layer(divisor: int, large: list[str]) -> list[Figure]:
     return [
         Figure("engine-first-result", [first_result(file) for file in kernels], at_least=5),
         Figure("engine-python", [from_python(f"cycle named-{file} {cycles // 2}") for file in kernels], at_least=2),
-        Figure("engine-small", [engines(f"cycle {file} 0 {cycles // 4}") for file in kernels], at_least=2),
+        Figure("engine-small", [engines(f"cycle {file} 0 {cycles // 4}") for file in kernels], at_least=3),
         Figure("engine-matmul", [engines("cycle matmul.mlir 2 10")], at_least=1.1),
         Figure("cache-matmul", [cached], at_least=75),
         Figure("mcjit-small", [inkwell(file) for file in modules], at_least=1.5),
@@ -94,14 +94,14 @@ def tiers(is_smoke: bool) -> list[Figure]:
     for_llvm = ["--lazy -O2", "-O2", "--lazy --codegen-level=2", "--lazy", "-O0"]
     for_mlir = ["-O2", "-O3", "-O0", "--codegen-level=0"]
     programs = {
-        "lua": ([f"lua.bc {rounds}" for rounds in (4, 450, 22_000)], for_llvm),
-        "matmul": ([f"matmul-{size}.mlir -entry-point-result=i32" for size in MATRIX_SIZES], for_mlir),
-        "sqlite": ([f"sqlite.bc {rows}" for rows in (700, 70_000, 2_800_000)], for_llvm),
+        "lua": ([f"env WORK={rounds} {run} lua.bc" for rounds in (4, 450, 22_000)], for_llvm),
+        "matmul": ([f"{run} matmul-{size}.mlir -entry-point-result=i32" for size in MATRIX_SIZES], for_mlir),
+        "sqlite": ([f"env WORK={rows} {run} sqlite.bc" for rows in (700, 70_000, 2_800_000)], for_llvm),
     }
     return [
         Figure(
             f"tiered-{name}-{length}",
-            [(timed(f"{run} --tiered {work}", result=ALL), quickest([f"{run} {it} {work}" for it in modes], ALL))],
+            [(timed(f"{work} --tiered", result=ALL), quickest([f"{work} {it}" for it in modes], ALL))],
             at_most=1.3,
             part_of="tiered-worst",
         )
@@ -155,7 +155,7 @@ def detector(divisor: int, large: list[str]) -> list[Figure]:
     stops = printed(f"{check} ./events churn {events}"), printed(f"./events bare {events}")
     spin = f"./events spin {20_000 // divisor**2}"
     sampling = printed(f"{check} {spin}"), printed(f"./jitsan check --sample-rate 0 -- {spin}")
-    nulls, emulated = f"java Nulls {2000 // divisor} 100", f"qemu-x86_64 ./lua {2000 // divisor}"
+    nulls, emulated = f"java Nulls {2000 // divisor} 100", f"env WORK={1000 // divisor} qemu-x86_64 ./lua"
     signals = [(cpu_time(f"{check} {work}", ALL), cpu_time(work, ALL)) for work in (nulls, emulated)]
     return [
         Figure("check-numba", [(timed(f"{check} {numba}", result=ALL), timed(numba, result=ALL))], at_most=1.1),

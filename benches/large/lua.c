@@ -1,6 +1,7 @@
-/* Runs a script. scripts/bench links it with all of Lua. An argument asks for that many rounds of mixed work. */
+/* Runs a script. scripts/bench links it with all of Lua. The variable WORK asks for that many rounds of mixed work. */
 
 #include <stdio.h>
+#include <stdlib.h>
 
 typedef struct lua_State lua_State;
 lua_State *luaL_newstate(void);
@@ -20,8 +21,9 @@ static const char ROUNDS[] = "local function fib(n) if n < 2 then return n end r
                              "end "
                              "return 'sum ' .. sum";
 
-int main(int argc, char **argv) {
+int main(void) {
+  const char *rounds = getenv("WORK");
   lua_State *state = luaL_newstate();
-  return luaL_loadstring(state, argc > 1 ? ROUNDS : BRIEF) || !lua_pushstring(state, argv[argc - 1]) ||
+  return luaL_loadstring(state, rounds ? ROUNDS : BRIEF) || !lua_pushstring(state, rounds ? rounds : "") ||
          lua_pcallk(state, 1, 1, 0, 0, NULL) || puts(lua_tolstring(state, -1, NULL)) < 0;
 }

@@ -1,6 +1,7 @@
-/* Runs a query. scripts/bench links it with all of SQLite. An argument asks for a table with that many rows. */
+/* Runs a query. scripts/bench links it with all of SQLite. The variable WORK asks for that many rows. */
 
 #include <stdio.h>
+#include <stdlib.h>
 
 typedef struct sqlite3 sqlite3;
 int sqlite3_open(const char *file, sqlite3 **database);
@@ -18,8 +19,9 @@ static const char ROWS[] =
     "  insert into sales select i, 'shop ' || (i * 7919 %% 1000), i %% 97 from n;"
     "select max(total) from (select sum(amount) total from sales group by shop)";
 
-int main(int argc, char **argv) {
+int main(void) {
+  const char *rows = getenv("WORK");
   sqlite3 *database = NULL;
   return sqlite3_open(":memory:", &database) ||
-         sqlite3_exec(database, argc > 1 ? sqlite3_mprintf(ROWS, argv[1]) : BRIEF, print, NULL, NULL);
+         sqlite3_exec(database, rows ? sqlite3_mprintf(ROWS, rows) : BRIEF, print, NULL, NULL);
 }
