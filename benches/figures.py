@@ -14,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 ALL = "(?s).+"
 
 # scripts/bench makes a matmul of each of these sizes.
-MATRIX_SIZES = (100, 440, 1400)
+MATRIX_SIZES = (100, 440, 1900)
 
 # The two sides of one workload.
 Pair = tuple[Measure, Measure]
