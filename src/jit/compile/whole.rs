@@ -5,6 +5,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use inkwell::module::Module;
+use sys::core::LLVMGetFirstBasicBlock;
 use sys::debuginfo::LLVMGetSubprogram;
 use sys::prelude::{LLVMModuleRef, LLVMValueRef};
 
@@ -131,7 +132,8 @@ impl Whole {
     }
 
     fn read(&self, function: Global<'_>) -> Result<(), String> {
-        if self.ir.has_unread_bodies {
+        // SAFETY: the function is alive.
+        if self.ir.has_unread_bodies && unsafe { LLVMGetFirstBasicBlock(function.raw()) }.is_null() {
             self.ir.read_body(function)?;
             // SAFETY: the function is alive.
             if !unsafe { LLVMGetSubprogram(function.raw()) }.is_null() {
@@ -141,17 +143,16 @@ impl Whole {
         Ok(())
     }
 
-    /// A module whose first function is a copy of `function`.
-    fn copy<'a>(function: Global<'a>, shown: &[Global<'a>]) -> Module<'a> {
-        let shown = Vec::from_iter(shown.iter().map(|it| it.raw()));
+    /// A module whose first function is a copy of a part.
+    fn copy(&self, part: usize, shown: &[LLVMValueRef]) -> Module<'_> {
         // SAFETY: the values are alive and have been read. The new module is ours, and their context outlives it.
-        unsafe { Module::new(jitsan_copy_function(function.raw(), shown.as_ptr(), shown.len())) }
+        unsafe { Module::new(jitsan_copy_function(self.functions[part], shown.as_ptr(), shown.len())) }
     }
 
     /// A part as it is, by itself.
     pub fn plain(&self, part: usize) -> Result<Excerpt, String> {
         self.read(self.function(part))?;
-        Excerpt::of(&Self::copy(self.function(part), &[]))
+        Excerpt::of(&self.copy(part, &[]))
     }
 
     /// Gives a part the form that all its versions are made from, and says whether it can have a baseline.
@@ -160,7 +161,7 @@ impl Whole {
             let function = self.function(part);
             self.read(function)?;
             if self.ir.has_unread_bodies && !ir::is_sound(function) {
-                ir::verify(&Self::copy(function, &[]))?;
+                ir::verify(&self.copy(part, &[]))?;
             }
             // SAFETY: it has been verified, just now or with the whole module.
             self.stages[part] = Stage::Prepared { can_tier: unsafe { tiers::prepare(function) } };
@@ -173,7 +174,7 @@ impl Whole {
         if !self.prepare(part)? {
             return Ok(None);
         }
-        let copy = Self::copy(self.function(part), &[]);
+        let copy = self.copy(part, &[]);
         // SAFETY: its original has been accepted.
         let shape = unsafe { tiers::add_counters(globals::all(&copy)[0], part) };
         Ok(Some((Excerpt::of(&copy)?, shape)))
@@ -187,7 +188,7 @@ impl Whole {
     pub unsafe fn optimisable(&mut self, order: &Order, name: &str) -> Result<(Excerpt, Vec<usize>), String> {
         self.read(self.function(order.part))?;
         let (shown, inlined) = self.worth_showing(order);
-        let copy = Self::copy(self.function(order.part), &Vec::from_iter(shown.into_iter().map(|it| self.global(it))));
+        let copy = self.copy(order.part, &shown);
         if order.site != ENTRY {
             // SAFETY: it has a baseline, and the caller vouches for the site.
             unsafe { tiers::make_continuation(globals::all(&copy)[0], order.site, name) };
