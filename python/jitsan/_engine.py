@@ -17,7 +17,7 @@ _PackedFunction = ctypes.CFUNCTYPE(None, c_void_p)
 class ExecutionEngine:
     """Compiles a module that has been lowered to the LLVM dialect, and runs its functions. Threads may share it.
 
-    It releases the GIL while it compiles and while the code runs. The object can always be dumped and is always
+    It releases the GIL while it compiles and while the code runs. The object is always kept and is always
     position-independent, so `enable_object_dump` and `enable_pic` change nothing.
 
     If it is `tiered`, its code starts unoptimised, and gets `opt_level` in the background once it is hot. It then has no
