@@ -54,8 +54,12 @@ pub use self::namespace::{Namespace, Pending, SymbolInfo};
 #[cfg(feature = "cli")]
 pub(crate) use self::run::arguments;
 pub use self::source::Source;
+#[cfg(feature = "cli")]
+pub(crate) use self::source::bitcode::has_magic as is_bitcode;
+#[cfg(any(feature = "cli", feature = "mlir22"))]
+pub(crate) use self::source::untrusted;
 #[cfg(feature = "mlir22")]
-pub(crate) use self::source::{globals, nesting, untrusted};
+pub(crate) use self::source::{globals, nesting};
 pub use self::target::OptLevel;
 
 const _: () = {

@@ -19,7 +19,8 @@ use crate::jit::stack;
 use crate::shared_library;
 use crate::symbolize::{Frame, SignalSafe};
 
-const SIGNALS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP];
+const SIGNALS: [c_int; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP, libc::SIGXCPU];
 
 /// A stack that has overflowed has thousands.
 const FRAME_LIMIT: usize = 64;

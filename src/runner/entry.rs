@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use clap::ValueEnum;
 
-use super::arch;
 use super::input::Input;
 use super::options::{Error, Options};
+use super::{arch, read_limits};
 use crate::detector::report::Inert;
 use crate::jit::{self, AfterFailure, Builder, Cache, Isolation, Jit, Namespace, OptLevel, Source};
 
@@ -65,6 +65,7 @@ impl Options {
             .search_process(self.searches_process)
             .on_lazy_failure(give_up)
             .inspect(move |module| {
+                read_limits::lift();
                 if let Some(function) = module.get_function(&entry).filter(|it| !it.as_global_value().is_declaration())
                 {
                     slot.get_or_init(|| {
@@ -98,9 +99,17 @@ impl Options {
         #[expect(unsafe_code, reason = "the file is about to be run")]
         // SAFETY: the user has asked for its code to be run in this process, and a crash in LLVM is reported by its name.
         let trusted = |name, bytes| unsafe { Source::detect_unchecked(name, bytes) };
-        let source =
-            if self.is_isolated { Source::detect(input.name, input.bytes) } else { trusted(input.name, input.bytes) };
-        if self.is_lazy || self.is_tiered { namespace.add_lazy(source) } else { namespace.add(source) }
+        let source = if self.is_isolated {
+            Source::detect(input.name, input.bytes)
+        } else {
+            if jit::is_bitcode(&input.bytes) {
+                read_limits::impose(input.bytes.len());
+            }
+            trusted(input.name, input.bytes)
+        };
+        let module = if self.is_lazy || self.is_tiered { namespace.add_lazy(source) } else { namespace.add(source) };
+        read_limits::lift();
+        module
     }
 
     /// Adds the extra objects and archives, and the extra modules that are not MLIR. It gives those that are.

@@ -15,6 +15,8 @@ mod llvm_options;
 #[cfg(feature = "mlir22")]
 mod mlir;
 mod options;
+#[cfg(feature = "_jit")]
+mod read_limits;
 
 pub use self::input::is_mlir_file;
 pub use self::options::{Error, Options};

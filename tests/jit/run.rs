@@ -266,10 +266,21 @@ fn a_lazy_program_reads_only_the_bodies_that_it_calls() {
     }
 }
 
+/// A folder in which `in.bc` has been assembled from `text`.
+fn assembled(text: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    write_files(folder.path(), &[("in.ll", text)]);
+    stdout(command(format!("llvm-as-{LLVM}"), &["in.ll"]).current_dir(&folder));
+    folder
+}
+
 #[test]
 fn damaged_bitcode_gets_an_error_that_names_it() {
     let folder = tempfile::tempdir().unwrap();
-    let sound = fs::read(clang("hot_loops.c", &["-c", "-emit-llvm", "-O1"])).unwrap();
+    // The bytes must not depend on where the checkout is, since some damage makes the reader spin until its limit.
+    let mut compile = command(format!("clang-{LLVM}"), &["-c", "-emit-llvm", "-O1", "-xc", "-", "-o", "in.bc"]);
+    stdout(compile.stdin(fs::File::open(subject("hot_loops.c")).unwrap()).current_dir(&folder));
+    let sound = fs::read(folder.path().join("in.bc")).unwrap();
     let mut refusals = 0;
     for place in (4..sound.len()).step_by(sound.len() / 40) {
         let mut damaged = sound.clone();
@@ -281,4 +292,30 @@ fn damaged_bitcode_gets_an_error_that_names_it() {
         refusals += usize::from(!message.contains("does not export"));
     }
     assert!(refusals > 10);
+}
+
+#[test]
+fn damaged_bitcode_does_not_fill_the_memory() {
+    let folder = assembled("define i32 @main() nounwind { ret i32 0 }");
+    let mut bytes = fs::read(folder.path().join("in.bc")).unwrap();
+    // A function's own attributes have the index `u32::MAX`, which is written as 38 ones. Without the last three it is
+    // the index of a parameter, and the reader makes a list of 4 GiB.
+    let bits = Vec::from_iter(bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1)));
+    let index = bits.windows(39).position(|run| run[..38] == [1; 38] && run[38] == 0).unwrap();
+    for bit in [index + 34, index + 36, index + 37] {
+        bytes[bit / 8] ^= 1 << (bit % 8);
+    }
+    fs::write(folder.path().join("in.bc"), bytes).unwrap();
+    let (status, _, message) = result(command(JITSAN, &["run", "in.bc"]).current_dir(&folder));
+    assert!(status == Some(1) && message.contains("out of memory") && message.contains("in.bc"), "{message}");
+}
+
+#[test]
+fn a_program_in_bitcode_runs_under_the_limits_that_it_was_started_with() {
+    let folder = assembled(
+        r#"@command = constant [21 x i8] c"ulimit -d; ulimit -t\00"  declare i32 @system(ptr)
+        define i32 @main() { %status = call i32 @system(ptr @command)  ret i32 %status }"#,
+    );
+    let limits = stdout(command(JITSAN, &["run", "in.bc"]).current_dir(&folder));
+    assert_eq!(limits, stdout(&mut command("sh", &["-c", "ulimit -d; ulimit -t"])));
 }

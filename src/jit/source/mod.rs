@@ -1,7 +1,7 @@
 //! The things that a JIT can be given, and the checks that they pass before LLVM works on them.
 
 pub mod archive;
-mod bitcode;
+pub mod bitcode;
 pub mod globals;
 pub mod ir;
 pub mod nesting;

@@ -17,11 +17,29 @@ use crate::jit::error::Error;
 use crate::jit::{address_space, stack};
 use crate::shared_library::file_in_memory;
 
-/// What the child may use, beyond what it inherits: these, and more for each MiB of input.
+/// What a reader may use: these, and more for each MiB of input.
 const SECONDS: u64 = 20;
 const SECONDS_PER_MIB: u64 = 2;
 const MEMORY: u64 = 512 << 20;
 const MEMORY_PER_MIB: u64 = 128 << 20;
+
+/// Far more than reading a sound file takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget {
+    /// In bytes, with all that the process has mapped already.
+    pub memory: u64,
+    pub seconds: u64,
+}
+
+impl Budget {
+    pub fn for_file(size: usize) -> Self {
+        let mebibytes = size as u64 >> 20;
+        Self {
+            memory: address_space::in_use().saturating_add(MEMORY + MEMORY_PER_MIB * mebibytes),
+            seconds: SECONDS + SECONDS_PER_MIB * mebibytes,
+        }
+    }
+}
 
 /// The child's answer ends with one of these. An exit status would not do, since the host may ignore SIGCHLD or reap
 /// every child.
@@ -57,7 +75,7 @@ impl Answer {
 /// `convert` must not use Rust's allocator, and must not unwind.
 pub(crate) unsafe fn as_text(name: &str, size: usize, convert: impl Fn(&Answer)) -> Result<Vec<u8>, Error> {
     // SAFETY: the caller guarantees that `convert` suits a forked child.
-    let answer = stack::run(|| unsafe { in_child(size as u64 >> 20, &convert, true) }.map_err(|why| why.to_string()));
+    let answer = stack::run(|| unsafe { in_child(size, &convert, true) }.map_err(|why| why.to_string()));
     let mut answer = answer.flatten().map_err(|why| Error::compile(name, format!("cannot fork to read it: {why}")))?;
     match &answer.split_off(answer.len().saturating_sub(TEXT.len()))[..] {
         TEXT => Ok(answer),
@@ -66,9 +84,8 @@ pub(crate) unsafe fn as_text(name: &str, size: usize, convert: impl Fn(&Answer))
     }
 }
 
-unsafe fn in_child(mebibytes: u64, convert: &impl Fn(&Answer), is_first: bool) -> io::Result<Vec<u8>> {
-    let memory = address_space::in_use().saturating_add(MEMORY + MEMORY_PER_MIB * mebibytes);
-    let (seconds, start) = (SECONDS + SECONDS_PER_MIB * mebibytes, Instant::now());
+unsafe fn in_child(size: usize, convert: &impl Fn(&Answer), is_first: bool) -> io::Result<Vec<u8>> {
+    let (Budget { memory, seconds }, start) = (Budget::for_file(size), Instant::now());
     // SAFETY: it holds only numbers.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
     let mut answer = Answer(file_in_memory("answer", &[])?);
@@ -89,7 +106,7 @@ unsafe fn in_child(mebibytes: u64, convert: &impl Fn(&Answer), is_first: bool) -
     // Damage makes a reader spin. One that has slept has waited for a thread that the fork has left behind.
     if is_first && start.elapsed().as_secs() >= seconds && usage.ru_utime.tv_sec == 0 {
         // SAFETY: the caller's guarantee holds for another child too.
-        return unsafe { in_child(mebibytes, convert, false) };
+        return unsafe { in_child(size, convert, false) };
     }
     let mut bytes = Vec::new();
     answer.0.rewind()?;
