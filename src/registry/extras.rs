@@ -15,10 +15,19 @@ pub(crate) struct Owner<'a> {
 }
 
 pub(super) struct Extra {
-    pub indexed: Indexed,
+    /// The owner's name waits here until the entry is indexed.
+    pub module: Option<Box<str>>,
+    pub indexed: Option<Indexed>,
     pub is_counted: bool,
     /// They are withdrawn along with the entry.
-    pub tables: Option<Tables>,
+    pub tables: Option<Box<Tables>>,
+}
+
+impl Extra {
+    pub fn new(owner: Option<Owner<'_>>) -> Self {
+        let (module, is_counted) = (owner.map(|it| it.module.into()), owner.is_none_or(|it| it.is_counted));
+        Self { module, indexed: None, is_counted, tables: None }
+    }
 }
 
 pub(super) struct Extras {
@@ -39,16 +48,20 @@ impl Extras {
         self.by_key.get_mut(&key)
     }
 
-    pub fn insert(&mut self, key: Key, extra: Extra) {
-        self.uncounted += usize::from(!extra.is_counted);
-        self.by_key.insert(key, extra);
+    /// What an entry has, which is made for `owner` if it has nothing yet.
+    pub fn get_or_insert(&mut self, key: Key, owner: Option<Owner<'_>>) -> &mut Extra {
+        self.by_key.entry(key).or_insert_with(|| {
+            let extra = Extra::new(owner);
+            self.uncounted += usize::from(!extra.is_counted);
+            extra
+        })
     }
 
     /// Takes the entry's image out of the index, and gives its tables.
     pub fn remove(&mut self, key: Key) -> Option<Tables> {
-        let Extra { indexed, is_counted, tables } = self.by_key.remove(&key)?;
+        let Extra { indexed, is_counted, tables, .. } = self.by_key.remove(&key)?;
         drop(indexed);
         self.uncounted -= usize::from(!is_counted);
-        tables
+        tables.map(|tables| *tables)
     }
 }

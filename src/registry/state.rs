@@ -19,8 +19,17 @@ pub(super) struct State<P: Platform> {
     /// Where the live address-keyed entries lie.
     occupancy: Occupancy,
     extras: Extras,
-    /// Whether `symbolize` is to know the entries that have no owner too. Few processes ever ask.
-    indexes_all: bool,
+    indexing: Indexing,
+}
+
+/// Which entries are put into the index that `symbolize` searches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Indexing {
+    /// The process's registry waits for the first call of `symbolize`, which few processes ever make.
+    Nothing,
+    /// `symbolize` could not find a detached registry later.
+    Owned,
+    All,
 }
 
 /// What is left of an entry. It is returned so that it can be dropped outside the lock.
@@ -29,12 +38,12 @@ pub(super) type Remains = (Option<Tables>, Box<[u8]>);
 impl<P: Platform> State<P> {
     pub const fn new(list: Option<(EntryList<P>, Placement)>) -> Self {
         Self {
+            indexing: if list.is_some() { Indexing::Owned } else { Indexing::Nothing },
             list,
             slots: Slots::new(),
             by_address: ByAddress::new(),
             occupancy: Occupancy::new(),
             extras: Extras::new(),
-            indexes_all: false,
         }
     }
 
@@ -80,34 +89,35 @@ impl<P: Platform> State<P> {
         }
         let node = self.list().insert(image);
         let key = self.slots.insert(node)?;
-        if owner.is_some() || self.indexes_all {
-            self.index(key, owner);
+        if owner.is_some() {
+            self.extras.get_or_insert(key, owner);
+        }
+        if self.indexing == Indexing::All || (self.indexing == Indexing::Owned && owner.is_some()) {
+            self.index(key);
         }
         Ok((key, evicted))
     }
 
     #[expect(unsafe_code, reason = "lends an image to the index")]
-    fn index(&mut self, key: Key, owner: Option<Owner<'_>>) {
+    fn index(&mut self, key: Key) {
         let image = self.slots.get(key).expect("only live entries are indexed").image();
+        let Extra { module, indexed, .. } = self.extras.get_or_insert(key, None);
         // SAFETY: only `remove` gives an image up, and that takes it out of the index first.
-        let indexed = unsafe { Indexed::new(image, owner.map(|it| it.module)) };
-        self.extras.insert(key, Extra { indexed, is_counted: owner.is_none_or(|it| it.is_counted), tables: None });
+        indexed.get_or_insert_with(|| unsafe { Indexed::new(image, module.take()) });
     }
 
     /// Puts every entry into the index, now and from now on.
     pub fn index_all(&mut self) {
-        self.indexes_all = true;
+        self.indexing = Indexing::All;
         for key in self.keys() {
-            if self.extras.get_mut(key).is_none() {
-                self.index(key, None);
-            }
+            self.index(key);
         }
     }
 
     /// Gives `tables` to an entry that has an owner, if it is still there.
     pub fn attach(&mut self, key: Key, tables: &mut Option<Tables>) {
         if let Some(extra) = self.extras.get_mut(key) {
-            extra.tables = tables.take();
+            extra.tables = tables.take().map(Box::new);
         }
     }
 
