@@ -97,6 +97,8 @@ impl Builder {
     /// A thread gets at least 20,000 instructions, and a copy of the whole module to take them from. Only small
     /// functions are inlined from one thread's share into another's. A module is not shared out under
     /// [`passes`](Self::passes) or [`isolate`](Self::isolate), or if it has assembly.
+    ///
+    /// For a large lazy module, one more thread compiles the functions that are likely to be called next.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }

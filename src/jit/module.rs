@@ -72,7 +72,7 @@ impl Module {
 
     /// Whether its [`object`](Self::object) can be linked elsewhere.
     #[cfg(feature = "mlir22")]
-    pub(crate) fn is_one_object(&self) -> bool {
+    pub(crate) fn has_whole_object(&self) -> bool {
         self.0.compiled.lazy.is_none()
     }
 

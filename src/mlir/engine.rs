@@ -224,7 +224,7 @@ impl ExecutionEngine {
 
     /// Writes [`object`](Self::object) to a file. A tiered engine refuses, since nothing else could link its object.
     pub fn dump_to_object_file(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        if !self.code.is_one_object() {
+        if !self.code.has_whole_object() {
             let cause = io::Error::new(io::ErrorKind::Unsupported, "a tiered engine has no object that stands alone");
             return Err(Error::Io { path: path.as_ref().to_owned(), cause });
         }

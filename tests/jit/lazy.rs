@@ -7,7 +7,7 @@ use std::thread;
 
 use jitsan::jit::{AfterFailure, Cache, Jit, Namespace, OptLevel};
 
-use crate::support::text;
+use crate::support::{text, wait_until};
 use crate::{call, call_f, constant, forwarding, in_own_process, ir, jit_with, listed, namespace_with};
 
 #[test]
@@ -157,4 +157,21 @@ fn a_panic_of_the_handler_aborts_a_call_that_may_not_unwind() {
         drop(panic::catch_unwind(AssertUnwindSafe(|| call_f(&module))));
     });
     assert!(output.status.signal() == Some(libc::SIGABRT) && text(&output.stderr).contains("cannot unwind"));
+}
+
+#[test]
+fn a_spare_thread_compiles_the_callees_of_a_large_module_and_links_none() {
+    let cache = Cache::in_memory(1 << 20);
+    let (namespace, registry) = namespace_with(Jit::builder().threads(2).cache(cache.clone()));
+    let filler = String::from_iter((0..200).map(|n| format!("define i32 @unused{n}() {{ ret i32 {n} }}\n")));
+    let text = r#"define i32 @good() { ret i32 7 }  define void @bad() { call void asm sideeffect "bogus", ""()  ret void }
+        define i32 @f() { br i1 true, label %done, label %never
+            never: call i32 @good()  call void @bad()  br label %done
+            done: ret i32 1 }"#;
+    let module = namespace.add_lazy(ir(&(filler + text))).unwrap();
+    assert_eq!(call_f(&module), 1);
+    // The rest of the module, `f`, and the callee that can be compiled, which is tried last.
+    wait_until(|| cache.stats().misses == 3);
+    assert_eq!(registry.len(), 2);
+    assert_eq!((call(&namespace, "good"), cache.stats().misses, cache.stats().hits, registry.len()), (7, 3, 0, 3));
 }

@@ -33,6 +33,7 @@ pub(in crate::jit) struct CacheKey(blake3::Hash);
 impl CacheKey {
     pub fn new(recipe: &Recipe, format: &dyn std::fmt::Debug, source: &[u8]) -> Self {
         let mut hasher = blake3::Hasher::new();
+        let recipe = Recipe { is_optional: false, ..recipe.clone() };
         // The target's features are the host's own unless a CPU was named.
         let context = format!("{:?}", (env!("CARGO_PKG_VERSION"), llvm::version(), recipe, format));
         hasher.update(context.as_bytes()).update(source);

@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use inkwell::module::Module;
-use sys::core::LLVMGetFirstBasicBlock;
+use sys::core::{LLVMGetCalledValue, LLVMGetFirstBasicBlock, LLVMIsACallInst, LLVMIsAInvokeInst};
 use sys::debuginfo::LLVMGetSubprogram;
 use sys::prelude::{LLVMModuleRef, LLVMValueRef};
 
@@ -80,6 +80,8 @@ pub struct Whole {
     /// One of each for each part.
     functions: Vec<LLVMValueRef>,
     stages: Vec<Stage>,
+    /// The inverse of `functions`.
+    parts: HashMap<LLVMValueRef, usize>,
 }
 
 // SAFETY: the functions belong to the module, and go with it.
@@ -89,10 +91,10 @@ impl Whole {
     /// `positions` says which of the module's functions are parts. It also gives the rest of the module.
     pub fn split(ir: Ir, positions: &[usize]) -> Result<(Self, Excerpt), String> {
         let whole = Self::new(ir, positions, Stage::Untouched);
-        let (module, parts) = (whole.ir.module(), HashSet::<_>::from_iter(&whole.functions));
+        let module = whole.ir.module();
         globals::all(&module)
             .into_iter()
-            .filter(|it| !parts.contains(&it.raw()))
+            .filter(|it| !whole.parts.contains_key(&it.raw()))
             .try_for_each(|it| whole.ir.read_body(it))?;
         // SAFETY: the functions are the module's, and the copy is ours.
         let rest = Excerpt::of(&unsafe {
@@ -114,7 +116,13 @@ impl Whole {
 
     fn new(ir: Ir, positions: &[usize], stage: Stage) -> Self {
         let all = Vec::from_iter(globals::all(&ir.module()).into_iter().map(Global::raw));
-        Self { ir, functions: positions.iter().map(|&it| all[it]).collect(), stages: vec![stage; positions.len()] }
+        let functions = Vec::from_iter(positions.iter().map(|&it| all[it]));
+        Self {
+            ir,
+            parts: functions.iter().copied().zip(0..).collect(),
+            functions,
+            stages: vec![stage; positions.len()],
+        }
     }
 
     fn detach_metadata(&self) {
@@ -153,6 +161,18 @@ impl Whole {
     pub fn plain(&self, part: usize) -> Result<Excerpt, String> {
         self.read(self.function(part))?;
         Excerpt::of(&self.copy(part, &[]))
+    }
+
+    /// The parts that a part calls by name, in the order of its instructions.
+    pub fn callees(&self, part: usize) -> Result<Vec<usize>, String> {
+        self.read(self.function(part))?;
+        let (steps, mut seen) = (self.function(part).instructions().into_iter(), HashSet::new());
+        // SAFETY: the instructions are alive, and only calls are asked for their callees.
+        let called = unsafe {
+            let calls = steps.filter(|&it| !LLVMIsACallInst(it).is_null() || !LLVMIsAInvokeInst(it).is_null());
+            calls.map(|call| LLVMGetCalledValue(call))
+        };
+        Ok(called.filter_map(|callee| self.parts.get(&callee).copied()).filter(|&callee| seen.insert(callee)).collect())
     }
 
     /// Gives a part the form that all its versions are made from, and says whether it can have a baseline.
@@ -198,13 +218,12 @@ impl Whole {
 
     /// The functions and the constants that a part leads to, nearest first, and which of them are parts.
     fn worth_showing(&mut self, order: &Order) -> (Vec<LLVMValueRef>, Vec<usize>) {
-        let parts = HashMap::<_, _>::from_iter(self.functions.iter().copied().zip(0..));
         let uses = |found: References<'_>| Vec::from_iter(found.globals.into_iter().map(Global::raw));
         let mut waiting = VecDeque::from(uses(References::of(self.function(order.part))));
         let mut seen = HashSet::from([self.functions[order.part]]);
         let (mut shown, mut inlined, mut room) = (Vec::new(), Vec::new(), ALL_CALLEES);
         while let Some(value) = waiting.pop_front() {
-            let part = parts.get(&value).copied();
+            let part = self.parts.get(&value).copied();
             if seen.insert(value)
                 && let Some(found) = self.look_into(value, part, order).filter(|found| found.size <= room)
             {

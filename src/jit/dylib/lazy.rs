@@ -85,13 +85,31 @@ impl LazyFunctions {
         if let Some(done) = first.as_ref().filter(|done| may_be_baseline || done.shape.is_none()) {
             return Ok(Arc::clone(done));
         }
+        Ok(Arc::clone(first.insert(self.compile_first(engine, name, part, may_be_baseline, false)?)))
+    }
+
+    /// Compiles a part's first version before it is called, unless another thread is at that. A failure is not kept.
+    pub fn compile_ahead(&self, engine: &Engine, name: &str, part: usize) {
+        if let Some(mut first) = self.first_versions[part].try_lock().filter(|first| first.is_none()) {
+            *first = self.compile_first(engine, name, part, true, true).ok();
+        }
+    }
+
+    fn compile_first(
+        &self,
+        engine: &Engine,
+        name: &str,
+        part: usize,
+        may_be_baseline: bool,
+        is_optional: bool,
+    ) -> Result<Arc<PartObject>, Error> {
         let copy = |whole: &mut Whole| match self.baseline.as_ref().filter(|_| may_be_baseline) {
             Some(recipe) if let Some((excerpt, shape)) = whole.baseline(part)? => Ok((excerpt, Some(shape), recipe)),
             _ => Ok((whole.plain(part)?, None, &self.recipe)),
         };
         let (excerpt, shape, recipe) = self.split.with_whole(name, copy)?;
-        let (bytes, symbol) = (self.compile(engine, name, &excerpt, recipe)?, self.split.parts[part].name.clone());
-        Ok(Arc::clone(first.insert(Arc::new(PartObject { bytes, symbol, inlined: Vec::new(), shape }))))
+        let bytes = self.compile(engine, name, &excerpt, &Recipe { is_optional, ..recipe.clone() })?;
+        Ok(Arc::new(PartObject { bytes, symbol: self.split.parts[part].name.clone(), inlined: Vec::new(), shape }))
     }
 
     /// Compiles a part for a site that has become hot.

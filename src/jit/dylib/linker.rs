@@ -161,7 +161,7 @@ impl<S: Surroundings> Linker<'_, S> {
             }
             loaded.lifetime.set_keeper(self.outside.keeper(unit));
             let exports = bindings.iter().map(|binding| binding.symbol).collect();
-            let lazy = LazyCode { scope, late: HashMap::new(), parts, swaps: Default::default() };
+            let lazy = LazyCode { scope, late: HashMap::new(), parts, swaps: Default::default(), lookahead: None };
             let lazy = module.lazy.is_some().then(|| Box::new(lazy));
             self.state.point_waiting_stubs(module, &addresses[&unit]);
             if let Body::Module { linked, .. } = &mut self.state.units[unit].body {

@@ -5,6 +5,7 @@ mod graph;
 mod handles;
 mod lazy;
 mod linker;
+mod lookahead;
 mod part_calls;
 mod part_linker;
 mod parts;

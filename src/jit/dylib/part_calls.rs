@@ -10,6 +10,7 @@ use super::construction::Batch;
 use super::graph::Id;
 use super::handles::{Dylib, Locked};
 use super::lazy::LazyFunctions;
+use super::lookahead::Lookahead;
 use super::parts::{Entry, LazyCode};
 use super::unit::Compiled;
 use crate::jit::error::{AfterFailure, Error};
@@ -19,11 +20,6 @@ use crate::jit::{exit, stack};
 
 fn functions(module: &Compiled) -> &LazyFunctions {
     module.lazy.as_ref().expect("only a lazy module has parts")
-}
-
-/// What errors and profiles call a part.
-fn part_name(module: &Compiled, part: usize) -> String {
-    format!("`{}` in {}", module.parts()[part].name, module.name)
 }
 
 /// The caller may be a fibre with a few pages of stack.
@@ -68,8 +64,12 @@ impl Dylib {
             return Ok(entry);
         }
         let module = Arc::clone(state.units[unit].compiled().expect("only a module has parts"));
+        if let Some(lazy) = state.units[unit].lazy_code().filter(|_| Lookahead::is_worthwhile(&self.engine, &module)) {
+            let start = || Lookahead::start(Arc::clone(&self.engine), Arc::clone(&module));
+            lazy.lookahead.get_or_insert_with(start).note_first_call(part);
+        }
         drop(state);
-        let name = part_name(&module, part);
+        let name = module.part_name(part);
         let attempt = |may_be_baseline| {
             let object =
                 on_large_stack(&name, || functions(&module).first_version(&self.engine, &name, part, may_be_baseline))?;
@@ -85,7 +85,7 @@ impl Dylib {
             .filter(|(_, lazy)| site != ENTRY || !lazy.swaps.is_redefined(part))
             .map(|(module, lazy)| (lazy.order(&functions(&module).split, part, site), module));
         let Some((order, module)) = wanted else { return heat.settle(site, None) };
-        let name = format!("optimised {}", part_name(&module, part));
+        let name = format!("optimised {}", module.part_name(part));
         // SAFETY: the site is one of the baseline's.
         let compiled = on_large_stack(&name, || unsafe { functions(&module).optimised(&self.engine, &name, &order) });
         let outcome = compiled.and_then(|object| {

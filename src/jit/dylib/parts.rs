@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::graph::Id;
+use super::lookahead::Lookahead;
 use super::swaps::{Swaps, Version};
 use super::versions::{Calls, Retired};
 use crate::jit::compile::split::Split;
@@ -43,6 +44,7 @@ pub struct LazyCode {
     pub late: HashMap<String, u64>,
     pub parts: Vec<LinkedPart>,
     pub swaps: Swaps<PartCode>,
+    pub lookahead: Option<Arc<Lookahead>>,
 }
 
 impl LazyCode {

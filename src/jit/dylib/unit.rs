@@ -95,6 +95,11 @@ impl Compiled {
         self.parts().iter().position(|part| part.name == name)
     }
 
+    /// What errors and profiles call a part.
+    pub fn part_name(&self, part: usize) -> String {
+        format!("`{}` in {}", self.parts()[part].name, self.name)
+    }
+
     /// What its lazy functions will use, and whether each use is weak.
     pub fn lazy_needs(&self) -> impl Iterator<Item = (&str, bool)> {
         self.lazy.iter().flat_map(|lazy| &lazy.split.needs).map(|(name, is_weak)| (name.as_str(), *is_weak))

@@ -1,6 +1,6 @@
 //! Finds out which unoptimised code is hot, and has that compiled again.
 
-mod background;
+pub mod background;
 mod heat;
 
 pub use self::heat::{ENTRY, Heat, SITE_SIZE, Shape, Tiering};
