@@ -25,17 +25,20 @@ pub fn setting(name: &str) -> Option<String> {
     env::var(name).ok()
 }
 
-/// The LLVM that melior has been pointed at, or else the one that llvm-sys finds.
-pub fn with_mlir() -> Result<Llvm> {
-    let candidates = match setting("MLIR_SYS_220_PREFIX").or_else(|| setting("LLVM_SYS_221_PREFIX")) {
+/// The LLVM of this major version that melior has been pointed at, or else the one that llvm-sys finds.
+pub fn with_mlir(major: u32) -> Result<Llvm> {
+    let variable = format!("MLIR_SYS_{major}0_PREFIX");
+    let candidates = match setting(&variable).or_else(|| setting(&format!("LLVM_SYS_{major}1_PREFIX"))) {
         Some(prefix) => vec![Path::new(&prefix).join("bin/llvm-config")],
-        None => vec!["llvm-config-22".into(), "llvm-config".into()],
+        None => vec![format!("llvm-config-{major}").into(), "llvm-config".into()],
     };
     let will_do = |llvm: &Llvm| {
-        llvm.ask(&["--version"]).is_ok_and(|version| version.starts_with("22."))
+        llvm.ask(&["--version"]).is_ok_and(|version| version.starts_with(&format!("{major}.")))
             && llvm.ask(&["--includedir"]).is_ok_and(|headers| Path::new(&headers).join("mlir-c/IR.h").exists())
     };
-    let remedy = "the feature mlir22 needs LLVM 22 with MLIR. On Debian, install llvm-22-dev and libmlir-22-dev; \
-                  elsewhere, set MLIR_SYS_220_PREFIX to where they are";
+    let remedy = format!(
+        "the feature mlir{major} needs LLVM {major} with MLIR. On Debian, install llvm-{major}-dev and \
+         libmlir-{major}-dev; elsewhere, set {variable} to where they are"
+    );
     Ok(candidates.into_iter().map(Llvm).find(will_do).ok_or(remedy)?)
 }

@@ -5,6 +5,7 @@ mod mlir;
 
 use std::env;
 use std::error::Error;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use self::llvm::Llvm;
@@ -30,21 +31,51 @@ const RENAMED: [&str; 6] = [
     "orc_create_rtdyld_layer",
 ];
 
-fn main() -> Result<()> {
+/// The major versions of LLVM that have a feature.
+const VERSIONS: RangeInclusive<u32> = 19..=23;
+
+fn main() {
+    if let Err(why) = build() {
+        why.to_string().lines().for_each(|line| println!("cargo::error={line}"));
+    }
+}
+
+fn has_feature(name: &str) -> bool {
+    env::var_os(format!("CARGO_FEATURE_{name}")).is_some()
+}
+
+fn build() -> Result<()> {
     let target = env::var("TARGET")?;
-    if !target.starts_with("x86_64") || !target.contains("linux") {
-        return Err(format!("jitsan supports x86-64 Linux only, and the target is {target}").into());
+    if !["x86_64-", "aarch64-"].iter().any(|cpu| target.starts_with(cpu)) || !target.contains("linux") {
+        return Err(format!("jitsan supports Linux on x86-64 and AArch64, and the target is {target}").into());
     }
     build_debugger_symbols()?;
-    if env::var_os("CARGO_FEATURE_MLIR22").is_some() {
-        let llvm = llvm::with_mlir()?;
+    let Some(major) = chosen_version()? else { return Ok(()) };
+    if has_feature("_MLIR") {
+        let llvm = llvm::with_mlir(major)?;
         build_shims(&llvm, &[&JIT_SHIMS[..], &[MLIR_SHIM]].concat())?;
-        return mlir::link(&llvm);
+        return mlir::link(&llvm, major);
     }
     // llvm-sys says which LLVM it found.
-    match ["DEP_LLVM_22_CONFIG_PATH", "DEP_LLVM_19_CONFIG_PATH"].into_iter().find_map(env::var_os) {
-        Some(llvm_config) => build_shims(&Llvm(llvm_config.into()), &JIT_SHIMS),
-        None => Ok(()),
+    let llvm_config = env::var_os(format!("DEP_LLVM_{major}_CONFIG_PATH")).ok_or(format!(
+        "the feature llvm{major} needs LLVM {major}, which was not found. On Debian, install llvm-{major}-dev; elsewhere, \
+         set LLVM_SYS_{major}1_PREFIX to where it is, or choose the feature for the version that you have"
+    ))?;
+    build_shims(&Llvm(llvm_config.into()), &JIT_SHIMS)
+}
+
+fn chosen_version() -> Result<Option<u32>> {
+    match Vec::from_iter(VERSIONS.filter(|major| has_feature(&format!("LLVM{major}"))))[..] {
+        [] if has_feature("_JIT") || has_feature("_MLIR") => {
+            Err("features that begin with `_` are internal: choose one of llvm19 to llvm23, mlir22 or mlir23".into())
+        }
+        [] => Ok(None),
+        [only] => Ok(Some(only)),
+        [one, other, ..] => Err(format!(
+            "the features llvm{one} and llvm{other} exclude each other: choose one. mlir22 and mlir23 each bring their \
+             own LLVM, and `cargo tree -e features -i jitsan` shows who asks for which"
+        )
+        .into()),
     }
 }
 

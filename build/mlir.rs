@@ -6,17 +6,17 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crate::Result;
 use crate::llvm::{Llvm, setting};
+use crate::{Result, has_feature};
 
 /// What follows `mlirExecutionEngine` in the names of `mlir-c/ExecutionEngine.h`.
 const ENGINE_FUNCTIONS: [&str; 8] =
     ["Create", "Initialize", "Destroy", "InvokePacked", "LookupPacked", "Lookup", "RegisterSymbol", "DumpToObjectFile"];
 
-pub fn link(llvm: &Llvm) -> Result<()> {
+pub fn link(llvm: &Llvm, major: u32) -> Result<()> {
     let folder = PathBuf::from(llvm.ask(&["--libdir"])?);
     // As mlir-sys decides.
-    let shared = env::var_os("CARGO_FEATURE_MLIR22_SHARED").is_some()
+    let shared = has_feature(&format!("MLIR{major}_SHARED"))
         || setting("MLIR_SYS_LINK_SHARED").is_some_and(|value| value == "1")
         || !folder.join("libLLVMCore.a").exists();
 

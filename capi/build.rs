@@ -14,7 +14,7 @@ fn main() -> Result<()> {
     // LLVM's engines keep pointers to its listener, and debuggers to its entries.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     if env::var_os("CARGO_FEATURE_MLIR22").is_some() {
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-rpath,{}", llvm::with_mlir()?.ask(&["--libdir"])?);
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-rpath,{}", llvm::with_mlir(22)?.ask(&["--libdir"])?);
     }
     Ok(())
 }

@@ -8,17 +8,14 @@
 //! | [`describe`] | always | tell debuggers, the unwinder and perf of any JIT's code; needs no LLVM |
 //! | [`Registry`] | always | tell debuggers alone, with an image of your own |
 //! | [`symbolize()`] | always | name the JIT code at an address, in a panic hook or a crash handler |
-//! | `jit` | `llvm22` or `llvm19` | an ORC JIT that registers what it compiles |
-//! | `orc` | `llvm22` or `llvm19` | debugger support for an ORC stack of your own |
-//! | `mlir` | `mlir22` | an execution engine for MLIR, which also takes the place of melior's |
+//! | `jit` | one of `llvm19` to `llvm23` | an ORC JIT that registers what it compiles |
+//! | `orc` | the same | debugger support for an ORC stack of your own |
+//! | `mlir` | `mlir22` or `mlir23` | an execution engine for MLIR, which also takes the place of melior's |
 //! | `model` | `loom` | the same registry inside your own `loom::model` |
 //!
 //! The default feature, `cli`, only builds the `jitsan` command. Libraries turn it off.
 //!
 //! [GDB JIT interface]: https://sourceware.org/gdb/current/onlinedocs/gdb.html/JIT-Interface.html
-
-#[cfg(all(feature = "llvm19", feature = "llvm22"))]
-compile_error!("the features `llvm19` and `llvm22` exclude each other: choose one");
 
 mod arch;
 mod code_index;
@@ -28,7 +25,7 @@ mod elf;
 pub mod image;
 #[cfg(feature = "_jit")]
 pub mod jit;
-#[cfg(feature = "mlir22")]
+#[cfg(feature = "_mlir")]
 pub mod mlir;
 #[cfg(feature = "loom")]
 pub mod model;
@@ -69,7 +66,7 @@ mod manual {
     #[cfg(feature = "_jit")]
     #[doc = include_str!("../docs/jit.md")]
     struct Jit;
-    #[cfg(feature = "mlir22")]
+    #[cfg(feature = "_mlir")]
     #[doc = include_str!("../docs/mlir.md")]
     struct Mlir;
     #[cfg(feature = "loom")]

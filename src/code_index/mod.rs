@@ -70,8 +70,7 @@ impl Indexed {
     ///
     /// `image` must stay as it is until the result has been dropped.
     pub unsafe fn new(image: &[u8], module: Option<Box<str>>) -> Self {
-        let indexed =
-            Self(Arc::new(Image { bytes: image.into(), module, names: OnceBox::new() }));
+        let indexed = Self(Arc::new(Image { bytes: image.into(), module, names: OnceBox::new() }));
         indexed.for_each_section(|sections, key, end| _ = sections.insert(key, (end, Arc::clone(&indexed.0))));
         // If `read_eagerly` has missed the image, it came before that write, and so the flag is seen here.
         if is_eager() {

@@ -43,7 +43,7 @@ pub struct Rules<'a> {
 
 /// The rules in a table that has been relocated for `address`. It need not have a terminator.
 pub fn read(address: u64, bytes: &[u8]) -> Result<Vec<Rules<'_>>, Unreadable> {
-    let (table, bases) = (EhFrame::new(bytes, LittleEndian), BaseAddresses::default().set_eh_frame(address));
+    let (table, bases) = (crate::arch::eh_frame(bytes), BaseAddresses::default().set_eh_frame(address));
     let mut all = Vec::new();
     for record in table.entries(&bases) {
         let CieOrFde::Fde(partial) = record? else { continue };

@@ -2,7 +2,7 @@
 
 pub mod boundary;
 pub mod describe;
-#[cfg(feature = "mlir22")]
+#[cfg(feature = "_mlir")]
 pub mod mlir;
 pub mod registry;
 pub mod status;

@@ -6,8 +6,14 @@ use std::ffi::{CStr, CString, c_char, c_int};
 
 #[cfg(feature = "llvm19")]
 pub use llvm_sys_191 as sys;
+#[cfg(feature = "llvm20")]
+pub use llvm_sys_201 as sys;
+#[cfg(feature = "llvm21")]
+pub use llvm_sys_211 as sys;
 #[cfg(feature = "llvm22")]
 pub use llvm_sys_221 as sys;
+#[cfg(feature = "llvm23")]
+pub use llvm_sys_231 as sys;
 use sys::error::LLVMErrorRef;
 use sys::prelude::{LLVMAttributeRef, LLVMContextRef, LLVMMemoryBufferRef, LLVMModuleRef, LLVMValueRef};
 use sys::target_machine::LLVMTargetMachineRef;
@@ -31,10 +37,10 @@ unsafe extern "C" {
     pub fn jitsan_emit(machine: LLVMTargetMachineRef, module: LLVMModuleRef, limit: u64) -> LLVMMemoryBufferRef;
 }
 
-/// Sets up the x86 target, once.
+/// Sets up this CPU's target, once. If this LLVM lacks it, making a TargetMachine says so.
 pub fn initialize() {
     static ONCE: std::sync::Once = std::sync::Once::new();
-    ONCE.call_once(|| inkwell::targets::Target::initialize_x86(&Default::default()));
+    ONCE.call_once(|| drop(inkwell::targets::Target::initialize_native(&Default::default())));
 }
 
 /// LLVM's version, down to the patch level of the library that is loaded.

@@ -25,7 +25,7 @@ mod error;
 mod exit;
 mod frontend;
 mod function;
-#[cfg(feature = "mlir22")]
+#[cfg(feature = "_mlir")]
 pub(crate) mod generated;
 mod hot;
 mod intake;
@@ -56,9 +56,9 @@ pub(crate) use self::run::arguments;
 pub use self::source::Source;
 #[cfg(feature = "cli")]
 pub(crate) use self::source::bitcode::has_magic as is_bitcode;
-#[cfg(any(feature = "cli", feature = "mlir22"))]
+#[cfg(any(feature = "cli", feature = "_mlir"))]
 pub(crate) use self::source::untrusted;
-#[cfg(feature = "mlir22")]
+#[cfg(feature = "_mlir")]
 pub(crate) use self::source::{globals, nesting};
 pub use self::target::OptLevel;
 

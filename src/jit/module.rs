@@ -71,7 +71,7 @@ impl Module {
     }
 
     /// Whether its [`object`](Self::object) can be linked elsewhere.
-    #[cfg(feature = "mlir22")]
+    #[cfg(feature = "_mlir")]
     pub(crate) fn has_whole_object(&self) -> bool {
         self.0.compiled.lazy.is_none()
     }

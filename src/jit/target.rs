@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::Error;
 use super::{exit, llvm};
-use crate::arch::{GENERIC_CPU, TRIPLE};
+use crate::arch::{GENERIC_CPU, NAME, TRIPLE};
 
 /// How many idle machines are kept. Making one takes longer than compiling a small module.
 const IDLE_MACHINES: usize = 32;
@@ -108,8 +108,8 @@ fn check_names(cpu: Option<&str>, features: &[String]) -> Result<(), Error> {
     let bad_feature = features.iter().map(|feature| &feature[1..]).find(|name| !is_known(name));
     machine.give_back();
     let message = match (bad_cpu, bad_feature) {
-        (Some(cpu), _) => format!("LLVM knows no x86 CPU called `{cpu}`"),
-        (_, Some(feature)) => format!("LLVM knows no x86 feature called `{feature}`"),
+        (Some(cpu), _) => format!("LLVM knows no {NAME} CPU called `{cpu}`"),
+        (_, Some(feature)) => format!("LLVM knows no {NAME} feature called `{feature}`"),
         (None, None) => return Ok(()),
     };
     Err(Error::Target { message })
@@ -150,7 +150,7 @@ impl Machine {
         let triple = TargetTriple::create(TRIPLE);
         let machine = targets::Target::from_triple(&triple)
             .ok()
-            .and_then(|x86| x86.create_target_machine(&triple, &target.cpu, &target.features, level, relocation, model))
+            .and_then(|it| it.create_target_machine(&triple, &target.cpu, &target.features, level, relocation, model))
             .ok_or_else(|| Error::Target { message: format!("this LLVM cannot generate code for {TRIPLE}") })?;
         // Native thread-local storage needs the dynamic linker's help.
         // SAFETY: the machine is alive.

@@ -3,7 +3,7 @@
 //! The extension shows itself by a breakpoint, so the silence ends by itself when gdb detaches, and in a forked child
 //! that gdb does not follow.
 
-#![expect(unsafe_code, reason = "reads a function's first byte")]
+#![expect(unsafe_code, reason = "reads a function's first instruction")]
 
 use object::elf::ELFMAG;
 
@@ -18,8 +18,9 @@ pub(super) type Signal = extern "C" fn(&Descriptor<Native>);
 ///
 /// `function` is the address of a function that is loaded.
 pub(super) unsafe fn has_breakpoint(function: *const u8) -> bool {
-    // SAFETY: code is readable on x86-64 Linux. A debugger may change it at any time, hence the volatile read.
-    unsafe { function.read_volatile() == arch::BREAKPOINT }
+    // SAFETY: code is readable, and is at least one instruction long. A debugger may change it at any time, hence the
+    // volatile read.
+    unsafe { function.cast::<[u8; arch::BREAKPOINT.len()]>().read_volatile() == arch::BREAKPOINT }
 }
 
 /// Where the extension has its breakpoints.

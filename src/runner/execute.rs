@@ -6,11 +6,12 @@ use std::io::{self, Write};
 use std::sync::OnceLock;
 use std::{fs, ptr};
 
-use super::arch::{self, Main, start_main};
+use super::arch::{self, start_main};
 use super::entry::{EntryType, ResultType, scientific};
 use super::input::Input;
 use super::options::{Error, Options};
-use crate::jit::{Builder, Namespace, arguments};
+use crate::jit::arguments::{self, Main};
+use crate::jit::{Builder, Namespace};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -53,7 +53,7 @@ fn looks_like_mlir(bytes: &[u8]) -> bool {
     let (word, rest) = text.split_at(text.iter().take_while(|byte| is_letter(byte)).count());
     match text {
         // Nothing at all is what a failed mlir-opt leaves in a pipe.
-        [] => cfg!(feature = "mlir22"),
+        [] => cfg!(feature = "_mlir"),
         [b'M', b'L', 0xef, b'R', ..] | [b'/', b'/', ..] | [b'#' | b'"' | b'{', ..] => true,
         // An alias of a type, or LLVM's metadata, which is `!{…}`, `!DIThing(…)` or `distinct` one of those.
         [b'!', ..] => {

@@ -52,7 +52,10 @@ fn compile_and_run(options: &Options, input: &Input) -> Result<(), Refusal> {
     }
     let module = prepare(options, input)?;
     if let Some(name) = options.foreign_architecture() {
-        return Err(Refusal(format!("Failed to create a TargetMachine for the host\n`{name}` is not x86_64")));
+        return Err(Refusal(format!(
+            "Failed to create a TargetMachine for the host\n`{name}` is not {}",
+            super::arch::LLVM_NAMES[0]
+        )));
     }
     let wanted = options.result_type.as_deref().unwrap_or("f32");
     let kind = ResultType::named(wanted).ok_or_else(|| refusal("unsupported function type"))?;

@@ -12,7 +12,7 @@ mod execute;
 mod input;
 #[cfg(feature = "_jit")]
 mod llvm_options;
-#[cfg(feature = "mlir22")]
+#[cfg(feature = "_mlir")]
 mod mlir;
 mod options;
 #[cfg(feature = "_jit")]
@@ -47,9 +47,9 @@ pub fn run(options: Options) -> Result<u8, Error> {
     if !input.is_mlir {
         return execute::run(options, input);
     }
-    #[cfg(feature = "mlir22")]
+    #[cfg(feature = "_mlir")]
     return mlir::run(&options, &input).map(|()| 0);
-    #[cfg(not(feature = "mlir22"))]
+    #[cfg(not(feature = "_mlir"))]
     Err(Error::Failed(format!(
         "{} is MLIR, and this build has no MLIR. Install it (on Debian: libmlir-22-dev), and then install jitsan again \
          with `--features mlir22`.",
@@ -61,7 +61,8 @@ pub fn run(options: Options) -> Result<u8, Error> {
 pub fn run(_: Options) -> Result<u8, Error> {
     Err(Error::Usage(
         "this build has no LLVM, which `jitsan run` needs. Install LLVM 22 (on Debian: llvm-22-dev), and then \
-         install jitsan again with `--features llvm22`. For LLVM 19 the feature is `llvm19`, and for MLIR `mlir22`."
+         install jitsan again with `--features llvm22`. The features go from `llvm19` to `llvm23`, and for MLIR \
+         they are `mlir22` and `mlir23`."
             .to_owned(),
     ))
 }

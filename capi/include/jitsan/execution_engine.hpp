@@ -121,8 +121,9 @@ private:
 
     const auto Paths = llvm::map_to_vector(Options.sharedLibPaths, [](llvm::StringRef Path) { return wrap(Path); });
     const std::string Cpu = Machine->getTargetCPU().str(), Features = Machine->getTargetFeatureString().str();
+    const char *const Oldest = Machine->getTargetTriple().isX86() ? "x86-64" : "generic";
     const jitsan_mlir_options Chosen{
-        static_cast<int>(Machine->getOptLevel()), Cpu.empty() ? "x86-64" : Cpu.c_str(), Features.c_str(),
+        static_cast<int>(Machine->getOptLevel()), Cpu.empty() ? Oldest : Cpu.c_str(), Features.c_str(),
         Options.enableGDBNotificationListener,    static_cast<int>(Paths.size()),       Paths.data()};
     void *const Made = Compile(llvm::wrap(Module.get()), &Chosen);
     if (!Made)

@@ -16,7 +16,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::time::ClockId;
 
 use super::{Code, Function, frames};
-use crate::arch::{MACHINE, PAGE};
+use crate::arch::{MACHINE, page_size};
 use crate::describe::frame_rules;
 use crate::dwarf::{self, Lines};
 
@@ -79,7 +79,7 @@ impl Dump {
         let marker = unsafe {
             libc::mmap(
                 ptr::null_mut(),
-                PAGE as usize,
+                page_size() as usize,
                 libc::PROT_READ | libc::PROT_EXEC,
                 libc::MAP_PRIVATE,
                 file.as_raw_fd(),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::detector::arch::PAGE;
+use crate::detector::arch::SMALLEST_PAGE;
 use crate::detector::target::Memory;
 use crate::detector::trace::Address;
 
@@ -22,7 +22,7 @@ pub struct CodeSample {
 impl CodeSample {
     /// `None` if nothing is mapped there.
     pub fn take(memory: &dyn Memory, code: &Range<Address>) -> Option<Self> {
-        let size = (code.end.0 - code.start.0).min(SAMPLE_SIZE).min(PAGE - code.start.0 % PAGE);
+        let size = (code.end.0 - code.start.0).min(SAMPLE_SIZE).min(SMALLEST_PAGE - code.start.0 % SMALLEST_PAGE);
         let bytes = memory.bytes(code.start, size)?;
         Some(Self { start: code.start, size, fingerprint: xxh3_64(&bytes), is_blank: is_blank(&bytes) })
     }

@@ -13,7 +13,7 @@ use object::{LittleEndian as LE, elf};
 
 use super::debug_file::{self, DebugFile};
 use super::mapped::{Mapped, Stamp};
-use crate::detector::arch::{self, PAGE};
+use crate::detector::arch::{self, page_size};
 use crate::detector::trace::Module;
 use crate::elf::{Header, Section};
 
@@ -117,7 +117,7 @@ impl Binary {
         let code = self.segments().iter().find(|segment| {
             let (from, size) = segment.file_range(LE);
             let is_code = segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).contains(elf::PF_X);
-            is_code && (from / PAGE * PAGE..from.saturating_add(size)).contains(&offset)
+            is_code && (from / page_size() * page_size()..from.saturating_add(size)).contains(&offset)
         })?;
         Some(start.wrapping_sub(offset).wrapping_add(code.p_offset(LE)).wrapping_sub(code.p_vaddr(LE)))
     }
@@ -134,8 +134,8 @@ impl Binary {
         let is_code =
             |it: &&elf::ProgramHeader64<LE>| it.p_type(LE) == elf::PT_LOAD && it.p_flags(LE).contains(elf::PF_X);
         self.segments().iter().filter(is_code).filter_map(|segment| {
-            let end = segment.p_vaddr(LE).checked_add(segment.p_memsz(LE))?.checked_next_multiple_of(PAGE)?;
-            Some(segment.p_vaddr(LE) / PAGE * PAGE..end)
+            let end = segment.p_vaddr(LE).checked_add(segment.p_memsz(LE))?.checked_next_multiple_of(page_size())?;
+            Some(segment.p_vaddr(LE) / page_size() * page_size()..end)
         })
     }
 

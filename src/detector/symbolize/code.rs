@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 
-use addr2line::gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
+use addr2line::gimli::{
+    BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian, UnwindContext, UnwindSection,
+};
 use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
-use super::Binary;
+use super::{Binary, FrameRules, Row};
 use crate::detector::arch::{self, ADDRESS_RELOCATIONS, CALL_RELOCATIONS, Destination};
+use crate::detector::trace::Address;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The sections that hold the stubs through which a file calls other files.
 const STUBS: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
@@ -22,18 +27,34 @@ impl Binary {
 
     /// The addresses of the function that covers `address`. The unwind table has them even if the symbols are stripped.
     pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
+        self.with_rules_at(address, |entry, _, _| entry.initial_address()..entry.end_address())
+    }
+
+    /// The frame rules at `address`.
+    pub(super) fn row_at(&self, address: u64) -> Option<Row> {
+        let rules = self.with_rules_at(address, |entry, frames, bases| {
+            FrameRules::new(entry, frames, bases, &mut UnwindContext::new())
+        })?;
+        rules.row_at(Address(address)).cloned()
+    }
+
+    fn with_rules_at<T>(
+        &self,
+        address: u64,
+        read: impl for<'a> FnOnce(&FrameDescriptionEntry<Bytes<'a>>, &EhFrame<Bytes<'a>>, &BaseAddresses) -> T,
+    ) -> Option<T> {
         let (addresses, bytes) = self.section(".eh_frame")?;
-        let frames = EhFrame::new(&self.bytes()[bytes], LittleEndian);
+        let frames = crate::arch::eh_frame(&self.bytes()[bytes]);
         let bases = BaseAddresses::default().set_eh_frame(addresses.start);
         let found = match self.section(".eh_frame_hdr") {
             Some((addresses, bytes)) => {
-                let bases = bases.set_eh_frame_hdr(addresses.start);
+                let bases = bases.clone().set_eh_frame_hdr(addresses.start);
                 let index = EhFrameHdr::new(&self.bytes()[bytes], LittleEndian).parse(&bases, 8).ok()?;
                 index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset)
             }
             None => frames.fde_for_address(&bases, address, EhFrame::cie_from_offset),
         };
-        found.ok().map(|entry| entry.initial_address()..entry.end_address())
+        found.ok().map(|entry| read(&entry, &frames, &bases))
     }
 
     /// The instructions at these addresses, or none if the file does not have them all.

@@ -9,9 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use addr2line::gimli::Register;
 
 use super::frame_state::FrameState;
-use crate::detector::arch::{
-    Destination, ENTRY_FRAME_SIZE, Effect, EffectDecoder, Flow, RETURN_ADDRESS, STACK_POINTER,
-};
+use crate::detector::arch::{Destination, Effect, EffectDecoder, Flow, STACK_POINTER};
 use crate::detector::trace::Address;
 
 /// A function is given up once this many instructions have been read for each of its bytes.
@@ -90,7 +88,7 @@ impl FrameFlow {
                     let proof = block.next.first().and_then(|next| proofs.get(next)).copied().unwrap_or(Proof::None);
                     flow.calls.push(CallState { proof, ..call });
                 }
-                Last::Return(at, state) if is_balanced(&state) => flow.returns.push((at, state)),
+                Last::Return(at, state) if state.can_return() => flow.returns.push((at, state)),
                 Last::Return(at, state) => {
                     flow.is_unbalanced |= state.value_of(STACK_POINTER).frame_offset().is_some();
                     doubtful.push(at);
@@ -108,16 +106,12 @@ impl FrameFlow {
     }
 }
 
-fn is_balanced(state: &FrameState) -> bool {
-    state.is_unchanged(STACK_POINTER) && state.slots_of(RETURN_ADDRESS).any(|slot| slot == -ENTRY_FRAME_SIZE)
-}
-
 /// The best proof that lies ahead of each block's start.
 fn proofs(blocks: &BTreeMap<u64, Block>) -> BTreeMap<u64, Proof> {
     let edges =
         BTreeSet::from_iter(blocks.iter().flat_map(|(&from, block)| block.next.iter().map(move |&to| (to, from))));
     let returns =
-        blocks.iter().filter(|(_, block)| matches!(&block.last, Last::Return(_, state) if is_balanced(state)));
+        blocks.iter().filter(|(_, block)| matches!(&block.last, Last::Return(_, state) if state.can_return()));
     let (mut due, mut proofs) = (Vec::from_iter(returns.map(|(&at, _)| (at, Proof::All))), BTreeMap::new());
     while let Some((at, ahead)) = due.pop() {
         let proof = if blocks[&at].sets_stack_pointer { Proof::Frame } else { ahead };

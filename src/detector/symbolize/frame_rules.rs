@@ -6,7 +6,9 @@ use addr2line::gimli::{
     self, BaseAddresses, CfaRule, FrameDescriptionEntry, Reader, Register, RegisterRule, UnwindContext, UnwindSection,
 };
 
-use crate::detector::arch::{self, CALLEE_SAVED, FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER, UnwindRegisters};
+use crate::detector::arch::{
+    self, CALLEE_SAVED, FRAME_POINTER, HAS_LINK_REGISTER, RETURN_ADDRESS, STACK_POINTER, UnwindRegisters,
+};
 use crate::detector::trace::Address;
 
 /// Where the caller's value of a register is.
@@ -76,13 +78,17 @@ impl FrameRules {
 impl Row {
     /// Whether it is one that [`unwind`](Self::unwind) can follow.
     pub fn is_plain(&self) -> bool {
-        matches!((self.frame, self.return_address), (Some((STACK_POINTER | FRAME_POINTER, _)), Saved::At(_)))
+        let is_in_register = HAS_LINK_REGISTER && self.return_address == Saved::Unchanged;
+        matches!(self.frame, Some((STACK_POINTER | FRAME_POINTER, _)))
+            && (is_in_register || matches!(self.return_address, Saved::At(_)))
     }
 
-    /// The return address of the frame that has these registers, and its caller's registers.
+    /// The return address of the frame that has these registers, and its caller's registers. A frame that `has_called`
+    /// another has lost what was in its link register.
     pub(super) fn unwind(
         &self,
         own: &UnwindRegisters,
+        has_called: bool,
         mut word: impl FnMut(u64) -> Option<u64>,
     ) -> Option<(u64, UnwindRegisters)> {
         let ((base, offset), (stack, frame)) = (self.frame?, arch::pointers_of(own));
@@ -91,8 +97,12 @@ impl Row {
             Saved::At(offset) => word(top.wrapping_add_signed(offset)),
             Saved::Unchanged | Saved::Otherwise => None,
         };
-        let (caller, frame) = (value_of(RETURN_ADDRESS)?, value_of(FRAME_POINTER).unwrap_or(frame));
-        (top > stack && caller != 0).then(|| (caller, arch::with_pointers(caller, top, frame)))
+        let saved_pc = match self.return_address {
+            Saved::Unchanged => arch::link_register(own).filter(|_| !has_called && top >= stack)?,
+            _ => value_of(RETURN_ADDRESS).filter(|_| top > stack)?,
+        };
+        let frame = value_of(FRAME_POINTER).unwrap_or(frame);
+        Some(arch::callers_registers(own, saved_pc, top, frame)).filter(|&(caller, _)| caller != 0)
     }
 
     fn rule_for(&self, register: Register) -> Saved {

@@ -2,7 +2,9 @@
 
 use addr2line::gimli::Register;
 
-use crate::detector::arch::{CALLEE_SAVED, ENTRY_FRAME_SIZE, Effect, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER};
+use crate::detector::arch::{
+    CALLEE_SAVED, ENTRY_FRAME_SIZE, Effect, HAS_LINK_REGISTER, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER,
+};
 
 const WORD: i64 = 8;
 
@@ -36,9 +38,20 @@ pub struct FrameState {
 
 impl FrameState {
     pub fn at_entry() -> Self {
-        let mut registers = std::array::from_fn(|number| Value::Initial(Register(number as u16), 0));
-        let return_address = std::mem::replace(&mut registers[usize::from(RETURN_ADDRESS.0)], Value::Unknown);
-        Self { registers, slots: vec![(-ENTRY_FRAME_SIZE, return_address)], escaped: 0, has_called: false }
+        let registers = std::array::from_fn(|number| Value::Initial(Register(number as u16), 0));
+        let mut state = Self { registers, slots: Vec::new(), escaped: 0, has_called: false };
+        if !HAS_LINK_REGISTER {
+            let return_address = std::mem::replace(&mut state.registers[usize::from(RETURN_ADDRESS.0)], Value::Unknown);
+            state.slots.push((-ENTRY_FRAME_SIZE, return_address));
+        }
+        state
+    }
+
+    /// Whether the stack pointer and the return address are as at the entry.
+    pub fn can_return(&self) -> bool {
+        let is_on_top = self.slots_of(RETURN_ADDRESS).any(|slot| slot == -ENTRY_FRAME_SIZE);
+        self.is_unchanged(STACK_POINTER)
+            && if HAS_LINK_REGISTER { self.is_unchanged(RETURN_ADDRESS) } else { is_on_top }
     }
 
     pub fn value_of(&self, register: Register) -> Value {

@@ -13,7 +13,7 @@ use std::sync::Once;
 use memmap2::Mmap;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
-use crate::detector::arch::PAGE;
+use crate::detector::arch::page_size;
 
 pub(super) fn map(file: &File) -> io::Result<Mmap> {
     static HANDLER: Once = Once::new();
@@ -32,9 +32,9 @@ extern "C" fn fill_with_zeros(signal: c_int, info: *mut libc::siginfo_t, _: *mut
     // SAFETY: the kernel has filled `info` in. With this code, its address is in a page of a file that has no contents
     // any more, so replacing that page loses nothing.
     unsafe {
-        let page = (*info).si_addr().map_addr(|address| address & !(PAGE as usize - 1));
+        let page = (*info).si_addr().map_addr(|address| address & !(page_size() as usize - 1));
         let is_truncated = (*info).si_code == libc::BUS_ADRERR;
-        if !is_truncated || libc::mmap(page, PAGE as usize, libc::PROT_READ, FLAGS, -1, 0) == libc::MAP_FAILED {
+        if !is_truncated || libc::mmap(page, page_size() as usize, libc::PROT_READ, FLAGS, -1, 0) == libc::MAP_FAILED {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
         }

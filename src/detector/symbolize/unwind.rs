@@ -7,7 +7,7 @@ use std::sync::Arc;
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
 
 use super::{Binary, Row};
-use crate::detector::arch::{self, Registers, SIGNAL_RETURN, UnwindCache, UnwindTables};
+use crate::detector::arch::{self, HAS_LINK_REGISTER, Registers, SIGNAL_RETURN, UnwindCache, UnwindTables};
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Frame, MAX_FRAMES, Stack, StackEnd};
 
@@ -71,6 +71,7 @@ pub struct Unwinder {
     stacks: HashMap<Vec<u64>, Stack>,
     /// Whether each return address is that of a signal's handler.
     signal_returns: HashMap<u64, bool, foldhash::fast::FixedState>,
+    rows: HashMap<u64, Option<Row>, foldhash::fast::FixedState>,
 }
 
 impl Unwinder {
@@ -107,7 +108,9 @@ impl Unwinder {
     }
 
     fn forget_addresses(&mut self) {
-        (self.stacks, self.signal_returns) = Default::default();
+        self.stacks.clear();
+        self.signal_returns.clear();
+        self.rows.clear();
     }
 
     /// The frames of the thread that has these registers, innermost first. JIT code is unwound by its frame pointers.
@@ -137,12 +140,14 @@ impl Unwinder {
         while points.len() < MAX_FRAMES {
             let at = frame.address_for_lookup();
             let is_in_file = self.module_at(at).is_some();
-            let caller = match (!is_in_file).then(|| jit_rules(Address(at))).flatten().filter(Row::is_plain) {
-                Some(row) => match row.unwind(&saved, |at| word(at).ok()) {
+            let row = if is_in_file { self.file_rules(at) } else { jit_rules(Address(at)) };
+            let caller = match row.filter(Row::is_plain) {
+                Some(row) => match row.unwind(&saved, frame.is_return_address(), |at| word(at).ok()) {
                     Some((caller, registers)) => {
                         saved = registers;
                         caller
                     }
+                    None if is_in_file => break,
                     None => return Walk { points, end: StackEnd::BadRules },
                 },
                 None => match self.tables.unwind_frame(frame, &mut saved, &mut self.cache, &mut word) {
@@ -163,6 +168,18 @@ impl Unwinder {
             }
         }
         Walk { points, end: StackEnd::Outermost }
+    }
+
+    /// framehop cannot read the rules of a function that signs its return address, so on such a CPU they are read here.
+    fn file_rules(&mut self, address: u64) -> Option<Row> {
+        if !HAS_LINK_REGISTER {
+            return None;
+        }
+        if self.rows.len() == REMEMBERED_STACKS {
+            self.rows.clear();
+        }
+        let (_, (_, bias, binary)) = self.modules.range(..=address).next_back()?;
+        self.rows.entry(address).or_insert_with(|| binary.row_at(address.wrapping_sub(*bias))).clone()
     }
 
     fn is_signal_return(&mut self, address: u64, memory: &dyn Memory) -> bool {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use super::Memory;
-use crate::detector::arch::PAGE;
+use crate::detector::arch::SMALLEST_PAGE;
 use crate::detector::trace::Address;
 
 const PAGES: usize = 8;
@@ -30,14 +30,14 @@ impl<'a> Cached<'a> {
 
 impl Memory for Cached<'_> {
     fn read_some(&self, at: Address, buffer: &mut [u8]) -> usize {
-        let (number, offset) = (at.0 / PAGE, (at.0 % PAGE) as usize);
-        if offset + buffer.len() > PAGE as usize {
+        let (number, offset) = (at.0 / SMALLEST_PAGE, (at.0 % SMALLEST_PAGE) as usize);
+        if offset + buffer.len() > SMALLEST_PAGE as usize {
             return self.live.read_some(at, buffer);
         }
         let page = &mut self.pages.borrow_mut()[number as usize % PAGES];
         if page.number.replace(number) != Some(number) {
-            page.bytes.resize(PAGE as usize, 0);
-            let length = self.live.read_some(Address(number * PAGE), &mut page.bytes);
+            page.bytes.resize(SMALLEST_PAGE as usize, 0);
+            let length = self.live.read_some(Address(number * SMALLEST_PAGE), &mut page.bytes);
             page.bytes.truncate(length);
         }
         let Some(bytes) = page.bytes.get(offset..offset + buffer.len()) else { return 0 };

@@ -16,7 +16,7 @@ use object::{LittleEndian as LE, ReadCache, elf};
 use super::core_notes::{CoreThread, Notes};
 use super::live::open_regular;
 use super::{Mapping, Memory, Target, identity};
-use crate::detector::arch::{self, PAGE, Registers, USER_ADDRESSES};
+use crate::detector::arch::{self, Registers, SMALLEST_PAGE, USER_ADDRESSES};
 use crate::detector::trace::Address;
 use crate::elf::Header;
 
@@ -141,7 +141,7 @@ impl CoreFile {
     }
 
     fn first_page(&self, mapping: &Mapping) -> Option<Vec<u8>> {
-        let mut page = vec![0; PAGE as usize];
+        let mut page = vec![0; SMALLEST_PAGE as usize];
         (self.read_dumped(self.start_of(mapping)?, &mut page)? == page.len()).then_some(page)
     }
 

@@ -173,7 +173,7 @@ impl Target for LiveProcess {
     }
 
     fn registers(&self, thread: Pid) -> Option<Registers> {
-        registers(thread)
+        Registers::of_thread(thread)
     }
 
     fn write(&self, at: Address, bytes: &[u8]) -> bool {
@@ -204,14 +204,4 @@ pub fn program_name(id: Pid) -> Option<String> {
         Err(ProcError::NotFound(_)) => None,
         Err(_) => Some(format!("process {id}")),
     }
-}
-
-/// The registers of a stopped thread, whether or not its memory can be read. `None` says that it has been killed.
-pub fn registers(thread: Pid) -> Option<Registers> {
-    ptrace::getregs(thread).ok().map(Registers::from)
-}
-
-/// This fails only for a thread that has been killed. Waiting for the thread will say so, so the failure is dropped.
-pub fn set_registers(thread: Pid, registers: Registers) {
-    let _ = ptrace::setregs(thread, registers.into());
 }

@@ -21,7 +21,7 @@ use nix::unistd::Pid;
 pub use self::accessible::Accessible;
 pub use self::cached::Cached;
 pub use self::core_file::CoreFile;
-pub use self::live::{LiveProcess, path_of, program_name, registers, set_registers};
+pub use self::live::{LiveProcess, path_of, program_name};
 pub use self::maps::Mapping;
 use crate::detector::arch::Registers;
 use crate::detector::trace::Address;

@@ -153,7 +153,9 @@ impl Space {
         self.modules().rev().find_map(|module| {
             let text = module.binary.text();
             let found = memchr::memmem::find_iter(module.binary.code(&text), SYSTEM_CALL);
-            found.map(|offset| module.at(text.start + offset as u64)).find(|&at| self.target.holds(at, SYSTEM_CALL))
+            found
+                .map(|offset| module.at(text.start + offset as u64))
+                .find(|&at| at.0.is_multiple_of(BREAKPOINT.len() as u64) && self.target.holds(at, SYSTEM_CALL))
         })
     }
 

@@ -111,7 +111,7 @@ impl Owner {
         }
     }
 
-    #[cfg(feature = "mlir22")]
+    #[cfg(feature = "_mlir")]
     pub fn keep_runtime(&self, runtime: KeepAlive) {
         self.0.runtimes.lock().push(runtime);
     }

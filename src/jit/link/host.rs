@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::cpu_model;
+use super::arch::runtime;
 use super::inquiry::{Inquiry, Resolver};
 use crate::jit::error::Error;
 use crate::jit::run::support::{self, Rank};
@@ -51,7 +51,7 @@ impl Host {
     }
 
     /// The address of `name`, for the host itself.
-    #[cfg(feature = "mlir22")]
+    #[cfg(feature = "_mlir")]
     pub fn find(&self, name: &str) -> Option<u64> {
         let inquiry = Inquiry::default();
         self.resolve(name, None, &inquiry).or_else(|| inquiry.ask().then(|| self.resolve(name, None, &inquiry))?)
@@ -81,7 +81,7 @@ impl Host {
         support::find(name, Rank::Last, handle)
             .or_else(in_process)
             .or_else(|| tls::bridge(name))
-            .or_else(|| cpu_model::find(name))
+            .or_else(|| runtime::find(name))
     }
 
     /// Where `resolve` looks, in order.

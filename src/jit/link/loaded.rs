@@ -14,6 +14,7 @@ use super::host::Host;
 use super::jitlink::{External, Link, Placement};
 use super::memory::{Memory, Place};
 use super::stub::{Stub, Stubs};
+use crate::arch::PLT_BYPASS_REACH;
 use crate::describe::{self, Formats, Forms, Published};
 use crate::jit::error::Error;
 use crate::jit::run::lifetime::{self, Lifetime};
@@ -232,9 +233,7 @@ impl<'a> Placed<'a> {
 
 /// The code that the link has added to the object's, and that can run, each piece with a name.
 fn added_code(placement: &Placement, externals: &[u64]) -> Vec<(&'static str, Range<u64>)> {
-    // JITLink calls past its PLT wherever it can. This leaves room for the object's own size.
-    const REACH: u64 = 1 << 30;
-    let uses_plt = externals.iter().any(|address| address.abs_diff(placement.plt.start) > REACH);
+    let uses_plt = externals.iter().any(|address| address.abs_diff(placement.plt.start) > PLT_BYPASS_REACH);
     let plt = Some(("jitsan_plt", placement.plt.clone())).filter(|_| uses_plt);
     plt.into_iter()
         .chain([("jitsan_thunk", placement.extra_code.clone())])

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 
 use super::pages::{Pages, Protection, Zone};
 use super::patch::Patcher;
-use crate::arch::{BREAKPOINT, PAGE};
+use crate::arch::{self, SMALLEST_PAGE, page_size};
 
 /// A larger segment would share its page with little else.
-const LARGEST_PACKED: u64 = PAGE / 2;
+const LARGEST_PACKED: u64 = SMALLEST_PAGE / 2;
 
 /// Neighbours never share a cache line.
 const PACKED_ALIGNMENT: u64 = 64;
@@ -33,7 +33,7 @@ pub struct Need {
 impl Need {
     /// The size of whole pages that have room for it, wherever they start.
     fn in_pages(self) -> u64 {
-        self.size.next_multiple_of(PAGE) + self.alignment.saturating_sub(PAGE)
+        self.size.next_multiple_of(page_size()) + self.alignment.saturating_sub(page_size())
     }
 }
 
@@ -58,7 +58,7 @@ impl Place {
         static NEAR: LazyLock<[Pool; 3]> = LazyLock::new(|| Zone::reserve(None).map(Pool::new));
         static BELOW: LazyLock<[Pool; 3]> = LazyLock::new(|| {
             // SAFETY: it only reads what the kernel has given the process.
-            let executable = unsafe { libc::getauxval(libc::AT_PHDR) } / PAGE * PAGE;
+            let executable = unsafe { libc::getauxval(libc::AT_PHDR) } / page_size() * page_size();
             Zone::reserve(executable.checked_sub(EXECUTABLE_GAP)).map(Pool::new)
         });
         let pools = match self {
@@ -83,28 +83,26 @@ impl Pool {
         Self { zone, open: Mutex::default() }
     }
 
-    fn take(&'static self, need: Need, can_patch: bool) -> Option<Piece> {
+    fn take(&'static self, need: Need, can_patch: bool) -> Option<DraftPiece> {
         let is_writable = need.protection == Protection::DATA;
         if need.size.max(need.alignment) > LARGEST_PACKED || !(is_writable || can_patch) {
             let pages = self.zone.take(need.in_pages(), Protection::DATA)?;
-            return Some(Piece::new(pages.range().start, need, Arc::new(pages)));
+            return Some(DraftPiece::new(pages.range().start, need, Arc::new(pages)));
         }
         let (open, end) = &mut *self.open.lock();
         let below = |end: u64| (end - need.size) & !(need.alignment.max(PACKED_ALIGNMENT) - 1);
         let page = match open.upgrade().filter(|page| page.range().start + need.size <= *end) {
             Some(page) => page,
             None => {
-                let page = Arc::new(self.zone.take(PAGE, need.protection)?);
+                let page = Arc::new(self.zone.take(page_size(), need.protection)?);
                 // The CPU fetches ahead, and is slow at the very end of a page if the next is not mapped.
                 (*open, *end) = (Arc::downgrade(&page), page.range().end - PACKED_ALIGNMENT);
                 page
             }
         };
         *end = below(*end);
-        Some(Piece {
-            draft: (!is_writable).then(|| vec![0; need.size as usize].into()),
-            ..Piece::new(*end, need, page)
-        })
+        let bytes = (!is_writable).then(|| vec![0; need.size as usize].into());
+        Some(DraftPiece { bytes, ..DraftPiece::new(*end, need, page) })
     }
 }
 
@@ -113,17 +111,23 @@ struct Piece {
     range: Range<u64>,
     protection: Protection,
     pages: Arc<Pages>,
-    /// What it is to hold, if its page is protected already.
-    draft: Option<Box<[u8]>>,
 }
 
-impl Piece {
+struct DraftPiece {
+    piece: Piece,
+    /// What it is to hold, if its page is protected already.
+    bytes: Option<Box<[u8]>>,
+}
+
+impl DraftPiece {
     /// It starts at the first address from `room` on that is aligned.
     fn new(room: u64, need: Need, pages: Arc<Pages>) -> Self {
         let start = room.next_multiple_of(need.alignment);
-        Self { range: start..start + need.size, protection: need.protection, pages, draft: None }
+        Self { piece: Piece { range: start..start + need.size, protection: need.protection, pages }, bytes: None }
     }
+}
 
+impl Piece {
     fn size(&self) -> u64 {
         self.range.end - self.range.start
     }
@@ -131,7 +135,7 @@ impl Piece {
 
 /// Segments that are being written. They begin as zeroes.
 #[derive(Default)]
-pub struct Draft(Vec<Piece>);
+pub struct Draft(Vec<DraftPiece>);
 
 impl Draft {
     pub fn new(needs: &[Need], place: Place) -> io::Result<Self> {
@@ -147,7 +151,7 @@ impl Draft {
         let mut end = pages.range().start;
         let next = |need: Need| {
             end += need.in_pages();
-            Piece::new(end - need.in_pages(), need, Arc::clone(&pages))
+            DraftPiece::new(end - need.in_pages(), need, Arc::clone(&pages))
         };
         Ok(Self(needs.map(next).collect()))
     }
@@ -158,14 +162,14 @@ impl Draft {
 
     /// Each segment's addresses, in the order of the needs.
     pub fn segments(&self) -> impl Iterator<Item = (Range<u64>, Protection)> {
-        self.0.iter().map(|piece| (piece.range.clone(), piece.protection))
+        self.0.iter().map(|it| (it.piece.range.clone(), it.piece.protection))
     }
 
     /// What will be at these addresses. It gives `None` unless they are all in one segment.
     pub fn bytes(&mut self, part: Range<u64>) -> Option<&mut [u8]> {
-        let piece = self.0.iter_mut().find(|piece| piece.range.contains(&part.start))?;
+        let DraftPiece { piece, bytes } = self.0.iter_mut().find(|it| it.piece.range.contains(&part.start))?;
         let (start, size) = (piece.range.start, piece.size() as usize);
-        let whole = match &mut piece.draft {
+        let whole = match bytes {
             Some(draft) => draft,
             // SAFETY: the piece is ours alone, and is writable until it is sealed.
             None => unsafe { slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(start as usize), size) },
@@ -174,19 +178,22 @@ impl Draft {
     }
 
     /// Puts everything in place, under its protection.
-    pub fn seal(mut self) -> io::Result<Memory> {
-        let patcher = self.0.iter().any(|piece| piece.draft.is_some()).then(Patcher::open).transpose()?;
-        for piece in self.0.iter_mut().filter(|piece| piece.protection != Protection::DATA) {
+    pub fn seal(self) -> io::Result<Memory> {
+        let patcher = self.0.iter().any(|it| it.bytes.is_some()).then(Patcher::open).transpose()?;
+        for DraftPiece { piece, bytes } in self.0.iter().filter(|it| it.piece.protection != Protection::DATA) {
             let Range { start, end } = piece.range;
             // SAFETY: nothing uses the piece yet. One that has no draft has its pages to itself.
             unsafe {
-                match piece.draft.take().zip(patcher.as_ref()) {
-                    Some((draft, patcher)) => patcher.write(start, &draft)?,
-                    None => piece.pages.protect(start..end.next_multiple_of(PAGE), piece.protection)?,
+                match bytes.as_ref().zip(patcher.as_ref()) {
+                    Some((draft, patcher)) => patcher.write(start, draft)?,
+                    None => piece.pages.protect(start..end.next_multiple_of(page_size()), piece.protection)?,
                 }
             }
         }
-        Ok(Memory(self.0.into()))
+        let code = Vec::from_iter(self.segments().filter(|(_, it)| it.is_executable()).map(|(range, _)| range));
+        // SAFETY: executable pages are readable too.
+        unsafe { arch::synchronise_code(&code)? };
+        Ok(Memory(self.0.into_iter().map(|it| it.piece).collect()))
     }
 }
 
@@ -209,7 +216,7 @@ impl Drop for Memory {
     fn drop(&mut self) {
         let stays = |piece: &&Piece| piece.size() <= LARGEST_PACKED && Arc::strong_count(&piece.pages) > 1;
         for piece in self.0.iter().filter(|piece| piece.protection == Protection::CODE).filter(stays) {
-            let traps = vec![BREAKPOINT; piece.size() as usize];
+            let traps = arch::traps(piece.size() as usize);
             // SAFETY: the piece is ours, and its owner is done with it.
             let _ = Patcher::open().and_then(|patcher| unsafe { patcher.write(piece.range.start, &traps) });
         }

@@ -1,6 +1,6 @@
 //! Puts objects into memory, and makes them known to debuggers and to the unwinder.
 
-mod cpu_model;
+mod arch;
 pub mod host;
 mod inquiry;
 mod jitlink;
@@ -9,8 +9,8 @@ mod memory;
 mod pages;
 mod patch;
 mod ranges;
+mod slot;
 pub mod stub;
-mod trampoline;
 
 pub use self::inquiry::Inquiry;
 pub use self::loaded::{Loaded, Loader, Placed, Symbol};

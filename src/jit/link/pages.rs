@@ -13,7 +13,7 @@ use std::{io, ptr};
 use parking_lot::Mutex;
 
 use super::ranges::FreeRanges;
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use crate::jit::address_space;
 
 /// It costs addresses and no memory. Three fit in the reach of a 32-bit offset.
@@ -49,7 +49,7 @@ pub struct Zone {
 impl Zone {
     /// Zones that end at about `top`, or else wherever the kernel likes. They are empty if it refuses.
     pub fn reserve(top: Option<u64>) -> [Self; 3] {
-        let size = (address_space::affordable(3 * ZONE_SIZE) / 3).next_multiple_of(PAGE);
+        let size = (address_space::affordable(3 * ZONE_SIZE) / 3).next_multiple_of(page_size());
         let hint = top.and_then(|top| top.checked_sub(3 * size)).unwrap_or(0);
         // SAFETY: a hint replaces nothing.
         let mut next = unsafe { map(hint..hint + 3 * size, Protection::NONE, 0) }.ok();

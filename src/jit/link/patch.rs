@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use std::{io, ptr};
 
 use super::pages::{Pages, Protection};
-use crate::arch::PAGE;
+use crate::arch::page_size;
 
 /// It is never kept for long: after a fork it would still write to the parent, and the host may close any file.
 pub struct Patcher(File);
@@ -28,7 +28,7 @@ impl Patcher {
     }
 
     fn works(&self) -> bool {
-        let Ok(page) = Pages::anywhere(PAGE, Protection::CONSTANT) else { return false };
+        let Ok(page) = Pages::anywhere(page_size(), Protection::CONSTANT) else { return false };
         let at = page.range().start;
         // SAFETY: the page is ours, and readable.
         unsafe { self.write(at, &[1]).is_ok() && ptr::with_exposed_provenance::<u8>(at as usize).read_volatile() == 1 }

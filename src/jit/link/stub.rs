@@ -9,15 +9,18 @@ use std::{io, slice};
 
 use parking_lot::Mutex;
 
+use super::arch::trampoline::{self, RESOLVING_OFFSET};
 use super::memory::Place;
 use super::pages::{Pages, Protection};
-use super::trampoline::{self, RESOLVING_OFFSET, Resolver, Slot};
+use super::slot::{self, Resolver, Slot};
 use crate::Registry;
-use crate::arch::{PAGE, STUB_SIZE};
+use crate::arch::{STUB_SIZE, page_size, synchronise_code};
 use crate::describe::{Description, Formats, Function, Published};
 
 /// Stubs are made this many bytes at a time, with as many bytes of slots behind them. Their code never changes.
-const BLOCK: u64 = 4 * PAGE;
+fn block_size() -> u64 {
+    page_size().max(16 << 10)
+}
 
 /// What debuggers and perf call them.
 const NAME: &str = "jitsan_stub";
@@ -80,13 +83,15 @@ impl Stubs {
     }
 
     fn new_block(&self, free: &mut Vec<u64>) -> io::Result<Block> {
-        let pages = Place::NearLibraries.writable_pages(2 * BLOCK)?;
-        let code = pages.range().start..pages.range().start + BLOCK;
+        let pages = Place::NearLibraries.writable_pages(2 * block_size())?;
+        let code = pages.range().start..pages.range().start + block_size();
         // SAFETY: the pages are new and writable, and nothing is written to the first half later.
         unsafe {
             let stubs = ptr::with_exposed_provenance_mut(code.start as usize);
-            slice::from_raw_parts_mut(stubs, BLOCK as usize / STUB_SIZE).fill(trampoline::stub(BLOCK as usize));
+            slice::from_raw_parts_mut(stubs, block_size() as usize / STUB_SIZE)
+                .fill(trampoline::stub(block_size() as usize));
             pages.protect(code.clone(), Protection::CODE)?;
+            synchronise_code(slice::from_ref(&code))?;
         }
         if self.profile.map {
             pages.never_reuse();
@@ -111,7 +116,7 @@ pub struct Stub {
 
 impl Stub {
     fn slot(&self) -> NonNull<Slot> {
-        NonNull::new(ptr::with_exposed_provenance_mut((self.address + BLOCK) as usize))
+        NonNull::new(ptr::with_exposed_provenance_mut((self.address + block_size()) as usize))
             .expect("a slot follows its stub")
     }
 
@@ -132,7 +137,7 @@ impl Stub {
     /// Asks the resolver now, unless the stub has been settled.
     pub fn settle(&self) {
         if self.is_unsettled() {
-            trampoline::resolve(self.filled_slot());
+            slot::resolve(self.filled_slot());
         }
     }
 
@@ -154,7 +159,7 @@ impl Drop for Stub {
         unsafe { self.slot().drop_in_place() };
         let (free, blocks) = &mut *self.home.state.lock();
         free.push(self.address);
-        if free.len() * STUB_SIZE == blocks.len() * BLOCK as usize {
+        if free.len() * STUB_SIZE == blocks.len() * block_size() as usize {
             (*free, *blocks) = (Vec::new(), Vec::new());
         }
     }

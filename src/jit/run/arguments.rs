@@ -33,3 +33,7 @@ pub fn get() -> (c_int, Strings, Strings) {
     // SAFETY: whoever changes the environment must see to it that no other thread reads it.
     (words.len() as c_int - 1, words.as_ptr().cast_mut().cast(), unsafe { environ })
 }
+
+/// A C-style `main`.
+#[cfg(feature = "cli")]
+pub type Main = unsafe extern "C" fn(c_int, Strings, Strings) -> c_int;

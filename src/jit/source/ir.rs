@@ -17,7 +17,7 @@ use super::globals::Global;
 use crate::arch;
 use crate::jit::llvm::{self, sys};
 use crate::jit::stack;
-#[cfg(feature = "mlir22")]
+#[cfg(feature = "_mlir")]
 use crate::jit::{Error, target};
 
 /// The verifier's complaint, or else the module as bitcode. Neither depends on the module's name.
@@ -164,7 +164,7 @@ impl Ir {
     /// # Safety
     ///
     /// That module must be ours to keep, and must pass the verifier.
-    #[cfg(feature = "mlir22")]
+    #[cfg(feature = "_mlir")]
     pub unsafe fn generate(
         name: &str,
         generate: impl FnOnce(LLVMContextRef) -> Result<LLVMModuleRef, Error>,

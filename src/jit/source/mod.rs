@@ -68,7 +68,7 @@ impl Source {
         Self::bitcode(name, bytes).trusted()
     }
 
-    /// A relocatable x86-64 ELF object, compiled with `-fPIC`.
+    /// A relocatable ELF object for this CPU, compiled with `-fPIC`.
     pub fn object(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         Self::new(name.into(), None, Ok(bytes.into()))
     }

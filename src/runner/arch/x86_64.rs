@@ -4,12 +4,10 @@
 
 use std::ffi::c_int;
 
-use crate::jit::arguments::Strings;
+use crate::jit::arguments::{Main, Strings};
 
 /// What LLVM's tools take for this CPU in `--march`.
-pub const LLVM_NAMES: [&str; 3] = ["x86-64", "x86_64", "amd64"];
-
-pub type Main = unsafe extern "C" fn(c_int, Strings, Strings) -> c_int;
+pub const LLVM_NAMES: &[&str] = &["x86_64", "x86-64", "amd64"];
 
 /// Calls `main` from what looks like the outermost frame, as a C runtime does. An uncaught exception and
 /// `pthread_exit` then do what they do in a native program, instead of running into Rust's `catch_unwind`.
@@ -30,22 +28,18 @@ pub unsafe extern "C" fn start_main(count: c_int, arguments: Strings, environmen
     )
 }
 
-/// Runs `unwind` in a signal's handler. If the signal came from a jump to `fault`, where there is no code, an unwinder
-/// would stop there or crash. It is then shown the caller, and `unwind` is told so.
+/// Puts a thread that has just called `callee` back into that call, and says whether it had.
 ///
 /// # Safety
 ///
-/// `context` is what the handler was given, and the interrupted thread's stack pointer is valid.
-pub unsafe fn past_a_wild_call(context: &mut libc::ucontext_t, fault: Option<u64>, unwind: impl FnOnce(bool)) {
-    let (pc, sp, saved) = (libc::REG_RIP as usize, libc::REG_RSP as usize, context.uc_mcontext.gregs);
-    let is_wild = fault == Some(saved[pc].cast_unsigned());
-    if is_wild {
+/// Its stack must be readable.
+pub unsafe fn undo_call_to(callee: u64, registers: &mut libc::mcontext_t) -> bool {
+    let (pc, sp, registers) = (libc::REG_RIP as usize, libc::REG_RSP as usize, &mut registers.gregs);
+    let is_there = registers[pc].cast_unsigned() == callee;
+    if is_there {
         // SAFETY: the caller guarantees that the stack can be read, and the call has left its return address on top.
-        let back = unsafe { std::ptr::with_exposed_provenance::<i64>(saved[sp] as usize).read_unaligned() };
-        (context.uc_mcontext.gregs[pc], context.uc_mcontext.gregs[sp]) = (back - 1, saved[sp] + 8);
+        let back = unsafe { std::ptr::with_exposed_provenance::<i64>(registers[sp] as usize).read_unaligned() };
+        (registers[pc], registers[sp]) = (back - 1, registers[sp] + 8);
     }
-    // The unwinder reads the context in memory, which the compiler cannot know.
-    std::hint::black_box(&mut *context);
-    unwind(is_wild);
-    context.uc_mcontext.gregs = saved;
+    is_there
 }

@@ -5,6 +5,7 @@ its list as ever, but calls `jitsan_changed` in place of gdb's hook. We give gdb
 stack, a breakpoint or a step leads to it. Nothing is ever called in the program.
 """
 
+import contextlib
 import os
 import re
 import struct
@@ -33,6 +34,14 @@ def read(address: int, size: int) -> bytes:
 
 def register(name: str) -> int:
     return int(gdb.newest_frame().read_register(name)) % 2**64
+
+
+def is_aarch64() -> bool:
+    return gdb.newest_frame().architecture().name().startswith("aarch64")
+
+
+def first_argument() -> int:
+    return register("x0" if is_aarch64() else "rdi")
 
 
 class Section(NamedTuple):
@@ -188,13 +197,14 @@ class Probe(gdb.Breakpoint):
 
 
 BRANCH = re.compile(r"(?:\w+ +)?(?:call|jmp)q? +(\*?)(\S+)")
+AARCH64_BRANCH = re.compile(r"bl?(r\w*)?\s+(\w+)")
 OPERAND = re.compile(r"(-?0x[0-9a-f]+)?(?:\((?:%(\w+))?(?:,%(\w+),(\d))?\))?")
 
 
 def destination(is_indirect: bool, operand: str, following: int) -> int:
-    """Where a call or a jump is about to go, given its operand in AT&T's syntax and the next instruction's address."""
-    if operand.startswith("%") and ":" not in operand:
-        return register(operand[1:])
+    """Where a call or a jump is about to go, given its operand and the next instruction's address."""
+    if operand.startswith(("%", "x")) and ":" not in operand:
+        return register(operand.removeprefix("%"))
     parts = OPERAND.fullmatch(operand)
     if not parts:
         return 0
@@ -215,11 +225,12 @@ def branches(frame: gdb.Frame) -> Iterator[tuple[int, bool, str, int]]:
         return
     while block.superblock and not block.superblock.is_static:
         block = block.superblock
-    with gdb.with_parameter("disassembly-flavor", "att"):
+    pattern = AARCH64_BRANCH if is_aarch64() else BRANCH
+    with contextlib.nullcontext() if is_aarch64() else gdb.with_parameter("disassembly-flavor", "att"):
         instructions = frame.architecture().disassemble(block.start, block.end - 1)
     for it in instructions:
-        if branch := BRANCH.match(it["asm"]):
-            yield it["addr"], branch[1] == "*", branch[2], it["addr"] + it["length"]
+        if branch := pattern.match(it["asm"]):
+            yield it["addr"], bool(branch[1]), branch[2], it["addr"] + it["length"]
 
 
 class Extension:
@@ -263,13 +274,13 @@ class Extension:
         self.marker.enabled = not gdb.selected_inferior().was_attached
 
     def on_offer(self) -> None:
-        self.descriptors.add(register("rdi"))
+        self.descriptors.add(first_argument())
         if wanted_names():
             self.entries()
 
     def on_change(self) -> None:
         entries = self.entries()
-        action, entry = struct.unpack("<4xIQ", read(register("rdi"), 16))
+        action, entry = struct.unpack("<4xIQ", read(first_argument(), 16))
         if action != JIT_REGISTER_FN:
             entries.remove(entry)
         elif image := entries.add(entry):
@@ -307,7 +318,7 @@ class Extension:
             def show(arguments: tuple[bool, str, int] = (is_indirect, operand, following)) -> None:
                 entries.show(entries.holding(destination(*arguments)))
 
-            if address == register("rip"):
+            if address == register("pc"):
                 show()
             if is_indirect or any(it.file is None for it in entries.holding(destination(False, operand, following))):
                 self.steps.append(Probe(f"*{address:#x}", show))

@@ -110,7 +110,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     compile_threads: Option<usize>,
 
-    /// The architecture, which must be this machine's: x86_64.
+    /// The architecture, which must be this machine's.
     #[arg(long)]
     march: Option<String>,
 

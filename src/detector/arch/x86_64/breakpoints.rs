@@ -2,11 +2,14 @@
 
 use std::ffi::c_int;
 
-use super::emulation::{Access, Emulated};
+use super::emulation::Emulated;
 use super::registers::Registers;
+use crate::arch::BREAKPOINT;
+use crate::detector::arch::terms::{Access, ReadWord};
 use crate::detector::trace::Address;
 
-pub const BREAKPOINT: &[u8] = &[crate::arch::BREAKPOINT];
+/// It is as long as a breakpoint.
+pub const NOP: &[u8] = &[0x90];
 
 /// The `si_code` of the SIGTRAP that it raises.
 pub const BREAKPOINT_SIGNAL_CODE: c_int = libc::SI_KERNEL;
@@ -50,6 +53,11 @@ impl Displaced {
         self.emulated.is_some() || self.is_return()
     }
 
+    /// The same instruction elsewhere, where a thread can step through it while the breakpoint stays in.
+    pub fn twin(&self) -> Option<Address> {
+        None
+    }
+
     /// `ret` or `rep ret`.
     fn is_return(&self) -> bool {
         matches!(self.code, [RET, ..] | [0xf3, RET, ..])
@@ -75,17 +83,19 @@ impl Registers {
         self.0.rip = self.0.rip.wrapping_sub(BREAKPOINT.len() as u64);
     }
 
-    /// Takes the return that a thread is about to, if `code` at its PC is one. `top` is the word on top of its stack.
-    ///
-    /// A thread that was sent to another function's `ret` cannot be unwound from there.
-    pub fn finish_return(&mut self, code: u8, top: Address) {
-        if code == RET {
-            self.return_to(top);
-        }
+    /// Those with which a thread that has just run a breakpoint goes on behind it, unless it would anyway.
+    pub fn past_breakpoint(self) -> Option<Self> {
+        None
     }
 
-    /// Leaves the function that the thread has just entered, whose return address is `top`.
-    pub fn return_to(&mut self, top: Address) {
-        (self.0.rip, self.0.rsp) = (top.0, self.0.rsp.wrapping_add(8));
+    /// Takes the return that a thread is about to, if it is at one. It fails if the thread's memory cannot be read.
+    ///
+    /// A thread that was sent to another function's `ret` cannot be unwound from there.
+    pub fn finish_return(&mut self, word: ReadWord<'_>) -> Option<()> {
+        let (pc, top) = (self.0.rip, word(self.sp())?);
+        if word(Address(pc & !7))?.0.to_le_bytes()[pc as usize % 8] == RET {
+            self.return_to(top);
+        }
+        Some(())
     }
 }

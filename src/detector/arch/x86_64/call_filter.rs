@@ -1,29 +1,17 @@
-//! The code that runs inside the program ahead of a function such as `open`, and traps only for some arguments.
+//! The code of a call filter. It changes only the flags and r11, as a system call does.
 
-use super::breakpoints::BREAKPOINT;
-use super::registers::Registers;
-use crate::detector::trace::Address;
+use crate::arch::BREAKPOINT;
+use crate::detector::arch::terms::Condition;
 
-/// Which calls trap.
-#[derive(Clone, Copy)]
-pub enum Condition<'a> {
-    /// The first or the second argument is a path that has one of `marks` in it. Those have at most 16 bytes, so that
-    /// short jumps will do. The code reads no further than the path's NUL.
-    PathHas { marks: &'a [&'a str], is_second: bool },
-    /// The low half of the first argument has this value, which is below 128.
-    FirstArgumentIs(u8),
-    /// The filter's mask has the bit for the first argument, modulo 64. It has none at first.
-    FirstArgumentInMask,
-    /// The arguments of `mmap` ask for the start of a file, to be executed.
-    MapsFileAsCode,
-}
+/// Where the code for [`Condition::FirstArgumentInMask`] has its mask.
+pub const MASK_OFFSET: u64 = LOAD_MASK.len() as u64;
 
 /// `mov r11, imm64`, which the mask follows.
 const LOAD_MASK: [u8; 2] = [0x49, 0xbb];
 
 impl Condition<'_> {
     /// It ends in the breakpoint, which other calls jump past.
-    fn code(self) -> Vec<u8> {
+    pub(in crate::detector::arch) fn code(self) -> Vec<u8> {
         match self {
             Self::PathHas { marks, is_second } => search(marks, is_second),
             // cmp edi, value
@@ -65,45 +53,4 @@ fn search(marks: &[&str], is_second: bool) -> Vec<u8> {
     turn[after_jump - 4..after_jump].copy_from_slice(&(-(after_jump as i32)).to_le_bytes());
     // mov r11, rsi or rdi
     [&[0x49, 0x89, if is_second { 0xf3 } else { 0xfb }][..], &turn, BREAKPOINT].concat()
-}
-
-/// One function's copy of the code, by its address in the program. It changes only the flags and r11, as a
-/// system call does.
-#[derive(Clone, Copy)]
-pub struct CallFilter {
-    pub entry: Address,
-    trap: Address,
-}
-
-impl CallFilter {
-    /// The filter at `entry`, and its code up to [`original`](Self::original).
-    pub fn new(entry: Address, condition: Condition<'_>) -> (Self, Vec<u8>) {
-        let code = condition.code();
-        (Self { entry, trap: entry.offset((code.len() - BREAKPOINT.len()) as u64) }, code)
-    }
-
-    /// Where the function's first instructions belong. A thread that has trapped stands here.
-    pub fn original(self) -> Address {
-        self.trap.offset(BREAKPOINT.len() as u64)
-    }
-
-    /// The write that sets the mask of [`Condition::FirstArgumentInMask`]. A thread may run the code meanwhile.
-    pub fn masking(self, mask: u64) -> (Address, [u8; 8]) {
-        (self.entry.offset(LOAD_MASK.len() as u64), mask.to_le_bytes())
-    }
-
-    /// The write after which it never traps.
-    pub fn disarming(self) -> (Address, &'static [u8]) {
-        (self.trap, &[0x90])
-    }
-
-    /// The registers that a thread had as it entered `function`, if it has trapped here.
-    pub fn stop(self, mut registers: Registers, function: Address) -> Option<Registers> {
-        (Address(std::mem::replace(&mut registers.0.rip, function.0)) == self.original()).then_some(registers)
-    }
-
-    /// Leaves a wild path to the kernel, for a thread that has faulted here. It returns false for any other.
-    pub fn give_up(self, registers: &mut Registers) -> bool {
-        (self.entry..self.trap).contains(&registers.pc()).then(|| registers.0.rip = self.original().0).is_some()
-    }
 }

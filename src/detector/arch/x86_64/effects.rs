@@ -6,7 +6,8 @@ use iced_x86::{
     OpKind, Register,
 };
 
-use super::instructions::{Flow, flow_of};
+use super::instructions::flow_of;
+use crate::detector::arch::terms::{Effect, Flow, Prologue};
 
 pub const STACK_POINTER: DwarfRegister = X86_64::RSP;
 pub const FRAME_POINTER: DwarfRegister = X86_64::RBP;
@@ -26,14 +27,6 @@ pub fn register_name(register: DwarfRegister) -> String {
     X86_64::register_name(register).unwrap_or("?").to_owned()
 }
 
-/// How a function begins, as far as gdb can tell.
-#[derive(Clone, Copy)]
-pub enum Prologue {
-    None,
-    PushesFramePointer,
-    SetsFramePointer,
-}
-
 impl Prologue {
     pub fn of(code: &[u8]) -> Self {
         const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
@@ -44,32 +37,6 @@ impl Prologue {
             _ => Self::None,
         }
     }
-}
-
-/// Registers are whole, and memory is addressed by one register and an offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Copy {
-        to: DwarfRegister,
-        from: DwarfRegister,
-        plus: i64,
-    },
-    Load {
-        to: DwarfRegister,
-        base: DwarfRegister,
-        offset: i64,
-    },
-    /// There is no `from` unless one whole register is stored.
-    Store {
-        base: DwarfRegister,
-        offset: i64,
-        size: i64,
-        from: Option<DwarfRegister>,
-    },
-    /// Its value goes somewhere else, in some other way.
-    Read(DwarfRegister),
-    /// It gets a value in some other way.
-    Write(DwarfRegister),
 }
 
 pub struct EffectDecoder<'a> {

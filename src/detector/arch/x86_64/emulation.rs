@@ -4,6 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register}
 use libc::user_regs_struct;
 
 use super::registers::Registers;
+use crate::detector::arch::terms::Access;
 use crate::detector::trace::Address;
 
 /// The bits of the flags register that arithmetic sets.
@@ -12,12 +13,6 @@ const PARITY: u64 = 1 << 2;
 const ZERO: u64 = 1 << 6;
 const SIGN: u64 = 1 << 7;
 const OVERFLOW: u64 = 1 << 11;
-
-/// The program's memory. Each function says whether it could.
-pub struct Access<'a> {
-    pub read: &'a dyn Fn(Address, &mut [u8]) -> bool,
-    pub write: &'a dyn Fn(Address, &[u8]) -> bool,
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Emulated(Instruction);

@@ -7,6 +7,7 @@ use iced_x86::{
     Mnemonic, Register,
 };
 
+use crate::detector::arch::terms::{Destination, Detour, Flow};
 use crate::detector::trace::Address;
 
 const JUMP: u8 = 0xe9;
@@ -17,14 +18,6 @@ pub const JUMP_REACH: u64 = 3 << 29;
 
 /// The most that a [`Detour`] can take for the instructions that it moves.
 pub const MOVED_LIMIT: usize = 96;
-
-/// Where a call or a jump goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Destination {
-    Direct(u64),
-    /// The address of the word that holds the destination.
-    Through(u64),
-}
 
 fn decode(code: &[u8], start: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter()
@@ -56,19 +49,6 @@ pub fn data_addresses(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
         Code::Mov_r32_imm32 => Some(instruction.immediate32().into()),
         _ => None,
     })
-}
-
-/// What one instruction does to the flow of control.
-pub enum Flow {
-    /// It goes on to the next.
-    Next,
-    /// These two have no destination if it is taken from a register.
-    Call(Option<Destination>),
-    Jump(Option<Destination>),
-    /// It may jump there, or go on.
-    Branch(u64),
-    Return,
-    Trap,
 }
 
 /// The flow of each instruction in `code`, which is at `start`, with the address of the next.
@@ -119,15 +99,6 @@ pub fn second_arguments(code: &[u8], start: u64, is_wanted: impl Fn(Destination)
         }
     }
     found
-}
-
-/// A jump that takes the place of a function's first instructions.
-pub struct Detour {
-    /// Where the jump goes in the function, and its bytes.
-    pub at: Address,
-    pub jump: Vec<u8>,
-    /// Those instructions for their new place, and then a jump back.
-    pub moved: Vec<u8>,
 }
 
 impl Detour {

@@ -1,15 +1,11 @@
 //! A stopped thread's registers, by role.
 
-use std::ffi::c_long;
-use std::mem::offset_of;
-
-use framehop::x86_64::UnwindRegsX86_64;
 use libc::user_regs_struct;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
 
+use crate::detector::arch::terms::ReadWord;
 use crate::detector::trace::Address;
-
-/// The instruction that makes a system call.
-pub const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
 
 /// The `cs` of a 64-bit process.
 const USER_CODE_SEGMENT: u64 = 0x33;
@@ -17,45 +13,21 @@ const USER_CODE_SEGMENT: u64 = 0x33;
 /// A function may use this much below its stack pointer.
 const RED_ZONE: u64 = 128;
 
-/// The code that a signal's handler returns to: `mov rax, SYS_rt_sigreturn; syscall`.
-pub const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-
-/// The PC and the registers of the code that a signal has interrupted. `returning` are those at [`SIGNAL_RETURN`].
-pub fn interrupted(
-    returning: &UnwindRegsX86_64,
-    mut word: impl FnMut(u64) -> Option<u64>,
-) -> Option<(u64, UnwindRegsX86_64)> {
-    let saved = returning.sp().wrapping_add(offset_of!(libc::ucontext_t, uc_mcontext) as u64);
-    let [pc, sp, bp] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP].map(|it| word(saved.wrapping_add(8 * it as u64)));
-    Some((pc?, UnwindRegsX86_64::new(pc?, sp?, bp?)))
-}
-
-/// A frame's stack pointer and frame pointer.
-pub fn pointers_of(registers: &UnwindRegsX86_64) -> (u64, u64) {
-    (registers.sp(), registers.bp())
-}
-
-pub fn with_pointers(pc: u64, stack: u64, frame: u64) -> UnwindRegsX86_64 {
-    UnwindRegsX86_64::new(pc, stack, frame)
-}
-
 /// The general registers. ptrace and core files give them in the same form.
 #[derive(Clone, Copy)]
 pub struct Registers(pub(super) user_regs_struct);
 
-impl From<user_regs_struct> for Registers {
-    fn from(raw: user_regs_struct) -> Self {
-        Self(raw)
-    }
-}
-
-impl From<Registers> for user_regs_struct {
-    fn from(registers: Registers) -> Self {
-        registers.0
-    }
-}
-
 impl Registers {
+    /// Those of a stopped thread, whether or not its memory can be read. `None` says that it has been killed.
+    pub fn of_thread(thread: Pid) -> Option<Self> {
+        ptrace::getregs(thread).ok().map(Self)
+    }
+
+    /// This fails only for a thread that has been killed. Waiting for the thread will say so, so the failure is dropped.
+    pub fn give_to(self, thread: Pid) {
+        let _ = ptrace::setregs(thread, self.0);
+    }
+
     /// Reads them as a core file has them.
     pub fn from_words(mut words: impl Iterator<Item = u64>) -> Option<Self> {
         macro_rules! in_order {
@@ -71,12 +43,16 @@ impl Registers {
         Address(self.0.rip)
     }
 
+    pub fn set_pc(&mut self, pc: Address) {
+        self.0.rip = pc.0;
+    }
+
     pub fn sp(&self) -> Address {
         Address(self.0.rsp)
     }
 
     /// The addresses of the words in the first `size` bytes of its thread-local variables, the executable's first.
-    pub fn thread_variables(&self, size: u64) -> impl Iterator<Item = Address> + use<> {
+    pub fn thread_variables(&self, _: Pid, size: u64) -> impl Iterator<Item = Address> + use<> {
         let end = Address(self.0.fs_base);
         (1..=size / 8).map(move |index| end.offset((8 * index).wrapping_neg()))
     }
@@ -86,14 +62,19 @@ impl Registers {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.rcx, self.0.r8, self.0.r9]
     }
 
-    /// Where the function that the thread has just entered has its return address.
-    pub fn return_slot(&self) -> Address {
-        self.sp()
+    /// The return address of the function that the thread has just entered.
+    pub fn return_address(&self, word: ReadWord<'_>) -> Option<Address> {
+        word(self.sp())
     }
 
-    /// Whether the thread has just returned from the call whose return address was in `slot`.
-    pub fn has_returned_through(&self, slot: Address) -> bool {
-        slot.offset(8) == self.sp()
+    /// Leaves the function that the thread has just entered, and goes on at `address`.
+    pub fn return_to(&mut self, address: Address) {
+        (self.0.rip, self.0.rsp) = (address.0, self.0.rsp.wrapping_add(8));
+    }
+
+    /// Whether the thread is still inside the call that it had just entered with the registers `entry`.
+    pub fn is_inside_call(&self, entry: &Self, returns_to: Address, word: ReadWord<'_>) -> bool {
+        self.sp() <= entry.sp() && word(entry.sp()) == Some(returns_to)
     }
 
     /// The result of the function or the system call that has just returned.
@@ -105,43 +86,13 @@ impl Registers {
         self.0.rax = value;
     }
 
-    /// The number of the system call that the thread is in, or `None` if it was stopped in its own code.
-    pub fn system_call(&self) -> Option<c_long> {
-        Some(self.0.orig_rax.cast_signed()).filter(|&number| number >= 0)
-    }
-
-    pub fn system_call_arguments(&self) -> [u64; 6] {
-        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
-    }
-
-    pub fn set_system_call_arguments(&mut self, arguments: [u64; 6]) {
-        let r = &mut self.0;
-        [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9] = arguments;
-    }
-
     /// Whether the thread runs 64-bit code. Otherwise its system calls have other numbers.
     pub fn is_native(&self) -> bool {
         self.0.cs == USER_CODE_SEGMENT
     }
 
-    /// The instruction that has made the system call that the thread is in.
-    pub fn system_call_instruction(&self) -> Address {
-        Address(self.0.rip.wrapping_sub(SYSTEM_CALL.len() as u64))
-    }
-
     /// Stack memory of this size that the thread has nothing in, and that lasts until it runs again.
     pub fn scratch(&self, size: usize) -> Address {
         Address(self.0.rsp.wrapping_sub(RED_ZONE + size as u64) & !15)
-    }
-
-    /// The registers with which the thread makes a system call, by the [`SYSTEM_CALL`] at `instruction`.
-    pub fn for_system_call(mut self, instruction: Address, number: c_long, arguments: [u64; 6]) -> Self {
-        (self.0.rip, self.0.rax) = (instruction.0, number.cast_unsigned());
-        self.set_system_call_arguments(arguments);
-        self
-    }
-
-    pub fn for_unwinding(&self) -> UnwindRegsX86_64 {
-        UnwindRegsX86_64::new(self.0.rip, self.0.rsp, self.0.rbp)
     }
 }

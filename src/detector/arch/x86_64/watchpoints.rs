@@ -6,21 +6,14 @@ use std::ptr;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use super::registers::Registers;
+use crate::detector::arch::terms::{ReadWord, Watch};
 use crate::detector::trace::Address;
 
 /// x86 has four address registers.
 pub const WATCHPOINT_SLOTS: usize = 4;
 const STATUS: usize = 6;
 const CONTROL: usize = 7;
-
-/// What the hardware can stop a thread for, with nothing written into the program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Watch {
-    /// The thread has stored to this aligned word.
-    Store(Address),
-    /// It is about to run this instruction.
-    Run(Address),
-}
 
 /// What stops one thread. A new thread starts with nothing, whatever its DR7 reads back as.
 #[derive(Default)]
@@ -64,12 +57,27 @@ impl DebugRegisters {
         });
     }
 
-    /// What has just stopped the thread.
-    pub fn fired(&self, tid: Pid) -> Option<Watch> {
+    /// What has just stopped the thread, unless that has yet to happen. `address` is its signal's.
+    pub fn fired(&mut self, tid: Pid, _address: Address, _: &Registers) -> Option<Watch> {
         if let [only] = self.0[..] {
             return Some(only);
         }
         let status = ptrace::read_user(tid, register(STATUS)).ok()?;
         self.0.get(status.trailing_zeros() as usize).copied()
+    }
+
+    /// Keeps a thread from stopping again for the same instruction, and says whether it must now be stepped.
+    ///
+    /// Here a store traps once it is done, and the kernel gets a thread past the rest.
+    pub fn make_way(&mut self, _: Pid, _: &Registers, _: ReadWord<'_>) -> bool {
+        false
+    }
+
+    /// Undoes that, at the first stop after the thread was told to step.
+    pub fn restore(&mut self, _: Pid) {}
+
+    /// Says whether a step that has ended was for a watchpoint, and which store it has made.
+    pub fn stepped(&mut self) -> Option<Option<Watch>> {
+        None
     }
 }

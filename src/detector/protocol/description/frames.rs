@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::Description;
 use crate::detector::arch::{
-    CALLEE_SAVED, ENTRY_FRAME_SIZE, Effect, EffectDecoder, FRAME_POINTER, Prologue, RETURN_ADDRESS, STACK_POINTER,
-    register_name,
+    CALLEE_SAVED, ENTRY_FRAME_SIZE, Effect, EffectDecoder, FRAME_POINTER, HAS_LINK_REGISTER, Prologue, RETURN_ADDRESS,
+    STACK_POINTER, register_name,
 };
 use crate::detector::symbolize::{CallState, FrameFlow, FrameRules, Proof, Row, Saved, Value};
 use crate::detector::target::Memory;
@@ -168,7 +168,11 @@ fn says_it_is_called(rules: &FrameRules, bytes: &[u8]) -> bool {
 
 fn mistake(row: &Row, call: &CallState, flow: &FrameFlow, says_it_is_called: bool) -> Option<Mistake> {
     let (state, (base, said)) = (&call.state, row.frame?);
-    let Saved::At(return_slot) = row.return_address else { return None };
+    let return_slot = match row.return_address {
+        Saved::At(slot) => Some(slot),
+        Saved::Unchanged if HAS_LINK_REGISTER => None,
+        _ => return None,
+    };
     let needed = if base == STACK_POINTER && state.has_called { Proof::All } else { Proof::Frame };
     if call.proof < needed && (state.has_called || !says_it_is_called) {
         return None;
@@ -185,6 +189,11 @@ fn mistake(row: &Row, call: &CallState, flow: &FrameFlow, says_it_is_called: boo
         _ => return frame_mistake(None).filter(|_| says_it_is_called),
     }
 
+    let Some(return_slot) = return_slot else {
+        // The call itself overwrites the link register.
+        let truth = Some(state.slots_of(RETURN_ADDRESS).next()?);
+        return Some(Mistake::Saved { register: register_name(RETURN_ADDRESS), said: None, truth });
+    };
     if state.slots_of(RETURN_ADDRESS).all(|slot| slot != return_slot) {
         return Some(Mistake::ReturnAddress { said: return_slot, truth: state.slots_of(RETURN_ADDRESS).next()? });
     }
@@ -222,6 +231,7 @@ fn stops_a_debugger(CallState { state, proof, .. }: &CallState, prologue: Prolog
     let has_record = state.slots_of(FRAME_POINTER).any(|slot| slot == FRAME_RECORD);
     let is_understood = match prologue {
         Prologue::None => stack == Some(-ENTRY_FRAME_SIZE),
+        Prologue::SavesLinkRegister => true,
         Prologue::PushesFramePointer => stack == Some(FRAME_RECORD),
         Prologue::SetsFramePointer => {
             has_record && (frame.frame_offset() == Some(FRAME_RECORD) || frame == Value::Unknown)

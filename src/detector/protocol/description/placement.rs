@@ -9,7 +9,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use super::Description;
-use crate::detector::arch::{self, EffectDecoder, Flow, LONGEST_INSTRUCTION, PAGE, USER_ADDRESSES};
+use crate::detector::arch::{self, EffectDecoder, Flow, LONGEST_INSTRUCTION, SMALLEST_PAGE, USER_ADDRESSES};
 use crate::detector::protocol::credit::{Credit, Occasion};
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Claim, Found, Stray, Untruth};
@@ -243,7 +243,7 @@ fn is_blank(bytes: &[u8]) -> bool {
 fn is_all_blank(code: &[Range<Address>], memory: &dyn Memory) -> bool {
     let is_blank_piece = |code: &Range<Address>| {
         let size = code.end.0.saturating_sub(code.start.0);
-        size < PAGE && memory.bytes(code.start, size).is_some_and(|bytes| is_blank(&bytes))
+        size < SMALLEST_PAGE && memory.bytes(code.start, size).is_some_and(|bytes| is_blank(&bytes))
     };
     code.first().into_iter().chain(code.last()).all(is_blank_piece)
 }

@@ -11,7 +11,7 @@ use super::symbols::GdbSymbols;
 use crate::detector::protocol::credit::Occasion;
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, BlindSpot, Moment, Notice, Observation, Part};
-use crate::detector::watch::{Context, Stopped, TrapKind};
+use crate::detector::watch::{Call, Context, Stopped, TrapKind};
 
 impl GdbInterface {
     /// It returns `None` if the call announces nothing that can be read.
@@ -121,7 +121,7 @@ impl GdbInterface {
         };
         let own = self.files.descriptor_for(memory, hook).and_then(read);
         let callers = || {
-            let caller = self.files.at(memory.pointer(stop.registers.return_slot())?)?;
+            let caller = self.files.at(Call::entered(memory, stop.registers)?.returns_to)?;
             let in_other_file = self.files.at(hook).is_some_and(|file| !std::ptr::eq(file, caller));
             caller.descriptors(memory).filter(|_| in_other_file).filter_map(read).find(is_news)
         };

@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 
 use super::image::DebugObject;
 use super::ledger::IMAGE_LIMIT;
-use crate::detector::arch::PAGE;
+use crate::detector::arch::page_size;
 use crate::detector::symbolize::{ResumePoint, Unwinder, Walk};
 use crate::detector::target::{Mapping, Memory};
 use crate::detector::trace::{Address, Image, Location, OutsideFrame, Placement, Site, Stack, StackEnd, ThreadEvent};
-use crate::detector::watch::{Space, Stopped};
+use crate::detector::watch::{Call, Space, Stopped};
 
 /// The size of the kernel's own library.
-const VDSO_SIZE: u64 = 2 * PAGE;
+const VDSO_PAGES: u64 = 2;
 
 /// `None` if it is too large to read, or is known to be unsound.
 pub fn bytes_of(image: &Image, memory: &dyn Memory) -> Option<Vec<u8>> {
@@ -66,13 +66,12 @@ impl JitStacks {
     /// An address inside each frame's instruction, and why there are no more.
     fn walk(&mut self, stop: &Stopped<'_>, space: &Space) -> (Vec<Address>, StackEnd) {
         let (memory, mut registers, mut callee) = (&*space.target, *stop.registers, None);
-        // A call into code that is gone has got no further than pushing its return address.
+        // A call into code that is gone has got no further than leaving its return address.
         if memory.is_unmapped(registers.pc())
-            && let Some(caller) = memory.pointer(registers.return_slot()).filter(|&it| !memory.is_unmapped(it))
-            && (space.module_at(caller).is_some() || claims(&self.images, caller).next().is_some())
+            && let Some(call) = Call::entered(memory, &registers).filter(|it| !memory.is_unmapped(it.returns_to))
+            && (space.module_at(call.returns_to).is_some() || claims(&self.images, call.returns_to).next().is_some())
         {
-            callee = Some(registers.pc());
-            registers.return_to(Address(caller.0.wrapping_sub(1)));
+            (callee, registers) = (Some(registers.pc()), call.in_caller());
         }
         let rules_at = |at| claims(&self.images, at).next()?.object(memory).rules_at(at).cloned();
         let Walk { points, mut end } = self.unwinder.walk_with(&registers, memory, rules_at);
@@ -91,7 +90,10 @@ impl JitStacks {
         let (claims, bare) =
             (Vec::from_iter(claims(&self.images, at)), Location { address: at.0, ..Location::default() });
         let Some(newest) = claims.first() else {
-            let vdso = self.vdso.filter(|vdso| at.0.wrapping_sub(vdso.0) < VDSO_SIZE).map(|it| ("[vdso]".into(), it.0));
+            let vdso = self
+                .vdso
+                .filter(|vdso| at.0.wrapping_sub(vdso.0) < VDSO_PAGES * page_size())
+                .map(|it| ("[vdso]".into(), it.0));
             let file = self.unread_at(at).map(|it| (it.path.display().to_string(), it.start.wrapping_sub(it.offset)));
             let filter = space.filters.filter_at(at).map(|start| ("[jitsan's filter]".into(), start.0));
             let (module, start) = vdso.or(file).or(filter).unzip();

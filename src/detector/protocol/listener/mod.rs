@@ -107,7 +107,7 @@ impl Listeners {
         let [listener, key, ..] = stop.registers.arguments().map(Address);
         let (key, call) = (ListenerKey { listener, key }, Call::entered(&*context.space.target, stop.registers));
         let calls = self.calls.entry(stop.thread.number).or_default();
-        let has_returned = |call: &Call| stop.registers.has_returned_through(call.slot);
+        let has_returned = |call: &Call| call.has_returned(stop.registers);
         match place {
             Place::NotifyObjectLoaded => calls.load = call.map(|call| (key, call)),
             Place::NotifyFreeingObject => calls.free = call.map(|call| (key, call)),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use addr2line::gimli::{self, BaseAddresses, EhFrame, EhFrameOffset, LittleEndian, UnwindContext, UnwindSection};
+use addr2line::gimli::{self, BaseAddresses, EhFrame, EhFrameOffset, UnwindContext, UnwindSection};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::detector::symbolize::FrameRules;
@@ -189,7 +189,7 @@ impl Reader<'_> {
 
 /// The rules of the FDE at `offset` in `section`, which is at `at` in the program.
 fn parse(section: &[u8], offset: usize, at: Address, context: &mut UnwindContext<usize>) -> gimli::Result<FrameRules> {
-    let section = EhFrame::new(section, LittleEndian);
+    let section = crate::arch::eh_frame(section);
     let bases = BaseAddresses::default().set_eh_frame(at.0.wrapping_sub(offset as u64));
     let fde = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset)?;
     for mut instructions in [fde.cie().instructions(&section, &bases), fde.instructions(&section, &bases)] {

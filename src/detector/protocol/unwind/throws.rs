@@ -1,28 +1,38 @@
 //! Throws that find no handler. `_Unwind_RaiseException` returns only then, so no other throw is stopped.
 
 use super::unwinder::WatchedUnwinder;
+use crate::detector::arch::{self, Flow};
 use crate::detector::symbolize::{Binary, FrameFlow, ResumePoint, Row};
 use crate::detector::trace::{Address, FramesObservation, MAX_FRAMES, Site, Stack};
-use crate::detector::watch::{Context, Stopped};
+use crate::detector::watch::{Call, Context, Stopped};
 
 pub const RAISE: &str = "_Unwind_RaiseException";
 
 /// The places at which that function returns to its caller. To enter a handler, it first changes the stack pointer.
 pub fn failure_exits(binary: &Binary) -> Vec<u64> {
     let Some(function) = binary.function(RAISE) else { return Vec::new() };
-    let flow = FrameFlow::of(binary.code(&function), Address(function.start));
-    flow.returns.iter().map(|(at, _)| at.0).collect()
+    let code = binary.code(&function);
+    let shared = arch::normal_exits(code, function.start);
+    if shared.is_empty() {
+        FrameFlow::of(code, Address(function.start)).returns.iter().map(|(at, _)| at.0).collect()
+    } else {
+        shared
+    }
 }
 
 impl WatchedUnwinder {
     /// A thread has stopped at one of the [`failure_exits`], with the stack as the unwinder has found it.
     pub fn throw_failed(&mut self, stop: &Stopped<'_>, context: &mut Context<'_, '_>) {
-        let (space, mut registers) = (&mut *context.space, *stop.registers);
-        let Some(thrower) = space.target.pointer(registers.return_slot()) else { return };
-        registers.return_to(Address(thrower.0.wrapping_sub(1)));
+        let space = &mut *context.space;
         let (unwinder, memory) = space.unwinder();
-        let walk = unwinder.walk_with(&registers, memory, |at| self.rules_at(at).cloned());
-        let addresses = Vec::from_iter(walk.points.into_iter().map(ResumePoint::inside));
+        // At a `ret` the function's own frame is gone, and its rules need not say so.
+        let is_returning = memory
+            .bytes(stop.registers.pc(), arch::LONGEST_INSTRUCTION)
+            .is_some_and(|code| matches!(arch::flows(&code, 0).next(), Some((Flow::Return, _))));
+        let caller = Call::entered(memory, stop.registers).filter(|_| is_returning).map(|call| call.in_caller());
+        let walk =
+            unwinder.walk_with(caller.as_ref().unwrap_or(stop.registers), memory, |at| self.rules_at(at).cloned());
+        let addresses = Vec::from_iter(walk.points.into_iter().skip(caller.is_none().into()).map(ResumePoint::inside));
         let stack = Stack::new(addresses.iter().map(|at| unwinder.frame(at.0)).collect());
 
         // What lies past a frame that cannot be followed here may be junk.

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 
 use super::symbols::UnwinderSymbols;
 use super::table::{self, Footprint, Reading, TABLE_LIMIT};
-use crate::detector::arch::PAGE;
+use crate::detector::arch::SMALLEST_PAGE;
 use crate::detector::protocol::code_sample::CodeSample;
 use crate::detector::protocol::credit::{Credit, Occasion};
 use crate::detector::protocol::description::{Description, Examiner};
@@ -153,7 +153,7 @@ impl WatchedUnwinder {
         let cost = self.tables.cost;
         let Reading { table, footprint, rules } = self.read(start, unit, &*context.space.target);
         // What has happened to the others comes first, since this registration is what makes it matter.
-        let pages = table.code.chunk_by(|one, next| one.start.0 / PAGE == next.start.0 / PAGE);
+        let pages = table.code.chunk_by(|one, next| one.start.0 / SMALLEST_PAGE == next.start.0 / SMALLEST_PAGE);
         let sample = |functions: &[_]| CodeSample::take(&*context.space.target, &functions[0]);
         let (code, starts): (Vec<_>, Vec<_>) =
             pages.filter_map(|functions| Some((sample(functions).filter(|_| footprint.is_some())?, functions))).unzip();

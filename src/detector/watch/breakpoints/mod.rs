@@ -10,7 +10,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
-use crate::detector::arch::{Access, BREAKPOINT, Displaced, PAGE, Registers};
+use nix::unistd::Pid;
+
+use crate::detector::arch::{Access, BREAKPOINT, Displaced, Registers, page_size};
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
 
@@ -94,7 +96,7 @@ impl Breakpoints {
         for (&at, breakpoint) in self.0.iter_mut().filter(|(_, breakpoint)| breakpoint.is_live()) {
             let is_last = breakpoint.owners.iter().all(|&owner| which(at, owner));
             // Other memory may have taken the place of a file that the program has unmapped by itself.
-            let is_gone = || target.byte(at).is_some_and(|byte| [byte] != BREAKPOINT);
+            let is_gone = || target.byte(at).is_some() && !target.holds(at, BREAKPOINT);
             // One that cannot be taken out must stay live, so that threads can be got past it.
             if !is_last || is_gone() || target.write(at, breakpoint.displaced.overwritten()) {
                 breakpoint.owners.retain(|&owner| !which(at, owner));
@@ -112,7 +114,8 @@ impl Breakpoints {
             self.0.iter().filter(|&(&at, it)| !it.is_lifted && it.owners.iter().any(|&owner| which(at, owner)));
         let mut page = None;
         planted.any(|(&at, breakpoint)| {
-            page.replace(at.0 / PAGE) != Some(at.0 / PAGE) && target.holds(at, breakpoint.displaced.overwritten())
+            page.replace(at.0 / page_size()) != Some(at.0 / page_size())
+                && target.holds(at, breakpoint.displaced.overwritten())
         })
     }
 
@@ -155,12 +158,39 @@ impl Breakpoints {
         self.0.get(&at).is_some_and(|breakpoint| breakpoint.displaced.needs_no_step())
     }
 
-    /// Takes a breakpoint out so that a thread can step over it, or puts it back. Says whether that worked.
-    pub fn set_lifted(&mut self, target: &dyn Target, at: Address, lifted: bool) -> bool {
-        if let Some(Breakpoint { displaced, is_lifted, .. }) = self.0.get_mut(&at).filter(|it| it.is_live()) {
-            *is_lifted = lifted;
-            return target.write(at, if lifted { displaced.overwritten() } else { BREAKPOINT });
+    /// Lets a thread that stands at the breakpoint at `at` take one step, and says whether that has worked.
+    ///
+    /// It goes to a twin of the instruction if there is one. Otherwise the breakpoint is lifted.
+    pub fn begin_step(&mut self, target: &dyn Target, thread: Pid, at: Address) -> bool {
+        let twin = self.0.get(&at).and_then(|it| it.displaced.twin()).filter(|twin| !self.0.contains_key(twin));
+        let Some(breakpoint) = self.0.get_mut(&at).filter(|it| it.is_live()) else { return true };
+        if let Some(twin) = twin {
+            redirect(thread, |_| Some(twin));
+            return true;
         }
-        true
+        breakpoint.is_lifted = true;
+        target.write(at, breakpoint.displaced.overwritten())
+    }
+
+    /// Undoes that, whether or not the thread has taken its step.
+    pub fn end_step(&mut self, target: &dyn Target, thread: Pid, at: Address) {
+        let Some(breakpoint) = self.0.get_mut(&at) else { return };
+        if let Some(twin) = breakpoint.displaced.twin() {
+            let length = breakpoint.displaced.expected().len() as u64;
+            redirect(thread, |pc| pc.0.checked_sub(twin.0).filter(|&done| done <= length).map(|done| at.offset(done)));
+        }
+        if std::mem::take(&mut breakpoint.is_lifted) && breakpoint.is_live() {
+            target.write(at, BREAKPOINT);
+        }
+    }
+}
+
+/// Moves a stopped thread to where `new` says for its PC.
+fn redirect(thread: Pid, new: impl FnOnce(Address) -> Option<Address>) {
+    if let Some(mut registers) = Registers::of_thread(thread)
+        && let Some(pc) = new(registers.pc())
+    {
+        registers.set_pc(pc);
+        registers.give_to(thread);
     }
 }

@@ -54,7 +54,7 @@ fn unfinished(departure: &Departure, space: &mut Space) -> Option<Vec<ResumePoin
     if space.breakpoints.hit(&*space.target, before.pc()).is_some() {
         registers = before;
     } else {
-        registers.finish_return(space.target.byte(registers.pc())?, space.target.pointer(registers.sp())?);
+        registers.finish_return(&|at| space.target.pointer(at))?;
     }
     let (unwinder, memory) = space.unwinder();
     let mut points = unwinder.walk(&registers, memory);

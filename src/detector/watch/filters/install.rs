@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::symbols::{Effect, FreeFunction, FreeFunctions, Size};
 use super::table::{self, Table};
 use super::{FilteredFunction, Filters, store};
-use crate::detector::arch::{CallFilter, Detour, Extent, Filter, JUMP_REACH, PAGE, Slots};
+use crate::detector::arch::{CallFilter, Detour, Extent, Filter, JUMP_REACH, Slots, page_size};
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
 use crate::detector::watch::loader::LoadedModule;
@@ -16,11 +16,11 @@ use crate::detector::watch::ptrace::remote_syscall::RemoteSyscall;
 use crate::elf::demangle;
 
 /// The least size of a mapping for filters, which must be within a jump's reach of their functions.
-const CODE_ROOM: u64 = 4 * PAGE;
+const CODE_ROOM: u64 = 16 << 10;
 
 /// That mapping goes this far below its file, and the table that far below the stack. The heap and other mappings do
 /// not usually grow so far, so they keep their addresses.
-const BELOW_FILE: u64 = 1 << 30;
+const BELOW_FILE: u64 = JUMP_REACH / 3 * 2;
 const BELOW_STACK: u64 = 1 << 36;
 
 /// The way to make system calls in the program, or why there is none.
@@ -77,7 +77,7 @@ impl Filters {
         if !self.rooms.iter().any(fits) {
             // An executable that is linked at a fixed address has only a few megabytes below it.
             // Each mapping gets a hint of its own, since the kernel puts one whose hint is taken among the libraries.
-            let length = size.next_multiple_of(PAGE).max(CODE_ROOM);
+            let length = size.max(CODE_ROOM).next_multiple_of(page_size());
             let hint = (file - BELOW_FILE.min(file / 2)).saturating_sub(self.rooms.len() as u64 * 16 * CODE_ROOM);
             let start = map(remote, hint, length, libc::PROT_READ | libc::PROT_EXEC).ok_or(NO_MEMORY)?;
             self.mappings.push(start..start.offset(length));
@@ -171,5 +171,7 @@ fn detour(
 /// The kernel takes `hint` if it is free. We write to the memory as to any of the program's code, which it cannot.
 fn map(remote: RemoteSyscall, hint: u64, length: u64, protection: i32) -> Option<Address> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    remote.call(libc::SYS_mmap, [hint / PAGE * PAGE, length, protection as u64, flags as u64, u64::MAX, 0]).map(Address)
+    remote
+        .call(libc::SYS_mmap, [hint / page_size() * page_size(), length, protection as u64, flags as u64, u64::MAX, 0])
+        .map(Address)
 }

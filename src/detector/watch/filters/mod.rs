@@ -17,7 +17,7 @@ pub use self::calls::{Descriptors, FileUse, Opening, TrappedCall};
 use self::symbols::Effect;
 pub use self::symbols::FreeFunctions;
 use self::table::Table;
-use crate::detector::arch::{Filter, FilterStop, PAGE, Registers};
+use crate::detector::arch::{Filter, FilterStop, Registers, page_size};
 use crate::detector::target::Target;
 use crate::detector::trace::{Address, Release};
 use crate::detector::watch::loader::LoadedModule;
@@ -173,7 +173,7 @@ impl Filters {
                 match function.effect {
                     Effect::Frees => Some(freed(Release::Heap)),
                     // The kernel refuses any other call.
-                    Effect::Unmaps if block.start.0.is_multiple_of(PAGE) && second_argument > 0 => {
+                    Effect::Unmaps if block.start.0.is_multiple_of(page_size()) && second_argument > 0 => {
                         Some(freed(Release::Unmap))
                     }
                     Effect::Unmaps => None,
@@ -195,7 +195,7 @@ impl Filters {
         if self.calls.iter().any(|function| function.filter.give_up(registers)) {
             return true;
         }
-        let Some(returns_to) = target.pointer(registers.return_slot()) else { return false };
+        let Some(returns_to) = registers.return_address(&|at| target.pointer(at)) else { return false };
         self.filtered.iter().any(|function| function.filter.give_up_measuring(registers, returns_to))
     }
 }

@@ -48,14 +48,18 @@ impl Libtest {
         // The name of one of libtest's settings is put together here, so that jitsan itself does not have it.
         let sign = ["RUST_TEST", "NOCAPTURE"].map(std::hint::black_box).join("_");
         signs.0.get_or_init(|| memmem::find(program.binary.constants(), sign.as_bytes()).is_some()).then_some(())?;
-        let whole = if short.len() < SHORT_NAME { short } else { whole_name(&short, registers, &Cached::new(target))? };
+        let whole = if short.len() < SHORT_NAME {
+            short
+        } else {
+            whole_name(&short, registers.thread_variables(thread.tid, SEARCH_LIMIT), &Cached::new(target))?
+        };
         Some(String::from_utf8_lossy(&whole).into())
     }
 }
 
 /// One of a thread's variables points at its `std::thread::Thread`, which has its name as a pointer and a length.
-fn whole_name(short: &[u8], registers: &Registers, memory: &dyn Memory) -> Option<Vec<u8>> {
-    let variables = registers.thread_variables(SEARCH_LIMIT).map_while(|variable| memory.pointer(variable));
+fn whole_name(short: &[u8], variables: impl Iterator<Item = Address>, memory: &dyn Memory) -> Option<Vec<u8>> {
+    let variables = variables.map_while(|variable| memory.pointer(variable));
     let objects = variables.filter(|&object| object != Address::NULL).filter_map(|object| words::<6>(memory, object));
     let mut slices = objects.flat_map(|members| (1..members.len()).map(move |it| (members[it - 1], members[it])));
     slices.find_map(|(start, length)| {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::detector::arch::PAGE;
+use crate::detector::arch::page_size;
 use crate::detector::symbolize::Binary;
 use crate::detector::trace::Address;
 
@@ -20,7 +20,8 @@ impl LoadedModule {
     /// `None` if the file has nothing to load.
     pub fn new(binary: Arc<Binary>, bias: u64, is_executable: bool, has_c_library: bool) -> Option<Self> {
         // The first page may be mapped from below the first segment's address.
-        let span = Address(binary.span().start / PAGE * PAGE).offset(bias)..Address(binary.span().end).offset(bias);
+        let span = Address(binary.span().start / page_size() * page_size()).offset(bias)
+            ..Address(binary.span().end).offset(bias);
         let is_c_library = has_c_library && !is_executable;
         (!span.is_empty()).then_some(Self { binary, is_executable, bias, span, is_c_library })
     }

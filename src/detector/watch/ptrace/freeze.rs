@@ -13,7 +13,7 @@ use super::refusal;
 use super::restart;
 use super::sys::{self, Resume, Stop, has_ended};
 use super::transfer;
-use crate::detector::target;
+use crate::detector::arch::Registers;
 use crate::detector::watch::Error;
 
 /// A thread stops at once, unless it is waiting for a device or for the child of a vfork.
@@ -40,7 +40,7 @@ impl Frozen {
 
     /// Lets the process run for a while. A thread that we have taken out of a transfer stays, since that must be finished.
     pub fn pause(&mut self, duration: Duration) -> Result<(), Error> {
-        let is_free = |&tid: &Pid, _: &mut Stop| !target::registers(tid).is_some_and(|it| transfer::may_be_cut(&it));
+        let is_free = |&tid: &Pid, _: &mut Stop| !Registers::of_thread(tid).is_some_and(|it| transfer::may_be_cut(&it));
         self.stops.extract_if(.., is_free).for_each(release);
         sleep(duration);
         self.stop_all()

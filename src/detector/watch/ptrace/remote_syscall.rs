@@ -7,8 +7,8 @@ use std::ffi::c_long;
 use nix::unistd::Pid;
 
 use super::sys::{self, Resume, Stop};
-use crate::detector::arch::PAGE;
-use crate::detector::target;
+use crate::detector::arch::Registers;
+use crate::detector::arch::SMALLEST_PAGE;
 use crate::detector::trace::Address;
 
 #[derive(Clone, Copy)]
@@ -25,18 +25,18 @@ impl RemoteSyscall {
     }
 
     pub fn stack_pointer(self) -> Option<Address> {
-        target::registers(self.tid).map(|registers| registers.sp())
+        Registers::of_thread(self.tid).map(|registers| registers.sp())
     }
 
     /// The call's result, unless it has failed.
     pub fn call(self, number: c_long, arguments: [u64; 6]) -> Option<u64> {
         let tid = self.tid;
-        let (saved, mask) = (target::registers(tid)?, sys::signal_mask(tid)?);
+        let (saved, mask) = (Registers::of_thread(tid)?, sys::signal_mask(tid)?);
         // A handler would find the thread in the wrong place.
         sys::set_signal_mask(tid, u64::MAX);
-        target::set_registers(tid, saved.for_system_call(self.instruction, number, arguments));
-        let result = pass_system_call_stops(tid, 2).and_then(|()| target::registers(tid)).map(|it| it.result());
-        target::set_registers(tid, saved);
+        saved.for_system_call(self.instruction, number, arguments).give_to(tid);
+        let result = pass_system_call_stops(tid, 2).and_then(|()| Registers::of_thread(tid)).map(|it| it.result());
+        saved.give_to(tid);
         sys::set_signal_mask(tid, mask);
         // The kernel restarts an interrupted call only on the way out of a stop for a signal or an interruption.
         if saved.system_call().is_some() && is_error(saved.result()) {
@@ -47,15 +47,15 @@ impl RemoteSyscall {
 
     /// Has the thread make a call from which it does not return, once it is resumed.
     pub fn start(self, number: c_long, arguments: [u64; 6]) {
-        if let Some(registers) = target::registers(self.tid) {
-            target::set_registers(self.tid, registers.for_system_call(self.instruction, number, arguments));
+        if let Some(registers) = Registers::of_thread(self.tid) {
+            registers.for_system_call(self.instruction, number, arguments).give_to(self.tid);
         }
     }
 }
 
 /// An error is a small negative number.
 fn is_error(result: u64) -> bool {
-    result > PAGE.wrapping_neg()
+    result > SMALLEST_PAGE.wrapping_neg()
 }
 
 /// Takes a thread that has stopped inside a call, as it does for `exec`, to the end of that call.

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::{signals, sys};
-use crate::detector::arch::Registers;
-use crate::detector::target::{self, Target, store_words, words};
+use crate::detector::arch::{EPOLL_CALLS, Registers};
+use crate::detector::target::{Target, store_words, words};
 use crate::detector::trace::Address;
 
 /// The kernel's code for "run this call again, unless a signal handler runs first".
@@ -58,14 +58,14 @@ impl Restart {
 
     /// Lets the call fail after all, since something has come that ends it without us too.
     pub fn give_up(self, tid: Pid) {
-        if let Some(registers) = target::registers(tid).filter(|it| has_error(it, ERESTARTNOHAND)) {
+        if let Some(registers) = Registers::of_thread(tid).filter(|it| has_error(it, ERESTARTNOHAND)) {
             fail_with(tid, registers, libc::EINTR);
         }
     }
 
     /// The thread has stopped as it enters or leaves the call. `None` says that the call is over.
     pub fn system_call(mut self, tid: Pid, memory: Option<&dyn Target>) -> Option<Self> {
-        let mut registers = target::registers(tid)?;
+        let mut registers = Registers::of_thread(tid)?;
         match self.change.take() {
             None => {
                 self.change = Some(self.limit_wait(tid, registers, memory)?);
@@ -73,7 +73,7 @@ impl Restart {
             }
             Some(Change::Arguments(arguments)) => {
                 registers.set_system_call_arguments(arguments);
-                target::set_registers(tid, registers);
+                registers.give_to(tid);
             }
             Some(Change::SignalMask(mask)) => sys::set_signal_mask(tid, mask),
         }
@@ -94,7 +94,7 @@ impl Restart {
         let original = registers.system_call_arguments();
         if let Some(arguments) = with_shorter_timeout(&registers, self.since.elapsed(), memory) {
             registers.set_system_call_arguments(arguments);
-            target::set_registers(tid, registers);
+            registers.give_to(tid);
             return Some(Change::Arguments(original));
         }
         // A socket keeps its timeout to itself, so the signals must wait instead.
@@ -122,7 +122,7 @@ pub(super) fn with_shorter_timeout(
         store(scratch, &[left.as_secs(), left.subsec_nanos().into()])
     };
     match registers.system_call().filter(|_| registers.is_native())? {
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
+        call if EPOLL_CALLS.contains(&call) => {
             if let Ok(milliseconds) = u64::try_from(arguments[3] as c_int) {
                 arguments[3] = milliseconds.saturating_sub(elapsed.as_millis() as u64);
             }
@@ -153,10 +153,10 @@ pub fn has_failed(registers: &Registers) -> bool {
 
 fn fail_with(tid: Pid, mut registers: Registers, error: c_int) {
     registers.set_result((-i64::from(error)).cast_unsigned());
-    target::set_registers(tid, registers);
+    registers.give_to(tid);
 }
 
 /// Has the kernel run a call again that has failed with `EINTR`, and says whether there was one.
 pub fn hide_interruption(tid: Pid) -> bool {
-    target::registers(tid).filter(has_failed).map(|registers| fail_with(tid, registers, ERESTARTNOHAND)).is_some()
+    Registers::of_thread(tid).filter(has_failed).map(|registers| fail_with(tid, registers, ERESTARTNOHAND)).is_some()
 }

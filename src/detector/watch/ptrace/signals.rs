@@ -54,6 +54,8 @@ pub struct SignalInfo {
     pub sender: c_int,
     /// What `sigqueue` was given.
     pub value: usize,
+    /// What a hardware watchpoint has fired for.
+    pub address: u64,
 }
 
 impl From<libc::siginfo_t> for SignalInfo {
@@ -62,7 +64,10 @@ impl From<libc::siginfo_t> for SignalInfo {
         let sender = if info.si_code <= 0 || info.si_signo == libc::SIGCHLD { unsafe { info.si_pid() } } else { 0 };
         // SAFETY: as above.
         let value = if info.si_code == libc::SI_QUEUE { unsafe { info.si_value() }.sival_ptr.addr() } else { 0 };
-        Self { number: info.si_signo, code: info.si_code, sender, value }
+        let is_watchpoint = (info.si_signo, info.si_code) == (libc::SIGTRAP, libc::TRAP_HWBKPT);
+        // SAFETY: as above.
+        let address = if is_watchpoint { unsafe { info.si_addr() }.addr() as u64 } else { 0 };
+        Self { number: info.si_signo, code: info.si_code, sender, value, address }
     }
 }
 

@@ -6,12 +6,12 @@ use std::{fs, ptr};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use crate::detector::arch::{Registers, SPAWNING_CALLS, VFORK_CALLS};
+use crate::detector::arch::{POLL_CALLS, Registers, SPAWNING_CALLS, VFORK_CALLS};
 use crate::detector::target::Target;
 use crate::detector::trace::Address;
 
-/// The two codes of a futex wait that was woken by a signal or by us, and will go on waiting.
-const WAIT_RESTARTS: [i64; 2] = [512, 513];
+/// The codes of a futex wait that was woken by a signal or by us, and will go on waiting.
+const WAIT_RESTARTS: [i64; 3] = [512, 513, 514];
 
 /// The word that a thread was waiting on when it was stopped, if only its own process can end that wait.
 pub fn endless_wait(registers: &Registers) -> Option<Address> {
@@ -25,18 +25,14 @@ pub fn endless_wait(registers: &Registers) -> Option<Address> {
     is_endless.then_some(Address(word))
 }
 
-/// Whether a thread that has stopped at a system call is entering it. The result is `ENOSYS` on the way in.
-pub fn is_entering(registers: &Registers) -> bool {
-    registers.result().cast_signed() == -i64::from(libc::ENOSYS)
-}
-
 /// Whether a running thread is asleep in a call that may return early if it is woken for nothing.
 pub fn is_in_fragile_call(tid: Pid) -> bool {
-    use libc::{SYS_clock_nanosleep, SYS_futex, SYS_poll, SYS_ppoll, SYS_pselect6, SYS_wait4, SYS_waitid};
-    let robust = [SYS_wait4, SYS_waitid, SYS_futex, SYS_poll, SYS_ppoll, SYS_pselect6, SYS_clock_nanosleep];
+    use libc::{SYS_clock_nanosleep, SYS_futex, SYS_pselect6, SYS_wait4, SYS_waitid};
+    let robust =
+        [&[SYS_wait4, SYS_waitid, SYS_futex, SYS_pselect6, SYS_clock_nanosleep], POLL_CALLS, SPAWNING_CALLS].concat();
     let state = fs::read_to_string(format!("/proc/{tid}/syscall")).unwrap_or_default();
     let call = state.split(' ').next().and_then(|number| number.parse().ok());
-    call.is_some_and(|call| call >= 0 && !robust.contains(&call) && !SPAWNING_CALLS.contains(&call))
+    call.is_some_and(|call| call >= 0 && !robust.contains(&call))
 }
 
 /// The process that a thread has made, if it has stopped on its way back from making one.

@@ -11,8 +11,8 @@ use std::time::Instant;
 use nix::unistd::Pid;
 
 use super::{restart, sys};
-use crate::detector::arch::Registers;
-use crate::detector::target::{self, Target, store_words, words};
+use crate::detector::arch::{Registers, SYS_SENDFILE};
+use crate::detector::target::{Target, store_words, words};
 use crate::detector::trace::Address;
 
 /// `/dev/zero`, `/dev/random` and `/dev/urandom`, which fill any buffer unless a signal comes.
@@ -67,7 +67,7 @@ fn kind_of(registers: &Registers) -> Option<(Data, Channel)> {
         libc::SYS_recvmmsg if arguments[3] as c_int & libc::MSG_WAITFORONE == 0 && arguments[4] == 0 => {
             (Data::Messages, Channel::Datagrams)
         }
-        libc::SYS_sendfile => (Data::File(3), Channel::None),
+        SYS_SENDFILE => (Data::File(3), Channel::None),
         libc::SYS_copy_file_range => (Data::File(4), Channel::None),
         libc::SYS_splice => (Data::Pipe, Channel::Pipe),
         libc::SYS_recvfrom if waits_for_all(arguments[3]) => (Data::Buffer(1), Channel::Stream),
@@ -114,7 +114,7 @@ pub struct Transfer {
 impl Transfer {
     /// For a thread that has stopped on its way out of a call. `None` if that has nothing left to transfer.
     pub fn begin(tid: Pid, memory: Option<&dyn Target>) -> Option<Self> {
-        let registers = target::registers(tid).filter(may_be_cut)?;
+        let registers = Registers::of_thread(tid).filter(may_be_cut)?;
         let (transfer, (_, channel)) = (Self::new(registers), kind_of(&registers)?);
         let rest = transfer.rest(memory).filter(|_| channel.is_behind(tid, registers.system_call_arguments()[0]))?;
         transfer.call_again(tid, rest)
@@ -126,7 +126,7 @@ impl Transfer {
 
     fn call_again(self, tid: Pid, arguments: [u64; 6]) -> Option<Self> {
         let (instruction, number) = (self.registers.system_call_instruction(), self.registers.system_call()?);
-        target::set_registers(tid, self.registers.for_system_call(instruction, number, arguments));
+        self.registers.for_system_call(instruction, number, arguments).give_to(tid);
         Some(Self { is_running: false, ..self })
     }
 
@@ -135,7 +135,7 @@ impl Transfer {
         if !self.is_running {
             return Some(Self { is_running: true, ..self });
         }
-        let result = target::registers(tid)?.result().cast_signed();
+        let result = Registers::of_thread(tid)?.result().cast_signed();
         self.done += result.max(0).cast_unsigned();
         if let Some(rest) = (result > 0 || WOKEN.contains(&-result)).then(|| self.rest(memory)).flatten() {
             return self.call_again(tid, rest);
@@ -153,7 +153,7 @@ impl Transfer {
     /// Lets the thread return with what has been transferred by now.
     pub fn finish(mut self, tid: Pid) {
         self.registers.set_result(self.done);
-        target::set_registers(tid, *self.registers);
+        self.registers.give_to(tid);
     }
 
     /// The arguments for the next part. Of a vector, that is the rest of one buffer.

@@ -10,7 +10,7 @@ use super::state::{Phase, ThreadState};
 use super::thread::{ProgramId, Thread};
 use super::{Root, Tracer, privileges};
 use crate::detector::arch::Registers;
-use crate::detector::target::{self, LiveProcess, Target};
+use crate::detector::target::{LiveProcess, Target};
 use crate::detector::trace::{BlindSpot, Exit};
 use crate::detector::watch::exit::{Departure, ExitStop, Manner};
 use crate::detector::watch::harness::Lineage;
@@ -50,7 +50,7 @@ impl Tracer<'_> {
     fn add_child(&mut self, tid: Pid, child: Pid) {
         let &Thread { id: thread @ ThreadId { process, number, .. }, program, is_released, ref lineage, .. } =
             &self.threads[&tid];
-        let (registers, mut lineage) = (target::registers(tid), lineage.clone());
+        let (registers, mut lineage) = (Registers::of_thread(tid), lineage.clone());
         let memory = program.and_then(|id| self.programs.get(&id)).map(|program| &*program.space.target);
         let memory = memory.inspect(|memory| memory.stopped(tid));
         let flags = registers.map_or(0, |registers| syscalls::clone_flags(tid, &registers, memory));
@@ -159,7 +159,7 @@ impl Tracer<'_> {
     }
 
     pub(super) fn on_exit_stop(&mut self, tid: Pid) {
-        let registers = target::registers(tid);
+        let registers = Registers::of_thread(tid);
         if let Some(registers) = &registers {
             self.claim_orphan(tid, registers);
         }

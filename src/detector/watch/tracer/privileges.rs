@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use nix::unistd::Pid;
 
-use crate::detector::target::{self, LiveProcess, Target};
+use crate::detector::arch::Registers;
+use crate::detector::target::{LiveProcess, Target};
 use crate::detector::watch::ptrace::remote_syscall::RemoteSyscall;
 use crate::detector::watch::ptrace::sys;
 use crate::detector::watch::space::Space;
@@ -61,7 +62,7 @@ pub fn exec_again_if_withheld(tid: Pid, space: &Space) -> Option<PathBuf> {
     let (name, path) = space.target.path_given_to_exec(tid)?;
     // The arguments of a script's interpreter are no longer those that the script was given.
     let named = space.target.open_named(tid, &path).and_then(|named| named.metadata()).ok()?;
-    let stack = target::registers(tid).filter(|_| (named.dev(), named.ino()) == (file.dev(), file.ino()))?.sp();
+    let stack = Registers::of_thread(tid).filter(|_| (named.dev(), named.ino()) == (file.dev(), file.ino()))?.sp();
     let (arguments, count) = (stack.offset(8), space.target.pointer(stack)?.0);
     let environment = arguments.offset(8 * (count + 1));
     space.remote(tid).ok()?.start(libc::SYS_execve, [name.0, arguments.0, environment.0, 0, 0, 0]);

@@ -6,7 +6,8 @@
 use nix::unistd::Pid;
 
 use super::Tracer;
-use crate::detector::target::{self, store_words, words};
+use crate::detector::arch::Registers;
+use crate::detector::target::{store_words, words};
 use crate::detector::watch::ptrace::signals::bit;
 use crate::detector::watch::ptrace::sys::{self, Stop};
 
@@ -50,7 +51,7 @@ impl Tracer<'_> {
     /// Has the thread set the action, or only ask for it. It gives the one from before.
     fn sigaction(&mut self, tid: Pid, new: Option<Action>) -> Option<Action> {
         let space = &self.trap(tid)?.program.space;
-        let old = target::registers(tid)?.scratch(2 * size_of::<Action>());
+        let old = Registers::of_thread(tid)?.scratch(2 * size_of::<Action>());
         let new =
             new.map_or(Some(0), |new| store_words(&*space.target, old.offset(size_of::<Action>() as u64), &new.0))?;
         space.remote(tid).ok()?.call(libc::SYS_rt_sigaction, [libc::SIGTRAP as u64, new, old.0, 8, 0, 0])?;

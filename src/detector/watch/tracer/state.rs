@@ -26,8 +26,10 @@ pub enum ThreadState {
     Held(Box<ThreadState>),
     /// It stands at a breakpoint whose instruction cannot be emulated.
     AtBreakpoint(Address),
-    /// That breakpoint is lifted while it runs the one instruction.
+    /// It runs that one instruction.
     Stepping(Address),
+    /// Its watchpoints are off while it runs the instruction that has set one off.
+    AtWatchpoint,
     /// It makes a call again that tracing has made fail with `EINTR`.
     Restarting(Restart),
     /// It transfers the rest of what tracing has cut short.
@@ -48,8 +50,9 @@ pub enum Request {
     Syscall,
     /// `PTRACE_INTERRUPT`, and then `PTRACE_SYSCALL`.
     InterruptAndSyscall,
-    /// `PTRACE_SINGLESTEP`, with the breakpoint at this address lifted.
+    /// `PTRACE_SINGLESTEP`, past the breakpoint at this address.
     Step(Address),
+    StepPastWatchpoint,
     Listen,
     Detach,
 }
@@ -66,6 +69,7 @@ pub fn next_request(phase: Phase, state: &ThreadState, stop: Stop) -> Request {
         (Phase::Detaching, _) => Request::Detach,
         (_, ThreadState::Suspended) => Request::Listen,
         (_, &ThreadState::AtBreakpoint(at)) => Request::Step(at),
+        (_, ThreadState::AtWatchpoint) => Request::StepPastWatchpoint,
         (_, ThreadState::FollowingCalls | ThreadState::Restarting(_)) => Request::Syscall,
         (_, ThreadState::Running | ThreadState::Stepping(_)) => Request::Continue,
     }
@@ -92,6 +96,7 @@ mod tests {
             (FollowingCalls, Stop::SystemCall, Syscall, InterruptAndSyscall),
             (Held(Box::new(AtBreakpoint(at))), trap, Wait, Wait),
             (AtBreakpoint(at), trap, Step(at), Detach),
+            (AtWatchpoint, trap, StepPastWatchpoint, Detach),
             (Restarting(Restart::new()), Stop::Paused, Syscall, Detach),
             (Restarting(Restart::new()), Stop::SystemCall, Syscall, InterruptAndSyscall),
             (transfer(), Stop::Paused, Syscall, Syscall),

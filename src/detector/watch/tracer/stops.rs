@@ -8,7 +8,8 @@ use super::Tracer;
 use super::state::{Phase, Request, ThreadState, next_request};
 use super::thread::{Awaited, Thread};
 use super::traps::{Cause, Trap};
-use crate::detector::target::{self, Target};
+use crate::detector::arch::Registers;
+use crate::detector::target::Target;
 use crate::detector::watch::ptrace::sys::{self, Resume, Stop};
 use crate::detector::watch::ptrace::syscalls;
 
@@ -70,8 +71,12 @@ impl<'a> Tracer<'a> {
             ThreadState::Stepping(at) => {
                 thread.reset();
                 if let Some(Trap { program, .. }) = self.trap(tid) {
-                    program.space.breakpoints.set_lifted(&*program.space.target, at, false);
+                    program.space.breakpoints.end_step(&*program.space.target, tid, at);
                 }
+            }
+            ThreadState::AtWatchpoint => {
+                thread.reset();
+                thread.watchpoints.restore(tid);
             }
             _ => {}
         }
@@ -95,8 +100,8 @@ impl<'a> Tracer<'a> {
     }
 
     fn on_system_call(&mut self, tid: Pid) {
-        if let Some(registers) = target::registers(tid).filter(|_| !self.threads[&tid].awaited.is_empty()) {
-            let (call, is_entering) = (registers.system_call(), syscalls::is_entering(&registers));
+        if let Some(registers) = Registers::of_thread(tid).filter(|_| !self.threads[&tid].awaited.is_empty()) {
+            let (call, is_entering) = (registers.system_call(), registers.is_entering_call());
             let starts_a_tracer =
                 is_entering && syscalls::clone_flags(tid, &registers, None) & libc::CLONE_UNTRACED != 0;
             let has_come = |awaited: &mut Awaited| match *awaited {
@@ -179,13 +184,14 @@ impl<'a> Tracer<'a> {
             Request::Step(at) => {
                 let Some(Trap { thread, program, .. }) = self.trap(tid) else { return };
                 thread.state = ThreadState::Stepping(at);
-                if program.space.breakpoints.set_lifted(&*program.space.target, at, true) {
+                if program.space.breakpoints.begin_step(&*program.space.target, tid, at) {
                     sys::resume(tid, Resume::Step, 0);
                 } else {
                     // It would otherwise run into the breakpoint for ever.
                     sys::resume(tid, Resume::Continue, libc::SIGTRAP);
                 }
             }
+            Request::StepPastWatchpoint => sys::resume(tid, Resume::Step, 0),
             Request::Listen => sys::resume(tid, Resume::Listen, 0),
             Request::Detach => self.detach(tid, signal),
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use nix::unistd::Pid;
 
 use super::state::ThreadState;
-use crate::detector::arch::{DebugRegisters, Registers};
-use crate::detector::target::{self, Target};
+use crate::detector::arch::{DebugRegisters, FORGETS_SYSTEM_CALLS, Registers};
+use crate::detector::target::Target;
 use crate::detector::trace::Address;
 use crate::detector::watch::filters::Resizing;
 use crate::detector::watch::harness::Lineage;
@@ -50,6 +50,8 @@ pub struct Thread {
     pub watchpoints: DebugRegisters,
     /// The last of the program's own signals that it has had.
     pub last_signal: Option<c_int>,
+    /// The last call that such a signal has ended, where the kernel does not say which call a thread is in.
+    pub ended_call: Option<Registers>,
     pub awaited: Vec<Awaited>,
     /// The breakpoint that it has yet to step over, and its stack pointer there. Hitting that again is no new event.
     pub reported: Option<(Address, Address)>,
@@ -74,6 +76,7 @@ impl Thread {
             lineage,
             watchpoints: DebugRegisters::default(),
             last_signal: None,
+            ended_call: None,
             awaited: Vec::new(),
             reported: None,
             last_breakpoint: None,
@@ -121,7 +124,8 @@ impl Thread {
             ThreadState::Restarting(_) | ThreadState::Transferring(_) => true,
             // The thread's own fault has come in no system call. A JVM has one for each null pointer.
             _ if signal == libc::SIGSEGV && info.code > 0 => false,
-            _ => target::registers(self.id.tid).is_some_and(|it| restart::has_failed(&it) || transfer::may_be_cut(&it)),
+            _ => Registers::of_thread(self.id.tid)
+                .is_some_and(|it| restart::has_failed(&it) || transfer::may_be_cut(&it)),
         };
         // The call itself raises these two as it ends, and would raise them again.
         let is_its_own = [libc::SIGPIPE, libc::SIGXFSZ].contains(&signal);
@@ -132,7 +136,21 @@ impl Thread {
             }
         } else {
             self.let_call_end();
+            if was_woken && FORGETS_SYSTEM_CALLS && !self.is_back_from_handler() {
+                self.ended_call = Registers::of_thread(self.id.tid);
+            }
         }
+    }
+
+    /// Whether the thread only seems to be leaving a call, since a handler has just returned to where that had ended.
+    /// The first argument that the kernel has kept is then that of `rt_sigreturn`.
+    fn is_back_from_handler(&self) -> bool {
+        self.ended_call.is_some_and(|ended| {
+            Registers::of_thread(self.id.tid).is_some_and(|now| {
+                (now.pc(), now.sp(), now.result()) == (ended.pc(), ended.sp(), ended.result())
+                    && now.system_call_arguments() != ended.system_call_arguments()
+            })
+        })
     }
 
     /// The thread has stopped for something that would not have woken it, had it not been traced.
@@ -141,7 +159,7 @@ impl Thread {
         match self.state {
             // The debugger that is about to attach cuts it short too.
             ThreadState::Transferring(_) if self.is_released => self.let_call_end(),
-            ThreadState::Running | ThreadState::FollowingCalls => {
+            ThreadState::Running | ThreadState::FollowingCalls if !self.is_back_from_handler() => {
                 if let Some(restart) = Restart::begin(tid) {
                     self.state = ThreadState::Restarting(restart);
                 } else if !self.is_released

@@ -6,8 +6,7 @@ use nix::unistd::Pid;
 use super::state::ThreadState;
 use super::thread::{Awaited, Thread};
 use crate::detector::arch::{BREAKPOINT_SIGNAL_CODE, Registers, WATCHPOINT_SLOTS, Watch};
-use crate::detector::target;
-use crate::detector::trace::Watchpoints;
+use crate::detector::trace::{Address, Watchpoints};
 use crate::detector::watch::breakpoints::{Hit, Owner};
 use crate::detector::watch::exit::{Departure, Manner};
 use crate::detector::watch::filters::{Trapped, TrappedCall};
@@ -46,9 +45,9 @@ impl Trap<'_, '_> {
                 .or_else(|| self.call_filter(registers))
                 .or_else(|| self.free_filter(registers)),
             (libc::SIGSEGV | libc::SIGBUS, 1..) => self.fault_in_filter(registers),
-            (libc::SIGTRAP, libc::TRAP_TRACE) => self.thread.reported.take().map(|_| Cause::OurTrap),
+            (libc::SIGTRAP, libc::TRAP_TRACE) => self.step_ended(&registers),
             (libc::SIGTRAP, libc::TRAP_HWBKPT) => {
-                self.watchpoint(&registers);
+                self.watchpoint(Address(signal.address), &registers);
                 Some(Cause::OurTrap)
             }
             _ => None,
@@ -79,7 +78,7 @@ impl Trap<'_, '_> {
             (self.thread.state, self.thread.reported) = (ThreadState::AtBreakpoint(here.0), Some(here));
         }
         self.thread.last_breakpoint = Some((arrived_with, (registers.pc(), registers.sp())));
-        target::set_registers(self.thread.id.tid, registers);
+        registers.give_to(self.thread.id.tid);
         Some(cause)
     }
 
@@ -119,8 +118,15 @@ impl Trap<'_, '_> {
         }
     }
 
-    fn call_filter(&mut self, registers: Registers) -> Option<Cause> {
-        let (call, registers) = self.program.space.filters.trapped_call(registers)?;
+    fn skip_trap(&self, registers: Registers) {
+        if let Some(registers) = registers.past_breakpoint() {
+            registers.give_to(self.thread.id.tid);
+        }
+    }
+
+    fn call_filter(&mut self, trapped: Registers) -> Option<Cause> {
+        let (call, registers) = self.program.space.filters.trapped_call(trapped)?;
+        self.skip_trap(trapped);
         let stop = Stopped { thread: self.thread.id, registers: &registers, races: None };
         match call {
             TrappedCall::Open(opening) => {
@@ -143,14 +149,16 @@ impl Trap<'_, '_> {
     }
 
     fn free_filter(&mut self, registers: Registers) -> Option<Cause> {
-        match self.program.space.filters.trap(registers, &mut self.thread.resizing)? {
+        let trapped = self.program.space.filters.trap(registers, &mut self.thread.resizing)?;
+        self.skip_trap(registers);
+        match trapped {
             Trapped::Freed(freed, registers) => {
                 self.program.check_traps(None, self.session);
                 let mut stop =
                     Stopped { thread: self.thread.id, registers: &registers, races: self.races.as_deref_mut() };
                 self.program.tell_all(self.session, |protocol, context| protocol.freed(&freed, &mut stop, context));
             }
-            Trapped::Resizing(registers) => target::set_registers(self.thread.id.tid, registers),
+            Trapped::Resizing(registers) => registers.give_to(self.thread.id.tid),
             Trapped::Nothing => {}
         }
         Some(Cause::OurTrap)
@@ -161,7 +169,7 @@ impl Trap<'_, '_> {
         if !space.filters.recover(&mut registers, &*space.target) {
             return None;
         }
-        target::set_registers(self.thread.id.tid, registers);
+        registers.give_to(self.thread.id.tid);
         Some(Cause::OurTrap)
     }
 
@@ -187,8 +195,25 @@ impl Trap<'_, '_> {
         matches!(hit, Some(Hit::Live(_))).then_some(registers)
     }
 
-    fn watchpoint(&mut self, registers: &Registers) {
-        let Some(watch) = self.thread.watchpoints.fired(self.thread.id.tid) else { return };
+    fn step_ended(&mut self, registers: &Registers) -> Option<Cause> {
+        let (at_watchpoint, at_breakpoint) = (self.thread.watchpoints.stepped(), self.thread.reported.take());
+        if let Some(Some(store)) = at_watchpoint {
+            self.tell_of(store, registers);
+        }
+        (at_watchpoint.is_some() || at_breakpoint.is_some()).then_some(Cause::OurTrap)
+    }
+
+    fn watchpoint(&mut self, address: Address, registers: &Registers) {
+        let tid = self.thread.id.tid;
+        if let Some(watch) = self.thread.watchpoints.fired(tid, address, registers) {
+            self.tell_of(watch, registers);
+        }
+        if self.thread.watchpoints.make_way(tid, registers, &|at| self.program.space.target.pointer(at)) {
+            self.thread.state = ThreadState::AtWatchpoint;
+        }
+    }
+
+    fn tell_of(&mut self, watch: Watch, registers: &Registers) {
         if let Watch::Store(_) = watch {
             self.session.run.races.watchpoints = Watchpoints::Working;
         }

@@ -181,7 +181,7 @@ impl<'a> Object<'a> {
 
     fn has_direct_imports(&self) -> bool {
         let relocations = self.sections.iter().filter_map(|section| section.rela(LE, self.bytes).ok()?);
-        let direct = relocations.flat_map(|(all, _)| all).filter(|it| it.r_type(LE, false) == arch::NEARBY);
+        let direct = relocations.flat_map(|(all, _)| all).filter(|it| arch::NEARBY.contains(&it.r_type(LE, false)));
         direct
             .filter_map(|relocation| self.symbols.symbol(target_of(relocation)).ok())
             .any(|symbol| symbol.is_undefined(LE) || is_unsupported(symbol))

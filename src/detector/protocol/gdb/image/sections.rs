@@ -3,8 +3,7 @@
 use std::convert::Infallible;
 
 use addr2line::gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, DwarfSections, EhFrame, EndianSlice, LittleEndian, UnwindContext,
-    UnwindSection,
+    BaseAddresses, CieOrFde, DebugFrame, DwarfSections, EndianSlice, LittleEndian, UnwindContext, UnwindSection,
 };
 use object::LittleEndian as LE;
 use object::elf;
@@ -38,7 +37,9 @@ impl<'a> Sections<'a> {
     pub fn frame_rules(&self) -> Vec<FrameRules> {
         let mut rules = Vec::new();
         if let Some((_, contents)) = relocated(self.bytes, ".debug_frame") {
-            add_rules(&DebugFrame::new(&contents, LittleEndian), &BaseAddresses::default(), &mut rules);
+            let mut section = DebugFrame::new(&contents, LittleEndian);
+            section.set_vendor(crate::arch::DWARF_VENDOR);
+            add_rules(&section, &BaseAddresses::default(), &mut rules);
         }
         if let Some((address, contents)) = relocated(self.bytes, ".eh_frame") {
             let address_of = |name: &[u8]| self.table.section_by_name(LE, name).map_or(0, |(_, it)| it.sh_addr(LE));
@@ -46,7 +47,7 @@ impl<'a> Sections<'a> {
                 .set_eh_frame(address)
                 .set_text(address_of(b".text"))
                 .set_got(address_of(b".got"));
-            add_rules(&EhFrame::new(&contents, LittleEndian), &bases, &mut rules);
+            add_rules(&crate::arch::eh_frame(&contents), &bases, &mut rules);
         }
         // gdb, too, takes .debug_frame where both have a function.
         rules.sort_by_key(|rules| rules.code.start);

@@ -1,9 +1,11 @@
-//! The CPU that this process runs on, as the registry and the JIT layer need it. The detector has an `arch` of its own
-//! for the programs that it watches.
+//! x86-64.
 
-#![allow(dead_code, reason = "each feature uses a part")]
+use std::io;
+use std::ops::Range;
 
 use object::elf;
+
+use super::THUNK_SIZE;
 
 /// What messages call it.
 pub const NAME: &str = "x86-64";
@@ -16,14 +18,16 @@ pub const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
 pub const TRIPLE: &str = "x86_64-unknown-linux-gnu";
 pub const GENERIC_CPU: &str = "x86-64";
 
-/// The size of a page of memory.
-pub const PAGE: u64 = 4096;
+pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
 /// The instruction that a debugger writes for a breakpoint: `int3`.
-pub const BREAKPOINT: u8 = 0xcc;
+pub const BREAKPOINT: &[u8] = &[0xcc];
 
-/// The relocation whose target must be within 2 GiB, since no stub or table can stand in between.
-pub const NEARBY: elf::RelocationType = elf::R_X86_64_PC32;
+/// JITLink calls past its PLT wherever the callee is this near. It leaves room for the object's own size.
+pub const PLT_BYPASS_REACH: u64 = 1 << 30;
+
+/// The relocations whose targets must be within 2 GiB, since no stub or table can stand in between.
+pub const NEARBY: &[elf::RelocationType] = &[elf::R_X86_64_PC32];
 
 /// The relocation of a whole address.
 pub const POINTER: elf::RelocationType = elf::R_X86_64_64;
@@ -65,11 +69,6 @@ pub fn relocate(kind: elf::RelocationType, place: &mut [u8], at: u64, target: u6
     place.get_mut(..size).map(|place| place.copy_from_slice(&value.to_le_bytes()[..size]))
 }
 
-/// The size and the alignment of the stub of a lazy or a replaceable function.
-pub const STUB_SIZE: usize = 32;
-
-pub const THUNK_SIZE: usize = 24;
-
 /// Code that jumps to `target`, with the address `distance` bytes before its own as the fourth argument.
 pub fn thunk(distance: usize, target: u64) -> Vec<u8> {
     const LEA_SIZE: i32 = 7;
@@ -77,6 +76,16 @@ pub fn thunk(distance: usize, target: u64) -> Vec<u8> {
     let (load_rax, jump_to_rax) = ([0x48, 0xb8], [0xff, 0xe0]);
     let mut code =
         [&load_fourth_argument[..], &offset.to_le_bytes(), &load_rax, &target.to_le_bytes(), &jump_to_rax].concat();
-    code.resize(THUNK_SIZE, BREAKPOINT);
+    code.extend(super::traps(THUNK_SIZE - code.len()));
     code
+}
+
+/// Lets every thread run code that has just been written. This CPU's instruction caches see each store by themselves.
+///
+/// # Safety
+///
+/// The code must be readable.
+#[expect(unsafe_code, reason = "another CPU's does need that")]
+pub unsafe fn synchronise_code(_: &[Range<u64>]) -> io::Result<()> {
+    Ok(())
 }

@@ -1,17 +1,16 @@
-//! The x86-64 code between a call and a function that may not exist yet.
+//! The code between a call and a function that may not exist yet.
 
 #![expect(unsafe_code, reason = "is written in assembly")]
 
 use std::arch::{is_x86_feature_detected, naked_asm};
 use std::mem::offset_of;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use gimli::X86_64;
 
 use crate::arch::{BREAKPOINT, STUB_SIZE};
 use crate::describe::frame_rules::record;
-use crate::jit::run::caller;
+use crate::jit::link::slot::{Slot, resolve};
 
 /// Each instruction of a stub is an opcode of two bytes and a 32-bit offset from its end.
 const INSTRUCTION_SIZE: usize = 6;
@@ -27,7 +26,7 @@ pub fn stub(distance: usize) -> [u8; STUB_SIZE] {
     const PUSH: [u8; 2] = [0xff, 0x35];
     let instructions =
         [(JUMP, offset_of!(Slot, target)), (PUSH, offset_of!(Slot, itself)), (JUMP, offset_of!(Slot, trampoline))];
-    let mut code = [BREAKPOINT; STUB_SIZE];
+    let mut code = [BREAKPOINT[0]; STUB_SIZE];
     for (index, (opcode, field)) in instructions.into_iter().enumerate() {
         let start = index * INSTRUCTION_SIZE;
         let offset = (distance + field - start - INSTRUCTION_SIZE) as u32;
@@ -59,33 +58,9 @@ pub fn frame_rules(code: &Range<u64>) -> Vec<u8> {
     [cie, fde].concat()
 }
 
-/// It says where a call is to go. It may point the slot there, so that later calls do not ask.
-pub type Resolver = Box<dyn Fn(&Slot) -> u64 + Send + Sync>;
-
-#[repr(C)]
-pub struct Slot {
-    pub target: AtomicU64,
-    pub itself: *const Self,
-    pub trampoline: u64,
-    /// It is asked for the target while that still leads to the trampoline.
-    pub resolver: Option<Box<Resolver>>,
-}
-
-impl Slot {
-    /// Any thread may be calling its stub meanwhile.
-    pub fn point_at(&self, target: u64) {
-        self.target.store(target, Ordering::SeqCst);
-    }
-}
-
 /// The code that finds a slot's address on top of the stack, asks its resolver, and jumps on with every register intact.
 pub fn address() -> u64 {
     (if is_x86_feature_detected!("xsave") { with_xsave as *const () } else { with_fxsave as *const () }) as u64
-}
-
-pub extern "C-unwind" fn resolve(slot: &Slot) -> u64 {
-    let resolver = slot.resolver.as_deref().expect("only a slot with a resolver leads here");
-    caller::undisturbed(|| resolver(slot))
 }
 
 /// The x87, SSE, AVX, AVX-512 and APX registers, as `xsave` numbers them, and the most that they take with its header.
