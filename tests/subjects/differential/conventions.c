@@ -7,26 +7,20 @@
 #define DEFINE(convention)                                                                                             \
   __attribute__((convention, noinline)) long by_##convention(TWELVE, double x) { return WEIGHED + (long)x; }
 
-DEFINE(preserve_none)
-DEFINE(preserve_most)
-DEFINE(preserve_all)
-DEFINE(regcall)
-DEFINE(vectorcall)
-DEFINE(ms_abi)
-DEFINE(swiftcall)
+#ifdef __aarch64__
+#define FOR_THIS_CPU(action) action(aarch64_vector_pcs)
+#else
+#define FOR_THIS_CPU(action) action(regcall) action(vectorcall)
+#endif
+#define FOR_EACH(action)                                                                                               \
+  action(preserve_none) action(preserve_most) action(preserve_all) action(ms_abi) action(swiftcall) FOR_THIS_CPU(action)
+
+FOR_EACH(DEFINE)
 
 /* The second call of each finds the function compiled. */
 #define SHOW(convention)                                                                                               \
   for (long n = 1; n < 3; ++n)                                                                                         \
-  printf(#convention " %ld\n",                                                                                         \
-         by_##convention(n, 20, 31, 42, 53, 64, 75, 86, 97, 108, 119, 130, 0.5 + 1000.0 * (double)n))
+    printf(#convention " %ld\n",                                                                                       \
+           by_##convention(n, 20, 31, 42, 53, 64, 75, 86, 97, 108, 119, 130, 0.5 + 1000.0 * (double)n));
 
-int main(void) {
-  SHOW(preserve_none);
-  SHOW(preserve_most);
-  SHOW(preserve_all);
-  SHOW(regcall);
-  SHOW(vectorcall);
-  SHOW(ms_abi);
-  SHOW(swiftcall);
-}
+int main(void) { FOR_EACH(SHOW) }

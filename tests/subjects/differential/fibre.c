@@ -1,10 +1,11 @@
-/* A first call from a fibre that has two pages of stack. */
+/* A first call from a fibre that has 8 KiB of stack. */
 
 #include <stdio.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
-enum { PAGE = 4096, STACK = 2 * PAGE };
+/* The guard is a whole page on any kernel. */
+enum { PAGE = 64 << 10, STACK = 8 << 10 };
 
 static int result;
 

@@ -15,7 +15,10 @@ int global(int) __attribute__((ifunc("pick_doubled")));
 static int local(int) __attribute__((ifunc("pick_negated")));
 static operation *volatile pointer = global;
 
-__attribute__((target_clones("avx2", "sse4.2", "default"))) int sum(const int *numbers, int count) {
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "sse4.2", "default")))
+#endif
+int sum(const int *numbers, int count) {
   int total = 0;
   for (int i = 0; i < count; ++i)
     total += numbers[i];

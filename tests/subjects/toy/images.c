@@ -5,7 +5,7 @@
 
 #include <sys/wait.h>
 
-enum { SIZE = 11, FRAME = 40, LINKED_AT = 0x1040 };
+enum { SIZE = CALLER_SIZE, FRAME = 48, LINKED_AT = 0x1040 };
 
 static int fixed;
 static char *code, table[128];
@@ -14,13 +14,10 @@ static char *code, table[128];
 
 __attribute__((noinline)) static void probe(void) { __asm__ volatile(""); }
 
-static void write_kernel(char *at) {
-  /* sub $FRAME, %rsp; call *%rdi; add $FRAME, %rsp; ret */
-  memcpy(at, (unsigned char[SIZE]){0x48, 0x83, 0xec, FRAME, 0xff, 0xd7, 0x48, 0x83, 0xc4, FRAME, 0xc3}, SIZE);
-}
+static void write_kernel(char *at) { PUT_CODE(at, CALLER(FRAME)); }
 
 static struct part rules(enum table_format format, const void *at, unsigned char frame) {
-  const size_t size = write_table(table, format, at, SIZE, (unsigned char[]){0x44, 0x0e, frame + 8, 0x46, 0x0e, 8}, 6);
+  const size_t size = write_table(table, format, at, SIZE, (unsigned char[]){CALLER_RULES(FRAME, frame)}, 6);
   return (struct part)UNLOADED(format == DEBUG_FRAME ? ".debug_frame" : ".eh_frame", table, size);
 }
 
@@ -127,26 +124,27 @@ static void short_symbol(void) {
   run(MAKE_IMAGE(ET_REL, kernel, TEXT(code, SIZE), TRUE_RULES));
 }
 
+static struct entry *without_rules(void) {
+  enum { ROOM = 32 };
+  return MAKE_IMAGE(ET_REL, ((struct function){"kernel", 0, ROOM}), TEXT(code, ROOM));
+}
+
 static void no_rules(void) {
-  /* push %rbp; mov %rsp, %rbp; call *%rdi; pop %rbp; ret */
-  if (fixed)
-    memcpy(code, (unsigned char[]){0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3}, 8);
-  run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE)));
+  fixed ? PUT_CODE(code, FRAMED_CALLER) : PUT_CODE(code, OBSCURE_CALLER);
+  run(without_rules());
 }
 
 static void late_prologue(void) {
-  /* nop; push %rbp; mov %rsp, %rbp; push %rdi twice; call *%rdi; leave; ret */
-  static const unsigned char body[SIZE] = {0x90, 0x55, 0x48, 0x89, 0xe5, 0x57, 0x57, 0xff, 0xd7, 0xc9, 0xc3};
-  memcpy(code, body + fixed, SIZE - fixed);
-  run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE)));
+  fixed ? PUT_CODE(code, LARGER_FRAMED_CALLER) : PUT_CODE(code, NOP, LARGER_FRAMED_CALLER);
+  run(without_rules());
 }
 
 static void frame_size_wrong(void) {
-  run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE), rules(EH_FRAME, code, fixed ? FRAME : 8)));
+  run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE), rules(EH_FRAME, code, fixed ? FRAME : 16)));
 }
 
 static void frame_size_wrong_in_a_child(void) {
-  struct entry *entry = add(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE), rules(EH_FRAME, code, fixed ? FRAME : 8)));
+  struct entry *entry = add(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE), rules(EH_FRAME, code, fixed ? FRAME : 16)));
   if (fork() == 0)
     ((jit_function *)code)(probe), _exit(0);
   wait(0);
@@ -154,12 +152,15 @@ static void frame_size_wrong_in_a_child(void) {
 }
 
 static void frame_size_wrong_in_debug_frame(void) {
-  run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE), rules(DEBUG_FRAME, code, fixed ? FRAME : 8)));
+  run(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE), rules(DEBUG_FRAME, code, fixed ? FRAME : 16)));
 }
 
 /* The rest are correct. */
 
-static void never_called(void) { withdraw(add(MAKE_IMAGE(ET_REL, KERNEL, TEXT(code, SIZE)))); }
+static void never_called(void) {
+  PUT_CODE(code, OBSCURE_CALLER);
+  withdraw(add(without_rules()));
+}
 
 static void mapped_after_registration(void) {
   REQUIRE(munmap(code, PAGE) == 0);
@@ -206,8 +207,7 @@ static void waits_with_a_map(void) {
   FILE *map = open_own_map();
   fprintf(map, "%lx %x from_the_map\n", (uintptr_t)code, SIZE);
   fflush(map);
-  /* push %rbp; xor %ebp, %ebp; call *%rdi; pop %rbp; ret */
-  memcpy(code, (unsigned char[]){0x55, 0x31, 0xed, 0xff, 0xd7, 0x5d, 0xc3}, 7);
+  PUT_CODE(code, CHAIN_BREAKER);
   ((jit_function *)code)(wait_in_probe);
 }
 

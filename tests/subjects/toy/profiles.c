@@ -72,8 +72,7 @@ static void name_first(void) {
 
 static void size_zero(void) {
   /* perf names the first byte even so, and the loop must not be there. */
-  code[0] = (char)0x90;
-  write_spin(code + 1);
+  PUT_CODE(code, NOP, SPIN);
   run_named(code, 0, "kernel");
 }
 
@@ -86,8 +85,7 @@ static void work(void) {
 }
 
 static void frame_pointer_not_kept(void) {
-  /* push %rbp; mov %rsp, %rbp or xor %rbp, %rbp; call *%rdi; pop %rbp; ret */
-  memcpy(code, (unsigned char[]){0x55, 0x48, fixed ? 0x89 : 0x31, fixed ? 0xe5 : 0xed, 0xff, 0xd7, 0x5d, 0xc3}, 8);
+  fixed ? PUT_CODE(code, FRAMED_CALLER) : PUT_CODE(code, CHAIN_BREAKER);
   name(code, SPIN_SIZE, "kernel");
   ((jit_function *)code)(work);
   __asm__ volatile("");
@@ -145,7 +143,8 @@ static void crowded(void) {
 
 /* The first function is never sampled, and its line is just like the second's. */
 static void replaced_at_once(void) {
-  code[0] = (char)(fixed ? code[0] : 0xc3);
+  if (!fixed)
+    PUT_CODE(code, RETURN);
   name(code, SPIN_SIZE, "first_name");
   write_spin(code);
   run_named(code, SPIN_SIZE, "kernel");

@@ -119,10 +119,9 @@ static void drop_the_caller(void) {
 
 /* Each page of code has a function that keeps a frame pointer, and calls its argument. */
 static void write_code(void) {
-  static const unsigned char function[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
   code = map_pages((size_t)PLACES * PAGE);
   for (size_t place = 0; place < PLACES; ++place)
-    memcpy(code + place * PAGE, function, sizeof function);
+    PUT_CODE(code + place * PAGE, FRAMED_CALLER);
   REQUIRE(mprotect(code, (size_t)PLACES * PAGE, PROT_READ | PROT_EXEC) == 0);
   REQUIRE(mmap((void *)MADE_UP_CODE, 1L << 30, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) !=
           MAP_FAILED);

@@ -19,7 +19,7 @@ char *const table = code + 2048;
 void fail() { throw 7; }
 
 void call_and_catch(const char *function, void (*callback)()) {
-  register long kept asm("rbx") = 42;
+  register long kept asm(KEPT_REGISTER) = 42;
   asm volatile("" : "+r"(kept));
   try {
     reinterpret_cast<jit_function *>(const_cast<char *>(function))(callback);
@@ -63,38 +63,27 @@ void describe(char *place, const char *start, uint64_t size, Bytes rules) {
 }
 
 void throw_through(const Bytes &body, const Bytes &rules) {
-  memcpy(code, body.data(), body.size());
+  put_code(code, body.data(), body.size());
   describe(table, code, body.size(), rules);
   call_and_catch(code, fail);
 }
 
-void saved_register_wrong() {
-  // push %rbx; xor %ebx, %ebx; push %rbx twice; call *%rdi; three pops; ret
-  throw_through({0x53, 0x31, 0xdb, 0x53, 0x53, 0xff, 0xd7, 0x5b, 0x5b, 0x5b, 0xc3},
-                fixed ? Bytes{0x45, 0x0e, 32, 0x83, 2} : Bytes{0x45, 0x0e, 32, 0x83, 3});
-}
+void saved_register_wrong() { throw_through({SAVING_CALLER}, fixed ? Bytes{SAVING_RULES(2)} : Bytes{SAVING_RULES(3)}); }
 
-void empty_rules() {
-  // push $0; call *%rdi; ud2
-  throw_through({0x6a, 0, 0xff, 0xd7, 0x0f, 0x0b}, fixed ? Bytes{0x42, 0x0e, 16} : Bytes{});
-}
+void empty_rules() { throw_through({ENDLESS_CALLER}, fixed ? Bytes{ENDLESS_RULES} : Bytes{}); }
 
-void wrong_after_an_indirect_jump() {
-  // push %rsp; lea 2(%rip), %rax; jmp *%rax; call *%rdi; pop %rax; ret
-  throw_through({0x54, 0x48, 0x8d, 0x05, 2, 0, 0, 0, 0xff, 0xe0, 0xff, 0xd7, 0x58, 0xc3},
-                fixed ? Bytes{0x41, 0x0e, 16} : Bytes{0x41, 0x0e, 8});
-}
+void wrong_after_an_indirect_jump() { throw_through({JUMPING_CALLER}, {JUMPING_RULES(fixed)}); }
 
 // It is correct. Two arenas are described in advance. One is used from its end on, and the other is never used.
 void arenas() {
-  constexpr size_t PAGE_SIZE = 4096, SIZE = 256 * PAGE_SIZE;
-  const Bytes body = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3}, by_frame_pointer = {0x0c, 6, 16, 0x86, 2};
+  const size_t SIZE = 256 * PAGE;
+  const Bytes body = {FRAMED_CALLER}, by_frame_pointer = {FRAMED_RULES};
   char *arena = static_cast<char *>(mmap(nullptr, SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  char *last_page = arena + SIZE - PAGE_SIZE;
+  char *last_page = arena + SIZE - PAGE;
   describe(table, arena, SIZE, by_frame_pointer);
   describe(table + 512, code, 1024, by_frame_pointer);
-  mprotect(last_page, PAGE_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC);
-  memcpy(last_page, body.data(), body.size());
+  mprotect(last_page, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC);
+  put_code(last_page, body.data(), body.size());
   call_and_catch(last_page, fail);
 }
 
@@ -104,7 +93,7 @@ void write_relative_table(char *draft, const char *base) {
   emit(code, draft, 1);
   draft[ENCODING] = 0x1b;
   const int32_t range[] = {
-      static_cast<int32_t>(reinterpret_cast<intptr_t>(code) - reinterpret_cast<intptr_t>(base + POINTER)), 11};
+      static_cast<int32_t>(reinterpret_cast<intptr_t>(code) - reinterpret_cast<intptr_t>(base + POINTER)), CALLER_SIZE};
   memcpy(draft + POINTER, range, sizeof range);
   memmove(draft + POINTER + sizeof range, draft + POINTER + 2 * sizeof range, 8);
   memset(draft + POINTER + 2 * sizeof range, 0, 8);

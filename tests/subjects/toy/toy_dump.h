@@ -48,7 +48,7 @@ struct rules {
   char data[96];
 };
 
-enum { KERNEL_SIZE = 16, KERNEL_FRAME = 24, RULES_HEADER_SIZE = 20 };
+enum { KERNEL_SIZE = 24, RULES_HEADER_SIZE = 20 };
 
 static inline uint64_t now(clockid_t clock) {
   struct timespec time;
@@ -58,14 +58,11 @@ static inline uint64_t now(clockid_t clock) {
 
 /* As `write_spin`, in a frame that only its rules lead out of. */
 static inline char *write_kernel(char *code) {
-  /* sub $KERNEL_FRAME, %rsp; again: dec %rdi; jnz again; add $KERNEL_FRAME, %rsp; ret */
-  static const unsigned char bytes[KERNEL_SIZE] = {0x48, 0x83, 0xec, KERNEL_FRAME, 0x48, 0xff,         0xcf,
-                                                   0x75, 0xfb, 0x48, 0x83,         0xc4, KERNEL_FRAME, 0xc3};
-  return memcpy(code, bytes, sizeof bytes);
+  return put_code(code, (unsigned char[KERNEL_SIZE]){FRAMED_SPIN}, KERNEL_SIZE);
 }
 
 static inline struct header header(void) {
-  return (struct header){0x4A695444, 1, sizeof(struct header), EM_X86_64, 0, getpid(), now(CLOCK_MONOTONIC), 0};
+  return (struct header){0x4A695444, 1, sizeof(struct header), MACHINE, 0, getpid(), now(CLOCK_MONOTONIC), 0};
 }
 
 /* In the current folder. */
@@ -136,7 +133,7 @@ static inline struct lines *lines(const char *code) {
 /* An `.eh_frame` and its header, for code that starts `distance` bytes before them. */
 static inline struct rules *rules(int distance) {
   static struct rules record;
-  const unsigned char steps[] = {0x44, 0x0e, KERNEL_FRAME + 8, 0x49, 0x0e, 8};
+  const unsigned char steps[] = {FRAMED_SPIN_RULES};
   const int size =
       (int)write_table(record.data, RELATIVE_EH_FRAME, record.data - distance, KERNEL_SIZE, steps, sizeof steps);
   const int32_t search_table[] = {0x3b031b01, -size - 4, 1, -size - distance, CIE_SIZE - size};

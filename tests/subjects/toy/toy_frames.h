@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "toy_cpu.h"
+
 #include <dlfcn.h>
 #include <stdint.h>
 #include <string.h>
@@ -22,15 +24,13 @@ typedef void jit_function(void (*)(void));
 static inline int has_libunwind(void) { return dlsym(RTLD_DEFAULT, "__unw_add_dynamic_fde") != 0; }
 
 static inline char *map_code(void) {
-  return (char *)mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return (char *)mmap(0, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 /* Writes `count` functions that call their argument, and their table. It returns the size, less the zero word. */
 static inline size_t emit(char *code, char *table, int count) {
-  /* sub $8, %rsp; call *%rdi; add $8, %rsp; ret */
-  static const unsigned char body[] = {0x48, 0x83, 0xec, 8, 0xff, 0xd7, 0x48, 0x83, 0xc4, 8, 0xc3};
-  static const unsigned char cie[CIE_SIZE] = {20, 0, 0,    0,  0, 0, 0,    0, 1, 'z',  'R',
-                                              0,  1, 0x78, 16, 1, 0, 0x0c, 7, 8, 0x90, 1};
+  static const unsigned char body[] = {CALLER(16)};
+  static const unsigned char cie[CIE_SIZE] = {20, 0, 0, 0, 0, 0, 0, 0, 1, 'z', 'R', 0, CIE_FACTORS, 1, 0, ENTRY_RULES};
   memcpy(table, cie, CIE_SIZE);
   for (int i = 0; i < count; ++i) {
     const uint32_t offset = CIE_SIZE + i * FDE_SIZE;
@@ -38,9 +38,8 @@ static inline size_t emit(char *code, char *table, int count) {
       uint32_t length, cie;
       uint64_t begin, range;
       unsigned char rules[8];
-    } fde = {
-        FDE_SIZE - 4, offset + 4, (uintptr_t)code + i * FUNCTION_SIZE, sizeof body, {0, 0x44, 0x0e, 16, 0x46, 0x0e, 8}};
-    memcpy(code + i * FUNCTION_SIZE, body, sizeof body);
+    } fde = {FDE_SIZE - 4, offset + 4, (uintptr_t)code + i * FUNCTION_SIZE, sizeof body, {0, CALLER_RULES(16, 16)}};
+    put_code(code + i * FUNCTION_SIZE, body, sizeof body);
     memcpy(table + offset, &fde, FDE_SIZE);
   }
   return CIE_SIZE + count * FDE_SIZE;

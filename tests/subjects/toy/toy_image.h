@@ -57,7 +57,7 @@ static inline struct entry *make_image(uint16_t type, struct function function, 
   }
   image->header = (Elf64_Ehdr){{ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
                                type,
-                               EM_X86_64,
+                               MACHINE,
                                EV_CURRENT,
                                .e_shoff = (char *)image->sections - start,
                                .e_ehsize = sizeof(Elf64_Ehdr),
@@ -76,8 +76,8 @@ enum table_format { EH_FRAME, RELATIVE_EH_FRAME, DEBUG_FRAME };
 /* Writes a table with one FDE, and returns its size. The CIE has the rules that hold at a function's entry. */
 static inline size_t write_table(char *table, enum table_format format, const void *code, uint64_t size,
                                  const void *rules, size_t length) {
-  static const unsigned char plain[] = {1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1};
-  static const unsigned char relative[] = {1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x1b, 0x0c, 7, 8, 0x90, 1};
+  static const unsigned char plain[] = {1, 0, CIE_FACTORS, ENTRY_RULES};
+  static const unsigned char relative[] = {1, 'z', 'R', 0, CIE_FACTORS, 1, 0x1b, ENTRY_RULES};
   const int is_relative = format == RELATIVE_EH_FRAME;
   const uint32_t fde_length = (4 + 16 + length + 3) & ~3U;
   memset(table, 0, CIE_SIZE + 4 + fde_length + 4);
@@ -104,10 +104,7 @@ static inline FILE *open_own_map(void) {
 enum { SPIN_SIZE = 16 };
 
 /* Writes a function that counts down from its argument. */
-static inline void write_spin(char *code) {
-  /* again: dec %rdi; jnz again; ret */
-  memcpy(code, (unsigned char[]){0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3}, 6);
-}
+static inline void write_spin(char *code) { PUT_CODE(code, SPIN); }
 
 /* Runs that function for so much of this thread's time, however fast or busy the machine is. */
 static inline void spin(const char *code, long milliseconds) {

@@ -3,7 +3,8 @@
 #pragma once
 
 #define _GNU_SOURCE
-#include <elf.h>
+#include "toy_cpu.h"
+
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -13,7 +14,7 @@
 #include <unistd.h>
 
 enum { NO_ACTION, REGISTER, UNREGISTER };
-enum { PAGE = 4096, CODE_SIZE = 64, MADE_UP_CODE = 0x10000000 };
+enum { CODE_SIZE = 64, MADE_UP_CODE = 0x10000000 };
 
 struct entry {
   struct entry *next, *prev;
@@ -28,6 +29,9 @@ struct descriptor {
 
 #ifndef TOY_LINKAGE
 #define TOY_LINKAGE
+#endif
+#ifndef TOY_STORE
+#define TOY_STORE(slot, entry) (*(slot) = (entry))
 #endif
 #ifndef TOY_HOOK_BODY
 #define TOY_HOOK_BODY
@@ -70,7 +74,7 @@ static inline void describe(struct image *image, const char *name, const void *c
   *image =
       (struct image){{{ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
                       ET_REL,
-                      EM_X86_64,
+                      MACHINE,
                       EV_CURRENT,
                       .e_shoff = offsetof(struct image, sections),
                       .e_ehsize = sizeof(Elf64_Ehdr),
@@ -115,7 +119,7 @@ static inline void link_after(struct entry *prev, struct entry *entry) {
   entry->next = *slot;
   if (entry->next)
     entry->next->prev = entry;
-  *slot = entry;
+  TOY_STORE(slot, entry);
 }
 
 static inline void unlink_entry(struct entry *entry) {

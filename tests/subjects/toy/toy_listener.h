@@ -3,6 +3,8 @@
 
 #pragma once
 
+#include "toy_cpu.h"
+
 #include <cstdint>
 #include <cstdlib>
 #include <elf.h>
@@ -30,7 +32,7 @@ public:
     if (Objects.count(Key))
       abort();
     Object &New = Objects[Key];
-    New.Header = {{ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT}, ET_REL, EM_X86_64};
+    New.Header = {{ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT}, ET_REL, MACHINE};
     New.Links = {List.First, nullptr, &New.Header, sizeof New.Header};
     if (List.First)
       List.First->Prev = &New.Links;
