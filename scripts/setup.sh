@@ -10,11 +10,15 @@ fail() {
     exit 1
 }
 
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]]
+}
+
 need_packages() {
     command -v apt-get >/dev/null || fail "this script installs with apt-get; elsewhere, install these yourself: $*"
     local package missing=() as_root=()
     for package in "$@"; do
-        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+        is_installed "$package" || missing+=("$package")
     done
     ((${#missing[@]})) || return 0
 

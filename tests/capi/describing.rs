@@ -22,7 +22,7 @@ const CATCHES: [&str; 2] = ["-DCATCHES", "-mcmodel=large"];
 
 #[test]
 fn a_throw_passes_described_code_or_is_caught_there_under_each_unwinder() {
-    for unwinder in ["", NEW_LIBGCC, LIBUNWIND] {
+    for unwinder in and_condas(["", LIBUNWIND], [NEW_LIBGCC]) {
         let printed = |flags, how| {
             let run = check_with(&["--deny-warnings"], own_linker(flags, how, "0").env("LD_PRELOAD", unwinder));
             run.assert_clean();
@@ -48,7 +48,7 @@ fn debuggers_get_past_its_frames() {
     for how in WAYS {
         let (program, place) =
             (own_linker(&[], how, "0"), if how == "functions" { "made_up.toy:99" } else { "guest.cpp:13" });
-        for debugger in GDBS {
+        for debugger in gdbs() {
             let printed = gdb_at(debugger, "break host\nrun\ncontinue\nbacktrace", &program);
             assert_in_order(&printed, &["#1 ", " in guest (", place, "#2 ", " in main ("]);
         }

@@ -208,7 +208,7 @@ fn preloading_leaves_other_programs_as_they_are() {
 
 #[test]
 fn python_refuses_mlirs_bindings_beside_a_preloaded_engine_and_nothing_else() {
-    for python in [python_tool("python"), format!("{BINDINGS_19}/bin/python")] {
+    for python in and_condas([python_tool("python")], [format!("{BINDINGS_19}/bin/python")]) {
         let mut program = command(python, &["-c", "import json; print(json.dumps(1)); import mlir.ir"]);
         let output = output(program.env("LD_PRELOAD", format!("{}/lib/libjitsan.so", PREFIXES[0])));
         assert_eq!((output.status.code(), text(&output.stdout)), (Some(1), "1\n".to_owned()));

@@ -34,8 +34,8 @@ fn no_jit_is_said_plainly_with_the_reason_and_the_switch() {
     assert!(none.stderr.contains("no JIT was seen") && none.stderr.contains("stripped"), "{}", none.stderr);
     assert_eq!((none.status, &none.json["schema"]), (0, &1.into()));
 
-    let off = check_with(&["--require-jit"], &command("php8.2", &[&subject("loop.php")]));
-    assert!(off.stderr.contains("php8.2 was never called") && off.stderr.contains("jit_debug=256"), "{}", off.stderr);
+    let off = check_with(&["--require-jit"], &command("php", &[&subject("loop.php")]));
+    assert!(off.stderr.contains(" was never called") && off.stderr.contains("jit_debug=256"), "{}", off.stderr);
     assert_eq!(off.status, 67);
 }
 

@@ -46,7 +46,9 @@ impl Shows {
             }
             (Self::Instructions, true) => {
                 let listing = output(command("sh", &["-c", "objdump --disassemble jitted-*.so"]).current_dir(&folder));
-                text(&listing.stdout).lines().any(|line| line.contains(" 80:") && line.ends_with("sub    $0x18,%rsp"))
+                text(&listing.stdout)
+                    .lines()
+                    .any(|line| line.contains(" 80:") && line.ends_with(by_cpu("sub    $0x18,%rsp", "[sp, #-32]!")))
             }
         }
     }

@@ -12,6 +12,12 @@ enum Unwinder {
     Libunwind,
 }
 
+impl Unwinder {
+    fn is_at_hand(self) -> bool {
+        self != Self::NewLibgcc || has_conda()
+    }
+}
+
 const UNWINDERS: [Unwinder; 4] = [Unwinder::Shared, Unwinder::Static, Unwinder::NewLibgcc, Unwinder::Libunwind];
 
 fn frames(unwinder: Unwinder, arguments: &[&str]) -> Command {
@@ -35,6 +41,8 @@ fn assert_sound(program: &Command) -> Checked {
 
 #[track_caller]
 fn fault(scenario: &str, label: &str, words: &str, unwinders: &[Unwinder]) {
+    let unwinders = Vec::from_iter(unwinders.iter().filter(|it| it.is_at_hand()));
+    assert!(!unwinders.is_empty());
     for &unwinder in unwinders {
         let run = check_with(&[], &frames(unwinder, &[scenario]));
         let [first, rest @ ..] = run.findings() else { panic!("{unwinder:?}: {}", run.stderr) };
@@ -46,8 +54,9 @@ fn fault(scenario: &str, label: &str, words: &str, unwinders: &[Unwinder]) {
 }
 
 macro_rules! faults {
-    ($($scenario:ident => $label:literal $words:literal $unwinders:expr,)*) => {$(
+    ($($(#[$attribute:meta])? $scenario:ident => $label:literal $words:literal $unwinders:expr,)*) => {$(
         #[test]
+        $(#[$attribute])?
         fn $scenario() {
             fault(stringify!($scenario), $label, $words, $unwinders);
         }
@@ -67,6 +76,7 @@ faults! {
     code_mapped_over => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
     code_mapped_again_with_other_bytes => "error[stale-frames]" "its code was unmapped" &UNWINDERS,
     second_block_freed => "error[stale-frames]" "its code was freed" LIBGCCS,
+    #[ignore = "`scripts/test wide conda` runs it"]
     freed_then_deregistered => "error[stale-frames]" "when it was freed" &[Unwinder::NewLibgcc],
     fdes_overlap => "error[frames-overlap]" "has two FDEs" LIBGCCS,
     tables_interleave => "error[frames-overlap]" "is interleaved with" LIBGCCS,
@@ -92,7 +102,7 @@ fn libgcc_does_lose_a_frame_among_interleaved_tables() {
 #[test]
 fn a_finding_says_what_this_unwinder_will_do() {
     let effects = ["grows with the square", "grows with the square", "it aborts or stops", "FDE is really a CIE"];
-    for (unwinder, words) in UNWINDERS.into_iter().zip(effects) {
+    for (unwinder, words) in UNWINDERS.into_iter().zip(effects).filter(|(it, _)| it.is_at_hand()) {
         let run = check_with(&[], &frames(unwinder, &["wrong_unit"]));
         assert!(run.root_cause("bad-frames")["effect"].as_str().unwrap().contains(words), "{}", run.stderr);
     }
@@ -100,7 +110,7 @@ fn a_finding_says_what_this_unwinder_will_do() {
 
 #[test]
 fn each_registration_counts_once_and_a_programs_own_table_never() {
-    for unwinder in UNWINDERS {
+    for unwinder in UNWINDERS.into_iter().filter(|it| it.is_at_hand()) {
         assert_eq!(assert_sound(&frames(unwinder, &["threads_and_forks"])).unwind_counts(), (801, 802), "{unwinder:?}");
         assert_eq!(assert_sound(&frames(unwinder, &["from_its_first_fde"])).unwind_counts(), (1, 0), "{unwinder:?}");
     }

@@ -48,7 +48,7 @@ fn assert_sees_every_free(program: impl Fn(&[&str]) -> Command) {
 
 fn preloading(library: &str) -> impl Fn(&[&str]) -> Command {
     // The dynamic linker only warns of a library that is missing.
-    let preload = format!("LD_PRELOAD=/usr/lib/x86_64-linux-gnu/{library}");
+    let preload = format!("LD_PRELOAD={LIBRARIES}/{library}");
     assert!(stdout(&mut command("env", &[&preload, "cat", "/proc/self/maps"])).contains(library));
     move |arguments| command("env", &[&[preload.as_str(), &freed_keys(&[])], arguments].concat())
 }
@@ -60,7 +60,7 @@ fn glibc() {
 
 #[test]
 fn preloaded_allocators() {
-    for library in ["libjemalloc.so.2", "libmimalloc.so.2", "libtcmalloc_minimal.so.4"] {
+    for library in ["libjemalloc.so.2", "libmimalloc.so", "libtcmalloc_minimal.so.4"] {
         assert_sees_every_free(preloading(library));
     }
 }

@@ -53,7 +53,7 @@ fn fault(scenario: &str, label: &str, words: &str, shows: Shows) {
 }
 
 macro_rules! faults {
-    ($($scenario:ident => $label:literal $words:literal $shows:ident,)*) => {$(
+    ($($scenario:ident => $label:literal $words:expr, $shows:ident,)*) => {$(
         #[test]
         fn $scenario() {
             fault(stringify!($scenario), $label, $words, Shows::$shows);
@@ -62,23 +62,26 @@ macro_rules! faults {
 }
 
 faults! {
-    nothing_relocated => "warning[misplaced-code]" "the symbols in the image of kernel put code at 0x1040" Name,
-    dwarf_not_relocated => "warning[misplaced-code]" "the .debug_info in the image of kernel" Line,
-    lines_not_relocated => "warning[misplaced-code]" "the .debug_line in the image of kernel" Line,
-    rules_not_relocated => "warning[misplaced-code]" "the frame rules in the image of kernel" Caller,
-    offsets_in_a_shared_object => "warning[misplaced-code]" "put code at 0x0," Name,
-    addresses_in_a_relocatable_object => "warning[misplaced-code]" "; the code is at" Name,
-    staging_buffer => "warning[misplaced-code]" "never executable; the code is at" Name,
-    writable_alias => "warning[misplaced-code]" "never executable; the code is at" Name,
-    length_in_old_dwarf => "warning[bad-image]" "has DWARF 3" Line,
-    unknown_dwarf => "warning[bad-image]" "cannot be read" Line,
-    text_without_bytes => "warning[bad-image]" "SHT_NOBITS" NoWarning,
-    allocated_at_zero => "warning[bad-image]" ".eh_frame allocated at address 0" NoSectionAtZero,
-    short_symbol => "warning[bad-image]" "the symbol kernel has 4 bytes" Name,
-    no_rules => "warning[bad-image]" "keeps no frame pointer" Caller,
-    late_prologue => "warning[bad-image]" "from its start on" Caller,
-    frame_size_wrong => "warning[wrong-frames]" "4 bytes into kernel: they say that the CFA is rsp+16, but it is rsp+48" Caller,
-    frame_size_wrong_in_debug_frame => "warning[wrong-frames]" "`call rdi`" Caller,
+    nothing_relocated => "warning[misplaced-code]" "the symbols in the image of kernel put code at 0x1040", Name,
+    dwarf_not_relocated => "warning[misplaced-code]" "the .debug_info in the image of kernel", Line,
+    lines_not_relocated => "warning[misplaced-code]" "the .debug_line in the image of kernel", Line,
+    rules_not_relocated => "warning[misplaced-code]" "the frame rules in the image of kernel", Caller,
+    offsets_in_a_shared_object => "warning[misplaced-code]" "put code at 0x0,", Name,
+    addresses_in_a_relocatable_object => "warning[misplaced-code]" "; the code is at", Name,
+    staging_buffer => "warning[misplaced-code]" "never executable; the code is at", Name,
+    writable_alias => "warning[misplaced-code]" "never executable; the code is at", Name,
+    length_in_old_dwarf => "warning[bad-image]" "has DWARF 3", Line,
+    unknown_dwarf => "warning[bad-image]" "cannot be read", Line,
+    text_without_bytes => "warning[bad-image]" "SHT_NOBITS", NoWarning,
+    allocated_at_zero => "warning[bad-image]" ".eh_frame allocated at address 0", NoSectionAtZero,
+    short_symbol => "warning[bad-image]" "the symbol kernel has 4 bytes", Name,
+    no_rules => "warning[bad-image]" "keeps no frame pointer", Caller,
+    late_prologue => "warning[bad-image]" "from its start on", Caller,
+    frame_size_wrong => "warning[wrong-frames]" by_cpu(
+        "4 bytes into kernel: they say that the CFA is rsp+16, but it is rsp+48",
+        "4 bytes into kernel: they say that the CFA is sp+16, but it is sp+48",
+    ), Caller,
+    frame_size_wrong_in_debug_frame => "warning[wrong-frames]" by_cpu("`call rdi`", "`blr x0`"), Caller,
 }
 
 #[test]

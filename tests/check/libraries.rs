@@ -74,7 +74,7 @@ fn a_library_that_writes_anothers_descriptor_must_call_its_hook() {
 fn a_descriptor_that_a_copy_relocation_has_moved_is_legal() {
     let library = plugin(&["-Wl,-Bsymbolic-functions"]);
     let host = build_c("plugin_host.c", &["-DTOY_IMPORTS", "-fno-pic", "-no-pie", &library]);
-    assert!(stdout(&mut command("readelf", &["-r", &host])).contains("R_X86_64_COPY"));
+    assert!(stdout(&mut command("readelf", &["-r", &host])).contains(by_cpu("R_X86_64_COPY", "R_AARCH64_COPY")));
     let run = check(&host, &["own", &library]);
     run.assert_clean();
     assert_eq!(run.counts(), (2, 2));

@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod attach;
 mod command_line;
 mod crowds;

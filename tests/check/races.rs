@@ -38,7 +38,7 @@ fn assert_rate(rule: &str, program: &Command, is_proof: impl Fn(&Checked) -> boo
 }
 
 #[track_caller]
-fn assert_proves(rule: &str, program: &Command) {
+pub fn assert_proves(rule: &str, program: &Command) {
     assert_rate(rule, program, |run| {
         if rule == "notify-race" {
             assert!(!run.has("list-race") && !run.has("list-corrupt"), "{}", run.stderr);
@@ -53,7 +53,7 @@ fn assert_proves(rule: &str, program: &Command) {
 }
 
 #[track_caller]
-fn assert_never_accuses(program: &Command) {
+pub fn assert_never_accuses(program: &Command) {
     for jitsan in on_all_cores_and_one().into_iter().cycle().take(runs()) {
         check_through(jitsan(), &[], program).assert_clean();
     }
@@ -65,14 +65,14 @@ fn threads(arguments: &str) -> Command {
 
 #[test]
 fn llvms_two_locks() {
-    let program = build_on_llvm("two_locks", 22);
+    let program = build_on_llvm("two_locks", llvms()[0]);
     assert_proves("list-race", &command(&program, &["50"]));
     assert_never_accuses(&command(&program, &["50", "fixed"]));
 }
 
 #[test]
 fn llvms_unlocked_hook() {
-    let program = build_on_llvm("unlocked_notify", 22);
+    let program = build_on_llvm("unlocked_notify", llvms()[0]);
     for mode in ["--two-jits", "--pool"] {
         assert_proves("notify-race", &command(&program, &["20", mode]));
         assert_never_accuses(&command(&program, &["20", mode, "fixed"]));
@@ -81,7 +81,7 @@ fn llvms_unlocked_hook() {
 
 #[test]
 fn a_late_free_with_no_forced_schedule() {
-    let program = build_on_llvm("late_free", 22);
+    let program = build_on_llvm("late_free", llvms()[0]);
     for size in ["64", "400", "1048576"] {
         // Now and then the allocator does hand one address to both threads, and `key-reused` comes first.
         let is_proof = |run: &Checked| run.labels().contains(&"error[key-freed]".to_owned());

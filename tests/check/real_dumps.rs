@@ -41,7 +41,7 @@ fn php() {
     let php = |arguments| {
         let settings =
             ["enable_cli=1", "jit_buffer_size=16M", "jit=tracing", "jit_debug=32", "file_update_protection=0"];
-        let mut php = Command::new("php8.2");
+        let mut php = Command::new("php");
         php.args(settings.map(|setting| format!("-dopcache.{setting}"))).arg(subject("hot.php")).args(arguments);
         php
     };
@@ -93,6 +93,7 @@ fn wasmtime() {
 }
 
 #[test]
+#[ignore = "`scripts/test wide conda` runs it"]
 fn cpython() {
     let has_callers = |arguments: &[&str], expected: &[&str]| {
         let mut python =

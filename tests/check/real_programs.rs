@@ -33,7 +33,7 @@ fn compare(program: &mut Command) -> Checked {
 }
 
 fn lli(flags: &[&str]) -> Checked {
-    compare(command("lli-22", flags).arg(build("clang-22", "hello.c", &["-S", "-emit-llvm"])))
+    compare(command(format!("lli-{}", llvms()[0]), flags).arg(build("clang-19", "hello.c", &["-S", "-emit-llvm"])))
 }
 
 fn python(script: &str) -> Command {
@@ -92,7 +92,7 @@ fn wasmtimes_symbols_are_offsets_where_gdb_takes_addresses() {
 
 fn php(debug_flags: u32, script: &str) -> Command {
     let settings = ["enable_cli=1", "jit_buffer_size=16M", "jit=function", &format!("jit_debug={debug_flags}")];
-    let mut php = Command::new("php8.2");
+    let mut php = Command::new("php");
     php.args(settings.map(|setting| format!("-dopcache.{setting}"))).arg(subject(script));
     php
 }

@@ -48,7 +48,7 @@ fn phps_server_lists_new_code_over_old_after_a_reset() {
     let (first, second) = (script("first"), script("second"));
     write_files(&folder, &[("first.php", &first), ("second.php", &second), ("reset.php", "<?php opcache_reset();")]);
     let settings = ["enable_cli=1", "jit_buffer_size=16M", "jit=function", "jit_debug=256", "file_update_protection=0"];
-    let mut php = command("php8.2", &["-S", "127.0.0.1:0"]);
+    let mut php = command("php", &["-S", "127.0.0.1:0"]);
     let log = folder.path().join("log");
     php.args(settings.map(|setting| format!("-dopcache.{setting}"))).stderr(fs::File::create(&log).unwrap());
     let server = Server::start(php.current_dir(&folder));

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 fn on_each_llvm(name: &str, test: impl Fn(&str)) {
-    [22, 19].into_iter().for_each(|version| test(&build_on_llvm(name, version)));
+    llvms().into_iter().for_each(|version| test(&build_on_llvm(name, version)));
 }
 
 #[test]
@@ -79,21 +79,21 @@ fn jitlink_never_unregisters() {
 fn a_stripped_program_gets_the_same_verdict() {
     let stripped = tempfile::tempdir().unwrap();
     let stripped = format!("{}/late_free", stripped.path().display());
-    stdout(&mut command("strip", &["-o", &stripped, &build_on_llvm("late_free", 22)]));
+    stdout(&mut command("strip", &["-o", &stripped, &build_on_llvm("late_free", llvms()[0])]));
     assert_eq!(check(&stripped, &[]).root_cause("key-reused")["cause"], "late-free");
 }
 
 #[test]
 fn a_leak_is_an_error_even_if_every_test_compiles_the_same_code() {
-    assert_eq!(check(&build_on_llvm("missing_free", 22), &["identical", "3"]).status, 66);
-    check(&build_on_llvm("jitlink_stale", 22), &["identical"]).root_cause("stale-entry");
-    check(&build_on_llvm("jitlink_stale", 22), &["identical", "fixed"]).assert_clean();
+    assert_eq!(check(&build_on_llvm("missing_free", llvms()[0]), &["identical", "3"]).status, 66);
+    check(&build_on_llvm("jitlink_stale", llvms()[0]), &["identical"]).root_cause("stale-entry");
+    check(&build_on_llvm("jitlink_stale", llvms()[0]), &["identical", "fixed"]).assert_clean();
 }
 
 #[test]
 fn an_engine_that_outlives_the_listener() {
-    let program = build_on_llvm("listener_dies_first", 22);
-    let library = build_on_llvm_with("listener_dies_first", 19, &["-shared", "-fPIC"]);
+    let program = build_on_llvm("listener_dies_first", llvms()[0]);
+    let library = build_on_llvm_with("listener_dies_first", *llvms().last().unwrap(), &["-shared", "-fPIC"]);
     let host = build_c("plugin_host.c", &["-DTOY_LINKAGE=static"]);
     for (program, arguments) in [(&program, &[][..]), (&program, &["orc"]), (&host, &[&library])] {
         let run = check_with(&["--timeout", DEADLINE_SECONDS], &command(program, arguments));
@@ -120,7 +120,7 @@ fn a_tracker_that_is_removed_while_its_code_is_being_emitted() {
 
 #[test]
 fn one_call_of_the_hook_for_a_batch() {
-    let program = build_on_llvm("batch_one_notice", 22);
+    let program = build_on_llvm("batch_one_notice", llvms()[0]);
     let run = check(&program, &[]);
     let finding = run.root_cause("missed-notify");
     let message = finding["message"].as_str().unwrap();

@@ -22,10 +22,14 @@ fn assert_caught(program: &Command) {
 fn each_fault_spoils_the_throw_and_its_twin_is_clean() {
     for (scenario, labels, words) in [
         ("no_table", &["error[missing-frames]"][..], "for which the unwinder in libgcc_s.so.1 has no rules"),
-        ("stub_without_rules", &["error[missing-frames]"], "015, for which"),
+        ("stub_without_rules", &["error[missing-frames]"], by_cpu("015, for which", "017, for which")),
         ("handler_that_exits", &["error[missing-frames]"], "a throw failed"),
-        ("saved_register_wrong", &["error[wrong-frames]"], "rbx is saved at CFA-24, but it is saved at CFA-16"),
-        ("empty_rules", &["error[wrong-frames]"], "that the CFA is rsp+8, but it is rsp+16"),
+        ("saved_register_wrong", &["error[wrong-frames]"], " is saved at CFA-24, but it is saved at CFA-16"),
+        (
+            "empty_rules",
+            &["error[wrong-frames]"],
+            by_cpu("CFA is rsp+8, but it is rsp+16", "CFA is sp+0, but it is sp+16"),
+        ),
         ("wrong_after_an_indirect_jump", &["error[wrong-frames]"], "for its return address, where there is no code"),
         ("offset_overflows", &["error[missing-frames]", "warning[misplaced-code]"], "where nothing is mapped"),
         (
@@ -54,13 +58,8 @@ fn a_failed_throw_leads_to_its_frame_under_each_unwinder() {
         program
     };
     for arguments in [&["no_table"][..], &["no_table", "fixed"]] {
-        let programs = [
-            throws(arguments),
-            throws_with(&["-static"], arguments),
-            preloaded(NEW_LIBGCC, arguments),
-            preloaded(LIBUNWIND, arguments),
-        ];
-        for program in programs {
+        let programs = [throws(arguments), throws_with(&["-static"], arguments), preloaded(LIBUNWIND, arguments)];
+        for program in and_condas(programs, [preloaded(NEW_LIBGCC, arguments)]) {
             if arguments.contains(&"fixed") {
                 assert_caught(&program);
             } else {
@@ -98,7 +97,7 @@ fn an_abort_for_another_reason_is_no_finding() {
 #[test]
 fn the_rules_that_compilers_have_written_for_whole_libraries_are_right() {
     let llvm = format!("{}/libLLVM.so", llvm_config(22, &["--libdir"]));
-    for library in ["/usr/lib/x86_64-linux-gnu/libstdc++.so.6", &llvm] {
+    for library in [&format!("{LIBRARIES}/libstdc++.so.6"), &llvm] {
         let run = check(&build_c("copied_library.c", &[]), &[library]);
         assert!(run.findings().is_empty() && run.unwind_counts() == (1, 0), "{}", run.stderr);
     }

@@ -55,7 +55,7 @@ fn programs(flags: &[&str]) -> Vec<Program> {
             let modules = [name.clone(), format!("{stem}.2.{ending}")];
             Some(from_clang(name, &Vec::from_iter(modules.into_iter().filter(|it| files.contains(it))), flags))
         }
-        // LLVM 19 cannot read the IR of today's rustc.
+        // Older versions cannot read the IR of today's rustc.
         (_, "rs") if LLVM >= 22 => Some(from_rustc(name)),
         _ => None,
     };

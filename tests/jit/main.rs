@@ -6,6 +6,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod cache;
 mod constructors;
 mod debugging;
@@ -41,7 +43,10 @@ use jitsan::jit::{Builder, Jit, Module, Namespace, Source};
 
 use self::support::{assert_in_order, command, output, text};
 
-const LLVM: u32 = if cfg!(feature = "llvm19") { 19 } else { 22 };
+use support::LLVM;
+
+/// The newest of Debian's whose IR this LLVM can read.
+const CLANG: &str = if LLVM < 22 { "clang-19" } else { "clang-22" };
 
 /// A JIT with a registry of its own, so that a test can count its entries.
 fn jit_with(builder: Builder) -> (Jit, Registry) {
@@ -100,7 +105,7 @@ fn listed(kind: &str, priority: u32, function: &str) -> String {
 
 /// Compiles a subject with the clang that goes with this LLVM.
 fn clang(source: &str, flags: &[&str]) -> String {
-    support::build(&format!("clang-{LLVM}"), source, flags)
+    support::build(CLANG, source, flags)
 }
 
 /// Runs the current test again in a process of its own, and there does `work`. Only the first process returns.
@@ -124,12 +129,7 @@ fn assert_passes_alone(wrapper: &[&str], work: impl FnOnce()) {
 
 /// An example, built with the same features as these tests.
 fn example(name: &str) -> String {
-    let features = [
-        ("llvm19", cfg!(feature = "llvm19")),
-        ("llvm22", cfg!(feature = "llvm22")),
-        ("mlir22", cfg!(feature = "mlir22")),
-        ("loom", cfg!(feature = "loom")),
-    ];
-    let features: Vec<_> = features.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name).collect();
-    support::cargo_build(name, &["--example", name, "--features", &features.join(",")])
+    let layer = if cfg!(feature = "_mlir") { "mlir" } else { "llvm" };
+    let features = format!("{layer}{LLVM},{}", if cfg!(feature = "loom") { "loom" } else { "" });
+    support::cargo_build(name, &["--example", name, "--features", &features])
 }

@@ -44,6 +44,7 @@ const VECTOR_ADD: &str = "
     define i32 @f() { %n = call i32 @helper()  ret i32 %n }
     define <8 x float> @add(<8 x float> %a) { %b = fadd <8 x float> %a, %a  ret <8 x float> %b }";
 
+#[cfg(target_arch = "x86_64")]
 fn disassembly(jit: jitsan::jit::Builder) -> String {
     let folder = tempfile::tempdir().unwrap();
     let module = jit.dump_objects(folder.path().join("new")).build().unwrap().add(ir(VECTOR_ADD)).unwrap();
@@ -54,6 +55,7 @@ fn disassembly(jit: jitsan::jit::Builder) -> String {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn options_reach_the_code() {
     let plain = || Jit::builder().cpu("x86-64");
     assert!(disassembly(plain().opt_level(OptLevel::O0)).contains("<helper>:"));
@@ -222,7 +224,7 @@ fn a_module_compiles_to_the_same_bytes_whatever_came_before() {
          define i32 @f() uwtable { %y = call double @g(double 2.0)  %n = fptosi double %y to i32  ret i32 %n }",
         "$f = comdat any  define linkonce_odr i32 @f() comdat { ret i32 4 }",
     ];
-    let (jit, _) = jit_with(Jit::builder().opt_level(OptLevel::O0).cpu("x86-64-v2"));
+    let (jit, _) = jit_with(Jit::builder().opt_level(OptLevel::O0).cpu(by_cpu("x86-64-v2", "generic")));
     let first = texts.map(|text| jit.add(ir(text)).unwrap());
     for index in [3, 1, 1, 0, 2, 0, 3, 2] {
         let again = jit.add(ir(texts[index])).unwrap();
@@ -286,7 +288,9 @@ fn a_hidden_declaration_may_be_far_away() {
         );
         assert_eq!(call_f(&jit.add(ir(&text)).unwrap()), FAR);
     }
-    let fixed = jit.add(ir("module asm \".hidden far; .text; movl far(%rip), %eax\"")).unwrap();
+    let fixed = jit
+        .add(ir(&format!("module asm \".hidden far; .text; {}\"", by_cpu("movl far(%rip), %eax", "adrp x0, far"))))
+        .unwrap();
     let error = fixed.link().unwrap_err().to_string();
     assert!(error.contains("`far` is declared hidden") && !error.contains("-fPIC"), "{error}");
 }

@@ -44,10 +44,10 @@ fn a_call_through_the_got_reaches_a_function_below_4_gib() {
 
 #[test]
 fn exceptions_are_caught_under_llvms_libunwind() {
-    let (file, libunwind) = (clang("exceptions.cpp", &["-c", "-emit-llvm"]), llvm_config(19, &["--libdir"]));
+    let file = clang("exceptions.cpp", &["-c", "-emit-llvm"]);
     for flags in [&[][..], &["--lazy"]] {
         let mut program = command(JITSAN, &["run", &file]);
-        let run = check_with(&[], program.args(flags).env("LD_PRELOAD", format!("{libunwind}/libunwind.so.1")));
+        let run = check_with(&[], program.args(flags).env("LD_PRELOAD", LIBUNWIND));
         run.assert_clean();
         assert!(run.stdout.starts_with("~0\n~1\n~2\nagain\n") && run.unwind_counts().0 > 1, "{}", run.stdout);
     }

@@ -28,7 +28,7 @@ fn gist(printed: &str) -> Vec<String> {
 
 #[track_caller]
 fn assert_as_plain_gdb(script: &str, program: &Command, parts: &[&str]) {
-    for gdb in GDBS {
+    for gdb in gdbs() {
         let printed = on_demand(gdb, script, program);
         assert_in_order(&printed, parts);
         assert_eq!(gist(&printed), gist(&gdb_at(gdb, script, program)), "{gdb}");
@@ -70,7 +70,7 @@ fn cpp_functions_are_found_by_the_names_that_gdb_gives_them() {
     write_files(&folder, &[("names.ll", &format!("{functions} define i32 @main() {{ {calls} ret i32 0 }}"))]);
     let program = command(JITSAN, &["run", "--lazy", &folder.path().join("names.ll").display().to_string()]);
     for name in ["(anonymous namespace)::first", "second[abi:cxx11]", "Third::operator()"] {
-        let printed = on_demand(GDBS[0], &format!("set language c++\nbreak {name}\nrun"), &program);
+        let printed = on_demand("gdb", &format!("set language c++\nbreak {name}\nrun"), &program);
         assert_in_order(&printed, &["Breakpoint 1, ", name]);
     }
 }
@@ -101,7 +101,7 @@ fn the_code_of_an_earlier_program_goes_at_an_exec() {
     let script = "break execv\nrun\nup\ncontinue\nbacktrace 2
                   python print(sum('/entry-' in it.filename for it in gdb.objfiles()), 'files')";
     program.args(next.get_args()).arg("crash");
-    for gdb in GDBS {
+    for gdb in gdbs() {
         let printed = on_demand(gdb, script, &program);
         assert_in_order(&printed, &["in main ()", "SIGILL", "#0  by_pointer (", "in main (argc=", "\n2 files"]);
     }

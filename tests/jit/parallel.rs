@@ -5,7 +5,7 @@ use std::fs;
 use jitsan::jit::{Jit, OptLevel, Source};
 
 use crate::support::*;
-use crate::{LLVM, assert_in_order, clang, ir};
+use crate::{assert_in_order, clang, ir};
 
 fn large(flags: &[&str]) -> String {
     clang("large.cpp", &[&["-c", "-emit-llvm", "-fPIC"], flags].concat())
@@ -24,7 +24,7 @@ fn a_module_that_threads_have_shared_is_one_object_that_works_as_ever() {
     assert!(symbols.lines().any(|line| line.ends_with(" _ZL5Calls") && line.contains(" LOCAL ")), "{symbols}");
     assert!(!symbols.contains("jitsan"));
     // The C++ library has the emulation of thread-local storage.
-    stdout(command(format!("clang++-{LLVM}"), &["large.o", "-o", "large"]).current_dir(&folder));
+    stdout(command("clang++-22", &["large.o", "-o", "large"]).current_dir(&folder));
     assert_eq!(stdout(&mut command(folder.path().join("large"), &[])), expected);
 }
 

@@ -52,9 +52,10 @@ fn results_are_printed_as_mlir_runner_prints_them() {
     for (kind, value) in [("i32", "-7"), ("i64", "-9000000000")].into_iter().chain(floats) {
         let body = format!("%0 = llvm.mlir.constant({value} : {kind}) : {kind}\n llvm.return %0 : {kind}");
         fs::write(&mlir, format!("llvm.func @entry() -> {kind} {{ {body} }}")).unwrap();
-        stdout(command("mlir-translate-22", &["--mlir-to-llvmir"]).arg(&mlir).arg("-o").arg(&ll));
+        stdout(command(format!("mlir-translate-{LLVM}"), &["--mlir-to-llvmir"]).arg(&mlir).arg("-o").arg(&ll));
         let flags = ["-e", "entry", &format!("-entry-point-result={kind}")];
-        let expected = stdout(command("mlir-runner-22", &flags).arg(&mlir).env("JITDUMPDIR", folder.path()));
+        let expected =
+            stdout(command(format!("mlir-runner-{LLVM}"), &flags).arg(&mlir).env("JITDUMPDIR", folder.path()));
         assert_eq!(stdout(command(JITSAN, &["run"]).args(flags).arg(&ll)), expected);
     }
 }
@@ -176,7 +177,7 @@ fn the_address_sanitizer_knows_a_lazy_programs_globals() {
     let (folder, runtime) =
         (tempfile::tempdir().unwrap(), stdout(&mut command("gcc", &["-print-file-name=libasan.so"])));
     write_files(&folder, &[("in.c", "int table[4]; int main(int count, char **words) { return table[count + 3]; }")]);
-    stdout(command(format!("clang-{LLVM}"), &["-fsanitize=address", "-c", "-emit-llvm", "in.c"]).current_dir(&folder));
+    stdout(command(crate::CLANG, &["-fsanitize=address", "-c", "-emit-llvm", "in.c"]).current_dir(&folder));
     let mut run = command(JITSAN, &["run", "--lazy", "in.bc"]);
     let (_, _, report) = result(run.env("LD_PRELOAD", runtime.trim()).current_dir(&folder));
     assert!(report.contains("global-buffer-overflow"), "{report}");
@@ -278,7 +279,7 @@ fn assembled(text: &str) -> tempfile::TempDir {
 fn damaged_bitcode_gets_an_error_that_names_it() {
     let folder = tempfile::tempdir().unwrap();
     // The bytes must not depend on where the checkout is, since some damage makes the reader spin until its limit.
-    let mut compile = command(format!("clang-{LLVM}"), &["-c", "-emit-llvm", "-O1", "-xc", "-", "-o", "in.bc"]);
+    let mut compile = command(crate::CLANG, &["-c", "-emit-llvm", "-O1", "-xc", "-", "-o", "in.bc"]);
     stdout(compile.stdin(fs::File::open(subject("hot_loops.c")).unwrap()).current_dir(&folder));
     let sound = fs::read(folder.path().join("in.bc")).unwrap();
     let mut refusals = 0;

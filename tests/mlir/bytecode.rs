@@ -20,7 +20,7 @@ llvm.func @main() -> f32 {
 fn bytecode(text: &str) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     write_files(&folder, &[("in.mlir", text)]);
-    stdout(command("mlir-opt-22", &["in.mlir", "--emit-bytecode", "-o", "out"]).current_dir(&folder));
+    stdout(command(format!("mlir-opt-{LLVM}"), &["in.mlir", "--emit-bytecode", "-o", "out"]).current_dir(&folder));
     fs::read(folder.path().join("out")).unwrap()
 }
 

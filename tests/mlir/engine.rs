@@ -140,7 +140,7 @@ fn hooks_constructors_and_destructors_run_in_order() {
         note("f", b'F'),
         note("d", b'D')
     ));
-    let path = build_on_llvm_with("mlir_hooks", 22, &["-shared", "-fPIC"]);
+    let path = build_on_llvm_with("mlir_hooks", LLVM, &["-shared", "-fPIC"]);
     unsafe {
         assert!(matches!(engine.load_library("absent.so"), Err(Error::Library { .. })));
         engine.load_library(&path).unwrap();

@@ -38,5 +38,5 @@ impl Program {
 const LOWER: &str = include_str!("../subjects/mlir/lower.txt");
 
 fn library(name: &str) -> String {
-    format!("{}/lib{name}.so", support::llvm_config(22, &["--libdir"]))
+    format!("{}/lib{name}.so", support::llvm_config(support::LLVM, &["--libdir"]))
 }

@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[test]
 fn one_use_line_switches_a_melior_program() {
-    let (prefix, target) = (llvm_config(22, &["--prefix"]), format!("{SCRATCH}/melior"));
+    let (prefix, target) = (llvm_config(LLVM, &["--prefix"]), format!("{SCRATCH}/melior"));
     let mut build = command(env!("CARGO"), &["build", "--locked", "--target-dir", &target]);
     // This lints the program as it builds it, so melior is compiled once.
     build.current_dir(format!("{ROOT}/tests/melior")).env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");

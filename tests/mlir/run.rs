@@ -21,7 +21,7 @@ fn without_addresses(text: &str) -> String {
 /// What mlir-runner and jitsan each make of a file that they get on standard input.
 fn both(file: &Path, flags: &[&str]) -> [Outcome; 2] {
     let folder = file.parent().unwrap();
-    [command("mlir-runner-22", &[]), command(JITSAN, &["run"])].map(|mut runner| {
+    [command(format!("mlir-runner-{LLVM}"), &[]), command(JITSAN, &["run"])].map(|mut runner| {
         outcome(runner.args(flags).stdin(File::open(file).unwrap()).env("JITDUMPDIR", folder).current_dir(folder))
     })
 }
@@ -43,7 +43,7 @@ fn programs_print_what_they_do_under_mlir_runner_and_are_clean() {
     for program in programs {
         let (folder, pipeline) = (tempfile::tempdir().unwrap(), format!("--pass-pipeline={}", program.pipeline()));
         let lowered = folder.path().join("lowered");
-        stdout(command("mlir-opt-22", &[&program.path, &pipeline, "-o"]).arg(&lowered));
+        stdout(command(format!("mlir-opt-{LLVM}"), &[&program.path, &pipeline, "-o"]).arg(&lowered));
         let result = format!("-entry-point-result={}", program.comment("RESULT").unwrap());
         let flags = ["-e", "main", "-enable-matrix", &result, &format!("-shared-libs={libraries}")];
 
@@ -168,7 +168,7 @@ fn bytecode_is_not_decoded_as_text() {
     let folder = tempfile::tempdir().unwrap();
     let text = format!(r#"llvm.mlir.global constant @line("a\0D\0Ab\FF") {THREE}"#);
     fs::write(folder.path().join("in.mlir"), text).unwrap();
-    stdout(command("mlir-opt-22", &["in.mlir", "--emit-bytecode", "-o", "bytecode"]).current_dir(&folder));
+    stdout(command(format!("mlir-opt-{LLVM}"), &["in.mlir", "--emit-bytecode", "-o", "bytecode"]).current_dir(&folder));
     let ours = outcome(command(JITSAN, &["run", "bytecode", "-entry-point-result=i32"]).current_dir(&folder));
     assert_eq!(ours, (Some(0), "3\n".into(), String::new()));
 }
@@ -189,7 +189,10 @@ fn a_nested_module_is_linked_on_request() {
 fn bytecode_runs_and_its_object_is_dumped_for_the_features_asked() {
     let (folder, program) = (tempfile::tempdir().unwrap(), Program::named("result_f32.mlir"));
     let pipeline = format!("--pass-pipeline={}", program.pipeline());
-    stdout(command("mlir-opt-22", &[&program.path, &pipeline, "--emit-bytecode", "-o", "in"]).current_dir(&folder));
+    stdout(
+        command(format!("mlir-opt-{LLVM}"), &[&program.path, &pipeline, "--emit-bytecode", "-o", "in"])
+            .current_dir(&folder),
+    );
     let run = |flags: &[&str], object: &str| {
         let printed = stdout(command(JITSAN, &["run", "in", "-dump-object-file"]).args(flags).current_dir(&folder));
         assert_eq!(printed, "2.500000e+00\n");
@@ -236,8 +239,9 @@ fn it_serves_in_a_lit_run_line() {
     let write = |name: &str, text: String| fs::write(folder.path().join(name), text).unwrap();
     let config = "import lit.formats\nconfig.name = 'mlir'\nconfig.suffixes = ['.mlir']\n";
     write("lit.cfg.py", format!("{config}config.test_format = lit.formats.ShTest()\n"));
-    let run =
-        format!("mlir-opt-22 %s -convert-to-llvm | {JITSAN} run -e main -entry-point-result=f32 | FileCheck-22 %s");
+    let run = format!(
+        "mlir-opt-{LLVM} %s -convert-to-llvm | {JITSAN} run -e main -entry-point-result=f32 | FileCheck-{LLVM} %s"
+    );
     write("f32.mlir", format!("// RUN: {run}\n// CHECK: 2.5\n{}", Program::named("result_f32.mlir").text));
     assert!(stdout(command(python_tool("lit"), &[]).arg(folder.path())).contains("Passed: 1"));
 }

@@ -43,7 +43,7 @@ fn engines(version: u32, arguments: &[&str], package: &Path) -> Command {
 #[test]
 fn it_gives_the_stock_engines_results_and_the_wheels_command_finds_it_clean() {
     let package = moved(&PACKAGE);
-    for version in [22, 19] {
+    for version in and_condas([22], [19]) {
         let expected = stdout(&mut engines(version, &["stock"], package.path()));
         let jitsan = Command::new(package.path().join("bin/jitsan"));
         let run = check_through(jitsan, &["--deny-warnings"], &engines(version, &["jitsan"], package.path()));
@@ -55,7 +55,7 @@ fn it_gives_the_stock_engines_results_and_the_wheels_command_finds_it_clean() {
 #[test]
 fn it_has_what_the_stock_engine_lacks() {
     let package = moved(&PACKAGE);
-    for version in [22, 19] {
+    for version in and_condas([22], [19]) {
         let program = engines(version, &["extras"], package.path());
         let mut limited = command("timeout", &[DEADLINE_SECONDS]);
         limited.arg(program.get_program()).args(program.get_args());

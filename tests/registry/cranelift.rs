@@ -28,7 +28,7 @@ fn the_glue_is_at_most_15_lines() {
 
 #[test]
 fn a_panic_passes_its_frames_under_each_unwinder() {
-    for unwinder in ["", NEW_LIBGCC, LIBUNWIND] {
+    for unwinder in and_condas(["", LIBUNWIND], [NEW_LIBGCC]) {
         let printed = stdout(countdown("10").env("LD_PRELOAD", unwinder));
         assert_eq!(printed, "caught a panic that came through JIT code\n", "{unwinder}");
     }
@@ -36,7 +36,7 @@ fn a_panic_passes_its_frames_under_each_unwinder() {
 
 #[test]
 fn gdb_and_lldb_show_its_lines_and_its_caller() {
-    for debugger in GDBS {
+    for debugger in gdbs() {
         let printed = gdb_at(debugger, "break countdown.toy:4\nrun\nbacktrace", &countdown("10"));
         assert_in_order(&printed, &["4\t    report()", "#0  countdown () at ", "countdown.toy:4", "::main"]);
     }

@@ -16,14 +16,15 @@ fn seen(printed: &str, pattern: impl Fn(&str) -> String) -> Vec<&'static str> {
 
 /// What all of these agree on.
 #[track_caller]
-fn unanimous<const N: usize>(answers: [Vec<&'static str>; N]) -> Vec<&'static str> {
+fn unanimous(answers: impl Iterator<Item = Vec<&'static str>>) -> Vec<&'static str> {
+    let answers = Vec::from_iter(answers);
     assert!(answers.iter().all(|answer| *answer == answers[0]), "the versions of gdb differ: {answers:?}");
     answers[0].clone()
 }
 
 /// The functions in which every gdb and lldb stop, given breakpoints by name before the program starts.
 fn from_launch(program: &Command) -> [Vec<&'static str>; 2] {
-    let by_gdb = GDBS.map(|gdb| {
+    let by_gdb = gdbs().into_iter().map(|gdb| {
         let printed = gdb_at(gdb, "break ours_fn\nbreak llvm_fn\nrun\ninfo breakpoints\ncontinue\ncontinue", program);
         assert!(!printed.contains("<MULTIPLE>"), "{gdb} has some code twice:\n{printed}");
         seen(&printed, |name| format!("in {name} ()"))
@@ -64,7 +65,10 @@ fn while_waiting<T>(program: &Command, user: impl FnOnce(&str) -> T) -> T {
 /// The functions that every gdb and lldb know when they attach afterwards. lldb is given `lldb_first` to run.
 fn on_attach(program: &Command, lldb_first: &str) -> [Vec<&'static str>; 2] {
     while_waiting(program, |pid| {
-        [unanimous(GDBS.map(|gdb| known_to_gdb(gdb, &["-p", pid]))), known_to_lldb(&["-p", pid, "-o", lldb_first])]
+        [
+            unanimous(gdbs().into_iter().map(|gdb| known_to_gdb(gdb, &["-p", pid]))),
+            known_to_lldb(&["-p", pid, "-o", lldb_first]),
+        ]
     })
 }
 
@@ -90,10 +94,11 @@ fn a_private_list_is_seen_and_hides_nothing() {
 }
 
 #[test]
+#[ignore = "`scripts/test wide conda` runs it"]
 fn beside_a_static_llvm_gdb_15_must_be_shown_our_code_after_attaching() {
     while_waiting(&command(host(Llvm::Static), &["debug"]), |pid| {
-        assert_eq!(GDBS.map(|gdb| known_to_gdb(gdb, &["-p", pid])), [BOTH, &[LLVMS], BOTH]);
-        assert_eq!(known_to_gdb(GDBS[1], &["-p", pid, "-ex", "call (void)jitsan_show_debugger()"]), BOTH);
+        assert_eq!(["gdb", GDB_15, GDB_18].map(|gdb| known_to_gdb(gdb, &["-p", pid])), [BOTH, &[LLVMS], BOTH]);
+        assert_eq!(known_to_gdb(GDB_15, &["-p", pid, "-ex", "call (void)jitsan_show_debugger()"]), BOTH);
         assert_eq!(known_to_lldb(&["-p", pid]), [OURS]);
     });
 }
@@ -104,8 +109,10 @@ fn our_code_has_names_in_a_core_file() {
         let folder = tempfile::tempdir().unwrap();
         let core = format!("{}/core", folder.path().display());
         let dump = ["-batch", "-nx", "-ex", &format!("generate-core-file {core}"), "-p"];
-        while_waiting(&command(host(llvm), &["debug"]), |pid| stdout(command(GDBS[2], &dump).arg(pid)));
-        assert_eq!(GDBS.map(|gdb| known_to_gdb(gdb, &[host(llvm), &core])), [BOTH, by_gdb_15, BOTH], "{llvm:?}");
+        while_waiting(&command(host(llvm), &["debug"]), |pid| stdout(command(gdbs().pop().unwrap(), &dump).arg(pid)));
+        for (gdb, expected) in gdbs().into_iter().zip([BOTH, by_gdb_15, BOTH]) {
+            assert_eq!(known_to_gdb(gdb, &[host(llvm), &core]), expected, "{gdb} {llvm:?}");
+        }
         // lldb reads one list, and beside a shared LLVM that is LLVM's.
         assert!(llvm == Llvm::Shared || known_to_lldb(&[host(llvm), "--core", &core]) == [OURS]);
     }

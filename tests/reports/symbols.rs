@@ -75,12 +75,13 @@ fn compressed_symbols_are_read() {
 }
 
 #[test]
+#[ignore = "`scripts/test wide conda` runs it"]
 fn gdb_15_needs_a_global_descriptor_and_takes_a_local_hook() {
-    let gdb_15 = std::path::Path::new(GDBS[1]).parent().unwrap().display().to_string();
+    let gdb_15 = std::path::Path::new(GDB_15).parent().unwrap().display().to_string();
     for (global, is_seen) in [("__jit_debug_descriptor", true), ("__jit_debug_register_code", false)] {
         let folder = layout(LOCAL, &format!("objcopy --globalize-symbol={global} libfirst.so"));
         let mut program = program(&folder);
-        let printed = gdb_at(GDBS[1], "break done\nrun\ninfo functions ^jit_of_", &program);
+        let printed = gdb_at(GDB_15, "break done\nrun\ninfo functions ^jit_of_", &program);
         let said = doctor(program.env("PATH", &gdb_15), &[]);
         assert_eq!([printed.contains("jit_of_first"), said.contains("gdb will see")], [is_seen; 2], "{printed}{said}");
     }

@@ -52,7 +52,7 @@ fn the_users_runner_is_kept_wherever_it_is_set() {
     write_files(&package, &[("runner", "#!/bin/sh\nRUNNER='a b' exec \"$@\"\n")]);
     stdout(command("chmod", &["+x", "runner"]).current_dir(&package));
     let assert_kept = |arguments: &[&str], settings: &[(&str, &str)]| {
-        for tool in [&["test"][..], &["nextest", "run"]] {
+        for tool in and_condas([&["test"][..]], [&["nextest", "run"][..]]) {
             let run = stress("--rounds 1", &with(cargo(&package, "runner", &[tool, arguments].concat()), settings));
             run.assert_clean(1);
             assert!(run.stderr.contains("(40 of 4"), "{}", run.stderr);
@@ -86,6 +86,7 @@ fn another_target_is_run_too() {
 }
 
 #[test]
+#[ignore = "`scripts/test wide conda` runs it"]
 fn nextest_chooses_the_tests_and_they_run_back_to_back() {
     let package = package();
     let more: String = (0..160).map(|number| format!("#[test] fn plain_{number}() {{}}\n")).collect();

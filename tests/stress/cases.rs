@@ -21,8 +21,11 @@ pub fn catch_3() -> String {
     )
 }
 
-fn catch_versions() -> [String; 2] {
-    [catch_3(), build("g++", "cases_suite.cpp", &["-DCATCH=2"])]
+/// Debian 12 has version 2, and Debian 13 version 3.
+fn catch_versions() -> Vec<String> {
+    let is_2 = std::fs::exists("/usr/include/catch2/catch.hpp").unwrap();
+    let debians = build("g++", "cases_suite.cpp", if is_2 { &["-DCATCH=2"] } else { &["-DCATCH=3", "-lCatch2"] });
+    [debians].into_iter().chain(has_conda().then(catch_3)).collect()
 }
 
 fn all() -> impl Iterator<Item = String> {
@@ -89,6 +92,11 @@ fn catch2s_filters_and_a_programs_own_options_are_respected() {
             suite(&program, "pair", &["--optimisation-level-of-the-backend", "2", "*t*", "--order", "lex", "-b"]);
         stress("--rounds 8", &tests).assert_pinned(&PAIR, &tests);
     }
+}
+
+#[test]
+#[ignore = "`scripts/test wide conda` runs it"]
+fn a_shard_of_catch2_is_stressed_by_itself() {
     let tests = suite(&catch_3(), "pair", &["--shard-count", "4", "--shard-index", "0"]);
     let run = stress("--rounds 8", &tests);
     run.assert_pinned(&PAIR, &tests);

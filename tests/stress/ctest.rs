@@ -64,9 +64,8 @@ fn the_tests_of_gtest_discover_tests_are_put_back_into_one_process() {
 #[test]
 fn so_are_those_of_doctest_and_catch2() {
     let catch_script = format!("{CATCH_3}/lib/cmake/Catch2/CatchAddTests.cmake");
-    for (program, script) in
-        [(cases::doctest(), "/usr/lib/cmake/doctest/doctestAddTests.cmake"), (cases::catch_3(), &catch_script)]
-    {
+    let doctest = (cases::doctest(), "/usr/lib/cmake/doctest/doctestAddTests.cmake");
+    for (program, script) in [doctest].into_iter().chain(has_conda().then(|| (cases::catch_3(), &*catch_script))) {
         let project = discovered(&program, script);
         let tests = ctest(&project, "pair", &["-E", "odd|plain [123]"]);
         let run = stress("--rounds 8", &tests);

@@ -24,6 +24,20 @@ pub const JITSAN: &str = env!("CARGO_BIN_EXE_jitsan");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
+/// The one of two that is for this CPU.
+pub const fn by_cpu<T: Copy>(x86_64: T, aarch64: T) -> T {
+    if cfg!(target_arch = "aarch64") { aarch64 } else { x86_64 }
+}
+
+/// The major version of the LLVM that jitsan has been built with, or else of the one that the tests use most.
+pub const LLVM: u32 = match option_env!("JITSAN_LLVM_VERSION") {
+    Some(version) if let Ok(major) = u32::from_str_radix(version.split_at(2).0, 10) => major,
+    _ => 22,
+};
+
+/// Where Debian keeps this CPU's libraries.
+pub const LIBRARIES: &str = by_cpu("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu");
+
 /// The one file of this name in the folders of `tests/subjects`.
 pub fn subject(name: &str) -> String {
     let folders = fs::read_dir(format!("{ROOT}/tests/subjects")).unwrap();
@@ -137,6 +151,8 @@ pub fn build(compiler: &str, source: &str, flags: &[&str]) -> String {
     (compiler, flags).hash(&mut hasher);
     let text = fs::read_to_string(subject(source)).unwrap();
     let headers = [
+        "toy_cpu.h",
+        "toy_dump.h",
         "toy_jit.h",
         "toy_frames.h",
         "toy_image.h",
@@ -224,7 +240,7 @@ pub fn public_folder() -> tempfile::TempDir {
 pub fn with_postgresql(settings: &str, script: &str) -> Command {
     let script = format!(
         r#"set -e
-        PATH=/usr/lib/postgresql/15/bin:$PATH
+        PATH=$(ls -d /usr/lib/postgresql/*/bin | tail -1):$PATH
         initdb --no-sync --auth=trust --username=test data >/dev/null
         pg_ctl --wait --silent --pgdata=data --log=log start --options="-c listen_addresses= -c fsync=off -k $PWD \
             -c jit_debugging_support=on -c jit_above_cost=0 {settings}" </dev/null >/dev/null
@@ -385,16 +401,31 @@ pub fn has_frame(event: &Value, function: &str, file: &str) -> bool {
     })
 }
 
-/// Debian's gdb 13, and the two from conda-forge that `scripts/test` installs.
-pub const GDBS: [&str; 3] = [
-    "gdb",
-    concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-15/bin/gdb"),
-    concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-18/bin/gdb"),
-];
+/// Whether this is `scripts/test wide conda`, which has the versions of some tools that only conda-forge offers.
+pub fn has_conda() -> bool {
+    std::env::var_os("JITSAN_TEST_CONDA").is_some()
+}
+
+/// Debian's versions of a tool, and in the wide check conda-forge's too.
+pub fn and_condas<T>(debians: impl IntoIterator<Item = T>, condas: impl IntoIterator<Item = T>) -> Vec<T> {
+    debians.into_iter().chain(condas.into_iter().filter(|_| has_conda())).collect()
+}
+
+/// The versions of LLVM that programs are built on, the newest first. The wide check names one.
+pub fn llvms() -> Vec<u32> {
+    std::env::var("JITSAN_TEST_LLVM").map_or(vec![22, 19], |version| vec![version.parse().unwrap()])
+}
+
+pub const GDB_15: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-15/bin/gdb");
+pub const GDB_18: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-18/bin/gdb");
+
+pub fn gdbs() -> Vec<&'static str> {
+    and_condas(["gdb"], [GDB_15, GDB_18])
+}
 
 /// Everything that gdb prints as it runs `script` on `program`.
 pub fn gdb(script: &str, program: &Command) -> String {
-    gdb_at(GDBS[0], script, program)
+    gdb_at("gdb", script, program)
 }
 
 pub fn gdb_at(gdb: &str, script: &str, program: &Command) -> String {

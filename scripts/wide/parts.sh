@@ -1,0 +1,128 @@
+# shellcheck shell=bash
+# The parts of `scripts/test wide`. Each unpacks what it needs under the target folder, and changes nothing else.
+
+# shellcheck source=scripts/wide/unpack.sh
+source scripts/wide/unpack.sh
+# shellcheck source=scripts/wide/aarch64.sh
+source scripts/wide/aarch64.sh
+
+# Each part, in order, and what it needs besides what scripts/test has installed.
+WIDE_PARTS=(
+    "aarch64-quick: 1 GB of Debian's packages; clippy for AArch64, and the detector's toy programs in an emulator"
+    "aarch64: 2 GB of Debian's packages; the detector, the registry, the JIT layer and MLIR in the emulator"
+    "conda: micromamba, and 2.5 GB from conda-forge; newer gdbs, libgcc, CPython, Catch2 and nextest, and MLIR 19's bindings"
+    "llvm19: nothing more"
+    "llvm20: micromamba, and 0.6 GB from conda-forge"
+    "llvm21: micromamba, and 0.6 GB from conda-forge"
+    "llvm23: user namespaces, and 2.5 GB of Debian sid's packages; it includes MLIR 23 and melior"
+)
+
+# The tests of the detector that need no runtime but the C and C++ libraries, LLVM and the debuggers.
+TOY_TESTS=(protocol:: frames:: images:: throws:: perf_maps:: dumps:: profiles:: forks:: frees:: races:: stock_llvm:: attach::
+    inspect:: harm:: aarch64:: --skip real_dumps::)
+
+wide_aarch64_quick() {
+    cross_to_aarch64
+    clippy --all-targets
+    run_tests --test check -- protocol:: aarch64::
+}
+
+wide_aarch64() {
+    cross_to_aarch64 llvm
+    clippy --all-targets --workspace --features mlir22,loom
+    for pages in 4k 16k; do
+        export GUEST_PAGES=$pages
+        run_tests --features mlir22 --lib
+        run_tests --features mlir22 --test check -- "${TOY_TESTS[@]}"
+        run_tests --features mlir22 --test jit -- differential:: aarch64:: modules:: namespaces:: lazy:: redefinition:: \
+            debugging::gdb on_demand::
+        run_tests --features mlir22 --test mlir -- engine::
+    done
+}
+
+wide_conda() {
+    need_conda gdb 15
+    need_conda gdb 18
+    need_conda python 3.13
+    need_conda mlir-python-bindings 19.1.7 numpy
+    need_conda catch2 3.5.4 --no-deps
+    need_conda cargo-nextest 0.9.132 --no-deps
+    export JITSAN_TEST_CONDA=1
+    run_tests --test check --test reports --test stress --test registry -- --include-ignored \
+        frames:: throws:: real_dumps::cpython symbols:: cases:: cargo:: ctest:: debuggers:: cranelift::
+    run_tests --test python
+    run_tests --features mlir22,loom --test jit --test capi -- on_demand:: describing:: python_
+}
+
+# The detector on a version's lli and on the programs that show LLVM's own faults.
+test_detector_on() {
+    JITSAN_TEST_LLVM=$1 run_tests --features "$2" --test check -- stock_llvm:: races::llvms real_programs::lli
+}
+
+wide_llvm19() {
+    run_tests --features llvm19 --test jit
+    refuses llvm19,llvm22 "the features llvm19 and llvm22 exclude each other"
+    LLVM_SYS_201_PREFIX=/nowhere refuses llvm20 "the feature llvm20 needs LLVM 20, which was not found"
+    MLIR_SYS_230_PREFIX=/nowhere refuses mlir23 "the feature mlir23 needs LLVM 23 with MLIR"
+}
+
+# Takes features that cannot be built, and what the build must say.
+refuses() {
+    local said
+    said=$(cargo check --locked --keep-going --no-default-features --features "$1" 2>&1) || true
+    [[ $said == *"$2"* ]] || fail "a build with $1 does not say \"$2\": $said"
+}
+
+test_on_condas_llvm() {
+    local prefix=$PWD/target/llvmdev-$1 only=$wide/llvm$1 tool
+    need_conda llvmdev "$1"
+    # The tests get LLVM's tools under Debian's names, and of conda's libraries only those that LLVM needs.
+    mkdir -p "$only"
+    for tool in "$prefix"/bin/{lli,llvm-as,llvm-ar,llvm-config,llvm-link}; do ln -sf "$tool" "$only/${tool##*/}-$1"; done
+    ln -sf "$prefix"/lib/{libLLVM.so.*,libstdc++.so.6} "$only"
+    export PATH=$only:$PATH LD_LIBRARY_PATH=$only "LLVM_SYS_${1}1_PREFIX=$prefix"
+    clippy --all-targets --features "llvm$1"
+    run_tests --features "llvm$1" --test jit
+    test_detector_on "$1" "llvm$1"
+}
+
+wide_llvm20() {
+    test_on_condas_llvm 20
+}
+
+wide_llvm21() {
+    test_on_condas_llvm 21
+}
+
+# LLVM 23 needs a newer C library than Debian 12 has, so this runs with a root of its own.
+wide_llvm23() {
+    local root=$wide/sid
+    unpack "$root" amd64 sid bash clang-19 clang-22 coreutils dash g++ gdb grep libclang-23-dev libffi-dev libgc-dev libmlir-23-dev \
+        libomp-23-dev libpolly-23-dev libzstd-dev llvm-23-dev llvm-23-runtime llvm-23-tools mawk mlir-23-tools procps sed time \
+        util-linux zlib1g-dev
+    scripts/wide/in-root "$root" scripts/test wide-in-sid
+}
+
+test_in_sid() {
+    export CARGO_TARGET_DIR=$wide/llvm23
+    clippy --all-targets --features mlir23
+    run_tests --features mlir23 --test jit --test mlir
+    test_detector_on 23 mlir23
+}
+
+# Takes a part, or none for all.
+wide_check() {
+    local chosen=() part
+    for part in "${WIDE_PARTS[@]}"; do
+        if [[ $# == 0 || ${part%%:*} == "$1" ]]; then chosen+=("$part"); fi
+    done
+    ((${#chosen[@]})) || fail "there is no part called $1; there are: ${WIDE_PARTS[*]%%:*}"
+    say "This needs what scripts/test installs, and:"
+    printf '    %s\n' "${chosen[@]}" >&2
+    [[ ${chosen[*]} != *micromamba* ]] || command -v micromamba >/dev/null || fail "install micromamba, or name a part without it"
+    for part in "${chosen[@]%%:*}"; do stage "$part" in_subshell "wide_${part//-/_}"; done
+}
+
+in_subshell() {
+    ("$@")
+}
