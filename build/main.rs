@@ -82,6 +82,7 @@ fn chosen_version() -> Result<Option<u32>> {
 fn build_shims(llvm: &Llvm, shims: &[&str]) -> Result<()> {
     shims.iter().for_each(|shim| println!("cargo::rerun-if-changed={shim}"));
     println!("cargo::rerun-if-changed=src/orc/include");
+    println!("cargo::rerun-if-changed=src/jit/llvm_versions.hpp");
     println!("cargo::rustc-env=JITSAN_LLVM_VERSION={}", llvm.ask(&["--version"])?);
     println!("cargo::rustc-env=JITSAN_LLVM_ASSERTS={}", llvm.ask(&["--assertion-mode"])?);
     let mut build = cc::Build::new();

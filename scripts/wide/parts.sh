@@ -100,6 +100,8 @@ wide_llvm23() {
     unpack "$root" amd64 sid bash clang-19 clang-22 coreutils dash g++ gdb grep libclang-23-dev libffi-dev libgc-dev libmlir-23-dev \
         libomp-23-dev libpolly-23-dev libzstd-dev llvm-23-dev llvm-23-runtime llvm-23-tools mawk mlir-23-tools procps sed time \
         util-linux zlib1g-dev
+    cargo fetch --locked
+    cargo fetch --locked --manifest-path tests/melior/mlir23/Cargo.toml
     scripts/wide/in-root "$root" scripts/test wide-in-sid
 }
 

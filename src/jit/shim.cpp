@@ -1,5 +1,7 @@
 // What compiling needs and LLVM's C API lacks. src/jit/llvm.rs declares these functions.
 
+#include "llvm_versions.hpp"
+
 #include "llvm-c/Core.h"
 #include "llvm-c/TargetMachine.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
@@ -13,13 +15,8 @@
 #include "llvm/Support/SmallVectorMemoryBuffer.h"
 #include "llvm/Target/TargetMachine.h"
 
-#if LLVM_VERSION_MAJOR >= 21
-#include "llvm/DebugInfo/DWARF/LowLevel/DWARFExpression.h"
-#else
-#include "llvm/DebugInfo/DWARF/DWARFExpression.h"
-#endif
-
 using namespace llvm;
+using namespace jitsan::versions;
 
 namespace {
 
@@ -52,16 +49,11 @@ struct Abandoner final : OptPassGate {
   explicit Abandoner(bool (*IsUnwanted)()) : IsUnwanted(IsUnwanted) {}
 
   bool isEnabled() const override { return true; }
-  bool decide() const {
+  bool shouldRunPass(StringRef, StringRef) JITSAN_GATE_QUALIFIER override {
     if (IsUnwanted())
       report_fatal_error("its compilation has been abandoned");
     return true;
   }
-#if LLVM_VERSION_MAJOR >= 21
-  bool shouldRunPass(StringRef, StringRef) const override { return decide(); }
-#else
-  bool shouldRunPass(StringRef, StringRef) override { return decide(); }
-#endif
 };
 
 TargetMachine &machine(LLVMTargetMachineRef Machine) { return *reinterpret_cast<TargetMachine *>(Machine); }
@@ -73,12 +65,12 @@ extern "C" {
 void jitsan_emulate_tls(LLVMTargetMachineRef Machine) { machine(Machine).Options.EmulatedTLS = true; }
 
 bool jitsan_knows_cpu(LLVMTargetMachineRef Machine, const char *Name) {
-  return machine(Machine).getMCSubtargetInfo()->isCPUStringValid(Name);
+  return subtarget(machine(Machine)).isCPUStringValid(Name);
 }
 
 bool jitsan_knows_feature(LLVMTargetMachineRef Machine, const char *Name) {
-  auto Features = machine(Machine).getMCSubtargetInfo()->getAllProcessorFeatures();
-  return any_of(Features, [&](const SubtargetFeatureKV &Feature) { return StringRef(Feature.Key) == Name; });
+  auto Features = subtarget(machine(Machine)).getAllProcessorFeatures();
+  return any_of(Features, [&](const SubtargetFeatureKV &Feature) { return name(Feature) == Name; });
 }
 
 // How many values one of LLVM's command-line options needs, or -1 if there is no such option.
@@ -103,8 +95,7 @@ void jitsan_build_static_tables() {
   LibFunc Found{};
   TargetLibraryInfoImpl(Triple()).getLibFunc("free", Found);
   const char Operation = static_cast<char>(dwarf::DW_OP_nop);
-  const DataExtractor Bytes(StringRef(&Operation, 1), true, sizeof(void *));
-  const DWARFExpression Expression(Bytes, sizeof(void *));
+  const DWARFExpression Expression(extractor(StringRef(&Operation, 1)), sizeof(void *));
   Expression.begin();
 }
 

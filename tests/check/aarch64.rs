@@ -6,7 +6,7 @@ use crate::support::*;
 #[test]
 fn a_race_is_proved_when_the_head_is_stored_by_an_exclusive_pair() {
     for store in [
-        "__atomic_exchange_n(slot, entry, __ATOMIC_SEQ_CST)",
+        "(void)__atomic_exchange_n(slot, entry, __ATOMIC_SEQ_CST)",
         "while (!__sync_bool_compare_and_swap(slot, *(void *volatile *)slot, entry))",
     ] {
         let program = build_c("threads.c", &["-mno-outline-atomics", &format!("-DTOY_STORE(slot, entry)={store}")]);
@@ -14,6 +14,14 @@ fn a_race_is_proved_when_the_head_is_stored_by_an_exclusive_pair() {
         assert_proves("list-race", &command(&program, &["two-locks", "2", "10", "8000"]));
         assert_never_accuses(&command(&program, &["mutex", "2", "50", "0"]));
     }
+}
+
+#[test]
+fn a_weak_compare_and_swap_gets_past_a_watchpoint() {
+    let store = "-DTOY_STORE(slot, entry)=for (__auto_type old = *slot; \
+                 !__atomic_compare_exchange_n(slot, &old, entry, 1, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED); sched_yield())";
+    let program = build_c("threads.c", &["-mno-outline-atomics", "-Wno-implicit-function-declaration", store]);
+    check_with(&["--timeout", DEADLINE_SECONDS], &command(program, &["mutex", "2", "50", "0"])).assert_clean();
 }
 
 #[test]

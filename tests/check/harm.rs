@@ -118,6 +118,7 @@ fn an_ignored_signal_is_hidden_from_a_thread_that_waits() {
         "children_end_as_other_threads_poll",
         "children_end_as_their_parents_poll",
         "timeout_under_a_stream_of_signals",
+        "ignored_signal_behind_a_handler",
     ] {
         assert_unharmed(&EVERY_USER, &build_c("signals.c", &[]), &[scenario]);
     }
@@ -173,7 +174,9 @@ fn jemalloc_is_not_asked_about_a_block_by_a_thread_that_is_ending() {
     }
 }
 
+/// It counts with the trap flag, which only this CPU lets a program set.
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn the_filter_does_not_go_through_a_large_block_page_by_page() {
     let steps = |megabytes| check(&build_c("counted_steps.c", &[]), &[megabytes]).stdout.trim().parse::<u64>().unwrap();
     // A gigabyte has 262,144 pages.

@@ -79,7 +79,7 @@ faults! {
     late_prologue => "warning[bad-image]" "from its start on", Caller,
     frame_size_wrong => "warning[wrong-frames]" by_cpu(
         "4 bytes into kernel: they say that the CFA is rsp+16, but it is rsp+48",
-        "4 bytes into kernel: they say that the CFA is sp+16, but it is sp+48",
+        "8 bytes into kernel: they say that the CFA is sp+16, but it is sp+48",
     ), Caller,
     frame_size_wrong_in_debug_frame => "warning[wrong-frames]" by_cpu("`call rdi`", "`blr x0`"), Caller,
 }

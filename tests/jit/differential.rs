@@ -55,8 +55,8 @@ fn programs(flags: &[&str]) -> Vec<Program> {
             let modules = [name.clone(), format!("{stem}.2.{ending}")];
             Some(from_clang(name, &Vec::from_iter(modules.into_iter().filter(|it| files.contains(it))), flags))
         }
-        // Older versions cannot read the IR of today's rustc.
-        (_, "rs") if LLVM >= 22 => Some(from_rustc(name)),
+        // Older versions cannot read the IR of today's rustc, and the emulated machine has no rustc.
+        (_, "rs") if LLVM >= 22 && cfg!(target_arch = "x86_64") => Some(from_rustc(name)),
         _ => None,
     };
     let programs: Vec<_> = files.iter().filter_map(program).collect();

@@ -8,8 +8,10 @@ fn one_use_line_switches_a_melior_program() {
     let (prefix, target) = (llvm_config(LLVM, &["--prefix"]), format!("{SCRATCH}/melior"));
     let mut build = command(env!("CARGO"), &["build", "--locked", "--target-dir", &target]);
     // This lints the program as it builds it, so melior is compiled once.
-    build.current_dir(format!("{ROOT}/tests/melior")).env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
-    stdout(build.env("MLIR_SYS_220_PREFIX", &prefix).env("TABLEGEN_220_PREFIX", &prefix));
+    build
+        .current_dir(format!("{ROOT}/tests/melior/{}", if LLVM == 23 { "mlir23" } else { "" }))
+        .env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
+    stdout(build.envs(["MLIR_SYS", "TABLEGEN"].map(|name| (format!("{name}_{LLVM}0_PREFIX"), &prefix))));
 
     // MLIR's engine reads a path up to a NUL, whatever its length, so it gets the library by preloading.
     let utilities = library("mlir_c_runner_utils");

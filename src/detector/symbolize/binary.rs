@@ -129,11 +129,18 @@ impl Binary {
         start..loads().map(|segment| segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE))).max().unwrap_or(0)
     }
 
+    /// Whether one of its pages is at `address`. The kernel may put other memory into a gap between two segments.
+    pub fn occupies(&self, address: u64) -> bool {
+        self.pages(|_| true).any(|pages| pages.contains(&address))
+    }
+
     /// The pages that are mapped executable.
     pub fn code_pages(&self) -> impl Iterator<Item = Range<u64>> {
-        let is_code =
-            |it: &&elf::ProgramHeader64<LE>| it.p_type(LE) == elf::PT_LOAD && it.p_flags(LE).contains(elf::PF_X);
-        self.segments().iter().filter(is_code).filter_map(|segment| {
+        self.pages(|segment| segment.p_flags(LE).contains(elf::PF_X))
+    }
+
+    fn pages(&self, is_wanted: fn(&elf::ProgramHeader64<LE>) -> bool) -> impl Iterator<Item = Range<u64>> {
+        self.segments().iter().filter(move |it| it.p_type(LE) == elf::PT_LOAD && is_wanted(it)).filter_map(|segment| {
             let end = segment.p_vaddr(LE).checked_add(segment.p_memsz(LE))?.checked_next_multiple_of(page_size())?;
             Some(segment.p_vaddr(LE) / page_size() * page_size()..end)
         })

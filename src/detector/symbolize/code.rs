@@ -91,7 +91,7 @@ impl Binary {
 
     /// The word through which it calls `name`, if the dynamic linker decides where that is.
     pub fn import_slot(&self, name: &str) -> Option<u64> {
-        self.relocation(name, &[ADDRESS_RELOCATIONS, CALL_RELOCATIONS].concat())
+        self.relocation(name, CALL_RELOCATIONS).or_else(|| self.relocation(name, ADDRESS_RELOCATIONS))
     }
 
     /// The word that the dynamic linker fills in for a call to `destination`, if the call goes through one.

@@ -206,7 +206,7 @@ impl Unwinder {
     /// The bias and the file of the module at `address`.
     fn module_at(&self, address: u64) -> Option<(u64, &Binary)> {
         let (_, (end, bias, binary)) = self.modules.range(..=address).next_back()?;
-        (address < *end).then_some((*bias, binary))
+        (address < *end && binary.occupies(address.wrapping_sub(*bias))).then_some((*bias, binary))
     }
 
     pub fn frame(&self, address: u64) -> Frame {

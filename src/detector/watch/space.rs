@@ -93,7 +93,11 @@ impl Space {
     }
 
     pub fn module_at(&self, address: Address) -> Option<&Rc<LoadedModule>> {
-        self.modules.range(..=address).next_back().map(|(_, module)| module).filter(|it| it.span.contains(&address))
+        self.modules
+            .range(..=address)
+            .next_back()
+            .map(|(_, module)| module)
+            .filter(|it| it.span.contains(&address) && it.binary.occupies(address.0.wrapping_sub(it.bias)))
     }
 
     /// The file that a frame is in, if that is still loaded.

@@ -1,11 +1,12 @@
 // Drives JITLink, ORC's linker, which LLVM's C API does not offer. src/jit/link/jitlink.rs declares these functions.
 
-#include "llvm/ExecutionEngine/JITLink/JITLink.h"
+#include "../llvm_versions.hpp"
+
 #include "llvm-c/Error.h"
-#include "llvm/ExecutionEngine/Orc/SymbolStringPool.h"
 
 using namespace llvm;
 using namespace llvm::jitlink;
+using namespace jitsan::versions;
 
 namespace {
 
@@ -24,10 +25,6 @@ struct Client {
   void (*Plt)(void *, uint64_t Address, uint64_t Size);
   void (*External)(void *, const char *Name, size_t Length, bool IsWeak);
 };
-
-// The two versions keep names differently.
-[[maybe_unused]] StringRef text(StringRef Name) { return Name; }
-[[maybe_unused]] StringRef text(const orc::SymbolStringPtr &Name) { return *Name; }
 
 // The client owns the memory, and protects it once it has checked what was written there.
 struct Allocation final : JITLinkMemoryManager::InFlightAlloc {
@@ -121,11 +118,7 @@ LLVMErrorRef jitsan_link_begin(const char *Name, const char *Object, size_t Size
   *Begun = State;
   State->Caller = *Caller;
   const MemoryBufferRef Buffer(StringRef(Object, Size), Name);
-#if LLVM_VERSION_MAJOR >= 20
-  auto Parsed = createLinkGraphFromObject(Buffer, State->Names);
-#else
-  auto Parsed = createLinkGraphFromObject(Buffer);
-#endif
+  auto Parsed = readGraph(Buffer, State->Names);
   if (!Parsed)
     return wrap(Parsed.takeError());
   LinkGraph &Graph = **Parsed;

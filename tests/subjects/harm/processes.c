@@ -54,7 +54,7 @@ static void signals(void) {
     sigqueue(getpid(), number, (union sigval){number});
     REQUIRE(caught[number] == 1 && values == number);
   }
-  __asm__ volatile("int3");
+  take_a_trap();
   REQUIRE(caught[SIGTRAP] == 2);
   handle(SIGSEGV);
   if (!sigsetjmp(recovery, 1))

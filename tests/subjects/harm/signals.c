@@ -29,7 +29,7 @@ static void trap_handler_beside_a_blocking_thread(void) {
   signal(SIGTRAP, on_trap);
   pthread_join(start(work_with_all_blocked, 0), 0);
   cycle();
-  __asm__ volatile("int3");
+  take_a_trap();
   REQUIRE(traps == 1);
 }
 
@@ -113,6 +113,22 @@ static void timeout_under_a_stream_of_signals(void) {
   kill(sender, SIGKILL);
 }
 
+static void raise_an_ignored_signal(int signal) {
+  (void)signal;
+  REQUIRE(raise(SIGWINCH) == 0);
+}
+
+/* The second signal waits until the handler has returned, to a call that the first has ended. */
+static void ignored_signal_behind_a_handler(void) {
+  struct sigaction action = {.sa_handler = raise_an_ignored_signal};
+  int ends[2];
+  REQUIRE(sigfillset(&action.sa_mask) == 0 && sigaction(SIGALRM, &action, 0) == 0 && pipe(ends) == 0);
+  for (int round = 0; round < 3; ++round) {
+    ualarm(200000, 0);
+    REQUIRE(read(ends[0], &(char){0}, 1) < 0 && errno == EINTR);
+  }
+}
+
 /* It shuts down at the first SIGTERM, and takes a second for an order to stop at once. */
 static void takes_sigterm_from_a_file(void) {
   sigset_t term;
@@ -134,6 +150,7 @@ int main(int argc, char **argv) {
                                               SCENARIO(children_end_as_their_parents_poll),
                                               SCENARIO(children_end_as_other_threads_poll),
                                               SCENARIO(timeout_under_a_stream_of_signals),
+                                              SCENARIO(ignored_signal_behind_a_handler),
                                               SCENARIO(takes_sigterm_from_a_file),
                                               {0}}) == 0);
   say("done");

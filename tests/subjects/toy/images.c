@@ -5,7 +5,7 @@
 
 #include <sys/wait.h>
 
-enum { SIZE = CALLER_SIZE, FRAME = 48, LINKED_AT = 0x1040 };
+enum { SIZE = sizeof((unsigned char[]){OBSCURE_CALLER}), FRAME = 48, LINKED_AT = 0x1040 };
 
 static int fixed;
 static char *code, table[128];
@@ -14,7 +14,7 @@ static char *code, table[128];
 
 __attribute__((noinline)) static void probe(void) { __asm__ volatile(""); }
 
-static void write_kernel(char *at) { PUT_CODE(at, CALLER(FRAME)); }
+static void write_kernel(char *at) { PUT_CODE(at, OBSCURE_CALLER); }
 
 static struct part rules(enum table_format format, const void *at, unsigned char frame) {
   const size_t size = write_table(table, format, at, SIZE, (unsigned char[]){CALLER_RULES(FRAME, frame)}, 6);
@@ -130,7 +130,8 @@ static struct entry *without_rules(void) {
 }
 
 static void no_rules(void) {
-  fixed ? PUT_CODE(code, FRAMED_CALLER) : PUT_CODE(code, OBSCURE_CALLER);
+  if (fixed)
+    PUT_CODE(code, FRAMED_CALLER);
   run(without_rules());
 }
 
@@ -158,7 +159,6 @@ static void frame_size_wrong_in_debug_frame(void) {
 /* The rest are correct. */
 
 static void never_called(void) {
-  PUT_CODE(code, OBSCURE_CALLER);
   withdraw(add(without_rules()));
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <elf.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -118,6 +119,15 @@ enum { MACHINE = EM_AARCH64, SHORTEST_INSTRUCTION = 4, CALLER_SIZE = 16 };
 #define JUMPING_RULES(are_right) 0x48, 0x0e, 16, 0x9e, (unsigned char)((are_right) ? 1 : 2)
 
 #endif
+
+/* AArch64's breakpoint would be run again after its handler. */
+static inline void take_a_trap(void) {
+#ifdef __x86_64__
+  __asm__ volatile("int3");
+#else
+  raise(SIGTRAP);
+#endif
+}
 
 static inline char *put_code(char *at, const void *bytes, size_t size) {
   memcpy(at, bytes, size);

@@ -19,6 +19,13 @@ pub(super) enum Emulated {
         register: u16,
         value: u64,
     },
+    /// It loads so many bytes, and clears the rest of its register.
+    LoadPart {
+        register: u16,
+        base: u16,
+        offset: i64,
+        size: usize,
+    },
     Jump(u64),
     /// It jumps if the bits of `mask` in a register are all zero, or else if they are not.
     Branch {
@@ -43,6 +50,13 @@ impl Emulated {
             (Opcode::MOVZ, [_, Operand::ImmShift(value, shift), ..]) => {
                 Some(Self::Set { register: first?, value: u64::from(value) << shift })
             }
+            (
+                Opcode::LDR | Opcode::LDRB,
+                [Operand::Register(SizeCode::W, _), Operand::RegPreIndex(base, offset, false), ..],
+            ) => {
+                let size = if it.opcode == Opcode::LDR { 4 } else { 1 };
+                Some(Self::LoadPart { register: first?, base, offset: offset.into(), size })
+            }
             (Opcode::CBZ | Opcode::CBNZ, [Operand::Register(size, _), ..]) => {
                 branch(if size == SizeCode::X { u64::MAX } else { u32::MAX.into() }, it.opcode == Opcode::CBZ)
             }
@@ -61,6 +75,9 @@ impl Emulated {
         match *self {
             Self::Moves(effects) => effects.into_iter().flatten().try_for_each(|it| apply(it, &mut new, memory))?,
             Self::Set { register, value } => *slot(&mut new, register) = value,
+            Self::LoadPart { register, base, offset, size } => {
+                *slot(&mut new, register) = load(&mut new, base, offset, size, memory)?
+            }
             Self::Jump(to) => next = to,
             Self::Branch { register, mask, if_zero, to } if (*slot(&mut new, register) & mask == 0) == if_zero => {
                 next = to
@@ -76,10 +93,7 @@ impl Emulated {
 fn apply(effect: Effect, registers: &mut Registers, memory: &Access<'_>) -> Option<()> {
     match effect {
         Effect::Copy { to, from, plus } => *slot(registers, to.0) = slot(registers, from.0).wrapping_add_signed(plus),
-        Effect::Load { to, base, offset } => {
-            let (at, mut bytes) = (Address(slot(registers, base.0).wrapping_add_signed(offset)), [0; 8]);
-            *slot(registers, to.0) = (memory.read)(at, &mut bytes).then(|| u64::from_le_bytes(bytes))?;
-        }
+        Effect::Load { to, base, offset } => *slot(registers, to.0) = load(registers, base.0, offset, 8, memory)?,
         // We can write where the thread itself could not, and would set off no watchpoint, so only its stack will do.
         Effect::Store { base, offset, from: Some(from), .. } if base.0 == SP_OR_ZERO => {
             let at = Address(registers.raw.sp.wrapping_add_signed(offset));
@@ -88,6 +102,11 @@ fn apply(effect: Effect, registers: &mut Registers, memory: &Access<'_>) -> Opti
         _ => return None,
     }
     Some(())
+}
+
+fn load(registers: &mut Registers, base: u16, offset: i64, size: usize, memory: &Access<'_>) -> Option<u64> {
+    let (at, mut bytes) = (Address(slot(registers, base).wrapping_add_signed(offset)), [0; 8]);
+    (memory.read)(at, &mut bytes[..size]).then(|| u64::from_le_bytes(bytes))
 }
 
 fn slot(Registers { raw, .. }: &mut Registers, number: u16) -> &mut u64 {

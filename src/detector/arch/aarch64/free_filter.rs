@@ -75,9 +75,11 @@ std::arch::global_asm!(
 
     .Lfilter_follow:
         jitsan_each_saved ldp
-        bl .Lfilter_original
-        ldr x30, [sp, #136]
         add sp, sp, #{frame_size}
+        stp x29, x30, [sp, #-16]!
+        mov x29, sp
+        bl .Lfilter_original
+        ldp x29, x30, [sp], #16
     .Lfilter_returned:
         brk #0
         ret

@@ -1,11 +1,13 @@
 //! The system call that a stopped thread is in, shown as x86-64 shows it.
 //!
-//! Two things are in the way. The result takes the place of the first argument, of which the kernel keeps a copy that
-//! only `/proc` shows. And before a thread stops for a signal, the kernel forgets the call, and takes the thread back to
+//! Two things are in the way. The result takes the place of the first argument, of which the kernel keeps a copy that is
+//! in no set of registers. And before a thread stops for a signal, the kernel forgets the call, and takes the thread back to
 //! its `svc` if the call is to be made again.
 
+#![expect(unsafe_code, reason = "asks the kernel for a call's arguments")]
+
 use std::ffi::{c_int, c_long};
-use std::{fs, ptr};
+use std::ptr;
 
 use libc::user_regs_struct;
 use nix::sys::ptrace;
@@ -56,8 +58,7 @@ impl SystemCall {
     pub fn of_thread(thread: Pid, raw: &user_regs_struct) -> Option<Self> {
         let known = c_int::from_le_bytes(read_set(thread, NT_ARM_SYSTEM_CALL).ok()?);
         if known != NO_CALL {
-            // Where `/proc` is closed to us, x0 is right at least until the call has returned.
-            let first_argument = kept_first_argument(thread).unwrap_or(raw.regs[0]);
+            let first_argument = kept_first_argument(thread)?;
             return Some(Self { number: known, first_argument, stage: Stage::InKernel });
         }
         let word =
@@ -69,26 +70,32 @@ impl SystemCall {
         if fetch(Address(raw.pc.wrapping_sub(4)), &word)? != SVC {
             return None;
         }
-        tell_kernel(thread, number);
-        let first_argument = kept_first_argument(thread);
-        tell_kernel(thread, NO_CALL);
-        Some(Self { number, first_argument: first_argument?, stage: Stage::Returned })
+        Some(Self { number, first_argument: kept_first_argument(thread)?, stage: Stage::Returned })
     }
 
     /// Unless it is told that there is no call, the kernel may take a value in x0 for a wish to make one again.
     pub fn give_to(call: Option<Self>, thread: Pid) {
-        tell_kernel(thread, call.filter(|call| call.stage == Stage::InKernel).map_or(NO_CALL, |call| call.number));
+        let number = call.filter(|call| call.stage == Stage::InKernel).map_or(NO_CALL, |call| call.number);
+        // It fails only for a thread that has been killed.
+        let _ = write_set(thread, NT_ARM_SYSTEM_CALL, &number.to_le_bytes());
     }
 }
 
-/// It fails only for a thread that has been killed.
-fn tell_kernel(thread: Pid, number: c_int) {
-    let _ = write_set(thread, NT_ARM_SYSTEM_CALL, &number.to_le_bytes());
-}
-
+/// `PTRACE_GET_SYSCALL_INFO` gives the kernel's copy at a stop for seccomp, which it knows only by the signal's code. So
+/// the stop is given that code for a moment. `/proc` shows the copy only while the kernel knows of the call, and telling it
+/// of the call again overwrites the copy in newer kernels.
 fn kept_first_argument(thread: Pid) -> Option<u64> {
-    let state = fs::read_to_string(format!("/proc/{thread}/syscall")).ok().filter(|state| !state.starts_with('-'))?;
-    u64::from_str_radix(state.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()
+    const WORDS_BEFORE_ARGUMENTS: usize = 4;
+    let real = ptrace::getsiginfo(thread).ok()?;
+    let mut as_seccomp = real;
+    as_seccomp.si_code = libc::SIGTRAP | libc::PTRACE_EVENT_SECCOMP << 8;
+    ptrace::setsiginfo(thread, &as_seccomp).ok()?;
+    let mut info = [0_u64; WORDS_BEFORE_ARGUMENTS + 1];
+    // SAFETY: the kernel writes no more than the size that it is given.
+    let size =
+        unsafe { libc::ptrace(libc::PTRACE_GET_SYSCALL_INFO, thread.as_raw(), size_of_val(&info), &raw mut info) };
+    ptrace::setsiginfo(thread, &real).ok()?;
+    (size >= size_of_val(&info) as c_long).then_some(info[WORDS_BEFORE_ARGUMENTS])
 }
 
 impl Registers {

@@ -94,10 +94,14 @@ impl DebugRegisters {
 
     pub fn fired(&mut self, tid: Pid, address: Address, registers: &Registers) -> Option<Watch> {
         if let Some(Detour::Exclusive { exits, status }) = self.detour.take() {
+            let (store, is_behind) = (self.store.take(), exits.contains(&(registers.pc(), true)));
+            if is_behind && registers.raw.regs[usize::from(status)] as u32 != 0 {
+                // A weak compare-and-swap tries again by some way of its own, and would fail each time that it trapped.
+                self.wipe(tid);
+                return None;
+            }
             self.restore(tid);
-            let has_stored =
-                exits.contains(&(registers.pc(), true)) && registers.raw.regs[usize::from(status)] as u32 == 0;
-            return self.store.take().filter(|_| has_stored);
+            return store.filter(|_| is_behind);
         }
         if address == registers.pc() {
             self.store = None;

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 
 use super::sys::{self, Resume, Stop};
 use crate::detector::arch::Registers;
-use crate::detector::arch::SMALLEST_PAGE;
+use crate::detector::arch::{FORGETS_SYSTEM_CALLS, SMALLEST_PAGE};
 use crate::detector::trace::Address;
 
 #[derive(Clone, Copy)]
@@ -34,8 +34,15 @@ impl RemoteSyscall {
         let (saved, mask) = (Registers::of_thread(tid)?, sys::signal_mask(tid)?);
         // A handler would find the thread in the wrong place.
         sys::set_signal_mask(tid, u64::MAX);
-        saved.for_system_call(self.instruction, number, arguments).give_to(tid);
-        let result = pass_system_call_stops(tid, 2).and_then(|()| Registers::of_thread(tid)).map(|it| it.result());
+        let make = |number, arguments| {
+            saved.for_system_call(self.instruction, number, arguments).give_to(tid);
+            pass_system_call_stops(tid, 2).and_then(|()| Registers::of_thread(tid)).map(|it| it.result())
+        };
+        let result = make(number, arguments);
+        // The kernel's copy of the first argument of the thread's own call can be put back only by making a call.
+        if FORGETS_SYSTEM_CALLS && result.is_some() && saved.system_call().is_some() {
+            make(libc::SYS_getpid, saved.system_call_arguments());
+        }
         saved.give_to(tid);
         sys::set_signal_mask(tid, mask);
         // The kernel restarts an interrupted call only on the way out of a stop for a signal or an interruption.

@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 
 use super::Tracer;
 use super::state::{Phase, Request, ThreadState, next_request};
-use super::thread::{Awaited, Thread};
+use super::thread::{Awaited, Thread, place_of_call};
 use super::traps::{Cause, Trap};
 use crate::detector::arch::Registers;
 use crate::detector::target::Target;
@@ -108,9 +108,11 @@ impl<'a> Tracer<'a> {
                 Awaited::Exec => call == Some(libc::SYS_execve) && !is_entering,
                 Awaited::Sigaction => call == Some(libc::SYS_rt_sigaction) && !is_entering,
                 Awaited::LeakCheck(_) | Awaited::Exit => starts_a_tracer,
+                Awaited::Return { to, .. } => !is_entering && to == place_of_call(&registers),
+                Awaited::NextCall => is_entering,
             };
             let Some(thread) = self.threads.get_mut(&tid) else { return };
-            thread.awaited.retain(|awaited| !matches!(*awaited, Awaited::LeakCheck(sp) if sp < registers.sp()));
+            thread.awaited.retain_mut(|awaited| awaited.may_yet_come(&registers));
             if let Some(awaited) = Vec::from_iter(thread.awaited.extract_if(.., has_come)).pop() {
                 thread.reset();
                 self.on_awaited_call(tid, awaited);
@@ -129,6 +131,11 @@ impl<'a> Tracer<'a> {
                 }
             }
             Awaited::Sigaction => self.learn_sigtrap(tid),
+            Awaited::Return { .. } => self.with_memory(tid, |thread, _| {
+                thread.await_call(Awaited::NextCall);
+                thread.reset();
+            }),
+            Awaited::NextCall => {}
             Awaited::LeakCheck(_) | Awaited::Exit => self.step_aside(tid, tid, awaited == Awaited::Exit),
         }
     }

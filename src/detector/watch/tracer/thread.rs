@@ -32,6 +32,33 @@ pub enum Awaited {
     LeakCheck(Address),
     /// The same inside `exit`.
     Exit,
+    /// A handler's `rt_sigreturn` to the call that its signal has ended. Where the kernel does not say which call a
+    /// thread is in, the thread then seems to be leaving that call once more, which must not be restarted or finished.
+    Return { to: (Address, Address), stops_left: u32 },
+    /// Any call, after such a return.
+    NextCall,
+}
+
+/// A handler that has not returned after so many system call stops is taken to have jumped out.
+const HANDLER_STOP_LIMIT: u32 = 2000;
+
+/// The instruction and the stack pointer of the call that a thread is in.
+pub fn place_of_call(registers: &Registers) -> (Address, Address) {
+    (registers.system_call_instruction(), registers.sp())
+}
+
+impl Awaited {
+    /// Whether it can still come, given a thread's registers at a system call stop.
+    pub fn may_yet_come(&mut self, registers: &Registers) -> bool {
+        match self {
+            Self::LeakCheck(sp) => *sp >= registers.sp(),
+            Self::Return { to, stops_left } => {
+                *stops_left -= 1;
+                *stops_left > 0 && !(registers.is_entering_call() && *to == place_of_call(registers))
+            }
+            _ => true,
+        }
+    }
 }
 
 pub struct Thread {
@@ -50,8 +77,6 @@ pub struct Thread {
     pub watchpoints: DebugRegisters,
     /// The last of the program's own signals that it has had.
     pub last_signal: Option<c_int>,
-    /// The last call that such a signal has ended, where the kernel does not say which call a thread is in.
-    pub ended_call: Option<Registers>,
     pub awaited: Vec<Awaited>,
     /// The breakpoint that it has yet to step over, and its stack pointer there. Hitting that again is no new event.
     pub reported: Option<(Address, Address)>,
@@ -76,7 +101,6 @@ impl Thread {
             lineage,
             watchpoints: DebugRegisters::default(),
             last_signal: None,
-            ended_call: None,
             awaited: Vec::new(),
             reported: None,
             last_breakpoint: None,
@@ -96,9 +120,10 @@ impl Thread {
         std::mem::replace(&mut self.state, running)
     }
 
+    /// If several come at once, the last counts. `NextCall` comes with any other, and needs nothing done.
     pub fn await_call(&mut self, call: Awaited) {
         if !self.awaited.contains(&call) {
-            self.awaited.push(call);
+            self.awaited.insert(if call == Awaited::NextCall { 0 } else { self.awaited.len() }, call);
         }
     }
 
@@ -120,10 +145,11 @@ impl Thread {
     pub fn signalled(&mut self, info: signals::SignalInfo, memory: Option<&dyn Target>) {
         let signal = info.number;
         self.last_signal = Some(signal);
+        // The thread's own fault has come in no system call. A JVM has one for each null pointer.
+        let is_own_fault = signal == libc::SIGSEGV && info.code > 0;
         let was_woken = match self.state {
             ThreadState::Restarting(_) | ThreadState::Transferring(_) => true,
-            // The thread's own fault has come in no system call. A JVM has one for each null pointer.
-            _ if signal == libc::SIGSEGV && info.code > 0 => false,
+            _ if is_own_fault => false,
             _ => Registers::of_thread(self.id.tid)
                 .is_some_and(|it| restart::has_failed(&it) || transfer::may_be_cut(&it)),
         };
@@ -136,21 +162,18 @@ impl Thread {
             }
         } else {
             self.let_call_end();
-            if was_woken && FORGETS_SYSTEM_CALLS && !self.is_back_from_handler() {
-                self.ended_call = Registers::of_thread(self.id.tid);
+            if FORGETS_SYSTEM_CALLS && !is_own_fault {
+                self.await_return_from(signal);
             }
         }
     }
 
-    /// Whether the thread only seems to be leaving a call, since a handler has just returned to where that had ended.
-    /// The first argument that the kernel has kept is then that of `rt_sigreturn`.
-    fn is_back_from_handler(&self) -> bool {
-        self.ended_call.is_some_and(|ended| {
-            Registers::of_thread(self.id.tid).is_some_and(|now| {
-                (now.pc(), now.sp(), now.result()) == (ended.pc(), ended.sp(), ended.result())
-                    && now.system_call_arguments() != ended.system_call_arguments()
-            })
-        })
+    fn await_return_from(&mut self, signal: c_int) {
+        let is_caught = || sys::status(self.id.tid).is_some_and(|status| status.sigcgt & signals::bit(signal) != 0);
+        if let Some(call) = Registers::of_thread(self.id.tid).filter(|it| it.system_call().is_some() && is_caught()) {
+            self.await_call(Awaited::Return { to: place_of_call(&call), stops_left: HANDLER_STOP_LIMIT });
+            self.reset();
+        }
     }
 
     /// The thread has stopped for something that would not have woken it, had it not been traced.
@@ -159,7 +182,7 @@ impl Thread {
         match self.state {
             // The debugger that is about to attach cuts it short too.
             ThreadState::Transferring(_) if self.is_released => self.let_call_end(),
-            ThreadState::Running | ThreadState::FollowingCalls if !self.is_back_from_handler() => {
+            ThreadState::Running | ThreadState::FollowingCalls if !self.awaited.contains(&Awaited::NextCall) => {
                 if let Some(restart) = Restart::begin(tid) {
                     self.state = ThreadState::Restarting(restart);
                 } else if !self.is_released
