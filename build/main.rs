@@ -112,12 +112,16 @@ fn build_debugger_symbols() -> Result<()> {
     let mut build = cc::Build::new();
     // Link-time optimisation would rename the file-local symbols, and debuggers find them by name.
     build.pic(true).opt_level(2).debug(false).flag("-fno-lto");
+    // The library is linked without the compiler's helpers.
+    if env::var("TARGET")?.starts_with("aarch64") {
+        build.flag("-mno-outline-atomics");
+    }
     let is_static = env::var("CARGO_CFG_TARGET_FEATURE")?.split(',').any(|feature| feature == "crt-static");
     build.clone().file(FOREIGN).files(is_static.then_some(OWN)).try_compile("jitsan_symbols")?;
 
     for (name, define) in [("own_local.so", "-UGLOBAL_DESCRIPTOR"), ("own_global.so", "-DGLOBAL_DESCRIPTOR")] {
         let mut command = build.try_get_compiler()?.to_command();
-        command.args(["-shared", "-nostdlib", "-Wl,-Bsymbolic", define, OWN, "-o"]);
+        command.args(["-shared", "-nostdlib", "-Wl,-Bsymbolic,-z,defs", define, OWN, "-o"]);
         if !command.arg(PathBuf::from(env::var("OUT_DIR")?).join(name)).status()?.success() {
             return Err(format!("{command:?} failed").into());
         }

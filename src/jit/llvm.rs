@@ -32,6 +32,7 @@ unsafe extern "C" {
     pub fn jitsan_clear_dso_local(value: LLVMValueRef);
     pub fn jitsan_abandon_when(module: LLVMModuleRef, is_unwanted: extern "C" fn() -> bool);
     pub fn jitsan_is_interposable(value: LLVMValueRef) -> bool;
+    pub fn jitsan_has_labels(function: LLVMValueRef) -> bool;
     pub fn jitsan_read_body(function: LLVMValueRef) -> LLVMErrorRef;
     pub fn jitsan_read_all_bodies(module: LLVMModuleRef) -> LLVMErrorRef;
     pub fn jitsan_emit(machine: LLVMTargetMachineRef, module: LLVMModuleRef, limit: u64) -> LLVMMemoryBufferRef;

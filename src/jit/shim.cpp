@@ -120,6 +120,11 @@ void jitsan_abandon_when(LLVMModuleRef Whole, bool (*IsUnwanted)()) {
 
 bool jitsan_is_interposable(LLVMValueRef Value) { return unwrap<GlobalValue>(Value)->isInterposable(); }
 
+// From LLVM 23 on, the address of a block is not among that block's users.
+bool jitsan_has_labels(LLVMValueRef Value) {
+  return any_of(*unwrap<Function>(Value), [](const BasicBlock &Block) { return Block.hasAddressTaken(); });
+}
+
 LLVMErrorRef jitsan_read_body(LLVMValueRef Function) { return wrap(unwrap<GlobalValue>(Function)->materialize()); }
 
 LLVMErrorRef jitsan_read_all_bodies(LLVMModuleRef Whole) { return wrap(unwrap(Whole)->materializeAll()); }

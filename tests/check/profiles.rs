@@ -23,8 +23,8 @@ fn assert_perf_agrees(program: &Command, run: &Checked, percent: f64) {
     let recording = Recording::of(program, &[]);
     let shares = [run.coverage("perf"), recording.coverage()];
     remove_maps(&recording.stdout);
-    // A busy machine gives one half of a run more samples than the other.
-    let tolerance = if percent % 100.0 == 0.0 { 0.0 } else { 40.0 };
+    // A busy machine gives one half of a run more samples than the other. An emulator samples a first instruction too.
+    let tolerance = if percent % 100.0 == 0.0 { by_cpu(0.0, 2.0) } else { 40.0 };
     assert!(shares.iter().all(|share| (share - percent).abs() <= tolerance), "{shares:?}\n{}", run.stderr);
 }
 

@@ -73,7 +73,8 @@ fn llvms_two_locks() {
 #[test]
 fn llvms_unlocked_hook() {
     let program = build_on_llvm("unlocked_notify", llvms()[0]);
-    for mode in ["--two-jits", "--pool"] {
+    // Before LLVM 22, the plugin of one JIT has a lock of its own around the call.
+    for &mode in &["--two-jits", "--pool"][..if llvms()[0] < 22 { 1 } else { 2 }] {
         assert_proves("notify-race", &command(&program, &["20", mode]));
         assert_never_accuses(&command(&program, &["20", mode, "fixed"]));
     }

@@ -49,7 +49,9 @@ fn lli_on_jitlink_leaves_stale_entries_at_exit() {
 
 #[test]
 fn lli_on_runtimedyld() {
-    for (flag, count) in [("--jit-linker=rtdyld", 3), ("--jit-kind=mcjit", 1)] {
+    // The lli of LLVM 20 and 21 takes JITLink whatever it is told.
+    let on_orc = Some(("--jit-linker=rtdyld", 3)).filter(|_| !(20..22).contains(&llvms()[0]));
+    for (flag, count) in on_orc.into_iter().chain([("--jit-kind=mcjit", 1)]) {
         let run = lli(&[flag]);
         run.assert_clean();
         assert_eq!(run.counts(), (count, count));

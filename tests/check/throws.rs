@@ -75,7 +75,9 @@ fn a_failed_throw_leads_to_its_frame_under_each_unwinder() {
     }
 }
 
+/// Only for this CPU does Debian's libunwind.so.8 handle exceptions.
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_table_that_goes_to_another_unwinder_is_named() {
     let run = check_with(&[], &throws_with(&["-Wl,--no-as-needed", "-l:libunwind.so.8"], &["no_table", "fixed"]));
     assert_eq!(roles(run.root_cause("missing-frames")), ["throw", "register-frames"]);

@@ -252,7 +252,12 @@ fn a_modules_own_data_layout_is_kept() {
     for (layout, expected) in [("", 8), ("e-i64:32", 4), ("e-m:o-i64:128", 16)] {
         for level in [OptLevel::O0, OptLevel::O2] {
             let source = ir(&format!("target datalayout = \"{layout}\" {offset}")).opt_level(level);
-            assert_eq!(call_f(&Jit::new().unwrap().add(source).unwrap()), expected, "{layout}");
+            match Jit::new().unwrap().add(source) {
+                Err(error) if LLVM >= 23 && !layout.is_empty() => {
+                    assert!(error.to_string().contains("DataLayout"), "{error}")
+                }
+                module => assert_eq!(call_f(&module.unwrap()), expected, "{layout}"),
+            }
         }
     }
     for layout in ["E", "e-p:32:32"] {

@@ -4,10 +4,10 @@ use super::event::NamedEvent;
 use crate::detector::check::{Cause, Fault, Rule};
 use crate::detector::trace::{Damage, Location};
 
-const NEVER_UNREGISTERS: &str = "LLVM's JITLink debug support never unregisters code (LLVM 19 and 22). Way out: call \
+const NEVER_UNREGISTERS: &str = "LLVM's JITLink debug support never unregisters code (LLVM 19 to 23). Way out: call \
                                  jitsan::enableDebuggerSupport from jitsan.hpp in its place, keep the code loaded, or \
                                  suppress this";
-const UNLOCKED_HOOK: &str = "LLVM's JITLoaderGDB calls the hook after it has unlocked (LLVM 19 and 22). Way out: call \
+const UNLOCKED_HOOK: &str = "LLVM's JITLoaderGDB calls the hook after it has unlocked (LLVM 19 to 23). Way out: call \
                              jitsan::enableDebuggerSupport from jitsan.hpp in place of LLVM's, link on one thread at a \
                              time, or suppress this with `notify-race:JITLoaderGDB`";
 const TWO_LOCKS: &str = "LLVM's GDB listener and its JITLoaderGDB guard one list with two mutexes. Way out: take both \
@@ -15,7 +15,7 @@ const TWO_LOCKS: &str = "LLVM's GDB listener and its JITLoaderGDB guard one list
                          `*:JITLoaderGDB`";
 const REMOVED_DURING_EMIT: &str = "with compile threads, RTDyldObjectLinkingLayer lets lookup return before it has \
                                    filed the memory manager, and a tracker that is removed in that gap gets no free \
-                                   notice (LLVM 19 and 22). Way out: wrap the memory manager in \
+                                   notice (LLVM 19 to 23). Way out: wrap the memory manager in \
                                    jitsan::SelfUnregistering from jitsan.hpp, use no compile threads, or suppress this \
                                    with `*:onObjEmit`";
 

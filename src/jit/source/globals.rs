@@ -147,12 +147,8 @@ impl Global<'_> {
 
     /// Whether it is a function in which a label's address is taken.
     pub fn has_labels(self) -> bool {
-        // SAFETY: only a function is asked for its blocks, which are alive with their users.
-        self.is_function()
-            && unsafe {
-                let blocks = list(LLVMGetFirstBasicBlock(self.0), LLVMGetNextBasicBlock);
-                blocks.flat_map(|it| users(LLVMBasicBlockAsValue(it))).any(|it| !LLVMIsABlockAddress(it).is_null())
-            }
+        // SAFETY: only a function is asked, which is alive.
+        self.is_function() && unsafe { llvm::jitsan_has_labels(self.0) }
     }
 
     pub fn is_thread_local(self) -> bool {
