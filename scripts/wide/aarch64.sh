@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Builds for AArch64, and runs the tests in an emulated machine. `scripts/test wide` sources it.
 
+declare wide
+
 # Unpacks the tools and the guest's files, and points cargo at them. Takes `llvm` if the JIT layer is to be built.
 cross_to_aarch64() {
     local tools=$wide/cross-tools bin=$wide/cross-bin flags name
@@ -17,7 +19,7 @@ cross_to_aarch64() {
     ln -sfn "$GUEST_ROOT/usr/lib/rustlib/aarch64-unknown-linux-gnu" "$tools/usr/lib/rustlib"
 
     # llvm-config is the one program of the guest's that a build runs. It names some libraries by their paths there.
-    mkdir -p "$bin/bin"
+    mkdir -p "$bin/llvm/bin"
     printf '#!/bin/bash\nset -o pipefail\nqemu-aarch64 -L %q %q "$@" | sed %q\n' "$GUEST_ROOT" \
         "$GUEST_ROOT/usr/lib/llvm-22/bin/llvm-config" "s| /usr/lib/| $GUEST_ROOT/usr/lib/|g" >"$bin/llvm-config"
     flags="--target=aarch64-linux-gnu --sysroot=$(printf %q "$GUEST_ROOT")"
@@ -25,12 +27,13 @@ cross_to_aarch64() {
         printf '#!/bin/sh\nexec %s-22 %s -fuse-ld=lld -Wno-unused-command-line-argument "$@"\n' $name "$flags" >"$bin/$name"
     done
     chmod +x "$bin"/{clang,clang++,llvm-config}
-    ln -sf ../llvm-config "$bin/bin"
+    # llvm-sys is built again whenever a file in this folder is newer.
+    cmp -s "$bin"/{,llvm/bin/}llvm-config || cp "$bin/llvm-config" "$bin/llvm/bin"
 
     export PATH=$tools/usr/bin:$tools/usr/lib/llvm-22/bin:$PATH
     export LD_LIBRARY_PATH=$tools/usr/lib/x86_64-linux-gnu:$tools/usr/lib
     export CARGO_TARGET_DIR=$wide/aarch64 CARGO_BUILD_TARGET=aarch64-unknown-linux-gnu
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_{LINKER="$bin/clang",RUNNER="$PWD/scripts/wide/guest"}
     export CC_aarch64_unknown_linux_gnu=$bin/clang CXX_aarch64_unknown_linux_gnu=$bin/clang++
-    export LLVM_SYS_221_PREFIX=$bin QEMU_DATA=$tools/usr/share/qemu
+    export LLVM_SYS_221_PREFIX=$bin/llvm QEMU_DATA=$tools/usr/share/qemu
 }

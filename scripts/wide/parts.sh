@@ -17,26 +17,33 @@ WIDE_PARTS=(
     "llvm23: user namespaces, and 2.5 GB of Debian sid's packages; it includes MLIR 23 and melior"
 )
 
-# The tests of the detector that need no runtime but the C and C++ libraries, LLVM and the debuggers.
-TOY_TESTS=(protocol:: frames:: images:: throws:: perf_maps:: dumps:: profiles:: forks:: frees:: races:: stock_llvm:: attach::
-    inspect:: harm:: aarch64:: --skip real_dumps::)
+# The tests of the detector that need no runtime but the C and C++ libraries, LLVM, the debuggers and perf. Those that
+# are left out repeat their work hundreds of times, and would each take an emulator many minutes.
+EMULATED_TESTS=(protocol:: frames:: images:: throws:: perf_maps:: dumps:: profiles:: forks:: frees:: races::llvms stock_llvm::
+    attach:: inspect:: harm:: --skip real_dumps:: --skip memory_does_not_grow --skip 200_visits --skip whole_libraries)
+
+# It has pointer authentication, BTI and scalable vectors, and is slower to emulate than the usual one.
+NEWEST_CPU=max,pauth-impdef=on,sve256=on
 
 wide_aarch64_quick() {
     cross_to_aarch64
     clippy --all-targets
-    run_tests --test check -- protocol:: aarch64::
+    run_tests --test check -- protocol:: --skip memory_does_not_grow
+    GUEST_CPU=$NEWEST_CPU run_tests --test check aarch64::functions_that_sign
 }
 
 wide_aarch64() {
     cross_to_aarch64 llvm
     clippy --all-targets --workspace --features mlir22,loom
+    run_tests --lib detector::arch
+    run_tests --features mlir22 --test released files::
+    GUEST_CPU=$NEWEST_CPU run_tests --test check aarch64::
+    GUEST_CPU=$NEWEST_CPU run_tests --features mlir22 --test jit aarch64::
     for pages in 4k 16k; do
         export GUEST_PAGES=$pages
-        run_tests --features mlir22 --lib
-        run_tests --features mlir22 --test check -- "${TOY_TESTS[@]}"
-        run_tests --features mlir22 --test jit -- differential:: aarch64:: modules:: namespaces:: lazy:: redefinition:: \
-            debugging::gdb on_demand::
-        run_tests --features mlir22 --test mlir -- engine::
+        run_tests --test check -- "${EMULATED_TESTS[@]}"
+        run_tests --features mlir22 --test jit -- differential:: lazy:: debugging::gdb on_demand::a_step
+        run_tests --features mlir22 --test mlir engine::
     done
 }
 
@@ -76,11 +83,10 @@ refuses() {
 test_on_condas_llvm() {
     local prefix=$PWD/target/llvmdev-$1 only=$wide/llvm$1 tool
     need_conda llvmdev "$1"
-    # The tests get LLVM's tools under Debian's names, and of conda's libraries only those that LLVM needs.
+    # The tests get LLVM's tools under Debian's names.
     mkdir -p "$only"
     for tool in "$prefix"/bin/{lli,llvm-as,llvm-ar,llvm-config,llvm-link}; do ln -sf "$tool" "$only/${tool##*/}-$1"; done
-    ln -sf "$prefix"/lib/{libLLVM.so.*,libstdc++.so.6} "$only"
-    export PATH=$only:$PATH LD_LIBRARY_PATH=$only "LLVM_SYS_${1}1_PREFIX=$prefix"
+    export PATH=$only:$PATH LD_LIBRARY_PATH=$prefix/lib "LLVM_SYS_${1}1_PREFIX=$prefix"
     clippy --all-targets --features "llvm$1"
     run_tests --features "llvm$1" --test jit
     test_detector_on "$1" "llvm$1"
@@ -108,7 +114,10 @@ wide_llvm23() {
 test_in_sid() {
     export CARGO_TARGET_DIR=$wide/llvm23
     clippy --all-targets --features mlir23
-    run_tests --features mlir23 --test jit --test mlir
+    # This root has no perf, no lldb and no lit.
+    run_tests --features mlir23 --test jit -- differential:: errors:: lazy:: modules:: namespaces:: orc:: parallel:: redefinition:: \
+        run:: tiers::a_whole
+    run_tests --features mlir23 --test mlir -- --skip lit_run_line
     test_detector_on 23 mlir23
 }
 

@@ -29,7 +29,8 @@ unpack() {
         -o Debug::NoLocking=true -o APT::Sandbox::User="$(id -un)")
     [[ $architecture == host ]] || options+=(-o APT::Architecture="$architecture" -o APT::Architectures="$architecture")
     local line='deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]' main security
-    main=$(mirror '') && security=$(mirror -security) || fail "apt has no source for Debian's own packages"
+    main=$(mirror '') || fail "apt has no source for Debian's own packages"
+    security=$(mirror -security) || fail "apt has no source for Debian's security updates"
     echo "$line $main $release main" >"$apt/sources.list"
     if [[ $release != sid ]]; then
         printf '%s\n' "$line $main $release-backports main" "$line $security $release-security main" >>"$apt/sources.list"

@@ -9,18 +9,18 @@ use crate::{call_f, clang, ir};
 #[test]
 fn code_and_stubs_are_flushed_and_every_core_is_interrupted_before_they_run() {
     let folder = tempfile::tempdir().unwrap();
-    write_files(&folder, &[("in.ll", "define i32 @main() { ret i32 0 }")]);
+    write_files(&folder, &[("in.ll", "define i32 @lazy_entry() { ret i32 0 }")]);
+    // gdb 13 has no name for `membarrier`.
     let script = r#"dprintf __clear_cache,"flush %lx %lx\n",$x0,$x1
-        catch syscall membarrier
+        catch syscall 283
         commands
         printf "barrier %d\n",$x0
         continue
         end
-        break main
+        break lazy_entry
         run
-        continue
         printf "runs %lx\n",$pc"#;
-    let printed = gdb(script, command(JITSAN, &["run", "--lazy", "in.ll"]).current_dir(&folder));
+    let printed = gdb(script, command(JITSAN, &["run", "--lazy", "-e", "lazy_entry", "in.ll"]).current_dir(&folder));
     let number = |text: &str| u64::from_str_radix(text, 16).unwrap();
     let flushes = printed.lines().filter_map(|line| line.strip_prefix("flush ")?.split_once(' '));
     let flushed = Vec::from_iter(flushes.map(|(start, end)| number(start)..number(end)));

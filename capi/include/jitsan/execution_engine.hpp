@@ -124,7 +124,7 @@ private:
     const char *const Oldest = Machine->getTargetTriple().isX86() ? "x86-64" : "generic";
     const jitsan_mlir_options Chosen{
         static_cast<int>(Machine->getOptLevel()), Cpu.empty() ? Oldest : Cpu.c_str(), Features.c_str(),
-        Options.enableGDBNotificationListener,    static_cast<int>(Paths.size()),       Paths.data()};
+        Options.enableGDBNotificationListener,    static_cast<int>(Paths.size()),     Paths.data()};
     void *const Made = Compile(llvm::wrap(Module.get()), &Chosen);
     if (!Made)
       return lastError();

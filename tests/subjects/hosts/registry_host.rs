@@ -27,7 +27,11 @@ unsafe extern "C" {
 
 /// Makes and registers a function that returns 42.
 fn compile(name: &str) -> (Registration, Function) {
-    const CODE: &[u8] = if cfg!(target_arch = "aarch64") { &[0x40, 0x05, 0x80, 0x52, 0xc0, 0x03, 0x5f, 0xd6] } else { &[0xb8, 42, 0, 0, 0, 0xc3] };
+    const CODE: &[u8] = if cfg!(target_arch = "aarch64") {
+        &[0x40, 0x05, 0x80, 0x52, 0xc0, 0x03, 0x5f, 0xd6]
+    } else {
+        &[0xb8, 42, 0, 0, 0, 0xc3]
+    };
     let (read_write_execute, private_anonymous) = (7, 0x22);
     unsafe {
         let code = mmap(ptr::null_mut(), 4096, read_write_execute, private_anonymous, -1, 0);

@@ -44,6 +44,7 @@ int main(int argc, char **argv) {
 
   // Blocks that are mapped are reused across threads.
   mallopt(M_MMAP_THRESHOLD, Args.Count);
+  malloc_trim(0);
   uint64_t KeyB = 0;
   if (Args.has("one-thread")) {
     unload(load(A), [&] { KeyB = load(B); });

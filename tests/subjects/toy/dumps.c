@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-enum { MILLISECONDS = 100, APART = 256 };
+enum { MILLISECONDS = 100 * SLOWNESS, APART = 256 };
 
 static int fixed;
 static char *code, *other, **arguments;

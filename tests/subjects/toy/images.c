@@ -158,9 +158,7 @@ static void frame_size_wrong_in_debug_frame(void) {
 
 /* The rest are correct. */
 
-static void never_called(void) {
-  withdraw(add(without_rules()));
-}
+static void never_called(void) { withdraw(add(without_rules())); }
 
 static void mapped_after_registration(void) {
   REQUIRE(munmap(code, PAGE) == 0);

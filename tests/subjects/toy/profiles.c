@@ -7,7 +7,7 @@
 #include <poll.h>
 #include <sys/wait.h>
 
-enum { MILLISECONDS = 200 };
+enum { MILLISECONDS = 200 * SLOWNESS };
 
 static int fixed;
 static FILE *map;

@@ -11,7 +11,7 @@
 
 #if defined(__x86_64__)
 
-enum { MACHINE = EM_X86_64, SHORTEST_INSTRUCTION = 1, CALLER_SIZE = 11 };
+enum { MACHINE = EM_X86_64, SLOWNESS = 1, CALLER_SIZE = 11 };
 
 #define NOP 0x90
 #define RETURN 0xc3
@@ -64,7 +64,8 @@ enum { MACHINE = EM_X86_64, SHORTEST_INSTRUCTION = 1, CALLER_SIZE = 11 };
 
 #elif defined(__aarch64__)
 
-enum { MACHINE = EM_AARCH64, SHORTEST_INSTRUCTION = 4, CALLER_SIZE = 16 };
+/* In an emulator, code must run this many times as long to be sampled as often. */
+enum { MACHINE = EM_AARCH64, SLOWNESS = 8, CALLER_SIZE = 16 };
 
 #define WORD(word) (word) & 0xff, (word) >> 8 & 0xff, (word) >> 16 & 0xff, (word) >> 24
 #define NOP WORD(0xd503201f)
