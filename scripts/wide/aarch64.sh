@@ -32,6 +32,8 @@ cross_to_aarch64() {
 
     export PATH=$tools/usr/bin:$tools/usr/lib/llvm-22/bin:$PATH
     export LD_LIBRARY_PATH=$tools/usr/lib/x86_64-linux-gnu:$tools/usr/lib
+    # Optimising across the units of a crate would take longer than it saves in the emulator.
+    export CARGO_PROFILE_DEV_LTO=off
     export CARGO_TARGET_DIR=$wide/aarch64 CARGO_BUILD_TARGET=aarch64-unknown-linux-gnu
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_{LINKER="$bin/clang",RUNNER="$PWD/scripts/wide/guest"}
     export CC_aarch64_unknown_linux_gnu=$bin/clang CXX_aarch64_unknown_linux_gnu=$bin/clang++

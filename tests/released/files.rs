@@ -63,6 +63,14 @@ fn a_trace_of_version_2_gives_the_report_that_its_release_gave() {
     }
 }
 
+/// The other fixtures are from x86-64, and the wide check opens them on AArch64.
+#[test]
+fn a_trace_from_aarch64_opens_on_either_cpu() {
+    let (_, text, json) = report(&[&fixture("v3.aarch64.trace")]);
+    assert_eq!(rules(&json), ["wrong-frames"]);
+    assert_in_order(&text, &["`blr x0`", "the CFA is sp+16, but it is sp+48", "frame_size_wrong  at ./images.c:144"]);
+}
+
 #[test]
 fn the_reports_of_single_runs_open_whole() {
     for name in ["v2.json", "v2.attach.json", "v2.inspect.json"] {
