@@ -93,7 +93,7 @@ need_conda() {
     [[ ! -s $folder/conda-meta/history ]] || return 0
     command -v micromamba >/dev/null || fail "$1 $2 comes from conda-forge; install micromamba to fetch it"
     say "Installing $1 $2 into $folder with micromamba"
-    micromamba create --quiet --yes --prefix "$PWD/$folder" --channel conda-forge "${@:3}" "$1=$2"
+    micromamba create --quiet --yes --root-prefix "$PWD/target/mamba" --prefix "$PWD/$folder" --channel conda-forge "${@:3}" "$1=$2"
 }
 
 # The linters for the report's script, and what drives Chromium.

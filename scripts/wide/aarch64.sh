@@ -14,7 +14,9 @@ cross_to_aarch64() {
             libunwind-19 libunwind8 libzstd-dev linux-image-arm64-16k linux-perf lldb-22 llvm-22-dev llvm-22-runtime
             mawk python3 strace time zlib1g-dev)
     fi
-    unpack "$tools" host "$(debian_release)" cargo-web clang-22 cpio lld-22 qemu-system-arm qemu-user rust-web-clippy rustc-web
+    # The compiler and the guest's standard library must be of one build.
+    [[ $(debian_release) == bookworm ]] || fail "the parts for AArch64 need Debian 12"
+    unpack "$tools" host bookworm cargo-web clang-22 cpio lld-22 qemu-system-arm qemu-user rust-web-clippy rustc-web
     unpack "$GUEST_ROOT" arm64 bookworm "${packages[@]}"
     ln -sfn "$GUEST_ROOT/usr/lib/rustlib/aarch64-unknown-linux-gnu" "$tools/usr/lib/rustlib"
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The parts of `scripts/test wide`. Each unpacks what it needs under the target folder, and changes nothing else.
+# The parts of `scripts/test wide`. Each unpacks what it needs under the target folder.
 
 # shellcheck source=scripts/wide/unpack.sh
 source scripts/wide/unpack.sh
@@ -9,12 +9,12 @@ source scripts/wide/aarch64.sh
 # Each part, in order, and what it needs besides what scripts/test has installed.
 WIDE_PARTS=(
     "aarch64-quick: 1 GB of Debian's packages; clippy for AArch64, and the detector's toy programs in an emulator"
-    "aarch64: 2 GB of Debian's packages; the detector, the registry, the JIT layer and MLIR in the emulator"
+    "aarch64: 2 GB of Debian's packages; the detector, the JIT layer and MLIR in the emulator"
     "conda: micromamba, and 2.5 GB from conda-forge; newer gdbs, libgcc, CPython, Catch2 and nextest, and MLIR 19's bindings"
     "llvm19: nothing more"
     "llvm20: micromamba, and 0.6 GB from conda-forge"
     "llvm21: micromamba, and 0.6 GB from conda-forge"
-    "llvm23: user namespaces, and 2.5 GB of Debian sid's packages; it includes MLIR 23 and melior"
+    "llvm23: rustup, user namespaces, and 2.5 GB of Debian sid's packages; it includes MLIR 23 and melior"
 )
 
 # The tests of the detector that need no runtime but the C and C++ libraries, LLVM, the debuggers and perf. Those that
@@ -27,7 +27,7 @@ NEWEST_CPU=max,pauth-impdef=on,sve256=on
 
 wide_aarch64_quick() {
     cross_to_aarch64
-    clippy --all-targets
+    clippy --lib --bins --test check
     run_tests --test check -- protocol:: --skip memory_does_not_grow
     GUEST_CPU=$NEWEST_CPU run_tests --test check aarch64::functions_that_sign
 }

@@ -14,7 +14,8 @@ mirror() {
 
 # Takes the folder, an architecture, a release such as bookworm, and the packages, which come with all that they need.
 #
-# The architecture `host` leaves out what this system has installed already.
+# The architecture `host` leaves out what this system has installed already, but for Rust, which must find the standard
+# library of another target beside itself.
 unpack() {
     local folder=$1 architecture=$2 release=$3 apt=$1.apt plan step package version wanted=() file link
     shift 3
@@ -38,7 +39,7 @@ unpack() {
     apt-get "${options[@]}" update
     plan=$(apt-get "${options[@]}" install --simulate --no-install-recommends "$@")
     while read -r step package version _; do
-        if [[ $step == Inst ]] && ! { [[ $architecture == host ]] && is_installed "$package"; }; then
+        if [[ $step == Inst ]] && ! { [[ $architecture == host && $package != *-web* ]] && is_installed "$package"; }; then
             wanted+=("$package=${version#(}")
         fi
     done <<<"$plan"

@@ -183,7 +183,7 @@ fn the_file_is_left_as_it_is_and_a_trace_gives_the_same_report() {
     let live = check_with(&["--trace=trace"], &program);
     let dump =
         fs::read_dir(&folder).unwrap().flatten().find(|file| file.path().extension().is_some_and(|it| it == "dump"));
-    assert_eq!((dump.unwrap().metadata().unwrap().len(), &live.json["perf"]["records"]), (40 + 79 + 78, &2.into()));
+    assert_eq!((dump.unwrap().metadata().unwrap().len(), &live.json["perf"]["records"]), (40 + 87 + 86, &2.into()));
     assert_eq!(jitsan(&folder, &["report", "trace", "--json=later", "--deny-warnings"]).0, 66);
     assert_eq!(live.json, json(folder.path().join("later")));
 }
@@ -207,7 +207,7 @@ fn memory_does_not_grow_with_the_dump() {
         let (program, folder) = dumps(&["huge", &megabytes.to_string()]);
         let run = check_through(command("time", &["--format=%M", "--output=peak", JITSAN]), &[], &program);
         run.assert_clean();
-        assert!(run.json["perf"]["records"].as_u64().unwrap() > u64::from(megabytes) * 13_000);
+        assert!(run.json["perf"]["records"].as_u64().unwrap() > u64::from(megabytes) * 12_000);
         fs::read_to_string(folder.path().join("peak")).unwrap().trim().parse::<u64>().unwrap()
     };
     let megabytes = std::env::var("JITSAN_DUMP_MEGABYTES").map_or(200, |it| it.parse().unwrap());

@@ -94,7 +94,7 @@ faults! {
 
 #[test]
 fn libgcc_does_lose_a_frame_among_interleaved_tables() {
-    for &unwinder in LIBGCCS {
+    for &unwinder in LIBGCCS.iter().filter(|it| it.is_at_hand()) {
         assert!(!output(&mut frames(unwinder, &["tables_interleave"])).status.success(), "{unwinder:?}");
     }
 }
@@ -114,8 +114,10 @@ fn each_registration_counts_once_and_a_programs_own_table_never() {
         assert_eq!(assert_sound(&frames(unwinder, &["threads_and_forks"])).unwind_counts(), (801, 802), "{unwinder:?}");
         assert_eq!(assert_sound(&frames(unwinder, &["from_its_first_fde"])).unwind_counts(), (1, 0), "{unwinder:?}");
     }
-    LIBGCCS.iter().for_each(|&it| assert_eq!(assert_sound(&frames(it, &["empty_at_first"])).unwind_counts(), (2, 1)));
-    LIBGCCS.iter().for_each(|&it| assert_eq!(assert_sound(&frames(it, &["own_object"])).unwind_counts(), (1, 1)));
+    for &unwinder in LIBGCCS.iter().filter(|it| it.is_at_hand()) {
+        assert_eq!(assert_sound(&frames(unwinder, &["empty_at_first"])).unwind_counts(), (2, 1));
+        assert_eq!(assert_sound(&frames(unwinder, &["own_object"])).unwind_counts(), (1, 1));
+    }
 }
 
 #[test]

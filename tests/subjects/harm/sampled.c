@@ -20,7 +20,7 @@ static struct iovec part = {data, 100};
 static struct mmsghdr messages[MESSAGES];
 
 static void *drain(void *unused) {
-  static char buffer[PAGE];
+  static char buffer[4096];
   while (read(ends[0], buffer, sizeof buffer) > 0) {
   }
   return unused;

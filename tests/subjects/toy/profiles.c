@@ -72,7 +72,7 @@ static void name_first(void) {
 
 static void size_zero(void) {
   /* perf names the first byte even so, and the loop must not be there. */
-  PUT_CODE(code, NOP, SPIN);
+  PUT_CODE(code, NOP, COUNTER);
   run_named(code, 0, "kernel");
 }
 

@@ -41,11 +41,11 @@ enum { MACHINE = EM_X86_64, SLOWNESS = 1, CALLER_SIZE = 11 };
 
 /* It counts down from its argument.
    again: dec %rdi; jnz again; ret */
-#define SPIN 0x48, 0xff, 0xcf, 0x75, 0xfb, RETURN
+#define COUNTER 0x48, 0xff, 0xcf, 0x75, 0xfb, RETURN
 
 /* The same in a frame of 32 bytes, which only its rules lead out of. */
-#define FRAMED_SPIN 0x48, 0x83, 0xec, 24, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x48, 0x83, 0xc4, 24, RETURN
-#define FRAMED_SPIN_RULES 0x44, 0x0e, 32, 0x49, 0x0e, 8
+#define FRAMED_COUNTER 0x48, 0x83, 0xec, 24, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x48, 0x83, 0xc4, 24, RETURN
+#define FRAMED_COUNTER_RULES 0x44, 0x0e, 32, 0x49, 0x0e, 8
 
 /* It saves a register and changes that, and its rules say in which word of its frame, where 2 is right.
    push %rbx; xor %ebx, %ebx; push %rbx twice; call *%rdi; three pops; ret */
@@ -99,10 +99,10 @@ enum { MACHINE = EM_AARCH64, SLOWNESS = 8, CALLER_SIZE = 16 };
 
 /* again: subs x0, x0, #1; b.ne again */
 #define COUNT_DOWN WORD(0xf1000400), WORD(0x54ffffe1)
-#define SPIN COUNT_DOWN, RETURN
+#define COUNTER COUNT_DOWN, RETURN
 
-#define FRAMED_SPIN PUSH_LINK(32), COUNT_DOWN, POP_LINK(32), RETURN
-#define FRAMED_SPIN_RULES 0x44, 0x0e, 32, 0x9e, 4, 0
+#define FRAMED_COUNTER PUSH_LINK(32), COUNT_DOWN, POP_LINK(32), RETURN
+#define FRAMED_COUNTER_RULES 0x44, 0x0e, 32, 0x9e, 4, 0
 
 /* stp x19, x30, [sp, #-16]!; mov x19, #0; str x19, [sp, #-16]!; blr x0; add sp, sp, #16; ldp x19, x30, [sp], #16 */
 #define KEPT_REGISTER "x19"

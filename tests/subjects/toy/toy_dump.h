@@ -58,7 +58,7 @@ static inline uint64_t now(clockid_t clock) {
 
 /* As `write_spin`, in a frame that only its rules lead out of. */
 static inline char *write_kernel(char *code) {
-  return put_code(code, (unsigned char[KERNEL_SIZE]){FRAMED_SPIN}, KERNEL_SIZE);
+  return put_code(code, (unsigned char[KERNEL_SIZE]){FRAMED_COUNTER}, KERNEL_SIZE);
 }
 
 static inline struct header header(void) {
@@ -133,7 +133,7 @@ static inline struct lines *lines(const char *code) {
 /* An `.eh_frame` and its header, for code that starts `distance` bytes before them. */
 static inline struct rules *rules(int distance) {
   static struct rules record;
-  const unsigned char steps[] = {FRAMED_SPIN_RULES};
+  const unsigned char steps[] = {FRAMED_COUNTER_RULES};
   const int size =
       (int)write_table(record.data, RELATIVE_EH_FRAME, record.data - distance, KERNEL_SIZE, steps, sizeof steps);
   const int32_t search_table[] = {0x3b031b01, -size - 4, 1, -size - distance, CIE_SIZE - size};

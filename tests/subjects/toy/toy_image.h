@@ -104,7 +104,7 @@ static inline FILE *open_own_map(void) {
 enum { SPIN_SIZE = 16 };
 
 /* Writes a function that counts down from its argument. */
-static inline void write_spin(char *code) { PUT_CODE(code, SPIN); }
+static inline void write_spin(char *code) { PUT_CODE(code, COUNTER); }
 
 /* Runs that function for so much of this thread's time, however fast or busy the machine is. */
 static inline void spin(const char *code, long milliseconds) {
