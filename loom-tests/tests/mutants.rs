@@ -60,7 +60,11 @@ const STALE_COPY_SWAPPED_IN: Mutant = Mutant {
 };
 
 const RULES_LEFT_BEHIND: Mutant = Mutant {
-    edits: &[("registry/state.rs", "extra.tables = tables.take();", "let _ = extra; std::mem::forget(tables.take());")],
+    edits: &[(
+        "registry/state.rs",
+        "extra.tables = tables.take().map(Box::new);",
+        "let _ = extra; std::mem::forget(tables.take());",
+    )],
     model: "a_descriptions_handle_or_its_key_takes_all_back_before_the_address_is_reused",
     symptom: "was freed while the unwinder had its rules",
 };
