@@ -52,10 +52,13 @@ fn results_are_printed_as_mlir_runner_prints_them() {
     for (kind, value) in [("i32", "-7"), ("i64", "-9000000000")].into_iter().chain(floats) {
         let body = format!("%0 = llvm.mlir.constant({value} : {kind}) : {kind}\n llvm.return %0 : {kind}");
         fs::write(&mlir, format!("llvm.func @entry() -> {kind} {{ {body} }}")).unwrap();
-        stdout(command(format!("mlir-translate-{LLVM}"), &["--mlir-to-llvmir"]).arg(&mlir).arg("-o").arg(&ll));
+        stdout(
+            command(format!("mlir-translate-{}", LLVM.max(22)), &["--mlir-to-llvmir"]).arg(&mlir).arg("-o").arg(&ll),
+        );
         let flags = ["-e", "entry", &format!("-entry-point-result={kind}")];
-        let expected =
-            stdout(command(format!("mlir-runner-{LLVM}"), &flags).arg(&mlir).env("JITDUMPDIR", folder.path()));
+        let expected = stdout(
+            command(format!("mlir-runner-{}", LLVM.max(22)), &flags).arg(&mlir).env("JITDUMPDIR", folder.path()),
+        );
         assert_eq!(stdout(command(JITSAN, &["run"]).args(flags).arg(&ll)), expected);
     }
 }

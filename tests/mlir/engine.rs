@@ -200,7 +200,8 @@ fn the_transformer_sees_the_wrappers_and_the_level_counts() {
     // The optimiser works the sum out.
     for (level, is_folded) in [(OptLevel::O0, false), (OptLevel::O2, true)] {
         let engine = ExecutionEngine::with_options(&module, Jit::builder().opt_level(level)).unwrap();
-        assert_eq!(engine.object().windows(5).any(|code| code == [0xb8, 0x1d, 1, 0, 0]), is_folded);
+        let returns_285: &[u8] = by_cpu(&[0xb8, 0x1d, 1, 0, 0], &[0xa0, 0x23, 0x80, 0x52]);
+        assert_eq!(engine.object().windows(returns_285.len()).any(|code| code == returns_285), is_folded);
     }
 }
 
