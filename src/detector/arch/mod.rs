@@ -6,6 +6,7 @@ mod call_filter;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod cpu;
+mod displaced;
 mod filter_layout;
 mod free_filter;
 mod terms;

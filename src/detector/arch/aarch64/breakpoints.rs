@@ -7,7 +7,7 @@ use super::emulation::Emulated;
 use super::registers::Registers;
 use super::system_calls::SYSTEM_CALL;
 use crate::arch::BREAKPOINT;
-use crate::detector::arch::terms::{Access, Flow, ReadWord};
+use crate::detector::arch::terms::{Flow, ReadWord};
 use crate::detector::trace::Address;
 
 pub const NOP: &[u8] = &decode::NOP.to_le_bytes();
@@ -20,7 +20,7 @@ const TWIN_SEARCH_LIMIT: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub struct Displaced {
     code: [u8; 4],
-    emulated: Option<Emulated>,
+    pub(in crate::detector::arch) emulated: Option<Emulated>,
     /// The same instruction later in the file, if it does the same there. Only the CPU can sign a return address, and
     /// only its own `ret` keeps a guarded control stack in step.
     twin: Option<Address>,
@@ -53,20 +53,12 @@ impl Displaced {
         self.twin.filter(|_| !self.is_return())
     }
 
-    fn is_return(&self) -> bool {
-        self.code == RET.to_le_bytes()
+    pub(in crate::detector::arch) fn other_return(&self) -> Option<Address> {
+        self.twin
     }
 
-    pub fn emulate(
-        &self,
-        registers: &mut Registers,
-        has_breakpoint: impl Fn(Address) -> bool,
-        memory: &Access<'_>,
-    ) -> bool {
-        if !self.is_return() {
-            return self.emulated.is_some_and(|emulated| emulated.run(registers, memory).is_some());
-        }
-        self.twin.filter(|&other| !has_breakpoint(other)).map(|other| registers.set_pc(other)).is_some()
+    pub(in crate::detector::arch) fn is_return(&self) -> bool {
+        self.code == RET.to_le_bytes()
     }
 }
 

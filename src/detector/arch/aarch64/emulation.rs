@@ -12,7 +12,7 @@ use crate::detector::trace::Address;
 const EFFECT_LIMIT: usize = 3;
 
 #[derive(Clone, Copy)]
-pub(super) enum Emulated {
+pub(in crate::detector::arch) enum Emulated {
     /// It moves whole registers, and does no more than these.
     Moves([Option<Effect>; EFFECT_LIMIT]),
     Set {

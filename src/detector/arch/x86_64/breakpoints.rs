@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use super::emulation::Emulated;
 use super::registers::Registers;
 use crate::arch::BREAKPOINT;
-use crate::detector::arch::terms::{Access, ReadWord};
+use crate::detector::arch::terms::ReadWord;
 use crate::detector::trace::Address;
 
 /// It is as long as a breakpoint.
@@ -22,7 +22,7 @@ pub struct Displaced {
     /// Its first bytes, of which `length` are known.
     code: [u8; 4],
     length: usize,
-    emulated: Option<Emulated>,
+    pub(in crate::detector::arch) emulated: Option<Emulated>,
     /// A later `ret` in the same file. Sending a thread there needs no access to its stack, and keeps a shadow stack
     /// in step.
     other_return: Option<Address>,
@@ -58,22 +58,14 @@ impl Displaced {
         None
     }
 
-    /// `ret` or `rep ret`.
-    fn is_return(&self) -> bool {
-        matches!(self.code, [RET, ..] | [0xf3, RET, ..])
+    /// Where a thread that stands at a return can take it instead.
+    pub(in crate::detector::arch) fn other_return(&self) -> Option<Address> {
+        self.other_return
     }
 
-    /// Does what the instruction would have done, for a thread whose PC is at it. If it cannot, the thread must step.
-    pub fn emulate(
-        &self,
-        registers: &mut Registers,
-        has_breakpoint: impl Fn(Address) -> bool,
-        memory: &Access<'_>,
-    ) -> bool {
-        if !self.is_return() {
-            return self.emulated.is_some_and(|emulated| emulated.run(registers, memory).is_some());
-        }
-        self.other_return.filter(|&other| !has_breakpoint(other)).map(|other| registers.0.rip = other.0).is_some()
+    /// `ret` or `rep ret`.
+    pub(in crate::detector::arch) fn is_return(&self) -> bool {
+        matches!(self.code, [RET, ..] | [0xf3, RET, ..])
     }
 }
 

@@ -15,7 +15,7 @@ const SIGN: u64 = 1 << 7;
 const OVERFLOW: u64 = 1 << 11;
 
 #[derive(Clone, Copy)]
-pub(super) struct Emulated(Instruction);
+pub(in crate::detector::arch) struct Emulated(Instruction);
 
 impl Emulated {
     /// The instruction at the start of `code`, if it is one that can be done.
