@@ -38,7 +38,8 @@ fn each_fault_spoils_the_throw_and_its_twin_is_clean() {
             "where no code is ever written",
         ),
     ] {
-        let run = check_with(&[], &throws(&[scenario]));
+        // On AArch64, empty rules make a frame its own caller, and the unwinder never ends.
+        let run = check_with(&["--timeout=20"], &throws(&[scenario]));
         assert!(run.labels() == labels && run.stderr.contains(words), "{scenario}: {}", run.stderr);
         assert_ne!(run.stdout, "caught 42\n");
         assert_caught(&throws(&[scenario, "fixed"]));

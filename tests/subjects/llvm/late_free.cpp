@@ -9,15 +9,16 @@
 #include "llvm_subject.h"
 
 #include <future>
-#include <malloc.h>
 
 int main(int argc, char **argv) {
   const Arguments Args(argc, argv, 1 << 20);
   auto *Gdb = CREATE_LISTENER();
   LoadedCode A("code_a"), B("code_b");
+  // glibc always maps a block of 64 MiB, and a mapping's address is reused across threads.
+  const size_t Size = Args.has("natural") ? Args.Count : 64 << 20;
 
   auto load = [&](LoadedCode &Code) {
-    auto Key = reinterpret_cast<uint64_t>(malloc(Args.Count));
+    auto Key = reinterpret_cast<uint64_t>(malloc(Size));
     Gdb->notifyObjectLoaded(Key, *Code.Object, *Code.Info);
     return Key;
   };
@@ -42,9 +43,6 @@ int main(int argc, char **argv) {
     return 0;
   }
 
-  // Blocks that are mapped are reused across threads.
-  mallopt(M_MMAP_THRESHOLD, Args.Count);
-  malloc_trim(0);
   uint64_t KeyB = 0;
   if (Args.has("one-thread")) {
     unload(load(A), [&] { KeyB = load(B); });
