@@ -13,8 +13,8 @@ use support::*;
 
 /// How the commands begin that work in the checkout, each with a part of it and what that becomes to take less time.
 const IN_THE_CHECKOUT: [(&str, &str, &str); 7] = [
-    ("scripts/demo", "", ""),
     ("scripts/bench", "--json ", "--smoke --json ~/"),
+    ("scripts/demo", "", ""),
     ("cargo install --locked --path .", "--path", "--debug --root ~ --path"),
     ("capi/install", "capi", "PROFILE=dev capi"),
     ("cargo run -p jitsan-loom-tests", "", ""),
@@ -80,8 +80,18 @@ fn every_command_does_what_its_page_says() {
 #[test]
 #[ignore = "it rebuilds the jitsan that other tests use, so scripts/test runs it by itself"]
 fn every_command_for_the_checkout_works_there() {
+    run_in_the_checkout(&IN_THE_CHECKOUT[1..]);
+}
+
+#[test]
+#[ignore = "`scripts/test wide benchmarks` runs it"]
+fn the_benchmarks_run() {
+    run_in_the_checkout(&IN_THE_CHECKOUT[..1]);
+}
+
+fn run_in_the_checkout(kinds: &[(&str, &str, &str)]) {
     let (home, all) = (tempfile::tempdir().unwrap(), Vec::from_iter(pages().iter().flat_map(|page| commands(page))));
-    for (start, slow, quick) in IN_THE_CHECKOUT {
+    for (start, slow, quick) in kinds {
         let (lines, began) = (Vec::from_iter(all.iter().filter(|line| line.starts_with(start))), Instant::now());
         assert!(!lines.is_empty() && lines.iter().all(|line| line.contains(slow)), "{start}: {lines:?}");
         for line in lines {

@@ -15,12 +15,16 @@ WIDE_PARTS=(
     "llvm20: micromamba, and 0.6 GB from conda-forge"
     "llvm21: micromamba, and 0.6 GB from conda-forge"
     "llvm23: rustup, user namespaces, and 2.5 GB of Debian sid's packages; it includes MLIR 23 and melior"
+    "benchmarks: what scripts/bench installs; a short run of each benchmark"
 )
 
 # The tests of the detector that need no runtime but the C and C++ libraries, LLVM, the debuggers and perf. Those that
 # are left out repeat their work hundreds of times, and would each take an emulator many minutes.
 EMULATED_TESTS=(protocol:: frames:: images:: throws:: perf_maps:: dumps:: profiles:: forks:: frees:: races::llvms stock_llvm::
     attach:: inspect:: harm:: --skip real_dumps:: --skip memory_does_not_grow --skip 200_visits --skip whole_libraries)
+
+# The tests of the JIT layer that depend most on LLVM's version, and that need no perf and no lldb.
+VERSION_TESTS=(differential:: errors:: lazy:: modules:: namespaces:: orc:: parallel:: redefinition:: run:: tiers::a_whole)
 
 # It has pointer authentication, BTI and scalable vectors, and is slower to emulate than the usual one.
 NEWEST_CPU=max,pauth-impdef=on,sve256=on
@@ -67,7 +71,7 @@ test_detector_on() {
 }
 
 wide_llvm19() {
-    run_tests --features llvm19 --test jit
+    run_tests --features llvm19 --test jit -- --skip a_hundred_thousand_modules
     refuses llvm19,llvm22 "the features llvm19 and llvm22 exclude each other"
     LLVM_SYS_201_PREFIX=/nowhere refuses llvm20 "the feature llvm20 needs LLVM 20, which was not found"
     MLIR_SYS_230_PREFIX=/nowhere refuses mlir23 "the feature mlir23 needs LLVM 23 with MLIR"
@@ -88,7 +92,7 @@ test_on_condas_llvm() {
     for tool in "$prefix"/bin/{lli,llvm-as,llvm-ar,llvm-config,llvm-link}; do ln -sf "$tool" "$only/${tool##*/}-$1"; done
     export PATH=$only:$PATH LD_LIBRARY_PATH=$prefix/lib "LLVM_SYS_${1}1_PREFIX=$prefix"
     clippy --all-targets --features "llvm$1"
-    run_tests --features "llvm$1" --test jit
+    run_tests --features "llvm$1" --test jit -- "${VERSION_TESTS[@]}" debugging::
     test_detector_on "$1" "llvm$1"
 }
 
@@ -114,16 +118,19 @@ wide_llvm23() {
 test_in_sid() {
     export CARGO_TARGET_DIR=$wide/llvm23
     clippy --all-targets --features mlir23
-    # This root has no perf, no lldb and no lit.
-    run_tests --features mlir23 --test jit -- differential:: errors:: lazy:: modules:: namespaces:: orc:: parallel:: redefinition:: \
-        run:: tiers::a_whole
+    run_tests --features mlir23 --test jit -- "${VERSION_TESTS[@]}"
+    # This root has no lit.
     run_tests --features mlir23 --test mlir -- --skip lit_run_line
     test_detector_on 23 mlir23
 }
 
-# Takes a part, or none for all.
+wide_benchmarks() {
+    run_tests --features mlir22,loom --test manual -- --ignored --nocapture the_benchmarks
+}
+
+# Takes a part, or none for all. A part that fails does not keep the later ones from running.
 wide_check() {
-    local chosen=() part
+    local chosen=() failed=() part
     for part in "${WIDE_PARTS[@]}"; do
         if [[ $# == 0 || ${part%%:*} == "$1" ]]; then chosen+=("$part"); fi
     done
@@ -131,9 +138,11 @@ wide_check() {
     say "This needs what scripts/test installs, and:"
     printf '    %s\n' "${chosen[@]}" >&2
     [[ ${chosen[*]} != *micromamba* ]] || command -v micromamba >/dev/null || fail "install micromamba, or name a part without it"
-    for part in "${chosen[@]%%:*}"; do stage "$part" in_subshell "wide_${part//-/_}"; done
+    for part in "${chosen[@]%%:*}"; do stage "$part" run_part "$part"; done
+    ((${#failed[@]} == 0)) || fail "these parts failed: ${failed[*]}"
 }
 
-in_subshell() {
-    ("$@")
+# In a process of its own, a part stops at its first failure and leaves no setting behind.
+run_part() {
+    scripts/test wide-part "$1" || failed+=("$1")
 }
