@@ -65,9 +65,11 @@ wide_conda() {
     run_tests --features mlir22,loom --test jit --test capi -- on_demand:: describing:: python_
 }
 
-# The detector on a version's lli and on the programs that show LLVM's own faults.
+# The detector on a version's lli and on the programs that show LLVM's own faults. It takes more options for the tests.
+# The program with a batch is written for the plugin of LLVM 22.
 test_detector_on() {
-    JITSAN_TEST_LLVM=$1 run_tests --features "$2" --test check -- stock_llvm:: races::llvms real_programs::lli
+    JITSAN_TEST_LLVM=$1 run_tests --features "$2" --test check -- stock_llvm:: races::llvms real_programs::lli \
+        --skip for_a_batch "${@:3}"
 }
 
 wide_llvm19() {
@@ -93,7 +95,8 @@ test_on_condas_llvm() {
     export PATH=$only:$PATH LD_LIBRARY_PATH=$prefix/lib "LLVM_SYS_${1}1_PREFIX=$prefix"
     clippy --all-targets --features "llvm$1"
     run_tests --features "llvm$1" --test jit -- "${VERSION_TESTS[@]}" debugging::
-    test_detector_on "$1" "llvm$1"
+    # GCC has built this LLVM, and leaves out a call that would go to the empty method of a destroyed listener.
+    test_detector_on "$1" "llvm$1" --skip outlives_the_listener
 }
 
 wide_llvm20() {
