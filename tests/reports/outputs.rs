@@ -34,6 +34,12 @@ fn shell(folder: &TempDir, script: &str, arguments: &[&str]) -> (i32, String) {
     (run.status.code().unwrap(), text(&run.stderr))
 }
 
+/// The system call behind the C library's `poll`.
+#[cfg(target_arch = "x86_64")]
+const POLL: libc::c_long = libc::SYS_poll;
+#[cfg(target_arch = "aarch64")]
+const POLL: libc::c_long = libc::SYS_ppoll;
+
 #[test]
 fn a_run_that_cannot_start_leaves_the_last_reports() {
     let names = ["json", "html", "trace"];
@@ -200,7 +206,7 @@ fn the_report_waits_for_room_in_a_stream_that_the_program_has_left_full() {
     let waiting = format!("/proc/{}/syscall", tracer.trim());
     wait_until(|| {
         check.try_wait().unwrap().is_some()
-            || fs::read_to_string(&waiting).is_ok_and(|call| call.starts_with(&format!("{} ", libc::SYS_poll)))
+            || fs::read_to_string(&waiting).is_ok_and(|call| call.starts_with(&format!("{POLL} ")))
     });
     let mut said = String::new();
     check.stderr.take().unwrap().read_to_string(&mut said).unwrap();
