@@ -1,6 +1,6 @@
 //! What only AArch64 has: exclusive pairs, signed return addresses and checked branch targets.
 
-use crate::races::{assert_never_accuses, assert_proves};
+use crate::races::assert_never_accuses;
 use crate::support::*;
 
 #[test]
@@ -11,7 +11,8 @@ fn a_race_is_proved_when_the_head_is_stored_by_an_exclusive_pair() {
     ] {
         let program = build_c("threads.c", &["-mno-outline-atomics", &format!("-DTOY_STORE(slot, entry)={store}")]);
         assert!(stdout(&mut command("objdump", &["-d", &program])).contains("stlxr"));
-        assert_proves("list-race", &command(&program, &["two-locks", "2", "10", "8000"]));
+        let racing = check_with(&[AMPLE_RACE_BUDGET], &command(&program, &["two-locks", "2", "100", "8000"]));
+        assert!(racing.has("list-race"), "{}", racing.stderr);
         assert_never_accuses(&command(&program, &["mutex", "2", "50", "0"]));
     }
 }

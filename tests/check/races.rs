@@ -38,7 +38,7 @@ fn assert_rate(rule: &str, program: &Command, is_proof: impl Fn(&Checked) -> boo
 }
 
 #[track_caller]
-pub fn assert_proves(rule: &str, program: &Command) {
+fn assert_proves(rule: &str, program: &Command) {
     assert_rate(rule, program, |run| {
         if rule == "notify-race" {
             assert!(!run.has("list-race") && !run.has("list-corrupt"), "{}", run.stderr);
