@@ -10,7 +10,7 @@ source scripts/wide/aarch64.sh
 WIDE_PARTS=(
     "aarch64-quick: 1 GB of Debian's packages; clippy for AArch64, and the detector's toy programs in an emulator"
     "aarch64: 2 GB of Debian's packages; the detector, the JIT layer and MLIR in the emulator"
-    "conda: micromamba, and 2.5 GB from conda-forge; newer gdbs, libgcc, CPython, Catch2 and nextest, and MLIR 19's bindings"
+    "conda: micromamba, and 6 GB from conda-forge; newer gdbs, libgcc and harnesses, more runtimes, and MLIR 19's bindings"
     "llvm19: nothing more"
     "llvm20: micromamba, and 0.6 GB from conda-forge"
     "llvm21: micromamba, and 0.6 GB from conda-forge"
@@ -58,9 +58,15 @@ wide_conda() {
     need_conda mlir-python-bindings 19.1.7 numpy
     need_conda catch2 3.5.4 --no-deps
     need_conda cargo-nextest 0.9.132 --no-deps
+    need_conda cling 1.2
+    need_conda dotnet-sdk 10.0.401
+    need_conda julia 1.12.5
+    need_conda nodejs 26.10.0
+    need_conda onednn 3.13.4
+    need_conda ruby 4.0.6
     export JITSAN_TEST_CONDA=1
     run_tests --test check --test reports --test stress --test registry -- --include-ignored \
-        frames:: throws:: real_dumps::cpython symbols:: cases:: cargo:: ctest:: debuggers:: cranelift::
+        frames:: throws:: real_dumps::cpython runtimes::conda symbols:: cases:: cargo:: ctest:: debuggers:: cranelift::
     run_tests --test python
     run_tests --features mlir22,loom --test jit --test capi -- on_demand:: describing:: python_
 }

@@ -5,6 +5,7 @@ pub mod check;
 pub mod doctor;
 pub mod protocol;
 pub mod report;
+pub mod runtimes;
 pub mod stress;
 pub mod symbolize;
 pub mod target;

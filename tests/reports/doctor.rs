@@ -178,13 +178,14 @@ fn python_is_told_how_to_find_the_library_that_it_opens_later() {
     let folder = tempfile::tempdir().unwrap();
     let run = output(command(JITSAN, &["doctor", "--json=doctor.json", &python_tool("python")]).current_dir(&folder));
     let report = json(folder.path().join("doctor.json"));
-    assert!(run.status.code() == Some(1) && report["ok"] == false && report["machine"][0]["level"] == "ok");
+    assert!(run.status.success() && report["ok"] == true && report["machine"][0]["level"] == "ok");
     let mut remarks = report["program"]["remarks"].as_array().unwrap().iter();
-    let problem = remarks.find(|remark| remark["level"] == "problem").unwrap();
-    let (cause, fix) = (problem["text"].as_str().unwrap(), problem["fix"].as_str().unwrap());
-    assert!(cause.contains("opens libraries later") && text(&run.stdout).contains(fix), "{problem}");
+    let note = remarks.find(|remark| remark["fix"].is_string()).unwrap();
+    let (cause, fix) = (note["text"].as_str().unwrap(), note["fix"].as_str().unwrap());
+    assert!(cause.contains("the files prove nothing") && text(&run.stdout).contains(fix), "{note}");
+    assert!(fix.starts_with("`jitsan check --require gdb -- "), "{fix}");
 
-    let search = fix.split('`').nth(1).unwrap().replace("jitsan doctor", &format!("'{JITSAN}' doctor"));
+    let search = fix.split('`').nth(3).unwrap().replace("jitsan doctor", &format!("'{JITSAN}' doctor"));
     let found = text(&output(&mut command("sh", &["-c", &search])).stdout);
     assert!(found.contains("will see the JIT code of") && found.contains("libllvmlite.so"), "{found}");
 }

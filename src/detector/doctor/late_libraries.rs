@@ -6,6 +6,7 @@ use super::files::ProgramFile;
 use super::{Level, Remark};
 use crate::detector::protocol::gdb::HOOK;
 use crate::detector::protocol::unwind::REGISTER_FRAME;
+use crate::detector::runtimes::Runtime;
 
 /// Where a program's libraries usually are. For Python, that is the environment that its link is in.
 fn library_folders(program: &Path) -> Vec<String> {
@@ -22,27 +23,25 @@ fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
-/// `None` unless the program, or a library that is its interpreter, calls `dlopen`. One that registers unwind tables
-/// has a JIT of its own, whatever it opens.
-pub(super) fn judge(files: &[ProgramFile]) -> Option<Remark> {
-    let (program, is_interpreter) = (&files[0], |file: &&ProgramFile| file.name.starts_with("libpython"));
-    if program.binary.import_slot(REGISTER_FRAME).is_some() {
-        return None;
-    }
-    files
-        .iter()
-        .take(1)
-        .chain(files.iter().filter(is_interpreter))
-        .find(|it| it.binary.import_slot("dlopen").is_some())?;
+/// Whether the program's JIT may be in a library that it has yet to open.
+///
+/// One that registers unwind tables has a JIT of its own, whatever it opens.
+pub(super) fn may_hide_a_jit(program: &ProgramFile, runtime: Option<&Runtime>) -> bool {
+    let imports = |name| program.binary.import_slot(name).is_some();
+    runtime.map_or(imports("dlopen") && !imports(REGISTER_FRAME), |runtime| runtime.loads_hook_later)
+}
+
+/// `program` is as the user has named it, and `executable` is its file or its interpreter.
+pub(super) fn remark(program: &Path, executable: &ProgramFile) -> Remark {
     let text = format!(
-        "{} opens libraries later with dlopen, and its JIT is probably in one of those: no file that it starts with \
-         defines {HOOK}, so as yet gdb and lldb will not see any JIT code",
-        program.name
+        "the files prove nothing: {} opens libraries later or starts other programs, and no file that it starts with defines {HOOK}",
+        executable.name
     );
-    let (path, folders) = (quoted(&program.path), library_folders(&program.path).join(" "));
+    let (path, folders) = (quoted(&executable.path), library_folders(&executable.path).join(" "));
     let search = format!("grep -rlZ --include='*.so*' {HOOK} {folders} | xargs -0 jitsan doctor {path}");
-    Some(Level::Problem.remark(text).fix(format!(
-        "find that library and name it after the program: `{search}`. `jitsan check -- {path} ...` follows whatever \
-         is opened"
-    )))
+    Level::Note.remark(text).fix(format!(
+        "`jitsan check --require gdb -- {} ...` follows whatever is opened. To ask about the libraries that are \
+         installed, run `{search}`",
+        quoted(program)
+    ))
 }

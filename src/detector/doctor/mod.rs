@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 pub use self::machine::{Debuggers, machine};
+use crate::detector::runtimes::Runtime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -44,7 +45,23 @@ impl Remark {
 pub fn program(program: &Path, opened: &[PathBuf], debuggers: &Debuggers) -> Result<Vec<Remark>, String> {
     let mut remarks = Vec::new();
     let files = files::load_order(program, opened, &mut remarks)?;
-    remarks.extend(verdict::judge(&files, debuggers.gdb_version()));
+    let named = program.file_name().and_then(|name| name.to_str());
+    let runtime = Runtime::among(files.iter().map(|file| file.name.as_str()).chain(named));
+    remarks.extend(runtime.map(switches).into_iter().flatten());
+    let verdicts = verdict::judge(&files, debuggers.gdb_version());
+    if !verdicts.is_empty() {
+        remarks.extend(verdicts);
+    } else if late_libraries::may_hide_a_jit(&files[0], runtime) {
+        remarks.push(late_libraries::remark(program, &files[0]));
+    } else {
+        remarks.push(verdict::no_jit(&files[0], runtime));
+    }
+    remarks.extend(verdict::stripped(&files));
     remarks.extend(unwinders::judge(&files));
     Ok(remarks)
+}
+
+fn switches(runtime: &Runtime) -> [Remark; 3] {
+    let name = format!("this is {}. {}", runtime.name, runtime.limits);
+    [name, runtime.for_debuggers(), runtime.for_perf()].map(|text| Level::Note.remark(text))
 }

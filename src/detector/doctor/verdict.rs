@@ -4,9 +4,10 @@
 //! if it has both, and otherwise the first of each among the libraries.
 
 use super::Level::{Fine, Note, Problem};
+use super::Remark;
 use super::files::{ProgramFile, SymbolLinkage};
-use super::{Remark, late_libraries};
 use crate::detector::protocol::gdb::{DESCRIPTOR, HOOK};
+use crate::detector::runtimes::{Runtime, Support};
 use crate::detector::symbolize::Debugger;
 
 const KEEP_SYMBOLS: &str = "do not strip the file, or strip it with --keep-symbol=__jit_debug_register_code \
@@ -60,28 +61,31 @@ pub(super) fn judge(files: &[ProgramFile], gdb_version: Option<u32>) -> Vec<Rema
         }
         remarks.extend(file.has_our_registry.then(|| judge_registry(file, &files[0], gdb_version)));
     }
-    let silent = || files.iter().filter(|file| file.is_stripped && file.hook.definitions.is_empty());
-    let names = |files: Vec<&ProgramFile>| files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
-    if remarks.is_empty() {
-        remarks.extend(late_libraries::judge(files));
-    }
-    if remarks.is_empty() {
-        let stripped = if files[0].is_stripped { format!("; {} is stripped", files[0].name) } else { String::new() };
-        let text =
-            format!("no file defines {HOOK} or {DESCRIPTOR}, so gdb and lldb will not see any JIT code{stripped}");
-        remarks.push(Problem.remark(text).fix(format!(
+    remarks
+}
+
+/// The verdict on a program in which no file has either symbol.
+pub(super) fn no_jit(program: &ProgramFile, runtime: Option<&Runtime>) -> Remark {
+    let stripped = if program.is_stripped { format!("; {} is stripped", program.name) } else { String::new() };
+    let text = format!("no file defines {HOOK} or {DESCRIPTOR}, so gdb and lldb will not see any JIT code{stripped}");
+    let fix = match runtime {
+        Some(Runtime { debuggers: Support::Never, name, .. }) => format!("none, since {name} has no support for them"),
+        Some(Runtime { name, .. }) => format!("use a build of {name} that has its debugger support and its symbols"),
+        None => format!(
             "build the JIT with its debugger support, and {KEEP_SYMBOLS}. If it is loaded by dlopen, name its library \
              after the program"
-        )));
-    }
-    let stripped =
-        names(silent().filter(|file| !file.is_systems && !file.has_our_registry && !file.hook.looked_up).collect());
-    if !stripped.is_empty() {
-        remarks.push(
-            Note.remark(format!("stripped, so a JIT there with local or hidden symbols is invisible: {stripped}")),
-        );
-    }
-    remarks
+        ),
+    };
+    Problem.remark(text).fix(fix)
+}
+
+/// Names the program's own files that could hide a JIT.
+pub(super) fn stripped(files: &[ProgramFile]) -> Option<Remark> {
+    let is_silent = |file: &&ProgramFile| file.is_stripped && file.hook.definitions.is_empty() && !file.hook.looked_up;
+    let silent = files.iter().filter(is_silent).filter(|file| !file.is_systems && !file.has_our_registry);
+    let names = Vec::from_iter(silent.map(|file| file.name.as_str())).join(", ");
+    let text = format!("stripped, so a JIT there with local or hidden symbols is invisible: {names}");
+    (!names.is_empty()).then(|| Note.remark(text))
 }
 
 /// What the debuggers make of the code in jitsan's own registry.
@@ -145,10 +149,12 @@ fn judge_jit(files: &[ProgramFile], index: usize, gdb_version: Option<u32>) -> V
 
     // gdb takes a library's global data to have been moved into the executable if that has a global of the same name.
     let is_global = |index: usize| files[index].descriptor.definitions.iter().any(|symbol| symbol.global);
-    let gdb_reads = match () {
-        () if files[hook].descriptor.definitions.is_empty() => None,
-        () if is_global(hook) && is_global(0) => Some(0),
-        () => Some(hook),
+    let gdb_reads = if files[hook].descriptor.definitions.is_empty() {
+        None
+    } else if is_global(hook) && is_global(0) {
+        Some(0)
+    } else {
+        Some(hook)
     };
     let hidden_from = |debugger, who: &str| {
         let pair = [(HOOK, &files[hook].hook), (DESCRIPTOR, &files[descriptor].descriptor)];
