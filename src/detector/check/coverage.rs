@@ -65,7 +65,10 @@ impl Profiles {
     fn close_process(&mut self, process: u32, lists: &Lists, findings: &mut Findings) {
         let Some(Profile { gdb, neighbours, is_undecided }) = self.open.remove(&process) else { return };
         if is_undecided {
-            return findings.unchecked.add(BlindSpot::SamplesInUnreadEntries, gdb.unnamed_weight().samples);
+            return findings
+                .unchecked
+                .within(&format_args!("process {process}"))
+                .add(BlindSpot::SamplesInUnreadEntries, gdb.unnamed_weight().samples);
         }
         let neighbour = |at| neighbours.get(&at).cloned().flatten();
         if let Some((owner, verdict)) = lists.owner_in(process).zip(gdb.verdict(Consumer::Debuggers, neighbour)) {

@@ -1,27 +1,8 @@
 //! Says what a run could not show, so that silence is not taken for success.
 
-use super::words::{counted, in_thousands, signal_name, some_of};
-use crate::detector::check::{Counts, Coverage, Interface, Suppression, Verdict};
-use crate::detector::trace::{BlindSpot, Exit, Manner, Run, Unchecked, Watchpoints};
-
-/// How to turn registration on, by part of the name of a loaded file. Hosts come before the LLVM that they load.
-const SWITCHES: [(&str, &str); 9] = [
-    ("postgres", "PostgreSQL registers its code with `jit_debugging_support = on`"),
-    ("opcache", "PHP registers its code with `-d opcache.jit_debug=256`, once opcache.jit is on"),
-    ("wasmtime", "wasmtime registers its code with `Config::debug_info(true)` or `-D debug-info`"),
-    ("llvmlite", "numba and llvmlite register a function when they first compile it"),
-    ("julia", "Julia registers its code with ENABLE_GDBLISTENER=1"),
-    ("node", "V8 registers its code with `--gdbjit`, in a build with v8_enable_gdbjit and its symbols"),
-    ("luajit", "LuaJIT registers its code only in a build with -DLUAJIT_USE_GDBJIT and its symbols"),
-    ("mono", "Mono registers its code with MONO_XDEBUG=gdb"),
-    (
-        "LLVM",
-        "LLVM's ORC registers its code after enableDebuggerSupport(jit), or on RuntimeDyld after \
-         registerJITEventListener(*createGDBRegistrationListener())",
-    ),
-];
-
-const ANY_SWITCH: &str = "Most JITs have a switch for it, named after gdb or debug info";
+use super::words::{counted, signal_name, some_of};
+use crate::detector::check::{Counts, Suppression, Verdict};
+use crate::detector::trace::{BlindSpot, Exit, Manner, Omission, Run, Unchecked, Watchpoints};
 
 pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     let mut notes = Vec::new();
@@ -33,18 +14,8 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
         }
         _ => {}
     }
-    if verdict.counts.is_nothing() && verdict.findings.is_empty() {
-        notes.push(why_no_jit(run));
-    } else if !verdict.counts.saw_gdb {
-        notes.push(format!("debuggers were told of no code: {}", why_no_jit(run)));
-    } else if run.manner == Manner::Inspected {
-        notes.push("one look shows no races, keys, unwind tables or samples; check --pid watches for those".to_owned());
-    } else if run.races.threads > 1 {
+    if verdict.counts.saw_gdb {
         notes.push(races(run));
-    } else if !run.races.wanted {
-        notes.push("races were not looked for, because --race-budget is 0".to_owned());
-    } else {
-        notes.push("races were not exercised: no list was used by more than one thread".to_owned());
     }
     if !run.left_to_leak_sanitizer.is_empty() {
         let programs = some_of(run.left_to_leak_sanitizer.iter());
@@ -58,31 +29,32 @@ pub(super) fn notes(verdict: &Verdict, run: &Run) -> Vec<String> {
     notes
 }
 
-/// All that the checker and the watcher could not decide.
-pub(super) fn blind_spots(verdict: &Verdict, run: Result<&Run, &String>) -> Unchecked {
+/// All that the checker and the watcher could not decide about `program`.
+pub(super) fn blind_spots(program: &str, verdict: &Verdict, run: Result<&Run, &String>) -> Unchecked {
     let mut unchecked = verdict.unchecked.clone();
     let run = match run {
         Ok(run) => run,
         Err(why) => {
-            unchecked.add_because(BlindSpot::TraceCut, 1, why);
+            unchecked.within(&program).add_because(BlindSpot::TraceCut, 1, why);
             return unchecked;
         }
     };
     unchecked.merge(&run.unchecked);
-    unchecked.add(BlindSpot::Attached, u64::from(run.manner == Manner::Attached));
+    let mut in_program = unchecked.within(&program);
+    in_program.add(BlindSpot::Attached, u64::from(run.manner == Manner::Attached));
+    in_program.add(BlindSpot::FewWatchpoints, run.races.unwatched as u64);
     if let Some(why) = &run.incomplete {
-        unchecked.add_because(BlindSpot::CoreCut, 1, why);
+        in_program.add_because(BlindSpot::CoreCut, 1, why);
     }
-    let why = format!("these could not be looked into: {}", some_of(run.unsearched.iter()));
-    unchecked.add_because(BlindSpot::Unreadable, run.unsearched.len() as u64, &why);
-    let processes =
-        if run.left_running == 1 { "1 process".to_owned() } else { format!("{} processes", run.left_running) };
-    let why = format!("{processes} outlived the program and went on unwatched; --wait-for-children watches to the end");
-    unchecked.add_because(BlindSpot::Outlived, run.left_running as u64, &why);
-    unchecked.add(BlindSpot::FewWatchpoints, run.races.unwatched as u64);
-    if !verdict.counts.saw_gdb {
-        let why = format!("a JIT in these has no symbols to be found by: {}", some_of(run.stripped.iter()));
-        unchecked.add_because(BlindSpot::Stripped, run.stripped.len() as u64, &why);
+    for line in &run.unsearched {
+        let (file, why) = line.split_once(": ").unwrap_or((line, "it could not be read"));
+        unchecked.within(&file).add_because(BlindSpot::Unreadable, 1, why);
+    }
+    // A process that is just ending has no name any more.
+    let names = if run.outliving.is_empty() { format!("a child of {program}") } else { some_of(run.outliving.iter()) };
+    unchecked.within(&names).add(BlindSpot::Outlived, run.left_running as u64);
+    for file in run.stripped.iter().filter(|_| !verdict.counts.saw_gdb) {
+        unchecked.within(file).add(BlindSpot::Stripped, 1);
     }
     unchecked
 }
@@ -104,28 +76,15 @@ pub(super) fn incomplete(run: Result<&Run, &String>) -> Option<String> {
     }
 }
 
-fn why_no_jit(run: &Run) -> String {
-    let reason = if run.with_hook.is_empty() {
-        "no file that was loaded defines __jit_debug_register_code. If the program has a JIT, it was built without \
-         debugger support or its symbols were stripped; keep them, or install its debug symbols"
-            .to_owned()
-    } else if run.manner == Manner::Started {
-        format!("the hook in {} was never called, so registration is probably off", some_of(run.with_hook.iter()))
-    } else {
-        let files = some_of(run.with_hook.iter());
-        format!("the list in {files} stayed empty, so nothing has been compiled, or registration is off")
-    };
-    let reason = if run.unsearched.is_empty() { reason } else { format!("as far as could be seen, {reason}") };
-    let switch = SWITCHES.iter().find(|(part, _)| run.loaded.iter().any(|name| name.contains(part)));
-    format!("{reason}. {}", switch.map_or(ANY_SWITCH, |(_, switch)| switch))
-}
-
-pub(super) fn is_about_no_jit(note: &str) -> bool {
-    SWITCHES.iter().map(|&(_, switch)| switch).chain([ANY_SWITCH]).any(|switch| note.ends_with(switch))
-}
-
 fn races(run: &Run) -> String {
     let races = &run.races;
+    if run.manner == Manner::Inspected {
+        return "one look shows no races, keys or samples; check --pid watches for those".to_owned();
+    } else if races.threads <= 1 && races.wanted {
+        return "races were not exercised: no list was used by more than one thread".to_owned();
+    } else if races.threads <= 1 {
+        return "races were not looked for, because --race-budget is 0".to_owned();
+    }
     let exercised = format!(
         "races were exercised among {} threads: {} at {} of {}, {} ms in all; --race-budget allows more",
         races.threads,
@@ -152,36 +111,14 @@ pub(super) fn no_descriptions(counts: &Counts) -> &'static str {
     }
 }
 
-/// Says what was checked besides the debuggers' lists.
-pub(super) fn also_checked(counts: &Counts) -> Option<String> {
-    let mut parts = Vec::new();
-    if counts.has(Interface::Unwind) {
-        let registered = counted(counts.unwind.registered, "unwind table");
-        parts.push(format!("{registered} registered and {} deregistered", counts.unwind.unregistered));
-    }
-    for (count, unit, files) in [(counts.perf.lines, "line", "perf maps"), (counts.perf.records, "record", "jitdumps")]
-    {
-        parts.extend((count > 0).then(|| format!("{} in {files}", counted(count, unit))));
-    }
-    (!parts.is_empty()).then(|| format!("also checked: {}", parts.join("; ")))
-}
-
-/// A line for each consumer, on how much of the running JIT code it can explain.
-pub(super) fn coverage(coverage: &Coverage) -> impl Iterator<Item = String> {
-    let consumers = [
-        (Interface::Gdb, "gdb names"),
-        (Interface::Unwind, "the unwinder has rules for"),
-        (Interface::Perf, "perf names"),
-    ];
-    consumers.into_iter().filter_map(|(interface, verb)| {
-        let (percent, plural) = (coverage.percent(interface)?.floor(), if coverage.jit == 1 { "" } else { "s" });
-        Some(format!("{verb} {percent}% of {} sample{plural} in JIT code", in_thousands(coverage.jit)))
-    })
-}
-
 /// A note for each blind spot.
 pub(super) fn unchecked(unchecked: &Unchecked) -> impl Iterator<Item = String> {
-    unchecked.iter().map(|it| format!("not checked: {} ({}), because {} [{}]", it.what, it.count, it.why, it.id))
+    unchecked.iter().map(|Omission { id, what, count, why, subjects }| {
+        let place = if subjects.is_empty() { String::new() } else { format!(" in {}", some_of(subjects.iter())) };
+        let times = if *count > subjects.len().max(1) as u64 { format!(" ({count} times)") } else { String::new() };
+        let advice = BlindSpot::with_id(id).map(|spot| format!(". {}", spot.advice())).unwrap_or_default();
+        format!("not checked: {what}{place}{times}, because {why}{advice} [{id}]")
+    })
 }
 
 /// Ends a summary, so that "no findings" stands alone only when nothing went unchecked.

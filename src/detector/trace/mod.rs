@@ -37,7 +37,7 @@ pub use self::sample::{SampleEvent, SampleObservation};
 pub use self::site::{Frame, Location, MAX_FRAMES, Module, Names, Site, Stack};
 pub use self::survey::{FoundEntry, Function, Survey};
 pub use self::threads::{OutsideFrame, Placement, StackEnd, ThreadEvent};
-pub use self::unchecked::Unchecked;
+pub use self::unchecked::{Omission, Unchecked, UncheckedIn};
 pub use self::untruth::{CallSite, Claim, Found, Mistake, Stray, Untruth};
 
 /// Something that a protocol saw. Each protocol's events are a kind of record of their own in a trace file.

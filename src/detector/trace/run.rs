@@ -29,6 +29,9 @@ pub struct Run {
     pub stripped: BTreeSet<String>,
     /// How many processes outlived the program and were let go.
     pub left_running: usize,
+    /// Their programs.
+    #[serde(default)]
+    pub outliving: BTreeSet<String>,
     /// Why a core file could be read only in part.
     #[serde(skip)]
     pub incomplete: Option<String>,

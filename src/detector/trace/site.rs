@@ -29,6 +29,12 @@ impl Module {
     }
 }
 
+impl std::fmt::Display for Module {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name())
+    }
+}
+
 impl PartialEq for Module {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id

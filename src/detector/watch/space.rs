@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
@@ -203,5 +204,15 @@ impl Space {
         let command = Arc::clone(self.command.get_or_init(|| self.target.command(thread.tid).into()));
         let process = thread.process.as_raw().cast_unsigned();
         Site { process, thread: Site::UNSEEN_THREAD, time: 0, stack: Stack::default(), test: None, command }
+    }
+}
+
+/// What a report calls its process.
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.modules.values().find(|module| module.is_executable) {
+            Some(program) => program.binary.module.fmt(f),
+            None => write!(f, "process {}", self.process),
+        }
     }
 }

@@ -83,7 +83,11 @@ impl DumpRules {
             Some((Novelty::Repeated, name)) => self.note(DumpFault::RepeatedIndex { index, name: name.to_string() }, 1),
             None if !indexes.is_full() => self.note(DumpFault::UnknownMove { index }, 1),
             None | Some((Novelty::Unknown, _)) => {
-                findings.unchecked.add_because(BlindSpot::DumpParts, 1, &format!("only {INDEXES} indexes are kept"));
+                findings.unchecked.within(&self.path).add_because(
+                    BlindSpot::DumpParts,
+                    1,
+                    &format!("only {INDEXES} indexes are kept"),
+                );
             }
         }
         name

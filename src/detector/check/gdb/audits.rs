@@ -13,7 +13,7 @@ use super::progress::{Progress, Sighting};
 use crate::detector::check::faults::Fault;
 use crate::detector::check::findings::{Evidence, Occurrence};
 use crate::detector::check::role::Role;
-use crate::detector::trace::{Address, Audit, BlindSpot, Damage, Ending, Flaw, Image, Moment, Part, Site, Unchecked};
+use crate::detector::trace::{Address, Audit, BlindSpot, Damage, Ending, Flaw, Image, Moment, Part, Site, UncheckedIn};
 
 /// A thread that has told the hook of a change, and then gone on to register this many batches, will never make it.
 const STRIKES: u32 = 2;
@@ -201,7 +201,12 @@ impl Suspects {
     }
 
     /// The hook will hear no more. `ending` is there if the latest audit has seen the list's last state.
-    pub fn close(mut self, ending: Option<&Ending>, entries: &Entries, unchecked: &mut Unchecked) -> Vec<Occurrence> {
+    pub fn close(
+        mut self,
+        ending: Option<&Ending>,
+        entries: &Entries,
+        unchecked: &mut UncheckedIn<'_>,
+    ) -> Vec<Occurrence> {
         let (mut found, mut undecided) = (Vec::new(), 0);
         let is_quiet = ending.is_some_and(|ending| ending.halfway.is_empty());
         for (flaw, mut suspect) in sorted(std::mem::take(&mut self.flaws)) {

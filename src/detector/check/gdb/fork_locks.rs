@@ -23,7 +23,10 @@ impl ForkLocks {
         let Some(sleep) = sleep else {
             // A thread that spins on a lock shows nothing but that it was on its way to the hook.
             let is_reported = self.reported.range((*process, 0)..=(*process, u32::MAX)).next().is_some();
-            return findings.unchecked.add(BlindSpot::ForkWait, u64::from(had_rivals && !is_reported));
+            return findings
+                .unchecked
+                .within(&format_args!("process {process}"))
+                .add(BlindSpot::ForkWait, u64::from(had_rivals && !is_reported));
         };
         let holder = named_holder(forks, sleep).or_else(|| likely_holder(latest, sleep));
         let is_of_interest = match holder {
@@ -34,7 +37,9 @@ impl ForkLocks {
             return;
         }
         // Without a holder, the thread may as well have been waiting for work.
-        let Some((fork, holder)) = holder else { return findings.unchecked.add(BlindSpot::ForkWait, 1) };
+        let Some((fork, holder)) = holder else {
+            return findings.unchecked.within(&format_args!("process {process}")).add(BlindSpot::ForkWait, 1);
+        };
         let evidence = [(Role::Holder, &holder.site), (Role::Fork, &fork.site), (Role::Blocked, &sleep.site)];
         let evidence = evidence.map(|(role, site)| Evidence::new(role, site)).into();
         let fault = Fault::ForkLocked { holder: holder.site.thread };

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::detector::trace::{Address, Audit, BlindSpot, Flaw, Unchecked};
+use crate::detector::trace::{Address, Audit, BlindSpot, Flaw, UncheckedIn};
 
 /// No more withdrawals than this are remembered.
 const LIMIT: usize = 1 << 14;
@@ -40,7 +40,7 @@ impl Latecomer {
         audit
     }
 
-    pub fn report(&self, unchecked: &mut Unchecked) {
+    pub fn report(&self, unchecked: &mut UncheckedIn<'_>) {
         unchecked.add(BlindSpot::ChangeAtAttach, self.excused);
     }
 }

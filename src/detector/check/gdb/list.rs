@@ -98,11 +98,15 @@ impl ListRules {
             Observation::Audit(_) | Observation::Freed { .. } | Observation::AbortedLoad { .. } if self.is_torn => {}
             Observation::Hook { site, version, notice } => {
                 let is_unsure = matches!(notice, Notice::Unregister { image_has_changed: true, .. });
-                findings.unchecked.add(BlindSpot::ChangedImage, u64::from(is_unsure));
+                findings.unchecked.within(&self.owner).add(BlindSpot::ChangedImage, u64::from(is_unsure));
                 self.hook(site, *version, notice, &mut found);
             }
             Observation::Found(survey) => {
-                found = surveys::judge(survey, Rc::make_mut(&mut self.entries), &mut findings.unchecked);
+                found = surveys::judge(
+                    survey,
+                    Rc::make_mut(&mut self.entries),
+                    &mut findings.unchecked.within(&self.owner),
+                );
                 survey.entries.iter().for_each(|it| self.opaque.registered(it.entry, &it.image, false));
                 self.first_use = (!survey.entries.is_empty()).then(|| survey.site.clone());
                 self.unplaced.images += survey.entries.len() as u64;
@@ -179,7 +183,7 @@ impl ListRules {
         };
         if matches!(audit.moment, Moment::Detaching) {
             let unmapped = audit.to_mut().damaged.extract_if(.., |&mut (_, damage)| damage == Damage::CodeUnmapped);
-            unchecked.add(BlindSpot::UnmappedAtDetach, unmapped.count() as u64);
+            unchecked.within(&self.owner).add(BlindSpot::UnmappedAtDetach, unmapped.count() as u64);
         }
         self.suspects.audit(&audit, &self.entries, found);
         self.codeless.clone_from(&audit.codeless);
@@ -291,25 +295,26 @@ impl ListRules {
     }
 
     pub fn close(mut self, findings: &mut Findings) {
-        findings.unchecked.add(BlindSpot::TornFork, self.unjudged);
-        self.opaque.report(&mut findings.unchecked);
+        findings.unchecked.within(&self.owner).add(BlindSpot::TornFork, self.unjudged);
+        self.opaque.report(&mut findings.unchecked.within(&self.owner));
         if let Some((occurrence, count)) = self.unplaced.verdict() {
             findings.add_many(&self.owner, occurrence, count);
         }
-        self.latecomer.iter().for_each(|latecomer| latecomer.report(&mut findings.unchecked));
+        self.latecomer.iter().for_each(|latecomer| latecomer.report(&mut findings.unchecked.within(&self.owner)));
         if self.keys.is_unsettled() {
             for (occurrence, count) in Rc::make_mut(&mut self.keys).settle() {
                 findings.add_many(&self.owner, occurrence, count);
             }
         }
-        let mut found = self.suspects.close(self.ending.as_ref(), &self.entries, &mut findings.unchecked);
+        let mut found =
+            self.suspects.close(self.ending.as_ref(), &self.entries, &mut findings.unchecked.within(&self.owner));
         let (overlaps, undecided) =
             self.merges.close(|thread| self.ending.as_ref().is_none_or(|it| it.may_have_cut(thread)));
         found.extend(overlaps);
-        findings.unchecked.add(BlindSpot::CutShort, undecided);
+        findings.unchecked.within(&self.owner).add(BlindSpot::CutShort, undecided);
         match &self.ending {
             Some(Ending { untold: Some(_), halfway, .. }) if !halfway.is_empty() => {
-                findings.unchecked.add(BlindSpot::CutShort, 1);
+                findings.unchecked.within(&self.owner).add(BlindSpot::CutShort, 1);
             }
             // An entry that is still listed says more, since it has a name.
             &Some(Ending { untold: Some(entry), .. }) if found.is_empty() => {

@@ -1,6 +1,6 @@
 //! Counts the entries that `code-overlap` can say nothing about, because their images are in an unknown format.
 
-use crate::detector::trace::{Address, BlindSpot, Format, Image, Unchecked};
+use crate::detector::trace::{Address, BlindSpot, Format, Image, UncheckedIn};
 
 /// One that comes and goes while the list holds nothing else can have overlapped nothing, and is not counted.
 #[derive(Default)]
@@ -23,7 +23,7 @@ impl OpaqueEntries {
         self.alone.take_if(|alone| *alone == entry);
     }
 
-    pub fn report(&self, unchecked: &mut Unchecked) {
+    pub fn report(&self, unchecked: &mut UncheckedIn<'_>) {
         unchecked.add(BlindSpot::CustomFormat, self.count + u64::from(self.alone.is_some()));
     }
 }

@@ -6,7 +6,7 @@ use super::entries::{Entries, TrackedEntry};
 use crate::detector::check::faults::Fault;
 use crate::detector::check::findings::Occurrence;
 use crate::detector::check::role::Role;
-use crate::detector::trace::{BlindSpot, Damage, FoundEntry, ImageDefect, Site, Survey, Unchecked};
+use crate::detector::trace::{BlindSpot, Damage, FoundEntry, ImageDefect, Site, Survey, UncheckedIn};
 
 pub(super) fn tracked(found: &FoundEntry, site: &Site) -> Arc<TrackedEntry> {
     let (address, image) = (found.entry, Arc::clone(&found.image));
@@ -14,7 +14,7 @@ pub(super) fn tracked(found: &FoundEntry, site: &Site) -> Arc<TrackedEntry> {
 }
 
 /// Adds the survey's entries to `entries`, and returns the faults among them.
-pub(super) fn judge(survey: &Survey, entries: &mut Entries, unchecked: &mut Unchecked) -> Vec<Occurrence> {
+pub(super) fn judge(survey: &Survey, entries: &mut Entries, unchecked: &mut UncheckedIn<'_>) -> Vec<Occurrence> {
     // Links that are torn stay so if no thread is going to finish the change.
     let (lasting, passing) = survey.torn_links.split_at(if survey.is_at_rest { survey.torn_links.len() } else { 0 });
     let (mut faults, mut undecided) = (Vec::new(), passing.len());

@@ -142,8 +142,9 @@ impl Process {
             weight.samples > 0
         });
         if undecided > 0 {
+            let id = sources.iter().find_map(|source| source.lineage.last()).map_or(0, |&(process, _)| process);
             let why = format!("only the names of {PIECES} pieces of code are kept, and some samples fell in others");
-            findings.unchecked.add_because(BlindSpot::ManyNames, undecided, &why);
+            findings.unchecked.within(&format_args!("process {id}")).add_because(BlindSpot::ManyNames, undecided, &why);
         }
         for source in &sources {
             if let (Some(names), &[(process, _)]) = (source.names.get(), &source.lineage[..]) {

@@ -82,7 +82,7 @@ impl Unwinders {
         let caller = dead_end.filter(|_| uncovered.is_none());
         // A fibre's stack may well end in a return address of 0.
         if caller.map_or(unwinder.may_cover_more(), |caller| caller == Address::NULL) {
-            return findings.unchecked.add(BlindSpot::FailedThrow, 1);
+            return findings.unchecked.within(&format_args!("process {}", site.process)).add(BlindSpot::FailedThrow, 1);
         }
         let image = lists.covering(unwinder.process, &[at.span(1)]).map(|entry| Arc::clone(&entry.image));
         let name = image.as_ref().map(|image| image.name());

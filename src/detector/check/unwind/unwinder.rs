@@ -174,10 +174,16 @@ impl FramesRules {
             FramesObservation::Registered { site, table } => self.register(site, table, twins, &mut found),
             &FramesObservation::Withdrawn { ref site, start, is_empty } => {
                 if self.doubtful.remove(&start) {
-                    findings.unchecked.add(BlindSpot::TablesAtFork, 1);
+                    findings
+                        .unchecked
+                        .within(&format_args!("process {}", site.process))
+                        .add(BlindSpot::TablesAtFork, 1);
                 } else if self.may_be_unseen(start) {
                     self.remember_withdrawal(start, site);
-                    findings.unchecked.add(BlindSpot::TablesAtAttach, 1);
+                    findings
+                        .unchecked
+                        .within(&format_args!("process {}", site.process))
+                        .add(BlindSpot::TablesAtAttach, 1);
                 } else {
                     found.extend(self.unless_remapped.remove(&start));
                     found.extend(self.withdraw(site, start, is_empty));

@@ -196,7 +196,7 @@ impl Dump {
             |why| format!("it could not be read: {why}"),
             |()| format!("they are records of over {} MiB", RECORD_LIMIT >> 20),
         );
-        session.run.unchecked.add_because(
+        session.run.unchecked.within(&self.path.display()).add_because(
             BlindSpot::DumpParts,
             take(&mut reader.oversized) + u64::from(outcome.is_err()),
             &why,
@@ -223,7 +223,8 @@ impl Dump {
     pub fn close(self, ending: Ending, probes: &mut Probes, session: &mut Session<'_>) {
         let age = self.file.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
         let is_whole = ending == Ending::Alone || (ending == Ending::AmongThreads && age > Some(QUIET));
-        let (mut flaws, unchecked) = (Vec::new(), &mut session.run.unchecked);
+        let (mut flaws, path) = (Vec::new(), self.path.display());
+        let mut unchecked = session.run.unchecked.within(&path);
         match self.reader.flaw_at_end(self.length()).filter(|_| self.is_meant_for_perf()) {
             // No thread is cut short in the middle of so long a record.
             Some(flaw @ DumpFlaw::CutShort { left, .. }) if left > BUFFER as u64 => flaws.push(flaw),

@@ -56,11 +56,8 @@ impl GdbInterface {
 
     fn survey(&mut self, descriptor: Address, arrival: &Arrival<'_>, context: &mut Context<'_, '_>) -> Option<Survey> {
         let chain = Chain::read(&*context.space.target, descriptor);
-        context
-            .session
-            .run
-            .unchecked
-            .add(BlindSpot::LongList, u64::from(chain.as_ref().is_none_or(|it| it.is_partial)));
+        let is_partial = chain.as_ref().is_none_or(|chain| chain.is_partial);
+        context.session.run.unchecked.within(context.space).add(BlindSpot::LongList, u64::from(is_partial));
         let (chain, list) = (chain?, self.lists.open(descriptor, context)?);
         let Context { space, session, .. } = context;
 
@@ -84,11 +81,11 @@ impl GdbInterface {
         let entries = Vec::from_iter(chain.entries.iter().map(|(at, entry)| adopt(ledger, memory, *at, entry, watch)));
         let unread = entries.iter().filter(|entry| entry.image.defect.is_some() && entry.damage.is_none());
         let unread = unread.filter(|it| memory.lacks(&it.image.span()));
-        session.run.unchecked.add(BlindSpot::ImagesNotInCore, unread.count() as u64);
+        session.run.unchecked.within(space).add(BlindSpot::ImagesNotInCore, unread.count() as u64);
 
         let is_absent = |code: &Range<Address>| memory.byte(code.start).is_none() && memory.lacks(code);
         let absent = entries.iter().filter(|entry| entry.image.code.first().is_some_and(is_absent));
-        session.run.unchecked.add(BlindSpot::CodeNotInCore, absent.count() as u64);
+        session.run.unchecked.within(space).add(BlindSpot::CodeNotInCore, absent.count() as u64);
 
         let site = space.unseen_site(arrival.threads.first()?.thread);
 

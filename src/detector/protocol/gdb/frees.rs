@@ -25,9 +25,9 @@ impl WatchedList {
         // An attached process has no filters at all, which the report says once.
         if let Some(why) = context.space.filters.gap() {
             if pointer.is_some() {
-                context.session.run.unchecked.add_because(BlindSpot::KeyFrees, 1, why);
+                context.session.run.unchecked.within(context.space).add_because(BlindSpot::KeyFrees, 1, why);
             } else if context.session.run.manner == Manner::Started {
-                context.session.run.unchecked.add_because(BlindSpot::Frees, 1, why);
+                context.session.run.unchecked.within(context.space).add_because(BlindSpot::Frees, 1, why);
             }
         }
         let image = (image.size > 0 && image.defect.is_none()).then_some(image.address);

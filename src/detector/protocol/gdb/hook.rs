@@ -23,12 +23,22 @@ impl GdbInterface {
         let list = self.lists.open(at, context)?;
         if folded && !is_fresh_announcement(&*context.space.target, &list.ledger, descriptor) {
             // Before its first announcement, nothing shows that the program has a JIT at all.
-            context.session.run.unchecked.add(BlindSpot::FoldedHook, u64::from(descriptor.action != NO_ACTION));
+            context
+                .session
+                .run
+                .unchecked
+                .within(context.space)
+                .add(BlindSpot::FoldedHook, u64::from(descriptor.action != NO_ACTION));
             return None;
         }
         if !std::mem::replace(&mut list.used, true) {
-            context.session.run.unchecked.add(BlindSpot::FoldedHookRaces, u64::from(folded));
-            context.session.run.unchecked.add(BlindSpot::ListenerKeys, u64::from(hides_a_listener));
+            context.session.run.unchecked.within(context.space).add(BlindSpot::FoldedHookRaces, u64::from(folded));
+            context
+                .session
+                .run
+                .unchecked
+                .within(context.space)
+                .add(BlindSpot::ListenerKeys, u64::from(hides_a_listener));
         }
         list.last = descriptor;
         list.note_user(stop.thread.number);
@@ -81,7 +91,7 @@ impl GdbInterface {
             && image.defect.is_none()
         {
             let why = format!("each is larger than {} MiB", IMAGE_LIMIT >> 20);
-            session.run.unchecked.add_because(BlindSpot::HugeImage, 1, &why);
+            session.run.unchecked.within(context.space).add_because(BlindSpot::HugeImage, 1, &why);
         }
         if let Some(hook) = self.files.wrong_hook(hook, at) {
             list.emit(session, Observation::WrongHook { site: site.clone(), hook });

@@ -152,7 +152,9 @@ impl WatchedList {
     pub fn close(mut self, closing: Closing, session: &mut Session<'_>) {
         match self.ending.take().filter(|_| closing == Closing::Ended) {
             Some(ending) if self.opened => emit(session, self.id, Observation::Ended(ending)),
-            None if self.used && closing == Closing::Ended => session.run.unchecked.add(BlindSpot::ListEnd, 1),
+            None if self.used && closing == Closing::Ended => {
+                session.run.unchecked.within(&self.owner).add(BlindSpot::ListEnd, 1)
+            }
             _ => {}
         }
         if self.opened {

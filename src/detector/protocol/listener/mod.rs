@@ -160,7 +160,11 @@ impl Listeners {
             if let Some(method) = context.space.target.pointer(vtable.offset(offset))
                 && let Err(why) = self.plant(method, place, context)
             {
-                context.session.run.unchecked.add_because(BlindSpot::ListenerMethods, 1, &why.to_string());
+                context.session.run.unchecked.within(context.space).add_because(
+                    BlindSpot::ListenerMethods,
+                    1,
+                    &why.to_string(),
+                );
             }
         }
     }

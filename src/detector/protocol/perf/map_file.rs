@@ -134,3 +134,9 @@ fn number(text: &[u8]) -> Option<(u64, &[u8])> {
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(NAME_LIMIT)]).into_owned()
 }
+
+impl std::fmt::Display for MapFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "perf-{}.map", self.map)
+    }
+}

@@ -128,7 +128,7 @@ impl PerfMaps {
         }
         if is_over_limit {
             let why = format!("only the first {} MiB are read", MAP_LIMIT >> 20);
-            session.run.unchecked.add_because(BlindSpot::MapTooLarge, 1, &why);
+            session.run.unchecked.within(&self.own).add_because(BlindSpot::MapTooLarge, 1, &why);
         }
     }
 
@@ -269,7 +269,7 @@ impl Protocol for PerfMaps {
         };
         let truncates = flags & libc::O_TRUNC != 0;
         if !self.is_opened && !shares_our_names(stop.thread.tid) {
-            return context.session.run.unchecked.add(BlindSpot::MapElsewhere, 1);
+            return context.session.run.unchecked.within(context.space).add(BlindSpot::MapElsewhere, 1);
         }
         self.writers.await_opening(stop.thread.tid);
         if map != self.own.map {
@@ -320,8 +320,12 @@ impl Protocol for PerfMaps {
 
     fn close(mut self: Box<Self>, _: Closing, session: &mut Session<'_>) {
         let is_unread = !self.catch_up(Extent::Last, session) && self.is_opened && self.suspect.is_none();
-        session.run.unchecked.add(BlindSpot::MapGone, u64::from(is_unread));
-        session.run.unchecked.add(BlindSpot::MapOpenedUnseen, u64::from(self.has_events && !self.is_opened));
+        session.run.unchecked.within(&self.own).add(BlindSpot::MapGone, u64::from(is_unread));
+        session
+            .run
+            .unchecked
+            .within(&self.own)
+            .add(BlindSpot::MapOpenedUnseen, u64::from(self.has_events && !self.is_opened));
         if let Some(chains) = std::mem::take(&mut self.chains).into_observation() {
             self.emit(chains, session);
         }

@@ -171,10 +171,8 @@ impl Protocol for UnwindTables {
     fn close(self: Box<Self>, closing: Closing, session: &mut Session<'_>) {
         let is_unread = closing == Closing::Ended && !self.has_had_last_look;
         for unwinder in self.unwinders {
-            session
-                .run
-                .unchecked
-                .add(BlindSpot::TableEnd, u64::from(is_unread && unwinder.is_used && unwinder.has_tables()));
+            let is_missed = is_unread && unwinder.is_used && unwinder.has_tables();
+            session.run.unchecked.within(&unwinder.module.binary.module).add(BlindSpot::TableEnd, u64::from(is_missed));
             unwinder.close(self.by_signal, self.crash.clone().filter(|_| self.by_signal), session);
         }
     }

@@ -165,7 +165,11 @@ impl WatchedUnwinder {
             return;
         }
         let why = format!("each is an array of tables, is over {} MiB, or uses a rare encoding", TABLE_LIMIT >> 20);
-        context.session.run.unchecked.add_because(BlindSpot::TableParts, u64::from(table.is_partial), &why);
+        context.session.run.unchecked.within(context.space).add_because(
+            BlindSpot::TableParts,
+            u64::from(table.is_partial),
+            &why,
+        );
 
         self.note_call(&site, start);
         if table.is_empty {
@@ -178,7 +182,7 @@ impl WatchedUnwinder {
         let mut watched = Vec::from_iter([start].into_iter().chain(starts).filter(|_| footprint.is_some()));
         watched.dedup();
         if let Some(why) = context.space.filters.gap().filter(|_| !watched.is_empty()) {
-            context.session.run.unchecked.add_because(BlindSpot::TableFrees, 1, why);
+            context.session.run.unchecked.within(context.space).add_because(BlindSpot::TableFrees, 1, why);
         }
         for &at in &watched {
             context.space.filters.watch(at, &*context.space.target);

@@ -59,7 +59,7 @@ impl Program {
             self.watch_descriptors();
         }
         if let Some(why) = self.space.filters.overflow() {
-            session.run.unchecked.add_because(BlindSpot::Frees, 1, why);
+            session.run.unchecked.within(&self.space).add_because(BlindSpot::Frees, 1, why);
         }
     }
 

@@ -107,7 +107,7 @@ impl Program {
         if !copy.is_in_reach(session) {
             copy.space.disarm();
         } else if !copy.watch_descriptors() {
-            session.run.unchecked.add(BlindSpot::MapWrites, 1);
+            session.run.unchecked.within(&copy.space).add(BlindSpot::MapWrites, 1);
         }
         copy
     }
@@ -163,7 +163,7 @@ impl Program {
         let matters =
             |at, owner| matches!(owner, Owner::Protocol(owner) if hit.is_none_or(|hit| hit.0 == owner && hit.1 != at));
         if !self.protocols.is_empty() && breakpoints.any_is_lost(&**target, matters) {
-            session.run.unchecked.add(BlindSpot::BreakpointsLost, 1);
+            session.run.unchecked.within(&self.space).add(BlindSpot::BreakpointsLost, 1);
             self.close(Closing::Abandoned, session);
             self.space.disarm();
         }
@@ -232,7 +232,7 @@ impl Program {
         if has_lost_loader
             || (self.protocols.iter().any(|it| it.wants_last_look()) && filters.has_lost_a_filter(&**target))
         {
-            session.run.unchecked.add(BlindSpot::FiltersLost, 1);
+            session.run.unchecked.within(&self.space).add(BlindSpot::FiltersLost, 1);
         }
         let caller = self.exec_caller.and_then(|(_, departure)| departure);
         let departures: Vec<_> = self.departures.iter().copied().chain(caller).collect();

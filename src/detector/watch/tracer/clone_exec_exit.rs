@@ -133,8 +133,7 @@ impl Tracer<'_> {
             let mut program = Program::new(space, leader, (self.protocols)(leader), &mut self.session);
             self.session.run.is_write_refused |= is_first && program.is_write_refused;
             if let Some(path) = privileges::exec_again_if_withheld(leader, &program.space) {
-                let why = format!("{} gets its privileges only without a tracer, so it was let go", path.display());
-                self.session.run.unchecked.add_because(BlindSpot::Privileged, 1, &why);
+                self.session.run.unchecked.within(&path.display()).add(BlindSpot::Privileged, 1);
                 program.close(Closing::Abandoned, &mut self.session);
                 thread.is_released = true;
             }
@@ -215,7 +214,9 @@ impl Tracer<'_> {
         if self.options.runs_tests {
             self.kill_all();
         } else if !self.options.wait_for_children && self.phase == Phase::Watching {
-            self.session.run.left_running = self.processes(|thread| !thread.is_exiting() && !thread.is_released).len();
+            let left = self.processes(|thread| !thread.is_exiting() && !thread.is_released);
+            self.session.run.left_running = left.len();
+            self.session.run.outliving = left.into_iter().filter_map(crate::detector::target::program_name).collect();
             self.start_detaching();
         }
     }

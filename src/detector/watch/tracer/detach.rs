@@ -69,8 +69,7 @@ impl Tracer<'_> {
             if is_exiting {
                 self.session.run.left_to_leak_sanitizer.insert(name);
             } else {
-                let why = format!("a process can have one tracer only, so jitsan audited {name} and stepped aside");
-                self.session.run.unchecked.add_because(BlindSpot::Traced, 1, &why);
+                self.session.run.unchecked.within(&name).add(BlindSpot::Traced, 1);
             }
             program.look_before_detaching(is_exiting, &mut self.session);
             program.close(Closing::Ended, &mut self.session);
