@@ -117,6 +117,7 @@ impl Checker {
         unwinders.close(&mut findings);
         counts.coverage = profiles.coverage(profiler.close(&mut findings));
         let (unchecked, notes) = (std::mem::take(&mut findings.unchecked), std::mem::take(&mut findings.notes));
+        findings.unite_copies(names);
         let (findings, suppressed) = findings.finish(&mut |tally| suppressions.apply(tally, names));
         Verdict { counts, findings, unchecked, notes, suppressed, suppressions: suppressions.into_counts(), threads }
     }

@@ -16,7 +16,7 @@ pub use self::live::Live;
 pub use self::pattern::Pattern;
 pub use self::suppressions::{Suppression, Suppressions};
 use self::tally::{Kind, PLACES_PER_FAULT, Place, Tally};
-use crate::detector::trace::{Module, Unchecked};
+use crate::detector::trace::{Location, Module, Names, Unchecked};
 
 /// After this many different stacks, further ones are counted under the first that came from their place.
 const STACKS: usize = 1 << 16;
@@ -85,6 +85,20 @@ impl Findings {
 
     pub fn len(&self) -> usize {
         self.tallies.len()
+    }
+
+    /// Gives one origin to all the copies that a compiler has made of one line, as by inlining it into two threads.
+    pub fn unite_copies(&mut self, names: &mut dyn Names) {
+        let mut by_line = HashMap::new();
+        for tally in &mut self.tallies {
+            let Some(origin) = &tally.place.origin else { continue };
+            let Some(Location { file: Some(file), line: Some(line @ 1..), .. }) = names.frame(origin).first() else {
+                continue;
+            };
+            let first = by_line.entry((origin.module.clone(), file.clone(), *line)).or_insert_with(|| origin.clone());
+            tally.place.origin = Some(first.clone());
+            tally.first.origin = Some(first.clone());
+        }
     }
 
     /// Takes out what is suppressed and what follows from that, and says how many occurrences those are.
