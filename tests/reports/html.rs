@@ -188,6 +188,36 @@ fn unwind_tables_are_counted_as_tables() {
 }
 
 #[test]
+fn a_table_that_outlives_its_code_is_outlined_and_not_the_entry_that_has_gone() {
+    let page = Page::of(&["check", &build_on_llvm_with("frames_outlive_memory", 22, &["-fexceptions"])]);
+    let finding = &page.data["sections"][0]["findings"][0];
+    let bar = &page.timeline("entries")[finding["entries"][0].as_u64().unwrap() as usize];
+    assert_eq!(json!([finding["rule"], bar["kind"], bar["end"]]), json!(["stale-frames", "table", null]));
+    assert!(page.timeline("entries").iter().any(|bar| bar["kind"].is_null() && bar["end"].is_u64()));
+}
+
+#[test]
+fn map_lines_and_dump_records_are_bars() {
+    let page = Page::of(&["check", &build_c("profiles.c", &[]), "replaced_at_once"]);
+    let names =
+        Vec::from_iter(page.report["findings"][0]["perf_names"].as_array().unwrap().iter().map(|it| &it["name"]));
+    assert!(names.len() == 2 && names == page.entries_of("perf-overlap"), "{names:?}");
+    let page = Page::of(&["check", &build_c("dumps.c", &[]), "repeated_index"]);
+    assert!(
+        page.timeline("entries").iter().all(|bar| bar["kind"] == "record") && page.entries_of("bad-dump").len() == 1
+    );
+}
+
+#[test]
+fn a_stored_timeline_of_tables_is_still_one_of_tables() {
+    let (folder, mut report) = (tempfile::tempdir().unwrap(), json(fixture("v2.stress.json")));
+    report["failures"][0]["timeline"]["shows_tables"] = true.into();
+    fs::write(folder.path().join("stored.json"), report.to_string()).unwrap();
+    let page = Page::of(&["report", folder.path().join("stored.json").to_str().unwrap()]);
+    assert!(page.legend()[0].contains("unwind table"), "{:?}", page.legend());
+}
+
+#[test]
 fn the_command_can_be_pasted_into_a_shell() {
     let words = ["true", "two words", "it's", "$HOME", "*", ""];
     let page = Page::of(&[&["check"], &words[..]].concat());
@@ -207,6 +237,9 @@ fn the_page_works_in_chromium_and_firefox() {
         write_page(&folder, "crowd", &["check", &drawn, "crowd"]);
         write_page(&folder, "far_lanes", &["check", &drawn, "far_lanes"]);
         write_page(&folder, "keys", &["check", &build_on_llvm("missing_free", 22), "120"]);
+        write_page(&folder, "late", &["check", &build_on_llvm("late_free", 22)]);
+        write_page(&folder, "tables", &["check", &build_on_llvm_with("frames_outlive_memory", 22, &["-fexceptions"])]);
+        write_page(&folder, "map", &["check", &build_c("profiles.c", &[]), "replaced_at_once"]);
         write_page(&folder, "gtest", &["check", &gtest, "--gtest_filter=Backend.*"]);
         write_page(&folder, "stress", &["report", &fixture("v1.stress.json")]);
     });
@@ -222,6 +255,10 @@ fn the_page_works_in_chromium_and_firefox() {
     };
     write_changed("no_timeline", |failure| _ = failure.as_object_mut().unwrap().remove("timeline"));
     write_changed("simultaneous", |failure| failure["findings"][0]["events"][1]["time_ns"] = json!(118));
+    write_changed("reversed", |failure| {
+        let events = &mut failure["findings"][0]["events"];
+        events[0]["time_ns"] = json!(events[1]["time_ns"].as_u64().unwrap() + 1);
+    });
     write_changed("attached", |failure| {
         let entry = &mut failure["timeline"]["entries"][0];
         (entry["thread"], entry["start"]) = (json!(0), json!(0));

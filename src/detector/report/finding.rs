@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::event::NamedEvent;
 use super::{known, narrowing, stack};
 use crate::detector::check::{self, Cause, Role, Rule, Severity};
-use crate::detector::trace::{Frame, Names, Site};
+use crate::detector::trace::{Address, Frame, Names, Site};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
@@ -39,6 +39,16 @@ pub struct Finding {
     /// The lines that would suppress it.
     #[serde(default)]
     pub suppressions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub perf_names: Vec<PerfName>,
+}
+
+/// A line of a perf map, or a load in a jitdump, that a finding is about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PerfName {
+    pub name: String,
+    /// An address in its code, in hexadecimal.
+    pub address: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +57,35 @@ pub struct FaultyProcess {
     pub command: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test: Option<String>,
+}
+
+/// How a finding stands to the one that it is listed under.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Relation {
+    BeganWith,
+    Also,
+    LeadsTo,
+}
+
+impl Relation {
+    /// That of `findings[index]`, unless it is a root cause.
+    pub fn of(findings: &[Finding], index: usize) -> Option<Self> {
+        let root = findings[index].follows?;
+        if findings[index].rule != Rule::KeyFreed {
+            return Some(Self::LeadsTo);
+        }
+        // A key's memory is freed before anything comes of that, though what comes of it is reported first.
+        let earlier = findings.get(root..index).unwrap_or_default();
+        Some(if earlier.iter().any(|it| it.rule == Rule::KeyFreed) { Self::Also } else { Self::BeganWith })
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::BeganWith => "began with",
+            Self::Also => "also",
+            Self::LeadsTo => "leads to",
+        }
+    }
 }
 
 impl From<&Site> for FaultyProcess {
@@ -88,6 +127,10 @@ impl Finding {
         let reason = reason.map(str::to_owned);
         let suppressions = narrowing::lines(finding, names);
         let known = known::fault_of_llvm(&finding.fault, &events, &suppressions);
+        let perf_name = |(name, at): (&str, Option<Address>)| PerfName {
+            name: name.to_owned(),
+            address: at.map(|at| at.to_string()),
+        };
         let guilty_tests = finding.culprits.iter().filter_map(|culprit| culprit.event.as_ref()?.site.test.as_deref());
         Self {
             rule,
@@ -106,6 +149,7 @@ impl Finding {
             process_count: finding.processes.count(),
             guilty_tests: guilty_tests.map(str::to_owned).collect(),
             suppressions,
+            perf_names: finding.fault.perf_names().into_iter().map(perf_name).collect(),
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::consumers::Setup;
 use super::finding::Finding;
 
 use super::timeline::Timeline;
@@ -44,6 +45,8 @@ pub struct StressReport {
     /// In the rounds.
     #[serde(flatten)]
     pub counts: Counts,
+    #[serde(flatten)]
+    pub setup: Setup,
     pub suppressed: u64,
     pub suppressions: Vec<Suppression>,
     /// The lines that would suppress the findings of every round.
@@ -177,7 +180,7 @@ pub struct TestFailure {
     pub shrink_runs: u32,
     /// Other tests that fail after the very same earlier tests.
     pub also: Vec<Self>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "Timeline::read_stored")]
     pub timeline: Timeline,
 }
 

@@ -53,6 +53,24 @@ impl DumpFault {
         )
     }
 
+    /// The names of the loads that it is about.
+    pub fn names(&self) -> Vec<&str> {
+        use DumpFlaw::{LinesAstray, OtherBytes, RulesOverCode, UnusableRules};
+        match self {
+            Self::Clock { name, .. }
+            | Self::RepeatedIndex { name, .. }
+            | Self::OtherProcess { name, .. }
+            | Self::Truncated { example: name }
+            | Self::Flawed(
+                UnusableRules { name, .. } | OtherBytes { name } | LinesAstray { given_to: Some(name), .. },
+            ) => {
+                vec![name]
+            }
+            Self::Flawed(RulesOverCode { name, other }) => vec![name, other],
+            Self::Flawed(_) | Self::UnknownMove { .. } | Self::Foreign { .. } => Vec::new(),
+        }
+    }
+
     pub fn explain(&self, path: &str) -> Explanation {
         match self {
             Self::Flawed(flaw) => explain_flaw(flaw, path),

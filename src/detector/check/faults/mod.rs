@@ -212,6 +212,16 @@ impl Fault {
         }
     }
 
+    /// The map lines or dump loads that it is about: each one's name, and an address in its code if that is known.
+    pub fn perf_names(&self) -> Vec<(&str, Option<Address>)> {
+        match self {
+            Self::Perf(fault) => fault.names(),
+            Self::Dump { fault, .. } => Vec::from_iter(fault.names().into_iter().map(|name| (name, None))),
+            Self::Description(DescriptionFault::Untrue { consumer: Consumer::Perf, name, .. }) => vec![(name, None)],
+            _ => Vec::new(),
+        }
+    }
+
     /// Whether it is a reason why code has no name.
     pub fn hides_code(&self) -> bool {
         match self {

@@ -4,27 +4,16 @@ use std::sync::Arc;
 
 use super::wording::{Explanation, say};
 use crate::detector::check::rule::Rule;
+use crate::detector::runtimes::{Runtime, Support};
 use crate::detector::trace::{Address, Site};
 
-/// How to have a jitdump written in place of a map, by how the name of a runtime's file begins.
-const WAYS_OUT: [(&str, &str); 11] = [
-    ("node", "run node with --perf-prof in place of --perf-basic-prof"),
-    ("libnode", "run node with --perf-prof in place of --perf-basic-prof"),
-    ("opcache", "set opcache.jit_debug=32 in place of 16"),
-    ("beam", "run Erlang with +JPperf dump"),
-    ("libdnnl", "set ONEDNN_JIT_PROFILE=4"),
-    ("libjvm", "load perf's agent with -agentpath:libperf-jvmti.so"),
-    ("qemu", "run QEMU with -jitdump in place of -perfmap"),
-    ("wasmtime", "choose wasmtime's profiler `jitdump` in place of `perfmap`"),
-    ("_libwasmtime", "choose wasmtime's profiler `jitdump` in place of `perfmap`"),
-    ("libpython", "run Python with -X perf_jit in place of -X perf"),
-    ("libLLVM", "use LLVM's PerfSupportPlugin, or createPerfJITEventListener"),
-];
-
-/// The way out for the runtime that has opened its map at `site`. Its innermost file decides.
+/// The switch for a jitdump in the runtime that has opened its map at `site`. Its innermost known file decides.
 pub fn way_out(site: &Site) -> Option<&'static str> {
-    let mut files = site.stack.iter().filter_map(|frame| frame.module.as_ref()).map(|module| module.name());
-    files.find_map(|file| WAYS_OUT.iter().find(|(start, _)| file.starts_with(start))).map(|&(_, way)| way)
+    let mut files = site.stack.iter().filter_map(|frame| frame.module.as_ref());
+    match files.find_map(|file| Runtime::of_file(&file.name()))?.jitdump {
+        Support::Switch(switch) => Some(switch),
+        Support::Always | Support::Never => None,
+    }
 }
 
 /// The code at `at` has two names.
@@ -118,6 +107,17 @@ impl PerfFault {
         }
     }
 
+    pub fn names(&self) -> Vec<(&str, Option<Address>)> {
+        match self {
+            Self::Overlap { example: Overlap { at, old, new }, .. } => vec![(old, Some(*at)), (new, Some(*at))],
+            Self::Truncated { example, .. }
+            | Self::ShortName { example, .. }
+            | Self::Empty { example, .. }
+            | Self::InFile { example, .. } => vec![(example, None)],
+            Self::Foreign { .. } | Self::Unparsed { .. } => Vec::new(),
+        }
+    }
+
     pub fn explain(&self) -> Explanation {
         match self {
             Self::Overlap { map, example: Overlap { at, old, new }, misnaming, way_out, .. } => say(
@@ -125,7 +125,7 @@ impl PerfFault {
                 "a map cannot say that code has gone, so perf gives the samples of both to one of them",
                 &match way_out {
                     Some(way) => {
-                        format!("{way}, and use `perf inject --jit`. A jitdump has timestamps, and allows reuse")
+                        format!("write a jitdump instead, with {way}, and use `perf inject --jit`. It allows reuse")
                     }
                     None => "do not use a code address again while the map is on, and truncate the map after an exec. \
                              A jitdump has timestamps, and allows reuse"

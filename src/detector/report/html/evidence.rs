@@ -2,13 +2,14 @@
 
 use crate::detector::check::{Role, Rule};
 use crate::detector::report::event::NamedEvent;
-use crate::detector::report::finding::Finding;
-use crate::detector::report::timeline::{Clash, Life, Link, Timeline};
+use crate::detector::report::finding::{Finding, PerfName};
+use crate::detector::report::timeline::{Clash, Kind, Life, Link, Timeline};
 
-/// The indices of the drawn entries that a finding's events are about, each once.
+/// The indices of the bars that a finding is about, each once.
 pub(super) fn entries_of(finding: &Finding, timeline: &Timeline) -> Vec<usize> {
+    let of_events = finding.events.iter().filter_map(|event| entry_of(event, timeline));
     let mut entries = Vec::new();
-    for entry in finding.events.iter().filter_map(|event| entry_of(event, timeline)) {
+    for entry in of_events.chain(finding.perf_names.iter().filter_map(|name| bar_of(name, timeline))) {
         if !entries.contains(&entry) {
             entries.push(entry);
         }
@@ -16,21 +17,31 @@ pub(super) fn entries_of(finding: &Finding, timeline: &Timeline) -> Vec<usize> {
     entries
 }
 
+fn bar_of(PerfName { name, address }: &PerfName, timeline: &Timeline) -> Option<usize> {
+    // Hexadecimal numbers without leading zeros are in the order of their lengths, and then of their digits.
+    let holds =
+        |[start, end]: &[String; 2], at: &String| ((start.len(), start)..(end.len(), end)).contains(&(at.len(), at));
+    timeline.entries.iter().position(|life| {
+        matches!(life.kind, Kind::Line | Kind::Record)
+            && life.name == *name
+            && address.as_ref().is_none_or(|at| life.code.iter().any(|code| holds(code, at)))
+    })
+}
+
 fn entry_of(event: &NamedEvent, timeline: &Timeline) -> Option<usize> {
-    let lives = || timeline.entries.iter().enumerate();
+    let is_table = matches!(event.role, Role::RegisterFrames | Role::DeregisterFrames);
+    let lives =
+        || timeline.entries.iter().enumerate().filter(|(_, life)| matches!(life.kind, Kind::Entry | Kind::Table));
     let is_at = |thread: u32, time: u64| (thread, time) == (event.thread, event.time_ns);
-    let has_its_name = |life: &Life| timeline.shows_tables || event.code.as_ref().is_none_or(|code| *code == life.name);
+    let has_its_name = |life: &Life| {
+        life.kind == Kind::Table || !is_table && event.code.as_ref().is_none_or(|code| *code == life.name)
+    };
     match event.role {
         // This call of the hook was about some other entry than the one at fault.
         Role::Noticed => None,
         Role::HeldAtHook | Role::HookMeanwhile | Role::HeldAtWrite | Role::Write => {
             let contender = timeline.contenders.iter().find(|it| is_at(it.thread, it.time))?;
             (contender.entry < timeline.entries.len()).then_some(contender.entry)
-        }
-        // The table is not drawn, but the entry that it is named after is, and a JIT registers the two together.
-        Role::RegisterFrames if !timeline.shows_tables => {
-            let twins = lives().filter(|(_, life)| event.code.as_ref() == Some(&life.name) && timeline.left_out == 0);
-            twins.min_by_key(|(_, life)| life.start.abs_diff(event.time_ns)).map(|(index, _)| index)
         }
         _ => {
             let began = |life: &Life| is_at(life.thread, life.start) && has_its_name(life);
@@ -46,7 +57,7 @@ fn entry_of(event: &NamedEvent, timeline: &Timeline) -> Option<usize> {
 
 /// The links of one kind that the report vouches for.
 pub(super) struct VouchedLinks {
-    pub kind: Clash,
+    pub rule: Rule,
     pub links: Vec<Link>,
     /// How many occurrences the findings count, drawn or not.
     pub reported: u64,
@@ -54,26 +65,37 @@ pub(super) struct VouchedLinks {
 
 impl VouchedLinks {
     /// `has_suppressed` says that some occurrences, of whatever rule, were left out of `findings`.
-    pub fn new(kind: Clash, timeline: &Timeline, findings: &[Finding], has_suppressed: bool) -> Self {
-        let rule = match kind {
-            Clash::Key => Rule::KeyReused,
-            Clash::Code if timeline.shows_tables => Rule::FramesOverlap,
-            Clash::Code => Rule::CodeOverlap,
-            Clash::Image => Rule::DuplicateImage,
-        };
+    pub fn all(timeline: &Timeline, findings: &[Finding], has_suppressed: bool) -> [Self; 4] {
+        let kinds = [
+            (Rule::KeyReused, Clash::Key, Kind::Entry),
+            (Rule::CodeOverlap, Clash::Code, Kind::Entry),
+            (Rule::FramesOverlap, Clash::Code, Kind::Table),
+            (Rule::DuplicateImage, Clash::Image, Kind::Entry),
+        ];
+        kinds.map(|kind| Self::new(kind, timeline, findings, has_suppressed))
+    }
+
+    fn new(
+        (rule, clash, kind): (Rule, Clash, Kind),
+        timeline: &Timeline,
+        findings: &[Finding],
+        has_suppressed: bool,
+    ) -> Self {
         let findings = || findings.iter().filter(|finding| finding.rule == rule);
         let reported = findings().map(|finding| finding.count).fold(0, u64::saturating_add);
-        let is_drawn = |link: &Link| link.kind == kind && link.from.max(link.to) < timeline.entries.len();
+        let is_drawn = |link: &Link| {
+            link.kind == clash && timeline.entries.get(link.from.max(link.to)).is_some_and(|life| life.kind == kind)
+        };
         let mut links: Vec<_> = timeline.links.iter().copied().filter(is_drawn).collect();
 
         let seen = links.len() as u64;
         let are_all_reported =
-            if has_suppressed { seen == reported && timeline.left_out == 0 } else { seen <= reported };
+            if has_suppressed { seen == reported && timeline.undrawn_of(kind).0 == 0 } else { seen <= reported };
         if !are_all_reported {
             // A finding describes only its first occurrence, so only that one is known not to be suppressed.
             let examples: Vec<_> = findings().map(|finding| entries_of(finding, timeline)).collect();
             links.retain(|link| examples.iter().any(|it| it.contains(&link.from) && it.contains(&link.to)));
         }
-        Self { kind, links, reported }
+        Self { rule, links, reported }
     }
 }

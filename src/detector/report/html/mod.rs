@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use self::section::Section;
+use super::consumers::ConsumerLine;
 use super::run::Report;
 use super::stress::StressReport;
 use super::timeline::Timeline;
@@ -45,6 +46,7 @@ fn script() -> String {
 struct Page<'a> {
     command: String,
     summary: String,
+    consumers: Vec<ConsumerLine>,
     notes: Vec<String>,
     sections: Vec<Section<'a>>,
 }
@@ -68,7 +70,8 @@ impl Report {
     pub fn write_html(&self, command: &[String], timeline: &Timeline, out: &mut dyn Write) -> io::Result<()> {
         let notes = self.incomplete.iter().cloned().chain(self.all_notes()).collect();
         let sections = vec![Section::of_run(&self.findings, timeline, self.suppressed > 0)];
-        Page { command: quoted(command)?, summary: self.summary(), notes, sections }.write(out)
+        Page { command: quoted(command)?, summary: self.summary(), consumers: self.consumers().into(), notes, sections }
+            .write(out)
     }
 }
 
@@ -77,6 +80,13 @@ impl StressReport {
         let failures = self.all_failures().map(|failure| Section::of_failure(failure, self.suppressed > 0));
         let warnings = (!self.warnings.is_empty()).then(|| Section::of_warnings(&self.warnings));
         let sections = failures.chain(warnings).collect();
-        Page { command: quoted(&self.command)?, summary: self.summary(), notes: self.all_notes(), sections }.write(out)
+        Page {
+            command: quoted(&self.command)?,
+            summary: self.summary(),
+            consumers: self.consumers(),
+            notes: self.all_notes(),
+            sections,
+        }
+        .write(out)
     }
 }

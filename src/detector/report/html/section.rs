@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::evidence::{self, VouchedLinks};
 use super::legend;
-use crate::detector::report::finding::Finding;
+use crate::detector::report::finding::{Finding, Relation};
 use crate::detector::report::stack;
 use crate::detector::report::stress::TestFailure;
-use crate::detector::report::timeline::{Band, Clash, Life, Link, Timeline};
+use crate::detector::report::timeline::{Band, Life, Link, Timeline};
 use crate::detector::report::words::{counted, some_of};
 
 #[derive(Default, Serialize)]
@@ -18,6 +18,8 @@ pub(super) struct Section<'a> {
     heading: Option<String>,
     details: Vec<(&'static str, String)>,
     output: Vec<&'a str>,
+    /// The tests of a stress failure's order, if it has been shrunk.
+    guilty_tests: &'a [String],
     findings: Vec<Value>,
     timeline: Option<DrawnTimeline<'a>>,
 }
@@ -28,24 +30,21 @@ struct DrawnTimeline<'a> {
     tests: &'a [Band],
     links: Vec<Link>,
     end: u64,
-    shows_tables: bool,
     legend: Vec<legend::Row>,
 }
 
 impl<'a> Section<'a> {
     /// `has_suppressed` says that some occurrences were left out of `findings`.
     pub fn of_run(findings: &[Finding], timeline: &'a Timeline, has_suppressed: bool) -> Self {
-        let links = [Clash::Key, Clash::Code, Clash::Image];
-        let links = links.map(|kind| VouchedLinks::new(kind, timeline, findings, has_suppressed));
+        let links = VouchedLinks::all(timeline, findings, has_suppressed);
         let drawn = (!timeline.entries.is_empty()).then(|| DrawnTimeline {
             entries: &timeline.entries,
             tests: &timeline.tests,
             legend: legend::rows(timeline, &links),
             links: links.into_iter().flat_map(|vouched| vouched.links).collect(),
             end: timeline.end,
-            shows_tables: timeline.shows_tables,
         });
-        Self { findings: findings.iter().map(|it| finding(it, timeline)).collect(), timeline: drawn, ..Self::default() }
+        Self { findings: shown(findings, timeline), timeline: drawn, ..Self::default() }
     }
 
     pub fn of_failure(failure: &'a TestFailure, has_suppressed: bool) -> Self {
@@ -53,14 +52,18 @@ impl<'a> Section<'a> {
             guilty: Some(guilty(failure)),
             heading: Some(failure.headline()),
             details: failure.details(),
+            guilty_tests: if failure.minimal { &failure.order } else { &[] },
             output: failure.output.lines().collect(),
             ..Self::of_run(&failure.findings, &failure.timeline, has_suppressed)
         }
     }
 
     pub fn of_warnings(warnings: &[Finding]) -> Self {
-        let findings = warnings.iter().map(|warning| finding(warning, &Timeline::default())).collect();
-        Self { heading: Some("Warnings".to_owned()), findings, ..Self::default() }
+        Self {
+            heading: Some("Warnings".to_owned()),
+            findings: shown(warnings, &Timeline::default()),
+            ..Self::default()
+        }
     }
 }
 
@@ -83,12 +86,16 @@ fn guilty(failure: &TestFailure) -> String {
     }
 }
 
-fn finding(finding: &Finding, timeline: &Timeline) -> Value {
+fn shown(findings: &[Finding], timeline: &Timeline) -> Vec<Value> {
+    findings.iter().enumerate().map(|(index, it)| finding(it, Relation::of(findings, index), timeline)).collect()
+}
+
+fn finding(finding: &Finding, relation: Option<Relation>, timeline: &Timeline) -> Value {
     let events = finding.events.iter().map(|event| {
         let (brief, full) = (stack::lines(&finding.events, event), stack::all_lines(&event.stack));
         json!({ "title": event.title(), "thread": event.thread, "time": event.time_ns, "brief": brief, "full": full })
     });
-    let Finding { rule, severity, count, message, reason, effect, fix, known, follows, .. } = finding;
+    let Finding { rule, severity, count, message, reason, effect, fix, known, guilty_tests, .. } = finding;
     let advice = [
         ("cause", reason.as_ref()),
         ("effect", Some(effect)),
@@ -96,7 +103,8 @@ fn finding(finding: &Finding, timeline: &Timeline) -> Value {
         ("known fault in LLVM", known.as_ref()),
     ];
     json!({
-        "rule": rule, "severity": severity, "count": count, "message": message, "follows": follows.is_some(),
+        "rule": rule, "severity": severity, "count": count, "message": message,
+        "relation": relation.map(Relation::words), "guilty_tests": guilty_tests,
         "advice": advice.into_iter().filter_map(|(label, text)| Some((label, text?))).collect::<Vec<_>>(),
         "events": events.collect::<Vec<_>>(),
         "entries": evidence::entries_of(finding, timeline),

@@ -1,19 +1,27 @@
 //! Reads a run's events, and passes on those that a timeline shows.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Timeline;
 use super::drawing::Drawing;
+use super::profiles::Profiles;
 use super::stack_tests::StackTests;
+use super::{Band, Kind, Link, Timeline};
 use crate::detector::trace::{
     Audit, Event, FramesEvent, FramesObservation, Image, ListEvent, ListId, Moment, Names, Notice, Observation, Part,
     Site, Survey,
 };
 
+/// Tables and perf's names mostly repeat the entries, so each get only this part of the limit.
+const MINOR_SHARE: usize = 5;
+
 pub struct TimelineBuilder {
     entries: Drawing,
-    /// Unwind tables are drawn for a JIT that tells debuggers nothing. Otherwise they would show each module twice.
-    tables: Option<Drawing>,
+    tables: Drawing,
+    profiles: Profiles,
+    bands: Vec<Band>,
+    /// The index of each thread's latest band.
+    latest_band: HashMap<u32, usize>,
     /// Without it, each event's site names its test.
     stack_tests: Option<StackTests>,
 }
@@ -21,8 +29,14 @@ pub struct TimelineBuilder {
 impl TimelineBuilder {
     /// It keeps the first `limit` entries.
     pub fn new(limit: usize) -> Self {
-        let (entries, tables) = (Drawing::new(limit, false), Some(Drawing::new(limit, true)));
-        Self { entries, tables, stack_tests: None }
+        Self {
+            entries: Drawing::new(Kind::Entry, limit),
+            tables: Drawing::new(Kind::Table, limit.div_ceil(MINOR_SHARE)),
+            profiles: Profiles::new(limit.div_ceil(MINOR_SHARE)),
+            bands: Vec::new(),
+            latest_band: HashMap::new(),
+            stack_tests: None,
+        }
     }
 
     /// For events that name no tests: those of a version 1 trace, and of a stress run whose harness reports nothing.
@@ -31,32 +45,18 @@ impl TimelineBuilder {
     }
 
     pub fn observe(&mut self, event: &Event, names: &mut dyn Names) {
-        match event {
-            Event::List(event) => {
-                match &event.what {
-                    Observation::Hook { notice: Notice::Register { .. } | Notice::Unregister { .. }, .. } => {
-                        self.tables = None;
-                    }
-                    Observation::Found(survey) if !survey.entries.is_empty() => self.tables = None,
-                    _ => {}
-                }
-                let call = draw_list(&mut self.entries, event);
-                if let Some(site) = call.filter(|_| !self.entries.is_full())
-                    && let Some(test) = self.test_at(site, names)
-                {
-                    self.entries.extend_band(test, site);
-                }
-            }
-            Event::Frames(event) => {
-                let Some(tables) = &mut self.tables else { return };
-                if let Some(site) = draw_frames(tables, event).filter(|_| !tables.is_full())
-                    && let Some(test) = self.test_at(site, names)
-                    && let Some(tables) = &mut self.tables
-                {
-                    tables.extend_band(test, site);
-                }
-            }
-            Event::ForkWait(_) | Event::Perf(_) | Event::Dump(_) | Event::Sample(_) | Event::Thread(_) => {}
+        let (call, is_drawn) = match event {
+            Event::List(event) => (draw_list(&mut self.entries, event), !self.entries.is_full()),
+            Event::Frames(event) => (draw_frames(&mut self.tables, event), !self.tables.is_full()),
+            Event::Perf(event) => return self.profiles.observe_map(event),
+            Event::Dump(event) => return self.profiles.observe_dump(event),
+            Event::Sample(event) => return self.profiles.observe_sample(event),
+            Event::ForkWait(_) | Event::Thread(_) => return,
+        };
+        let Some(site) = call else { return };
+        self.profiles.reach(site.time);
+        if is_drawn && let Some(test) = self.test_at(site, names) {
+            self.extend_band(test, site);
         }
     }
 
@@ -67,8 +67,31 @@ impl TimelineBuilder {
         }
     }
 
+    fn extend_band(&mut self, name: Arc<str>, site: &Site) {
+        let latest = self.latest_band.get(&site.thread).map(|&index| &mut self.bands[index]);
+        match latest.filter(|band| band.name == name) {
+            Some(band) => band.end = site.time,
+            None => {
+                self.latest_band.insert(site.thread, self.bands.len());
+                self.bands.push(Band { name, thread: site.thread, start: site.time, end: site.time });
+            }
+        }
+    }
+
     pub fn finish(self) -> Timeline {
-        self.tables.unwrap_or(self.entries).finish()
+        let (mut timeline, tables, names) = (self.entries.finish(), self.tables.finish(), self.profiles.finish());
+        let first = timeline.entries.len();
+        let moved = |link: &Link| Link { from: first + link.from, to: first + link.to, kind: link.kind };
+        timeline.links.extend(tables.links.iter().map(moved));
+        timeline.entries.extend(tables.entries.into_iter().chain(names.entries));
+        Timeline {
+            tests: self.bands,
+            end: timeline.end.max(tables.end).max(names.end),
+            tables_left_out: tables.left_out,
+            undrawn_tables: tables.undrawn,
+            names_left_out: names.left_out,
+            ..timeline
+        }
     }
 }
 

@@ -5,19 +5,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::registry::{Listed, Registry};
-use super::{BEFORE_ATTACH, Band, Contender, Life, Link, Timeline};
+use super::{BEFORE_ATTACH, Contender, Kind, Life, Link, Timeline};
 use crate::detector::trace::{Address, Image, ListId, ListenerKey, Point, Site};
 
 /// The timeline of the debuggers' lists, or that of the unwinders, each of which counts as a list here.
 #[derive(Default)]
 pub(super) struct Drawing {
     timeline: Timeline,
+    kind: Kind,
     limit: usize,
     /// A forked child shares its parent's registry until one of them changes it.
     registries: HashMap<ListId, Rc<Registry>>,
     /// The lists that a fork copied in the middle of a change, which the checker does not judge.
     torn: HashSet<ListId>,
-    latest_band: HashMap<u32, usize>,
     /// The bar that each thread's latest call began or ended.
     latest_bar: HashMap<u32, Option<usize>>,
     /// The time of each thread's store in a race, until the thread's next call says which entry it was for.
@@ -25,8 +25,8 @@ pub(super) struct Drawing {
 }
 
 impl Drawing {
-    pub fn new(limit: usize, shows_tables: bool) -> Self {
-        Self { timeline: Timeline { shows_tables, ..Timeline::default() }, limit, ..Self::default() }
+    pub fn new(kind: Kind, limit: usize) -> Self {
+        Self { kind, limit, ..Self::default() }
     }
 
     pub fn registry(&mut self, list: ListId) -> &mut Registry {
@@ -58,7 +58,7 @@ impl Drawing {
         site: &Site,
     ) {
         // A list holds an entry once, but an unwinder holds a table as many times as it was registered.
-        if !self.timeline.shows_tables
+        if self.kind == Kind::Entry
             && let Some(Listed { bar: Some(bar), .. }) =
                 self.registry(list).remove(entry).filter(|old| old.home == list)
         {
@@ -68,7 +68,7 @@ impl Drawing {
         let listed = Listed { bar, home: list, image: Arc::clone(image), key, is_dead: false };
         match bar {
             Some(to) => {
-                self.timeline.entries.push(life(entry, &listed, site));
+                self.timeline.entries.push(life(self.kind, entry, &listed, site));
                 if !self.torn.contains(&list) {
                     let clashes = self.registry(list).clashes(&listed);
                     self.timeline.links.extend(clashes.map(|(from, kind)| Link { from, to, kind }));
@@ -137,24 +137,14 @@ impl Drawing {
         self.timeline.left_out > 0
     }
 
-    pub fn extend_band(&mut self, name: Arc<str>, site: &Site) {
-        let bands = &mut self.timeline.tests;
-        match self.latest_band.get(&site.thread).map(|&index| &mut bands[index]).filter(|band| band.name == name) {
-            Some(band) => band.end = site.time,
-            None => {
-                self.latest_band.insert(site.thread, bands.len());
-                bands.push(Band { name, thread: site.thread, start: site.time, end: site.time });
-            }
-        }
-    }
-
     pub fn finish(self) -> Timeline {
         self.timeline
     }
 }
 
-fn life(entry: Address, Listed { image, key, .. }: &Listed, site: &Site) -> Life {
+fn life(kind: Kind, entry: Address, Listed { image, key, .. }: &Listed, site: &Site) -> Life {
     Life {
+        kind,
         name: image.name(),
         thread: site.thread,
         start: site.time,

@@ -1,15 +1,18 @@
-//! The lives of a run's entries, for drawing. Times are nanoseconds since its first event.
+//! The lives of a run's entries, unwind tables, map lines and dump records, for drawing.
+//!
+//! Times are nanoseconds since its first event.
 //!
 //! Stress reports store a timeline, so a field that is added here needs a default.
 
 mod builder;
 mod drawing;
+mod profiles;
 mod registry;
 mod stack_tests;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::builder::TimelineBuilder;
 use crate::detector::trace::Site;
@@ -17,28 +20,89 @@ use crate::detector::trace::Site;
 /// The thread of whatever happened before jitsan attached to the process.
 pub(super) const BEFORE_ATTACH: u32 = Site::UNSEEN_THREAD;
 
+/// Map lines and dump records have lanes of their own, since no thread is seen to write them.
+const MAP_LANE: u32 = u32::MAX - 1;
+const DUMP_LANE: u32 = u32::MAX;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
-    /// In the order of their registration.
+    /// Those of one kind are in the order of their registration.
     pub(super) entries: Vec<Life>,
     pub(super) tests: Vec<Band>,
     /// Every clash between two drawn entries, whether or not the report has kept a finding for it.
     pub(super) links: Vec<Link>,
     pub(super) end: u64,
-    /// How many registrations came after the limit.
+    /// How many entries for debuggers came after the limit.
     pub(super) left_out: u64,
-    /// Whether the entries are unwind tables.
-    #[serde(default)]
-    pub(super) shows_tables: bool,
     #[serde(default)]
     pub(super) undrawn: Undrawn,
+    /// The same two for unwind tables.
+    #[serde(default)]
+    pub(super) tables_left_out: u64,
+    #[serde(default)]
+    pub(super) undrawn_tables: Undrawn,
+    /// How many map lines and dump records came after the limit.
+    #[serde(default)]
+    pub(super) names_left_out: u64,
     #[serde(default)]
     pub(super) contenders: Vec<Contender>,
 }
 
+impl Timeline {
+    /// Reads one from a stress report, which may be from when a timeline had entries or tables, and never both.
+    pub(super) fn read_stored<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            #[serde(flatten)]
+            timeline: Timeline,
+            #[serde(default)]
+            shows_tables: bool,
+        }
+        let Stored { mut timeline, shows_tables } = Stored::deserialize(deserializer)?;
+        if shows_tables {
+            timeline.entries.iter_mut().for_each(|life| life.kind = Kind::Table);
+            timeline.tables_left_out = std::mem::take(&mut timeline.left_out);
+            timeline.undrawn_tables = std::mem::take(&mut timeline.undrawn);
+        }
+        Ok(timeline)
+    }
+
+    /// How many of a kind came after the limit, and which other calls have no bar.
+    pub(super) fn undrawn_of(&self, kind: Kind) -> (u64, Undrawn) {
+        match kind {
+            Kind::Entry => (self.left_out, self.undrawn),
+            Kind::Table => (self.tables_left_out, self.undrawn_tables),
+            Kind::Line | Kind::Record => (self.names_left_out, Undrawn::default()),
+        }
+    }
+}
+
+/// What a bar stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    /// An entry in a debugger's list.
+    #[default]
+    Entry,
+    /// An unwind table.
+    Table,
+    /// A line of a perf map.
+    Line,
+    /// A load in a jitdump.
+    Record,
+}
+
+impl Kind {
+    fn is_entry(&self) -> bool {
+        *self == Self::Entry
+    }
+}
+
 /// One registration. Its addresses are in hexadecimal, since a JavaScript number does not hold 64 bits.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Life {
+    #[serde(default, skip_serializing_if = "Kind::is_entry")]
+    pub kind: Kind,
     pub name: String,
     pub thread: u32,
     pub start: u64,
