@@ -85,7 +85,7 @@ const TESTS = {
     assert.match(await reader.text(".stack"), /drawn\.c:/);
     assert.match(await reader.text(".status"), /^2 of 41 lanes/);
     await reader.click("button", "Zoom in", 4);
-    assert.deepEqual(await reader.texts(".labels .mark"), ["1a ←", "1b →"]);
+    assert.deepEqual(await reader.texts(".labels .mark"), ["1a", "1b →"]);
 
     await reader.click("summary", "duplicate-image");
     assert.deepEqual((await reader.texts(".labels .mark")).slice(2), ["2a", "2b"]);
@@ -167,6 +167,121 @@ const TESTS = {
     assert.equal(await reader.text(".pinned"), "");
   },
 
+  async "a stale table has a bar of its own, which goes on past the free"(reader) {
+    await reader.open("tables");
+    await reader.click("summary", "stale-frames");
+    const [table, [, free]] = [await reader.painted("table-left"), await reader.all(".labels .mark")];
+    assert.ok(table.right > free.right && (await reader.painted("freed")));
+    assert.match(await reader.text(".labels span.name"), /^the unwind table at 0x/);
+  },
+
+  async "a perf-overlap shows both of its names, and the coverage"(reader) {
+    await reader.open("map");
+    const names = /both (\S+) and (\S+);/.exec(await reader.text(".finding summary")).slice(1);
+    await reader.click("summary", "perf-overlap");
+    assert.deepEqual(await reader.texts(".labels .name"), names);
+    const [[canvas], bars] = [await reader.all("canvas"), await reader.painted("perf")];
+    assert.ok(bars.left > canvas.left + 92, "the lines begin out of view");
+    assert.match(await reader.text(".consumer"), /^ ?perf: 2 map lines; perf names \d+% of/m);
+    assert.equal((await reader.all(".consumer meter")).length, 3);
+  },
+
+  async "a cause is not called a consequence"(reader) {
+    await reader.open("late");
+    assert.match(await reader.text(".consequence summary"), /^began with error\[key-freed\]/);
+  },
+
+  async "marks that lie close are in the order of their times"(reader) {
+    for (const [page, order] of [
+      ["simultaneous", "1a 1b"],
+      ["reversed", "1b 1a"],
+    ]) {
+      await reader.open(page);
+      await reader.click("summary", "code-overlap");
+      const marks = (await reader.all(".labels .mark")).sort((a, b) => a.left - b.left);
+      assert.equal(marks.map((mark) => mark.text).join(" "), order);
+    }
+  },
+
+  async "no mark hides its finding's link"(reader) {
+    for (const [page, rule, colour] of [
+      ["late", "key-reused", "key"],
+      ["far_lanes", "code-overlap", "code"],
+    ]) {
+      await reader.open(page);
+      await reader.click("summary", rule);
+      const link = await reader.painted(colour);
+      assert.ok(await reader.isUnbroken(colour, link), page);
+      assert.ok(!(await reader.all(".labels > *")).some((label) => overlap(label, link)), page);
+    }
+  },
+
+  async "an entry's details leave the finding in view, and can be closed"(reader) {
+    await reader.open("late");
+    await reader.click("summary", "key-reused");
+    await reader.click("button", "code_a");
+    const [[panel], [summary]] = [await reader.all(".panel"), await reader.all(".finding summary")];
+    assert.ok((await reader.text(".pinned")) !== "" && summary.top >= panel.bottom);
+    await reader.click(".pinned button", "");
+    assert.equal(await reader.text(".pinned"), "");
+  },
+
+  async "a narrow window has room for the finding"(reader) {
+    await reader.resize({ width: 400, height: 700 });
+    await reader.open("late");
+    await reader.click("summary", "key-reused");
+    await reader.click("button", "code_a");
+    const [[panel], [details]] = [await reader.all(".panel"), await reader.all(".pinned")];
+    assert.ok(details.height < 700 / 5 && panel.bottom < 700 / 4, JSON.stringify([panel, details]));
+  },
+
+  async "Page Down skips no text"(reader) {
+    await reader.open("late");
+    await reader.click("summary", "key-reused");
+    await reader.page.$$eval("details details", (all) => all.map((stack) => stack.toggleAttribute("open")));
+    await reader.page.evaluate(() => document.body.style.setProperty("padding-bottom", "2000px"));
+    const [panel] = await reader.all(".panel");
+    const distance = await reader.pageDown();
+    assert.ok(distance > 100 && distance <= WINDOW.height - panel.height, `${distance}`);
+  },
+
+  async "resizing keeps the pinned entry in view"(reader) {
+    await reader.open("crowd");
+    await reader.search("f_12345");
+    for (const size of [{ width: 700, height: 520 }, WINDOW]) {
+      await reader.resize(size);
+      assert.ok(await reader.painted("accent"), JSON.stringify(size));
+    }
+  },
+
+  async "the command can be copied"(reader) {
+    await reader.open("late");
+    await reader.click("button", "Copy");
+    await reader.page.focus("input");
+    await reader.page.keyboard.down("Control");
+    await reader.press("v");
+    await reader.page.keyboard.up("Control");
+    assert.equal(await reader.page.$eval("input", (field) => field.value), await reader.text(".command"));
+  },
+
+  async "a guilty test's band has its name, however short it is"(reader) {
+    await reader.open("gtest");
+    assert.deepEqual(await reader.texts(".labels .test"), ["Backend.Forgets"]);
+  },
+
+  async "printing shows the stacks of findings that are closed"(reader) {
+    await reader.open("late");
+    await reader.page.evaluate(() =>
+      addEventListener("beforeprint", () => {
+        document.title = `${document.querySelectorAll(".finding[open] .stack").length} stacks`;
+      }),
+    );
+    await reader.page.pdf();
+    await reader.settle();
+    assert.equal(await reader.page.title(), `${(await reader.page.$$(".stack")).length} stacks`);
+    assert.deepEqual(await reader.texts(".stack"), []);
+  },
+
   async "the theme is the browser's"(reader, { isDark }) {
     await reader.open("stress");
     const colours = await reader.page.evaluate(() => {
@@ -193,6 +308,7 @@ describe("the page", { concurrency: true }, () => {
       after(() => browser?.close());
       for (const [title, test] of Object.entries(TESTS)) {
         it(title, async () => {
+          await reader.resize(WINDOW);
           await test(reader, kind);
           reader.assertQuiet();
         });

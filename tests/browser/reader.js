@@ -30,9 +30,7 @@ export const WINDOW = { width: 1100, height: 760 };
 
 export class Reader {
   static async start(browser) {
-    const page = await browser.newPage();
-    await page.setViewport(WINDOW);
-    return new Reader(page);
+    return new Reader(await browser.newPage());
   }
 
   constructor(page) {
@@ -99,6 +97,36 @@ export class Reader {
   async press(...keys) {
     for (const key of keys) await this.page.keyboard.press(key);
     await this.settle();
+  }
+
+  async resize(size) {
+    await this.page.setViewport(size);
+    await this.settle();
+  }
+
+  /** Presses Page Down, and gives how far the page has moved once it is at rest. */
+  async pageDown() {
+    await this.page.evaluate(() => {
+      const start = scrollY;
+      window.moved = new Promise((resolve) => addEventListener("scrollend", () => resolve(scrollY - start)));
+    });
+    await this.press("PageDown");
+    return this.page.evaluate(() => window.moved);
+  }
+
+  /** Whether a colour that `painted` has found is on every line of pixels in its rectangle. */
+  isUnbroken(colour, box) {
+    const check = (canvas, colour, { left, right, top, bottom }) => {
+      const hex = getComputedStyle(canvas).getPropertyValue(`--${colour}`);
+      const origin = canvas.getBoundingClientRect();
+      for (let y = top; y <= bottom; y++) {
+        const { data } = canvas.getContext("2d").getImageData(left - origin.x, y - origin.y, right - left + 1, 1);
+        const hasIt = (_, at) => at % 4 === 0 && data[at] === Number.parseInt(hex.slice(1, 3), 16);
+        if (!data.some(hasIt)) return false;
+      }
+      return true;
+    };
+    return this.page.$eval("canvas", check, colour, box);
   }
 
   /** Pastes a query over whatever is in the search field. */

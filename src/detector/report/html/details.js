@@ -17,10 +17,14 @@ const CLASH_WORDS = {
 /** An image may have a range of code for each of thousands of functions. */
 const RANGES_SHOWN = 4;
 
-/** When an entry came and went. @param {Timeline} timeline @param {Life} entry */
-export function lifeStory(timeline, { thread, start, end, ended_by, replaced }) {
+/** When an entry came and went. @param {Life} entry */
+export function lifeStory({ kind, thread, start, end, ended_by, replaced }) {
+  if (kind === "line" || kind === "record") {
+    const [what, fate] = kind === "line" ? ["a map line", "lost"] : ["a dump record", "replaced or lost"];
+    return `${what}, from about ${duration(start)}${end === null ? "" : `, ${fate} at about ${duration(end)}`}`;
+  }
   const came = thread === BEFORE_ATTACH ? "listed before attach" : `registered by ${moment(thread, start)}`;
-  const went = timeline.shows_tables ? "deregistered" : "unregistered";
+  const went = kind === "table" ? "deregistered" : "unregistered";
   if (end === null) return `${came}, never ${went}`;
   const when = ended_by === undefined || ended_by === thread ? `at ${duration(end)}` : `by ${moment(ended_by, end)}`;
   return `${came}, ${replaced ? "replaced by a second registration" : went} ${when}`;
@@ -44,7 +48,7 @@ export function entryDetails(timeline, index) {
   const facts = [
     ["test", testAt(timeline, entry.thread, entry.start)],
     ["key", entry.key],
-    [timeline.shows_tables ? "table" : "entry", entry.address],
+    [entry.kind ?? "entry", entry.address],
     ["image", entry.image],
     ["code", ranges.slice(0, RANGES_SHOWN).join(", ") + moreRanges],
     ["functions", entry.functions?.join(", ")],
@@ -57,5 +61,5 @@ export function entryDetails(timeline, index) {
   for (const [label, text] of facts) {
     if (text) list.append(element("span", "", element("span", "note", `${label} `), text), " ");
   }
-  return [element("p", "", element("b", "", entry.name), `: ${lifeStory(timeline, entry)}`), list];
+  return [element("p", "", element("b", "", entry.name), `: ${lifeStory(entry)}`), list];
 }

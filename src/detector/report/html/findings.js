@@ -12,20 +12,23 @@ import { markName, moment } from "./words.js";
 export function findingBox(finding, number, view) {
   const label = element("b", finding.severity, `${finding.severity}[${finding.rule}]`);
   const times = finding.count > 1 ? ` (${finding.count} times)` : "";
-  const summary = element("summary", "", finding.follows ? "leads to " : "", label, `: ${finding.message}${times}`);
-  const box = element("details", finding.follows ? "finding consequence" : "finding", summary);
+  const relation = finding.relation ? `${finding.relation} ` : "";
+  const summary = element("summary", "", relation, label, `: ${finding.message}${times}`);
+  const box = element("details", finding.relation ? "finding consequence" : "finding", summary);
   if (view && finding.entries.length > 0) {
     const pins = finding.entries.map((index) => button(view.timeline.entries[index].name, () => view.goTo(index)));
-    box.append(element("p", "entries", element("b", "", view.timeline.shows_tables ? "tables:" : "entries:"), ...pins));
+    box.append(element("p", "entries", element("b", "", "about:"), ...pins));
   }
   box.append(
     ...finding.events.flatMap((event, index) => eventLines(event, markName(number, index))),
     ...finding.advice.map(([heading, text]) => labelled(heading, text)),
   );
-  box.addEventListener("toggle", () => {
+  box.addEventListener("toggle", (event) => {
+    // Printing opens and closes it at once, and that changes nothing.
+    if (event.oldState === event.newState) return;
     if (!box.open) return view?.closeFinding(number);
     view?.openFinding(number, finding);
-    // The box's scroll margin is the timeline's height, so this leaves it just under the timeline.
+    // The page's scroll padding is the timeline's height, so this leaves it just under the timeline.
     if (view) box.scrollIntoView({ block: "start" });
   });
   return box;

@@ -1,7 +1,7 @@
 /**
  * Paints the part of a timeline that is in view. The canvas is no larger than the view, however long the run.
  *
- * @import {Finding, Life, Timeline} from "./data.js"
+ * @import {Band, Finding, Life, Link, Timeline} from "./data.js"
  * @import {Viewport} from "./viewport.js"
  * @typedef {object} Scene
  * @property {Timeline} timeline
@@ -10,6 +10,7 @@
  * @property {Map<number, Finding>} open the open findings by their numbers, in the order of their opening
  * @property {Set<number> | undefined} matches the entries that a search has found, while there is a search
  * @property {number | undefined} pinned
+ * @property {Band[]} guilty the bands that are named however short they are
  */
 
 import { AXIS, GUTTER, ROW } from "./viewport.js";
@@ -24,8 +25,28 @@ const TICK_SPACING = 110;
 
 /** The name of an entry's colour in `page.css`. @param {Life} entry */
 function fate(entry) {
-  if (entry.end === null) return "left";
-  return entry.replaced ? "replaced" : "freed";
+  if (entry.replaced) return "replaced";
+  if (entry.kind === "line" || entry.kind === "record") return "perf";
+  if (entry.kind === "table") return entry.end === null ? "table-left" : "table";
+  return entry.end === null ? "left" : "freed";
+}
+
+/** Where a link is drawn, if it is in view. @param {Link} link @param {Scene} scene */
+function linkLine({ from, to, kind }, { timeline, rows, viewport }) {
+  const x = Math.round(viewport.x(timeline.entries[to].start));
+  const [first, second] = [from, to].map((index) => viewport.middle(timeline.entries[index].thread, rows[index]));
+  if (x < GUTTER || x > viewport.width || first === undefined || second === undefined) return undefined;
+  const top = Math.max(0, Math.min(first, second));
+  const bottom = Math.min(viewport.height + 4, Math.max(first, second));
+  // One registration can reuse a key and overlap code, so the two links stand apart.
+  return top <= bottom ? { x: kind === "key" ? x : x - 5, top, bottom, kind } : undefined;
+}
+
+/** The links between the entries of the open findings, as they are drawn. @param {Scene} scene */
+export function openLinkLines(scene) {
+  const entries = new Set([...scene.open.values()].flatMap((finding) => finding.entries));
+  const links = scene.timeline.links.filter(({ from, to }) => entries.has(from) && entries.has(to));
+  return links.flatMap((link) => linkLine(link, scene) ?? []);
 }
 
 /** @param {HTMLCanvasElement} canvas @param {Scene} scene */
@@ -34,8 +55,8 @@ export function paint(canvas, scene) {
   painter.bands();
   painter.bars();
   painter.highlights();
-  painter.links();
   painter.marks();
+  painter.links();
   painter.lanes();
   painter.axis();
 }
@@ -104,6 +125,7 @@ class Painter {
       this.use("test");
       // The margin shows a test that has only one event.
       this.pen.fillRect(extent.x - 2, top, extent.width + 4, bottom - top);
+      if (this.scene.guilty.includes(band)) continue;
       this.write(band.name, extent.x, strip.top - this.view.scroll + 9, extent.width);
     }
   }
@@ -121,11 +143,12 @@ class Painter {
   /** @param {number[]} indices in the order of their registration */
   barsOf(indices) {
     /** How far each colour reaches on each line of pixels, since thousands of bars may share one. */
-    const reach = /** @type {Record<string, number[]>} */ ({ freed: [], left: [], replaced: [] });
+    const reach = /** @type {Record<string, number[]>} */ ({});
     for (const index of indices) {
       const [entry, bar] = [this.scene.timeline.entries[index], this.bar(index)];
       if (!bar) continue;
       const [colour, line] = [fate(entry), Math.round(bar.y)];
+      reach[colour] ??= [];
       if (bar.x + bar.width < (reach[colour][line] ?? 0) + 1) continue;
       reach[colour][line] = bar.x + bar.width;
       this.use(colour);
@@ -135,23 +158,13 @@ class Painter {
   }
 
   links() {
-    const { timeline, rows } = this.scene;
-    const inView = timeline.links.flatMap(({ from, to, kind }) => {
-      const x = this.view.x(timeline.entries[to].start);
-      const [first, second] = [from, to].map((index) => this.view.middle(timeline.entries[index].thread, rows[index]));
-      if (x < GUTTER || x > this.view.width || first === undefined || second === undefined) return [];
-      const [top, bottom] = [
-        Math.max(0, Math.min(first, second)),
-        Math.min(this.view.height + 4, Math.max(first, second)),
-      ];
-      // One registration can reuse a key and overlap code, so the two links stand apart.
-      return top <= bottom ? [{ x: kind === "key" ? x : x - 5, top, bottom, kind }] : [];
-    });
+    const inView = this.scene.timeline.links.flatMap((link) => linkLine(link, this.scene) ?? []);
     // An odd stride shows both kinds where they alternate.
     const stride = Math.ceil(inView.length / LINK_LIMIT) | 1;
-    for (const { x, top, bottom, kind } of inView.filter((_, index) => index % stride === 0)) {
+    const sample = inView.filter((_, index) => index % stride === 0);
+    for (const { x, top, bottom, kind } of [...sample, ...openLinkLines(this.scene)]) {
       this.use(kind);
-      this.pen.fillRect(x - 0.5, top, 1, bottom - top);
+      this.pen.fillRect(x, top, 1, bottom - top);
       for (const y of [top, bottom]) this.pen.fillRect(x - 2, y - 2, 4, 4);
     }
   }

@@ -5,7 +5,7 @@
  */
 
 import { entryDetails, lifeStory, testAt } from "./details.js";
-import { element } from "./dom.js";
+import { button, element } from "./dom.js";
 import { showLabels } from "./labels.js";
 import { layOut } from "./layout.js";
 import { paint } from "./paint.js";
@@ -15,16 +15,25 @@ import { AXIS, GUTTER, Viewport } from "./viewport.js";
 const REACH = 3;
 /** A finding is shown with at least this many nanoseconds on each side, or an eighth of a shorter run. */
 const CONTEXT = 2e6;
+/** More names of guilty tests than this would hide the picture. */
+const NAMED_TESTS = 8;
 const HINT =
   "Click a bar to pin it, or use the up and down arrows. Drag to move. Ctrl+wheel zooms time, and Shift+wheel rows.";
 
 export class TimelineView {
-  /** @param {Timeline} timeline @param {Finding[]} findings every finding that may be opened */
-  constructor(timeline, findings) {
+  /**
+   * @param {Timeline} timeline
+   * @param {Finding[]} findings every finding that may be opened
+   * @param {string[]} guiltyTests those to blame, besides the findings' own
+   */
+  constructor(timeline, findings, guiltyTests) {
     const events = findings.flatMap((finding) => finding.events);
     const { lanes, rows, order } = layOut(timeline, events);
     const end = events.reduce((latest, event) => Math.max(latest, event.time), timeline.end);
     this.timeline = timeline;
+    const guilty = new Set([...guiltyTests, ...findings.flatMap((finding) => finding.guilty_tests)]);
+    // Each name is deleted at its first band.
+    this.guilty = timeline.tests.filter((band) => guilty.delete(band.name)).slice(0, NAMED_TESTS);
     this.rows = rows;
     this.order = order;
     this.viewport = new Viewport(lanes, end);
@@ -57,7 +66,10 @@ export class TimelineView {
     });
     new ResizeObserver(() => {
       this.stage.style.height = `${this.box.clientHeight}px`;
-      this.change((viewport) => viewport.resize(this.box.clientWidth, this.box.clientHeight));
+      this.change((viewport) => {
+        viewport.resize(this.box.clientWidth, this.box.clientHeight);
+        if (this.pinned !== undefined) viewport.scrollToRow(timeline.entries[this.pinned].thread, rows[this.pinned]);
+      });
     }).observe(this.box);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.repaint());
   }
@@ -88,12 +100,14 @@ export class TimelineView {
     this.point();
   }
 
-  /** The point to zoom about: the pinned entry, or else the latest open finding, or else the middle of the view. */
+  /** The point to zoom about: the pinned entry, or else a mark of the latest open finding, or else the middle. */
   focalPoint() {
     const { viewport, timeline, pinned } = this;
     const finding = [...this.open.values()].at(-1);
     const marks = finding?.events.map((event) => viewport.x(event.time)) ?? [];
-    const xs = [(Math.min(...marks) + Math.max(...marks)) / 2];
+    // The mark with the nearest neighbour gains most from a closer look.
+    const gap = (/** @type {number} */ x) => Math.min(...marks.map((other) => Math.abs(other - x) || Number.MAX_VALUE));
+    const xs = [...marks].sort((a, b) => gap(a) - gap(b));
     if (pinned !== undefined) xs.unshift(viewport.x(timeline.entries[pinned].start));
     const entries = [pinned ?? [], finding?.entries ?? []].flat();
     const ys = entries.flatMap((index) => viewport.middle(timeline.entries[index].thread, this.rows[index]) ?? []);
@@ -126,11 +140,15 @@ export class TimelineView {
 
   /** @param {Finding} finding */
   showFinding(finding) {
-    if (finding.events.length === 0) return this.repaint();
+    // No event stands for the writing of a map line or of a dump record.
+    const names = finding.entries
+      .map((index) => this.timeline.entries[index])
+      .filter((it) => it.kind && it.kind !== "table");
+    const times = [...finding.events.map((event) => event.time), ...names.map((name) => name.start)];
+    if (times.length === 0) return this.repaint();
     const threadsOf = (/** @type {Finding} */ { events, entries }) =>
       [...events, ...entries.map((index) => this.timeline.entries[index])].map((item) => item.thread);
     const ofAllOpen = new Set([...this.open.values()].flatMap(threadsOf));
-    const times = finding.events.map((event) => event.time);
     const [first, last] = [Math.min(...times), Math.max(...times)];
     this.change((viewport) => {
       if (viewport.hasRoomFor(viewport.allLanes.length)) viewport.showLanes();
@@ -150,7 +168,12 @@ export class TimelineView {
   /** Keeps an entry's details under the timeline. @param {number | undefined} index */
   pin(index) {
     this.pinned = index;
-    this.details.replaceChildren(...(index === undefined ? [] : entryDetails(this.timeline, index)));
+    const close = button("", () => {
+      this.pin(undefined);
+      this.box.focus({ preventScroll: true });
+    });
+    close.setAttribute("aria-label", "Close");
+    this.details.replaceChildren(...(index === undefined ? [] : [close, ...entryDetails(this.timeline, index)]));
     this.repaint();
   }
 
@@ -197,7 +220,7 @@ export class TimelineView {
     const parts = [];
     const index = at && this.entryAt(at.x, at.y);
     if (index !== undefined) {
-      parts.push(`${timeline.entries[index].name}: ${lifeStory(timeline, timeline.entries[index])}`);
+      parts.push(`${timeline.entries[index].name}: ${lifeStory(timeline.entries[index])}`);
     }
     const lane = at && viewport.rowAt(at.y);
     const test = lane && testAt(timeline, lane.thread, viewport.timeAt(at.x), (REACH * viewport.span) / viewport.width);

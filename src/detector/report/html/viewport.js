@@ -47,9 +47,10 @@ export class Viewport {
 
   /** @param {number} width @param {number} height */
   resize(width, height) {
+    const wereReadable = this.rowZoom > 1 && [...this.strips.values()].every((strip) => strip.rowHeight >= ROW - 0.01);
     this.width = Math.max(GUTTER + 1, width);
     this.height = height;
-    this.setRowZoom(this.rowZoom);
+    this.setRowZoom(wereReadable ? Number.POSITIVE_INFINITY : this.rowZoom);
   }
 
   /** @param {number} time */
@@ -128,7 +129,13 @@ export class Viewport {
   showRow(thread, row) {
     if (!this.strips.has(thread)) this.showLanes();
     this.setRowZoom(Number.POSITIVE_INFINITY);
-    const y = this.middle(thread, row) ?? 0;
+    this.scrollToRow(thread, row);
+  }
+
+  /** Scrolls to a row if it is out of view. @param {number} thread @param {number} row */
+  scrollToRow(thread, row) {
+    const y = this.middle(thread, row);
+    if (y === undefined) return;
     if (y < AXIS + ROW || y > this.height - ROW) this.scrollTo(this.scroll + y - (AXIS + this.height) / 2);
   }
 

@@ -1,6 +1,6 @@
 /** Small pieces of text that several parts of the page need. */
 
-import { BEFORE_ATTACH } from "./data.js";
+import { BEFORE_ATTACH, DUMP_LANE, MAP_LANE } from "./data.js";
 
 /** @param {number} nanoseconds @param {number} [step] the smallest difference that must show */
 export function duration(nanoseconds, step = 1000) {
@@ -11,7 +11,8 @@ export function duration(nanoseconds, step = 1000) {
 
 /** @param {number} thread */
 export function laneName(thread) {
-  return thread === BEFORE_ATTACH ? "before attach" : `thread ${thread}`;
+  const names = { [BEFORE_ATTACH]: "before attach", [MAP_LANE]: "perf map", [DUMP_LANE]: "jitdump" };
+  return /** @type {Record<number, string | undefined>} */ (names)[thread] ?? `thread ${thread}`;
 }
 
 /** "thread 2 at 1.250 ms". @param {number} thread @param {number} time */
