@@ -31,11 +31,15 @@ fn misuse_is_not_mistaken_for_the_programs_status() {
 #[test]
 fn no_jit_is_said_plainly_with_the_reason_and_the_switch() {
     let none = check("true", &[]);
-    assert!(none.stderr.contains("no JIT was seen") && none.stderr.contains("stripped"), "{}", none.stderr);
+    assert!(
+        none.stderr.contains("no JIT was seen") && none.stderr.contains("__jit_debug_register_code"),
+        "{}",
+        none.stderr
+    );
     assert_eq!((none.status, &none.json["schema"]), (0, &1.into()));
 
     let off = check_with(&["--require-jit"], &command("php", &[&subject("loop.php")]));
-    assert!(off.stderr.contains(" was never called") && off.stderr.contains("jit_debug=256"), "{}", off.stderr);
+    assert!(off.stderr.contains("though php") && off.stderr.contains("jit_debug=256"), "{}", off.stderr);
     assert_eq!(off.status, 67);
 }
 

@@ -4,7 +4,7 @@ use crate::support::*;
 
 const ENDINGS: [&str; 5] = ["exit", "abort", "crash", "handler", "exec"];
 
-/// How often each correct program runs. `JITSAN_ENDING_RUNS=200` gives the figures in docs/check.md.
+/// How often each correct program runs. `JITSAN_ENDING_RUNS=200` gives the figures in docs/evidence.md.
 fn runs() -> usize {
     std::env::var("JITSAN_ENDING_RUNS").map_or(3, |runs| runs.parse().unwrap())
 }

@@ -214,7 +214,7 @@ fn debuggers_work_inside() {
     ] {
         let run = check(debugger[0], &debugger[1..]);
         assert!(run.status == 0 && run.stdout.contains(says), "{}{}", run.stdout, run.stderr);
-        run.blind_spot("stepped aside");
+        run.blind_spot("one tracer only");
     }
 }
 

@@ -90,7 +90,7 @@ fn a_shell_sees_the_same_streams_files_signals_and_limits() {
     };
     let (alone, watched) = (run(&[]), run(&[JITSAN, "check", "--"]));
     assert_eq!(text(&alone.stdout), text(&watched.stdout));
-    assert!(text(&watched.stderr).starts_with("to-stderr\njitsan: no findings (1 registered"));
+    assert!(text(&watched.stderr).starts_with("to-stderr\njitsan: no findings\n  debuggers: 1 registered"));
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn a_child_that_outlives_the_program_is_let_go_unharmed() {
         let run = check(&processes(), &["outliving_child"]);
         run.assert_clean_but_for(&["outlived", "cut-short"]);
         assert_eq!(run.stdout, "the child finished\n");
-        run.blind_spot("1 process outlived the program");
+        run.blind_spot("outlived the program");
     }
     let waited = check_with(&["--wait-for-children"], &command(processes(), &["outliving_child"]));
     assert!(waited.counts().0 > 10_000 && !waited.stderr.contains("outlived"), "{}", waited.stderr);

@@ -132,8 +132,12 @@ fn entries_in_a_custom_format_are_unchecked_unless_each_was_alone() {
     let run = check(&habits, &["custom_format"]);
     let [spot] = run.unchecked() else { panic!("{}", run.stderr) };
     assert_eq!((&spot["what"], &spot["count"]), (&"entries in a custom format".into(), &4.into()));
-    assert!(run.stderr.contains("note: not checked: entries in a custom format (4)"), "{}", run.stderr);
-    assert!(check(&habits, &["custom_format_one_at_a_time"]).stderr.contains("jitsan: no findings (3 registered"));
+    assert!(run.stderr.contains("note: not checked: entries in a custom format in habits (4 times)"), "{}", run.stderr);
+    assert!(
+        check(&habits, &["custom_format_one_at_a_time"])
+            .stderr
+            .contains("jitsan: no findings\n  debuggers: 3 registered")
+    );
 }
 
 #[test]

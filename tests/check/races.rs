@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::support::*;
 
-/// How often each test runs its program. `JITSAN_RACE_RUNS=100` gives the figures in docs/check.md.
+/// How often each test runs its program. `JITSAN_RACE_RUNS=100` gives the figures in docs/evidence.md.
 fn runs() -> usize {
     std::env::var("JITSAN_RACE_RUNS").map_or(5, |runs| runs.parse().unwrap())
 }

@@ -227,6 +227,6 @@ fn symengine_halide_and_luajit_are_seen_by_their_unwind_tables_alone() {
     for mut program in [python("symengine_lambdify.py"), python("halide_ramp.py"), luajit] {
         let run = compare(&mut program);
         assert!(run.counts() == (0, 0) && run.unwind_counts().0 > 0 && run.findings().is_empty(), "{}", run.stderr);
-        assert!(run.stderr.contains("debuggers were told of no code") && !run.stderr.contains("no JIT was seen"));
+        assert!(run.stderr.contains("debuggers: nothing was registered") && !run.stderr.contains("no JIT was seen"));
     }
 }

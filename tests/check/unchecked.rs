@@ -65,7 +65,7 @@ fn a_suppression_accepts_a_blind_spot_by_its_id() {
 fn a_folded_hook_and_a_stripped_jit_are_blind_spots() {
     let folded = check(&build_c("folded_hook.c", &[]), &[]);
     assert_eq!(folded.blind_spot("announce nothing new")["count"], 3);
-    check(&build_c("habits.c", &["-s"]), &["batches"]).blind_spot("no symbols to be found by: habits");
+    check(&build_c("habits.c", &["-s"]), &["batches"]).blind_spot(r#""subjects":["habits"]"#);
     assert!(check("true", &[]).unchecked().is_empty());
 }
 

@@ -48,7 +48,7 @@ impl Report {
         let mut suite = TestSuite::new(inert(program));
         suite.add_test_cases(by_test.iter().map(|(test, findings)| case(test, findings, TestCaseStatus::success())));
         suite.add_test_case(case(program, &whole, self.status_without_findings(refusal)));
-        suite.set_system_err(inert_lines(&[vec![self.summary()], self.all_notes()].concat().join("\n")));
+        suite.set_system_err(inert_lines(&self.summary_lines().join("\n")));
         let mut report = quick_junit::Report::new("jitsan check");
         report.add_test_suite(suite).serialize(out).map_err(io::Error::other)
     }

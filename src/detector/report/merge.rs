@@ -90,6 +90,7 @@ impl StressReport {
     /// Counts what the detector has seen in one run of the tests.
     pub fn add_run(&mut self, run: &Report) {
         self.counts.add(&run.counts);
+        self.setup.merge(&run.setup);
         self.unchecked.merge(&run.unchecked);
         self.add_suppressions(run.suppressed, run.suppressions.clone());
     }
@@ -109,6 +110,7 @@ impl StressReport {
         self.rounds = self.rounds.saturating_add(other.rounds);
         self.runs = self.runs.saturating_add(other.runs);
         self.counts.add(&other.counts);
+        self.setup.merge(&other.setup);
         self.unchecked.merge(&other.unchecked);
         self.interrupted |= other.interrupted;
         self.error = self.error.take().or(other.error);

@@ -2,22 +2,16 @@
 
 use super::finding::Finding;
 use super::merge::add_suppressions;
-use super::notes::is_about_no_jit;
 use super::run::Report;
 use crate::detector::check::LISTED_PROCESSES;
 
 impl Report {
-    pub fn merge(&mut self, mut other: Self) {
-        // Why one run has seen no JIT says nothing of a whole that has.
-        match (self.counts.is_nothing(), other.counts.is_nothing()) {
-            (true, false) => self.notes.retain(|note| !is_about_no_jit(note)),
-            (false, true) => other.notes.retain(|note| !is_about_no_jit(note)),
-            _ => {}
-        }
+    pub fn merge(&mut self, other: Self) {
         if self.command != other.command {
             self.command.clear();
         }
         self.counts.add(&other.counts);
+        self.setup.merge(&other.setup);
         self.suppressed = self.suppressed.saturating_add(other.suppressed);
         self.timed_out |= other.timed_out;
         if self.exit_code == Some(0) {

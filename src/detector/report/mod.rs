@@ -1,5 +1,6 @@
 //! Shows verdicts to people and to programs. It decides nothing.
 
+mod consumers;
 mod event;
 mod finding;
 pub mod html;
@@ -13,7 +14,6 @@ mod notes;
 mod repository;
 mod run;
 mod sarif;
-
 mod stack;
 pub mod stress;
 mod stress_text;
@@ -28,6 +28,5 @@ pub use self::finding::Finding;
 pub use self::inspection::{Inspection, Listing};
 pub use self::repository::Repository;
 pub use self::run::Report;
-
 pub use self::timeline::{Timeline, TimelineBuilder};
 pub use self::words::{Inert, counted, file_name, signal_name, some_of};

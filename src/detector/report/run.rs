@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::consumers::Setup;
 use super::finding::Finding;
 use super::notes;
-
 use super::threads::ThreadStack;
-use super::words::some_of;
+use super::words::{file_name, some_of};
 use crate::detector::check::{Counts, Severity, Suppression, Suppressions, Verdict};
 use crate::detector::trace::{BlindSpot, Exit, Manner, Names, Run, Unchecked, Watchpoints};
 
@@ -22,6 +22,8 @@ pub struct Report {
     pub(super) manner: Manner,
     #[serde(flatten)]
     pub counts: Counts,
+    #[serde(flatten)]
+    pub(super) setup: Setup,
     pub findings: Vec<Finding>,
     #[serde(default)]
     pub unchecked: Unchecked,
@@ -78,7 +80,8 @@ impl Report {
             sites_held: races.sites_held,
             watchpoints: races.watchpoints == Watchpoints::Working,
         });
-        let (mut unchecked, mut suppressions) = (notes::blind_spots(verdict, run), verdict.suppressions.clone());
+        let mut unchecked = notes::blind_spots(program(&command), verdict, run);
+        let mut suppressions = verdict.suppressions.clone();
         let accepted = Suppressions::accept(&mut suppressions, &mut unchecked);
         let mut counts = verdict.counts;
         counts.coverage.samples = counts.coverage.jit.max(run.map_or(0, |run| run.samples));
@@ -87,6 +90,7 @@ impl Report {
             command,
             manner: run.map(|run| run.manner).unwrap_or_default(),
             counts,
+            setup: run.map(Setup::of).unwrap_or_default(),
             findings: Finding::all(&verdict.findings, run.is_ok_and(|run| run.has_jit_loader), names),
             unchecked,
             suppressed: verdict.suppressed.saturating_add(accepted),
@@ -109,7 +113,11 @@ impl Report {
     pub fn note_skipped(&mut self, kinds: &BTreeSet<String>) {
         if !kinds.is_empty() {
             let why = format!("the trace has {} records, which only a newer jitsan can check", some_of(kinds.iter()));
-            self.unchecked.add_because(BlindSpot::NewerRecords, kinds.len() as u64, &why);
+            self.unchecked.within(&program(&self.command)).add_because(
+                BlindSpot::NewerRecords,
+                kinds.len() as u64,
+                &why,
+            );
             self.incomplete = Some(self.incomplete.take().map_or(why.clone(), |other| format!("{other}; {why}")));
         }
     }
@@ -117,4 +125,8 @@ impl Report {
     pub fn count(&self, severity: Severity) -> usize {
         self.findings.iter().filter(|finding| finding.severity == severity).count()
     }
+}
+
+fn program(command: &[String]) -> &str {
+    command.first().map_or("the program", |path| file_name(path))
 }

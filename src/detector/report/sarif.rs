@@ -76,8 +76,10 @@ impl<'a> Log<'a> {
     fn add(&mut self, mut result: Value, identity: String) {
         let hash = xxh3_128(identity.as_bytes());
         let number = self.identities.entry(identity).and_modify(|count| *count += 1).or_insert(1);
-        let fingerprint = json!({ "jitsan/v1": format!("{hash:032x}:{number}") });
-        (result["partialFingerprints"], result["fingerprints"]) = (fingerprint.clone(), fingerprint);
+        let fingerprint = format!("{hash:032x}:{number}");
+        result["fingerprints"] = json!({ "jitsan/v1": fingerprint });
+        // GitHub reads only the second.
+        result["partialFingerprints"] = json!({ "jitsan/v1": fingerprint, "primaryLocationLineHash": fingerprint });
         self.results.push(result);
     }
 
@@ -136,8 +138,7 @@ impl Report {
     pub fn write_sarif(&self, repository: &Repository, out: &mut dyn Write) -> io::Result<()> {
         let mut log = Log::new(repository);
         self.findings.iter().for_each(|finding| log.add_finding(finding, &self.command));
-        let notes = Vec::from_iter([self.summary()].into_iter().chain(self.incomplete.clone()).chain(self.all_notes()));
-        log.write(&notes, self.incomplete.is_none(), out)
+        log.write(&self.summary_lines(), self.incomplete.is_none(), out)
     }
 }
 

@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
+use super::consumers::{self, ConsumerLine};
 use super::notes;
 use super::stress::{Kind, StressReport, TestFailure, Unshrunk};
 use super::styles::{BOLD, DIM, style};
 use super::terminal::{write_findings, write_notes};
 use super::words::{Inert, counted, some_of};
 use crate::detector::check::Severity;
+use crate::detector::trace::Manner;
 
 /// Of a longer order, only the last tests are shown.
 const SHOWN_TESTS: usize = 12;
@@ -89,6 +91,7 @@ impl StressReport {
         let warnings = self.warnings.iter().filter(|warning| !shown.contains(&(warning.rule, warning.tests())));
         write_findings(&warnings.cloned().collect::<Vec<_>>(), out)?;
         writeln!(out, "\n{BOLD}jitsan:{BOLD:#} {}", self.summary())?;
+        consumers::write(&self.consumers(), out)?;
         write_notes(&self.all_notes(), out)?;
         // The first line is the last of the notes, and the rest is what the tests printed.
         let mut printed = self.error.iter().flat_map(|error| error.lines().skip(1));
@@ -118,6 +121,11 @@ impl StressReport {
         format!("{failures} and {warnings} in {rounds} of {tests}{caveat} ({ran}seed {}, {runs})", self.seed)
     }
 
+    /// There are none until a round has ended.
+    pub(super) fn consumers(&self) -> Vec<ConsumerLine> {
+        if self.rounds == 0 { Vec::new() } else { consumers::lines(&self.counts, &self.setup, Manner::Started).into() }
+    }
+
     pub(super) fn all_notes(&self) -> Vec<String> {
         let mut notes =
             Vec::from_iter(self.interrupted.then(|| "interrupted: this is the best result so far".to_owned()));
@@ -132,7 +140,6 @@ impl StressReport {
         if self.counts.is_nothing() && self.rounds > 0 {
             notes.push(format!("{}, so only the tests' own results count", notes::no_descriptions(&self.counts)));
         }
-        notes.extend(notes::coverage(&self.counts.coverage));
         notes.extend(notes::unchecked(&self.unchecked));
         notes.extend(notes::suppressions(self.suppressed, &self.suppressions));
         notes.extend(self.notes.clone());

@@ -2,30 +2,25 @@
 
 use std::io::{self, Write};
 
+use super::consumers::{self, ConsumerLine};
 use super::event::NamedEvent;
-use super::finding::{FaultyProcess, Finding};
+use super::finding::{FaultyProcess, Finding, Relation};
 use super::run::Report;
 use super::styles::{BOLD, DIM, style};
 use super::words::{Inert, command_line, counted, some_of};
 use super::{notes, stack, threads};
-use crate::detector::check::{Role, Rule, Severity};
-use crate::detector::trace::{Manner, Site};
+use crate::detector::check::{Role, Severity};
+use crate::detector::trace::Site;
 
 /// Each root cause in full, with its consequences under it.
 pub(super) fn write_findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
     for (index, root) in findings.iter().enumerate().filter(|(_, finding)| finding.follows.is_none()) {
         writeln!(out)?;
         root.write_in_full(out)?;
-        let mut has_shown_free = root.rule == Rule::KeyFreed;
-        for other in findings.iter().filter(|finding| finding.follows == Some(index)) {
-            // A key's memory is freed before anything comes of that, though what comes of it is reported first.
-            let is_earlier = other.rule == Rule::KeyFreed && !std::mem::replace(&mut has_shown_free, true);
-            let link = match () {
-                () if is_earlier => "began with",
-                () if other.rule == Rule::KeyFreed => "also",
-                () => "leads to",
-            };
-            write!(out, "  {BOLD}{link}{BOLD:#} ")?;
+        for (place, other) in findings.iter().enumerate().filter(|(_, finding)| finding.follows == Some(index)) {
+            let relation = Relation::of(findings, place);
+            let is_earlier = relation == Some(Relation::BeganWith);
+            write!(out, "  {BOLD}{}{BOLD:#} ", relation.map_or("", Relation::words))?;
             other.write_headline(out)?;
             for freed in other.events.iter().filter(|event| is_earlier && event.role == Role::Freed) {
                 stack::lines(&other.events, freed)
@@ -53,7 +48,13 @@ impl Report {
         if let Some(why) = &self.incomplete {
             writeln!(out, "  {0}warning:{0:#} {1}", style(Severity::Warning), Inert(why))?;
         }
-        write_notes(&self.all_notes(), out)
+        consumers::write(&self.consumers(), out)?;
+        write_notes(&self.all_notes(), out)?;
+        let unchecked = self.unchecked.iter().map(|omission| omission.id.clone());
+        match self.findings.iter().map(|finding| finding.rule.to_string()).chain(unchecked).next() {
+            Some(name) => writeln!(out, "  {BOLD}help:{BOLD:#} `jitsan explain {}` says more", Inert(&name)),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn summary(&self) -> String {
@@ -65,22 +66,25 @@ impl Report {
         if self.counts.is_nothing() && self.findings.is_empty() {
             return format!("{}, so nothing was checked", notes::no_descriptions(&self.counts));
         }
-        let calls = format!("{} registered, {} unregistered", self.counts.registered, self.counts.unregistered);
-        match self.manner {
-            Manner::Started if self.counts.found == 0 => format!("{findings}{caveat} ({calls})"),
-            Manner::Inspected => format!("{findings}{caveat} ({} listed)", self.counts.found),
-            _ => format!("{findings}{caveat} ({} listed before, {calls})", self.counts.found),
-        }
+        format!("{findings}{caveat}")
+    }
+
+    pub(super) fn consumers(&self) -> [ConsumerLine; 3] {
+        consumers::lines(&self.counts, &self.setup, self.manner)
+    }
+
+    /// The summary as lines of text, for the formats that have no place of its own for each part.
+    pub(super) fn summary_lines(&self) -> Vec<String> {
+        let mut lines = vec![self.summary()];
+        lines.extend(self.incomplete.clone());
+        lines.extend(self.consumers().map(|line| line.to_string()));
+        lines.extend(self.all_notes());
+        lines
     }
 
     pub(super) fn all_notes(&self) -> Vec<String> {
         let suppressions = notes::suppressions(self.suppressed, &self.suppressions);
-        notes::coverage(&self.counts.coverage)
-            .chain(notes::unchecked(&self.unchecked))
-            .chain(notes::also_checked(&self.counts))
-            .chain(suppressions)
-            .chain(self.notes.clone())
-            .collect()
+        notes::unchecked(&self.unchecked).chain(suppressions).chain(self.notes.clone()).collect()
     }
 }
 

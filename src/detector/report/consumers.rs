@@ -1,0 +1,124 @@
+//! The summary's line for each of debuggers, the unwinder and perf: what it was told, or how to have it told.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+
+use super::styles::BOLD;
+use super::words::{Inert, counted, in_thousands, some_of};
+use crate::detector::check::{Counts, Interface};
+use crate::detector::runtimes::{Runtime, Support};
+use crate::detector::trace::{Manner, Run};
+
+/// What a run's files show of its JIT. The fields are those of JSON reports.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    /// Its name in the table of runtimes.
+    runtime: Option<String>,
+    /// The files that define `__jit_debug_register_code`. It is `None` if that is not known.
+    hook_files: Option<BTreeSet<String>>,
+}
+
+impl Setup {
+    pub(super) fn of(run: &Run) -> Self {
+        let static_llvm = run.has_jit_loader.then_some("libLLVM");
+        let runtime = Runtime::among(run.loaded.iter().map(String::as_str).chain(static_llvm));
+        Self { runtime: runtime.map(|runtime| runtime.name.to_owned()), hook_files: Some(run.with_hook.clone()) }
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.runtime = self.runtime.take().or_else(|| other.runtime.clone());
+        if let Some(files) = &other.hook_files {
+            self.hook_files.get_or_insert_default().extend(files.iter().cloned());
+        }
+    }
+
+    fn runtime(&self) -> Option<&'static Runtime> {
+        Runtime::named(self.runtime.as_ref()?)
+    }
+}
+
+/// One line of the summary.
+#[derive(Serialize)]
+pub(super) struct ConsumerLine {
+    pub consumer: &'static str,
+    pub text: String,
+    /// How much of the running JIT code it can explain, if any ran.
+    pub percent: Option<f64>,
+}
+
+pub(super) fn lines(counts: &Counts, setup: &Setup, manner: Manner) -> [ConsumerLine; 3] {
+    let line = |consumer, interface, told: Option<String>, verb: &str, untold: String| {
+        let percent = counts.coverage.percent(interface).map(f64::floor);
+        let samples = counts.coverage.jit;
+        let plural = if samples == 1 { "" } else { "s" };
+        let share = percent.map(|it| format!("{verb} {it}% of {} sample{plural} in JIT code", in_thousands(samples)));
+        let text = Vec::from_iter([told.unwrap_or(untold)].into_iter().chain(share)).join("; ");
+        ConsumerLine { consumer, text, percent }
+    };
+    let unseen = |what: &str, advice: fn(&Runtime) -> String, otherwise: &str| match manner {
+        Manner::Inspected => "one look does not show this; `jitsan check --pid` watches for it".to_owned(),
+        _ => format!("{what}; {}", setup.runtime().map_or(otherwise.to_owned(), advice)),
+    };
+    let no_tables = unseen("no table was registered", Runtime::for_unwinder, "a JIT passes one to __register_frame");
+    let no_map =
+        unseen("no map or jitdump was written", Runtime::for_perf, "a JIT lists its code in /tmp/perf-PID.map");
+    [
+        line("debuggers", Interface::Gdb, entries(counts, manner), "gdb names", no_entries(setup, manner)),
+        line("unwinder", Interface::Unwind, tables(counts), "the unwinder has rules for", no_tables),
+        line("perf", Interface::Perf, perf_files(counts), "perf names", no_map),
+    ]
+}
+
+fn entries(counts: &Counts, manner: Manner) -> Option<String> {
+    let Counts { found, registered, unregistered, .. } = *counts;
+    let calls = format!("{registered} registered, {unregistered} unregistered");
+    counts.has(Interface::Gdb).then(|| match manner {
+        Manner::Started if counts.found == 0 => calls,
+        Manner::Inspected => format!("{found} listed"),
+        _ => format!("{found} listed before, {calls}"),
+    })
+}
+
+fn no_entries(setup: &Setup, manner: Manner) -> String {
+    let nothing = if manner == Manner::Started { "nothing was registered" } else { "nothing is registered" };
+    let Some(files) = &setup.hook_files else { return nothing.to_owned() };
+    match setup.runtime() {
+        runtime if !files.is_empty() => {
+            let runtime = runtime.filter(|runtime| runtime.debuggers != Support::Never);
+            let switch = runtime.map_or("it is probably switched off".to_owned(), Runtime::for_debuggers);
+            format!("{nothing}, though {} can do that; {switch}", some_of(files.iter()))
+        }
+        Some(runtime) if runtime.loads_hook_later || runtime.debuggers == Support::Never => {
+            format!("{nothing}; {}", runtime.for_debuggers())
+        }
+        Some(runtime) => format!("{nothing}, and this build cannot; in one that can, {}", runtime.for_debuggers()),
+        None => format!("{nothing}; a JIT needs the symbol __jit_debug_register_code for that"),
+    }
+}
+
+fn tables(counts: &Counts) -> Option<String> {
+    let (registered, deregistered) = (counted(counts.unwind.registered, "table"), counts.unwind.unregistered);
+    counts.has(Interface::Unwind).then(|| format!("{registered} registered, {deregistered} deregistered"))
+}
+
+fn perf_files(counts: &Counts) -> Option<String> {
+    let files = [(counts.perf.lines, "map line"), (counts.perf.records, "jitdump record")];
+    let parts = files.into_iter().filter(|&(count, _)| count > 0).map(|(count, unit)| counted(count, unit));
+    counts.has(Interface::Perf).then(|| Vec::from_iter(parts).join(", "))
+}
+
+impl std::fmt::Display for ConsumerLine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.consumer, self.text)
+    }
+}
+
+pub(super) fn write(lines: &[ConsumerLine], out: &mut dyn Write) -> io::Result<()> {
+    for ConsumerLine { consumer, text, .. } in lines {
+        writeln!(out, "  {BOLD}{:10}{BOLD:#} {}", format!("{consumer}:"), Inert(text))?;
+    }
+    Ok(())
+}
