@@ -3,6 +3,7 @@
 mod check;
 mod doctor;
 mod exit;
+mod explain;
 mod files;
 mod gdb;
 mod inspect;
@@ -37,6 +38,7 @@ Examples:
   jitsan inspect --core core          list and audit the JIT code in a core
   jitsan stress -- cargo test         find the tests that fail only together
   jitsan doctor ./backend_tests       why doesn't my debugger see my JIT code?
+  jitsan explain key-reused           what a finding means, and how to fix it
 
 `jitsan COMMAND --help` has more.")]
 struct Arguments {
@@ -54,6 +56,7 @@ enum Command {
     Run(run::Arguments),
     Gdb(gdb::Arguments),
     Doctor(doctor::Arguments),
+    Explain(explain::Arguments),
     /// Print a script that makes a shell complete jitsan's commands and options.
     #[command(after_help = "\
 Examples:
@@ -69,7 +72,6 @@ Examples:
 enum Internal {
     #[command(name = "__run")]
     Run(stress::RunArguments),
-
     #[command(name = "__capture")]
     Capture { words: Vec<String> },
     #[command(name = "__probe")]
@@ -81,7 +83,6 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Erro
         return Ok(match Internal::try_parse_from(words)? {
             Internal::Run(arguments) => stress::run_once(arguments),
             Internal::Capture { words } => jitsan::detector::stress::capture(words).map(|()| 0).map_err(CliError::own),
-
             Internal::Probe => Ok(doctor::probe()),
         });
     }
@@ -105,6 +106,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<Result<u8, CliError>, clap::Erro
         Command::Run(arguments) => run::run(arguments),
         Command::Gdb(arguments) => gdb::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Explain(arguments) => explain::run(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "jitsan", &mut script);
