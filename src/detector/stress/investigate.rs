@@ -148,10 +148,26 @@ impl Investigation<'_> {
         // A test that ran without being asked for has not been shown to be needed.
         let ran = best.order.iter().collect::<HashSet<_>>().len();
         shrunk.minimal &= ran <= shrunk.best.len() && shrunk.best.len() < smallest_untried;
+        if shrunk.minimal
+            && let Some(in_turn) = self.with_victim_last(&best)
+        {
+            let failure = self.investigate(in_turn, knowledge);
+            return TestFailure { shrink_runs: shrunk.runs + failure.shrink_runs, ..failure };
+        }
         if shrunk.minimal {
             let _ = self.simplify(&wanted, &mut best, &shrunk);
         }
         TestFailure { needs: knowledge.needs.to_vec(), ..best.into_failure(self.suite, self.runner, &shrunk) }
+    }
+
+    /// Of tests that run side by side, the victim may start first and still come too late. Runs them in turn instead.
+    fn with_victim_last(&self, Sighting { symptom, settings, order, .. }: &Sighting) -> Option<Sighting> {
+        let victim = symptom.test.as_ref().filter(|&victim| settings.threads > 1 && order.last() != Some(victim))?;
+        let order = order.iter().filter(|&test| test != victim).chain([victim]).cloned().collect();
+        match self.look_for(symptom, &Selection::Only(order), &Settings { threads: 1, ..settings.clone() }) {
+            Ok(Answer::Seen(sighting)) => Some(*sighting),
+            _ => None,
+        }
     }
 
     fn problem(&self, Sighting { symptom, order, .. }: &Sighting, knowledge: &Knowledge<'_>) -> Problem {
