@@ -33,17 +33,21 @@ fn cases(file: impl AsRef<Path>) -> Vec<String> {
     stdout(command(python_tool("python"), &["-c", script]).arg(file.as_ref())).lines().map(str::to_owned).collect()
 }
 
+fn shell(script: &str) -> Command {
+    let tools = [JITSAN, &python_tool("lit")].map(|it| Path::new(it).parent().unwrap().display().to_string());
+    let mut shell = command("bash", &["-e", "-c", script]);
+    shell.env("PATH", format!("{}:{}", tools.join(":"), std::env::var("PATH").unwrap())).env_remove("CARGO_TARGET_DIR");
+    shell
+}
+
 /// Runs a recipe on a project whose one guilty test runs `$JIT overlap $TWIN`, with the fault and without.
 #[track_caller]
 fn assert_recipe_blames(heading: &str, project: &[(&str, &str)], guilty: &str) {
     let folder = tempfile::Builder::new().prefix("a project").tempdir().unwrap();
     write_files(&folder, project);
-    let tools = [JITSAN, &python_tool("lit")].map(|it| Path::new(it).parent().unwrap().display().to_string());
     for twin in ["", "fixed"] {
-        let mut shell = command("bash", &["-e", "-c", &recipe(heading)]);
-        shell.env("PATH", format!("{}:{}", tools.join(":"), std::env::var("PATH").unwrap()));
-        shell.env("JIT", build_c("faults.c", &[])).env("TWIN", twin).env_remove("CARGO_TARGET_DIR");
-        let run = output(shell.current_dir(&folder));
+        let mut shell = shell(&recipe(heading));
+        let run = output(shell.env("JIT", build_c("faults.c", &[])).env("TWIN", twin).current_dir(&folder));
         assert_eq!(run.status.code(), Some(if twin.is_empty() { 66 } else { 0 }), "{}", text(&run.stderr));
         let failed = cases(folder.path().join("jitsan.xml")).into_iter().filter(|it| it.ends_with(" failure"));
         assert_eq!(Vec::from_iter(failed), Vec::from_iter(twin.is_empty().then(|| format!("{guilty} failure"))));
@@ -62,9 +66,15 @@ fn the_recipe_for_a_cargo_workspace() {
         ("a/Cargo.toml", &manifest("a")),
         ("a/lib.rs", guilty),
         ("z/Cargo.toml", &manifest("z")),
-        ("z/lib.rs", "#[test] fn has_no_jit() {}"),
+        ("z/lib.rs", "#[test] fn has_its_runner() { assert!(std::env::var(\"OWN\").is_ok()) }"),
+        (".cargo/config.toml", "[target.x86_64-unknown-linux-gnu]\nrunner = 'env OWN=1'\n"),
     ];
     assert_recipe_blames("cargo", &project, "runs_the_jit_in_a_child");
+
+    let folder = tempfile::tempdir().unwrap();
+    write_files(&folder, &project);
+    let without_jit = output(shell(&recipe("cargo")).env("JIT", "true").current_dir(&folder));
+    assert_eq!(without_jit.status.code(), Some(67), "{}", text(&without_jit.stderr));
 }
 
 #[test]
@@ -87,7 +97,7 @@ fn the_jobs_fit_their_services_schemas_and_run_a_tested_recipe() {
     let folder = tempfile::tempdir().unwrap();
     for (heading, schema) in [("GitHub Actions", "vendor.github-workflows"), ("GitLab", "vendor.gitlab-ci")] {
         let job = recipe(heading);
-        assert!(job.contains(&recipe("pytest")));
+        assert!(recipe("cargo").lines().all(|line| job.contains(line)));
         write_files(&folder, &[("job.yml", &job)]);
         stdout(command(python_tool("check-jsonschema"), &["--builtin-schema", schema, "job.yml"]).current_dir(&folder));
     }
@@ -119,6 +129,7 @@ fn sarif_points_into_the_repository_with_fingerprints_that_survive_a_move() {
         assert_eq!(here["artifactLocation"]["uri"], "my%20src/faults.c");
         assert_eq!(there["region"]["startLine"], here["region"]["startLine"].as_u64().unwrap() + 3);
         assert_eq!(first["partialFingerprints"], moved["partialFingerprints"]);
+        assert!(first["partialFingerprints"]["primaryLocationLineHash"].is_string(), "GitHub reads no other");
     }
 }
 
