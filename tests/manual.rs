@@ -1,12 +1,14 @@
 //! Runs the shell blocks of the README and the manual, each page in a folder of its own, as a reader would.
 //!
-//! A command must succeed, unless it ends in a comment `# prints: TEXT`. Then it must print that.
+//! A command must succeed, unless it ends in a comment `# prints: TEXT`. Then it must print that. A `console` block
+//! has one command and all that it prints, in which numbers may differ, and `[...]` stands for any lines.
 
 #[path = "support/mod.rs"]
 mod support;
 
 use std::fs;
 use std::path::Path;
+use std::process::Output;
 use std::time::Instant;
 
 use support::*;
@@ -46,6 +48,30 @@ fn commands(page: &str) -> Vec<String> {
 }
 
 fn run(line: &str, folder: &Path, home: &Path) {
+    let output = shell(line, folder, home);
+    let printed = text(&output.stdout);
+    let is_right = line.split_once("# prints: ").map_or(output.status.success(), |(_, it)| printed.contains(it));
+    assert!(is_right, "{line}\n{printed}");
+}
+
+/// The lines of some output that are not blank, without their numbers and addresses.
+fn shape(output: &str) -> Vec<String> {
+    let is_address = |word: &&str| word.starts_with("0x");
+    let words = |line: &str| String::from_iter(line.split(' ').filter(|word| !is_address(word)));
+    // A line of source is what the text is about, so its number counts.
+    let masked = |line: String| if line.contains(".c") { line } else { line.replace(char::is_numeric, "") };
+    output.lines().filter(|line| !line.is_empty()).map(words).map(masked).collect()
+}
+
+fn fits(shown: &[String], printed: &[String]) -> bool {
+    match shown.split_first() {
+        None => printed.is_empty(),
+        Some((first, rest)) if first == "[...]" => (0..=printed.len()).any(|skip| fits(rest, &printed[skip..])),
+        Some((first, rest)) => printed.first() == Some(first) && fits(rest, &printed[1..]),
+    }
+}
+
+fn shell(line: &str, folder: &Path, home: &Path) -> Output {
     let tools =
         [JITSAN.to_owned(), python_tool("pytest")].map(|it| Path::new(&it).parent().unwrap().display().to_string());
     let path = format!("{}:{}", tools.join(":"), std::env::var("PATH").unwrap());
@@ -55,10 +81,7 @@ fn run(line: &str, folder: &Path, home: &Path) {
         "CARGO_HOME",
         std::env::var_os("CARGO_HOME").unwrap_or(std::env::home_dir().unwrap().join(".cargo").into()),
     );
-    let output = output(shell.current_dir(folder).env("PATH", path).env("HOME", home));
-    let printed = text(&output.stdout);
-    let is_right = line.split_once("# prints: ").map_or(output.status.success(), |(_, it)| printed.contains(it));
-    assert!(is_right, "{line}\n{printed}");
+    output(shell.current_dir(folder).env("PATH", path).env("HOME", home))
 }
 
 #[test]
@@ -72,6 +95,12 @@ fn every_command_does_what_its_page_says() {
                 run(&line, folder.path(), folder.path());
                 count += 1;
             }
+        }
+        std::os::unix::fs::symlink(build_on_llvm("missing_free", 22), folder.path().join("backend_tests")).unwrap();
+        for block in read(&page).split("```console\n$ ").skip(1) {
+            let (line, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
+            let printed = text(&shell(line, folder.path(), folder.path()).stdout).replace(&format!("{ROOT}/"), "");
+            assert!(fits(&shape(shown), &shape(&printed)), "{page}: {line}\n{printed}");
         }
     }
     assert!(count > 30);

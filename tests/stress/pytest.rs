@@ -65,7 +65,7 @@ fn numba_is_seen_and_clean() {
     assert!(run.json["registered"].as_u64() >= Some(6));
 }
 
-/// Set JITSAN_POLLUTERS to a list of numbers below 998 for the table in docs/stress.md.
+/// Set JITSAN_POLLUTERS to a list of numbers below 998 for the table in docs/evidence.md.
 #[test]
 fn it_takes_no_more_runs_than_detect_test_pollution() {
     let folder = project();
