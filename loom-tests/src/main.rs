@@ -16,8 +16,12 @@ fn main() -> ExitCode {
     let (llvm, ours) = (explore(scenario.llvm), explore(scenario.ours));
     println!("{}: {}\n", scenario.name, scenario.summary);
     println!("LLVM fails in {} of {} interleavings.", llvm.violations.len(), llvm.interleavings);
-    llvm.shortest(scenario.symptom).into_iter().for_each(|violation| println!("The shortest:\n\n{violation}\n"));
+    if let Some(violation) = llvm.shortest(scenario.symptom) {
+        println!("The shortest:\n\n{violation}\n");
+    }
     println!("jitsan fails in {} of {} interleavings.", ours.violations.len(), ours.interleavings);
-    ours.shortest("").into_iter().for_each(|violation| println!("The shortest:\n\n{violation}"));
+    if let Some(violation) = ours.shortest("") {
+        println!("The shortest:\n\n{violation}");
+    }
     if ours.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -253,7 +253,9 @@ impl Namespace {
     pub(crate) unsafe fn shut_down(&self) {
         // SAFETY: the caller guarantees that no code relies on the globals once they are destroyed.
         unsafe { self.0.finalize() };
-        self.0.keys().into_iter().for_each(|key| _ = self.0.engine().loader.registry.unregister(key));
+        for key in self.0.keys() {
+            _ = self.0.engine().loader.registry.unregister(key);
+        }
         self.0.engine().loader.stubs.hide();
     }
 }

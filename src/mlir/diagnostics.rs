@@ -9,13 +9,13 @@ use std::ptr;
 use super::sys::{self, LogicalResult};
 
 /// A place in a source file. The line is 0 if only the file is known.
-pub(super) struct Place {
+pub(super) struct SourceLocation {
     pub file: String,
     pub line: u32,
     pub column: u32,
 }
 
-impl Place {
+impl SourceLocation {
     /// # Safety
     ///
     /// The location's context must be alive.
@@ -28,7 +28,7 @@ impl Place {
 }
 
 pub(super) struct Complaint {
-    pub place: Place,
+    pub place: SourceLocation,
     pub message: String,
 }
 
@@ -60,7 +60,7 @@ unsafe extern "C" fn collect(diagnostic: sys::Diagnostic, _: *mut c_void) -> Log
         let mut collected = collected.borrow_mut();
         let (owner, complaints) = collected.as_mut().filter(|_| sys::mlirDiagnosticGetSeverity(diagnostic) == ERROR)?;
         let message = sys::printed(|printer, data| sys::mlirDiagnosticPrint(diagnostic, printer, data));
-        let place = Place::of(sys::mlirDiagnosticGetLocation(diagnostic));
+        let place = SourceLocation::of(sys::mlirDiagnosticGetLocation(diagnostic));
         complaints.push(Complaint { place, message: String::from_utf8_lossy(&message).trim_end().to_owned() });
         Some(*owner == ContextOwner::Us)
     });

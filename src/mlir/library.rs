@@ -114,7 +114,9 @@ impl Drop for PrivateCopy {
     fn drop(&mut self) {
         // SAFETY: the destroy hook has ended the copy's threads, and asking for what is loaded runs nothing.
         let lingers = unsafe {
-            self.library.take().into_iter().for_each(|library| library.close());
+            if let Some(library) = self.library.take() {
+                library.close();
+            }
             SharedLibrary::open(&self.path, ALREADY_LOADED).is_ok()
         };
         // The dynamic linker knows libraries by name, so the next copy must not get this one's.

@@ -7,7 +7,7 @@ use std::sync::Once;
 
 use super::bytecode;
 use super::context::Context;
-use super::diagnostics::{self, Complaint, ContextOwner, Place};
+use super::diagnostics::{self, Complaint, ContextOwner, SourceLocation};
 use super::sys::{self, StringRef};
 use super::translate::Translation;
 use crate::jit::nesting::{self, Language};
@@ -88,7 +88,7 @@ impl Module {
             return Ok(Self { name, operation, context, link_nested: false, has_lines: false });
         }
         Err(match complaints.into_iter().next() {
-            Some(Complaint { place: Place { file, line, column }, message }) => {
+            Some(Complaint { place: SourceLocation { file, line, column }, message }) => {
                 Error::Parse { file, line, column, message }
             }
             None => Error::invalid(&name, "MLIR cannot read it"),

@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use super::diagnostics::{self, ContextOwner, Place};
+use super::diagnostics::{self, ContextOwner, SourceLocation};
 use super::sys::{self, Operation, Walk};
 use super::wrappers;
 use crate::jit::generated::Generator;
@@ -35,7 +35,7 @@ impl Translation<'_> {
     /// `root` must be a module that nothing else uses for as long as this lives.
     pub unsafe fn new(root: Operation, owner: ContextOwner) -> Self {
         // SAFETY: the caller guarantees that `root` is a live module.
-        let name = unsafe { Place::of(sys::mlirOperationGetLocation(root)).file };
+        let name = unsafe { SourceLocation::of(sys::mlirOperationGetLocation(root)).file };
         Self { root, owner, name, link_nested: false, has_lines: false, gathers_destructors: true, borrow: PhantomData }
     }
 
@@ -77,7 +77,7 @@ impl Translation<'_> {
                 if name.ends_with(".module") { Walk::Skip } else { Walk::Advance }
             });
             let (culprit, operation) = culprit.or(cast)?;
-            let Place { file, line, column } = Place::of(sys::mlirOperationGetLocation(culprit));
+            let SourceLocation { file, line, column } = SourceLocation::of(sys::mlirOperationGetLocation(culprit));
             Some(Error::Unlowered { file, line, column, operation })
         }
     }

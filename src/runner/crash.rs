@@ -51,7 +51,9 @@ pub fn install() {
     unsafe {
         let stack = libc::stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: STACK_SIZE };
         libc::sigaltstack(&raw const stack, ptr::null_mut());
-        SIGNALS.into_iter().for_each(|signal| handle(signal));
+        for signal in SIGNALS {
+            handle(signal);
+        }
         // Rust ignores this one, and a C program expects it to end the process.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
     }

@@ -35,11 +35,14 @@ pub fn has_findings(report: &Report, deny_warnings: bool) -> bool {
 
 /// A search that was interrupted has not shown that there is nothing to find.
 pub fn of_stress(report: &StressReport, deny_warnings: bool) -> u8 {
-    match () {
-        () if !report.failures.is_empty() || (deny_warnings && !report.warnings.is_empty()) => FINDINGS,
-        () if report.interrupted => INTERRUPTED,
-        () if !report.ran_tests() || report.error.is_some() => OWN_FAILURE,
-        () => 0,
+    if !report.failures.is_empty() || (deny_warnings && !report.warnings.is_empty()) {
+        FINDINGS
+    } else if report.interrupted {
+        INTERRUPTED
+    } else if !report.ran_tests() || report.error.is_some() {
+        OWN_FAILURE
+    } else {
+        0
     }
 }
 

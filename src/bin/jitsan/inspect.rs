@@ -81,9 +81,11 @@ fn look(
     let refusal = arguments.demands.judge(&report);
     outputs.write_run(&report, &Inspection { report: &report, listing: &listing }, &timeline, refusal.as_ref())?;
 
-    Ok(match () {
-        () if exit::has_findings(&report, arguments.outputs.deny_warnings) => exit::FINDINGS,
-        () if report.incomplete.is_some() => exit::OWN_FAILURE,
-        () => refusal.map_or(0, |refusal| refusal.status),
+    Ok(if exit::has_findings(&report, arguments.outputs.deny_warnings) {
+        exit::FINDINGS
+    } else if report.incomplete.is_some() {
+        exit::OWN_FAILURE
+    } else {
+        refusal.map_or(0, |refusal| refusal.status)
     })
 }

@@ -18,7 +18,7 @@ use crate::streams::Patient;
 /// The kernel follows no more links than this either.
 const LINK_LIMIT: usize = 40;
 
-enum Place {
+enum Destination {
     /// A pipe, a device, or a file that we were handed open. It is appended to.
     Stream(File),
     /// A regular file's real path, whether or not it exists yet.
@@ -28,7 +28,7 @@ enum Place {
 /// A path that has been tried, so that a wrong one does not cost a long run. Nothing there has been changed yet.
 pub struct Output {
     pub path: PathBuf,
-    place: Place,
+    place: Destination,
 }
 
 /// What two paths have in common if they reach one file.
@@ -53,20 +53,20 @@ pub fn open<'a, const N: usize>(
     let (mut outputs, mut streams) = ([const { None }; N], Vec::new());
     for (output, (path, kind)) in outputs.iter_mut().zip(&paths) {
         let Some(path) = path else { continue };
-        let place = Place::of(path).map_err(|why| cannot_write(path, why))?;
+        let place = Destination::of(path).map_err(|why| cannot_write(path, why))?;
         let identity = match &place {
-            Place::File(real) => {
+            Destination::File(real) => {
                 Some(fs::metadata(real).map_or_else(|_| Identity::Future(real.clone()), Identity::from))
             }
-            Place::Stream(stream) => stream.metadata().ok().filter(Metadata::is_file).map(Identity::from),
+            Destination::Stream(stream) => stream.metadata().ok().filter(Metadata::is_file).map(Identity::from),
         };
         // Any number of outputs can be appended to one stream.
-        let is_stream = matches!(place, Place::Stream(_));
+        let is_stream = matches!(place, Destination::Stream(_));
         if identity.as_ref().is_some_and(|it| taken.contains(it) || (!is_stream && streams.contains(it))) {
             return Err(named_twice(path));
         }
         if is_stream { &mut streams } else { &mut taken }.extend(identity);
-        if let Place::File(real) = &place {
+        if let Destination::File(real) = &place {
             overwrite::refuse_other_kind(path, *kind)?;
             replacement(real).map_err(|why| cannot_write(path, why))?;
         }
@@ -101,7 +101,7 @@ fn survive_the_size_limit() -> io::Result<()> {
     Ok(())
 }
 
-impl Place {
+impl Destination {
     fn of(path: &Path) -> io::Result<Self> {
         let meta = fs::metadata(path).ok();
         // Writing through the same open file keeps our text after the program's.
@@ -153,8 +153,8 @@ impl Output {
     /// Gives up what the file held, for contents that must be there as they come.
     pub fn into_stream(self) -> io::Result<Patient<File>> {
         match self.place {
-            Place::Stream(file) => Ok(Patient(file)),
-            Place::File(real) => File::create(real).map(Patient),
+            Destination::Stream(file) => Ok(Patient(file)),
+            Destination::File(real) => File::create(real).map(Patient),
         }
     }
 
@@ -163,7 +163,7 @@ impl Output {
             let mut out = BufWriter::new(out);
             contents(&mut out).and_then(|()| out.flush())
         };
-        let Place::File(real) = &self.place else { return fill(&mut self.into_stream()?) };
+        let Destination::File(real) = &self.place else { return fill(&mut self.into_stream()?) };
         let Some(mut new) = replacement(real)? else { return fill(&mut self.into_stream()?) };
         fill(new.as_file_mut())?;
         // Renaming would change the owner, or part the file from its other names. It fails for a mount point.

@@ -126,8 +126,12 @@ impl StressReport {
                 self.add_unshrunk(unshrunk);
             }
         }
-        other.warnings.into_iter().for_each(|warning| self.add_warning(warning));
-        other.notes.into_iter().for_each(|note| self.add_note(note));
+        for warning in other.warnings {
+            self.add_warning(warning);
+        }
+        for note in other.notes {
+            self.add_note(note);
+        }
         self.add_suppressions(other.suppressed, other.suppressions);
         for new in other.suites {
             let Some(old) = self.suites.iter_mut().find(|old| old.name == new.name && old.tests == new.tests) else {

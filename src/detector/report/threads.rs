@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::stack;
 use super::styles::BOLD;
 use super::words::{Inert, command_line, some_of};
-use crate::detector::trace::{Location, MAX_FRAMES, Names, Placement, StackEnd, ThreadEvent};
+use crate::detector::trace::{EntryMatch, Location, MAX_FRAMES, Names, StackEnd, ThreadEvent};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ThreadStack {
@@ -29,7 +29,7 @@ struct StackFrame {
     #[serde(flatten)]
     location: Location,
     #[serde(skip_serializing_if = "Option::is_none")]
-    jit: Option<Placement>,
+    jit: Option<EntryMatch>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     entries: Vec<String>,
 }
@@ -54,13 +54,13 @@ impl StackFrame {
     fn line(&self) -> String {
         let remark = match self.jit {
             None => String::new(),
-            Some(Placement::Listed) => "  [JIT]".to_owned(),
-            Some(Placement::Stale) => "  [JIT]  <- in a stale entry: its code is unmapped".to_owned(),
-            Some(Placement::Several) => {
+            Some(EntryMatch::Listed) => "  [JIT]".to_owned(),
+            Some(EntryMatch::Stale) => "  [JIT]  <- in a stale entry: its code is unmapped".to_owned(),
+            Some(EntryMatch::Several) => {
                 let count = if self.entries.len() == 2 { "two".to_owned() } else { self.entries.len().to_string() };
                 format!("  [JIT]  <- in {count} entries, the newest first: {}", some_of(self.entries.iter()))
             }
-            Some(Placement::Unlisted) => "  <- in no entry and no file, so debuggers cannot name it".to_owned(),
+            Some(EntryMatch::Unlisted) => "  <- in no entry and no file, so debuggers cannot name it".to_owned(),
         };
         stack::line(&self.location, "??") + &remark
     }

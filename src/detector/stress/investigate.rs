@@ -198,7 +198,9 @@ impl Investigation<'_> {
             let Answer::Seen(sighting) = self.look_for(wanted, &only, &plain)? else { return Ok(()) };
             latest = Some(*sighting);
         }
-        latest.into_iter().for_each(|sighting| *best = sighting);
+        if let Some(sighting) = latest {
+            *best = sighting;
+        }
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use crate::detector::report::stress::Settings;
 /// What a suite says about the place of one test.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Placement {
+pub struct OrderConstraints {
     /// The groups that it is in, outermost first. Each group's tests stay together, since they share a fixture.
     pub groups: Vec<String>,
     /// Tests from 0 up run ahead of those that have no rank, and negative ones behind them.
@@ -21,13 +21,13 @@ pub struct Placement {
 
 pub struct AnyOrder {
     /// In the harness's usual order.
-    placements: Vec<Placement>,
+    placements: Vec<OrderConstraints>,
     places: HashMap<String, usize>,
 }
 
 impl AnyOrder {
     /// It takes the tests in the harness's usual order.
-    pub fn new(tests: impl IntoIterator<Item = (String, Placement)>) -> Self {
+    pub fn new(tests: impl IntoIterator<Item = (String, OrderConstraints)>) -> Self {
         let (names, placements): (Vec<_>, _) = tests.into_iter().unzip();
         Self { placements, places: names.into_iter().zip(0..).collect() }
     }
@@ -80,7 +80,7 @@ mod tests {
     use crate::detector::stress::rounds;
 
     /// Every order that 200 rounds give to the tests `a`, `b` and so on.
-    fn orders<const N: usize>(placements: [Placement; N]) -> Vec<String> {
+    fn orders<const N: usize>(placements: [OrderConstraints; N]) -> Vec<String> {
         let names: Vec<String> = ('a'..).take(N).map(String::from).collect();
         let order = AnyOrder::new(names.iter().cloned().zip(placements));
         let of_round = |round| order.of(&Vec::from_iter(&names), &rounds::settings(1, round, true, false));
@@ -90,7 +90,8 @@ mod tests {
 
     #[test]
     fn ranks_are_kept_and_equal_ones_are_shuffled() {
-        let ranked = [Some(-1), None, Some(1), Some(1), Some(0)].map(|rank| Placement { rank, ..Placement::default() });
+        let ranked = [Some(-1), None, Some(1), Some(1), Some(0)]
+            .map(|rank| OrderConstraints { rank, ..OrderConstraints::default() });
         assert_eq!(orders(ranked), ["ecdba", "edcba"]);
     }
 
@@ -98,14 +99,16 @@ mod tests {
     fn a_group_stays_together() {
         let grouped = [vec!["class".to_owned()], vec!["class".to_owned()], vec![]];
         assert_eq!(
-            orders(grouped.map(|groups| Placement { groups, ..Placement::default() })),
+            orders(grouped.map(|groups| OrderConstraints { groups, ..OrderConstraints::default() })),
             ["abc", "bac", "cab", "cba"]
         );
     }
 
     #[test]
     fn prerequisites_come_first_and_a_cycle_loses_no_test() {
-        let following = |after: [Vec<usize>; 3]| orders(after.map(|after| Placement { after, ..Placement::default() }));
+        let following = |after: [Vec<usize>; 3]| {
+            orders(after.map(|after| OrderConstraints { after, ..OrderConstraints::default() }))
+        };
         assert_eq!(following([vec![1], vec![2], vec![]]), ["cba"]);
         assert_eq!(following([vec![1], vec![], vec![]]), ["bac", "bca", "cba"]);
         assert!(following([vec![1], vec![2], vec![0]]).iter().all(|order| order.len() == 3));

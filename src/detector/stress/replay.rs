@@ -47,7 +47,9 @@ pub fn replay(
             continue;
         };
         let was = saved.suites.iter().find(|was| was.name == old.suite);
-        was.and_then(|was| changes(was, suite)).into_iter().for_each(|note| report.add_note(note));
+        if let Some(note) = was.and_then(|was| changes(was, suite)) {
+            report.add_note(note);
+        }
         let tests: HashSet<_> = suite.tests.iter().collect();
         if let Some(gone) = old.order.iter().find(|test| !tests.contains(test)) {
             report.add_note(format!("the suite has changed: {gone} is gone, so `{}` was not run", old.cause));

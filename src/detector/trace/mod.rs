@@ -36,7 +36,7 @@ pub use self::run::{Exit, Manner, RaceCoverage, Run, Watchpoints};
 pub use self::sample::{SampleEvent, SampleObservation};
 pub use self::site::{Frame, Location, MAX_FRAMES, Module, Names, Site, Stack};
 pub use self::survey::{FoundEntry, Function, Survey};
-pub use self::threads::{OutsideFrame, Placement, StackEnd, ThreadEvent};
+pub use self::threads::{EntryMatch, OutsideFrame, StackEnd, ThreadEvent};
 pub use self::unchecked::{Omission, Unchecked, UncheckedIn};
 pub use self::untruth::{CallSite, Claim, Found, Mistake, Stray, Untruth};
 

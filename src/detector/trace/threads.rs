@@ -32,7 +32,7 @@ pub enum StackEnd {
 pub struct OutsideFrame {
     pub locations: Vec<Location>,
     /// `None` if it is no JIT code, but the kernel's or that of a file that could not be read.
-    pub placement: Option<Placement>,
+    pub placement: Option<EntryMatch>,
     /// What the entries that claim its address call it, the newest first.
     pub claims: Vec<String>,
 }
@@ -40,7 +40,7 @@ pub struct OutsideFrame {
 /// How a PC stands to the entries that debuggers are told of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Placement {
+pub enum EntryMatch {
     Listed,
     /// It lies in an entry whose code is gone.
     Stale,

@@ -141,7 +141,9 @@ pub fn share_out(module: &Module<'_>, at_most: usize, is_optimised: bool) -> Opt
                 }
             }
         }
-        foreign.into_iter().for_each(|used| nodes[used].is_crossing = true);
+        for used in foreign {
+            nodes[used].is_crossing = true;
+        }
     }
     for (index, node) in nodes.iter().enumerate() {
         // Shares know each other's values by name.
@@ -173,7 +175,9 @@ impl Share {
                 copy.set_linkage(LLVMLinkage::LLVMAvailableExternallyLinkage);
                 LLVMSetComdat(copy.raw(), ptr::null_mut());
             }
-            others.into_iter().for_each(|other| jitsan_make_declaration(other.raw()));
+            for other in others {
+                jitsan_make_declaration(other.raw());
+            }
             jitsan_keep_own_variables(module.as_mut_ptr(), self.is_first);
         }
     }

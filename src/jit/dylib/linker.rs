@@ -50,7 +50,7 @@ pub trait Surroundings {
 pub type Addresses = BTreeMap<Id, HashMap<String, Symbol>>;
 
 /// A module whose definitions have their addresses.
-struct Placement<'m> {
+struct PlacedModule<'m> {
     placed: Placed<'m>,
     parts: Vec<LinkedPart>,
 }
@@ -146,12 +146,13 @@ impl<S: Surroundings> Linker<'_, S> {
             placements.push(self.place(unit, module, object, addresses.entry(unit).or_default())?);
         }
         // Every module is gone through before an error counts, so that one round has all the questions for the resolver.
-        let resolve =
-            |((&unit, module), it): ((_, &Arc<_>), &Placement<'_>)| self.resolve(unit, module, &it.placed, &addresses);
+        let resolve = |((&unit, module), it): ((_, &Arc<_>), &PlacedModule<'_>)| {
+            self.resolve(unit, module, &it.placed, &addresses)
+        };
         let resolutions: Vec<_> = plan.iter().zip(&placements).map(resolve).collect();
         let resolutions = resolutions.into_iter().collect::<Result<Vec<_>, _>>()?;
         let mut loads = Vec::new();
-        for (Placement { placed, parts }, resolution) in placements.into_iter().zip(resolutions) {
+        for (PlacedModule { placed, parts }, resolution) in placements.into_iter().zip(resolutions) {
             loads.push((placed.load(&resolution.externals, &self.outside.engine().loader)?, parts, resolution));
         }
 
@@ -179,14 +180,14 @@ impl<S: Surroundings> Linker<'_, S> {
         module: &'m Compiled,
         object: &'m Object<'m>,
         own: &mut HashMap<String, Symbol>,
-    ) -> Result<Placement<'m>, Error> {
+    ) -> Result<PlacedModule<'m>, Error> {
         let lost = module.definitions.iter().filter(|definition| self.rival(unit, module, definition).is_some());
         // A lazy module's functions may need the handle, and have none of their own.
         let has_handle = module.lazy.is_some() || support::needs_handle(object);
         let overridden = lost.map(|it| &*it.name).chain(module.parts().iter().map(|it| &*it.name)).collect();
         let placed = Placed::new(&module.name, object, overridden, has_handle, &self.outside.engine().loader)?;
         own.extend(object.exports().map(|it| (it.name.to_owned(), placed.symbol(&it))));
-        Ok(Placement { placed, parts: self.place_parts(unit, module, own)? })
+        Ok(PlacedModule { placed, parts: self.place_parts(unit, module, own)? })
     }
 
     fn resolve(

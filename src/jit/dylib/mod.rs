@@ -38,7 +38,7 @@ mod tests {
         ) {
             let mut graph = Graph::default();
             order.iter().for_each(|_| _ = graph.insert(()));
-            uses.into_iter().for_each(|(user, used)| graph.add_use(user, used));
+            for (user, used) in uses { graph.add_use(user, used); }
             for (done, &released) in order.iter().enumerate() {
                 let live = graph.reachable(order[done + 1..].iter().copied(), |()| true);
                 graph.release(released);

@@ -134,7 +134,9 @@ impl<H> State<H> {
 
     /// Takes a unit's definitions out of the table, so that no later link finds them.
     pub fn withdraw(&mut self, unit: Id) {
-        self.units[unit].names().into_iter().for_each(|name| self.symbols.remove(unit, name));
+        for name in self.units[unit].names() {
+            self.symbols.remove(unit, name);
+        }
     }
 
     /// Withdraws a module, and the stubs that lead to it. It gives those that were members, whose holds are now the

@@ -42,8 +42,11 @@ impl Surroundings for Dylib {
     fn heat(&self, unit: Id, part: usize, shape: &Shape) -> Arc<Heat> {
         let (dylib, tiering) =
             (Weak::clone(&self.itself), self.engine.tiering.expect("only a tiered JIT has baselines"));
-        let optimise =
-            move |heat: &Heat, site| dylib.upgrade().into_iter().for_each(|it| it.optimise(unit, part, heat, site));
+        let optimise = move |heat: &Heat, site| {
+            if let Some(dylib) = dylib.upgrade() {
+                dylib.optimise(unit, part, heat, site);
+            }
+        };
         Heat::new(shape, tiering, Box::new(optimise))
     }
 

@@ -11,7 +11,7 @@ use std::ffi::{c_char, c_void};
 use std::ops::Range;
 use std::{io, ptr, slice};
 
-use super::memory::{Draft, Need, Place};
+use super::memory::{AddressRegion, Draft, Need};
 use super::pages::Protection;
 use crate::jit::llvm::{self, sys::error::LLVMErrorRef};
 
@@ -31,13 +31,13 @@ struct Segment {
 
 #[repr(C)]
 struct Client<'a> {
-    data: &'a mut Placement,
-    allocate: unsafe extern "C" fn(&mut Placement, *mut Segment, usize) -> bool,
-    section: extern "C" fn(&mut Placement, usize, u64),
-    common: unsafe extern "C" fn(&mut Placement, *const u8, usize, u64),
-    unwind_table: extern "C" fn(&mut Placement, u64, u64),
-    plt: extern "C" fn(&mut Placement, u64, u64),
-    external: unsafe extern "C" fn(&mut Placement, *const u8, usize, bool),
+    data: &'a mut ObjectLayout,
+    allocate: unsafe extern "C" fn(&mut ObjectLayout, *mut Segment, usize) -> bool,
+    section: extern "C" fn(&mut ObjectLayout, usize, u64),
+    common: unsafe extern "C" fn(&mut ObjectLayout, *const u8, usize, u64),
+    unwind_table: extern "C" fn(&mut ObjectLayout, u64, u64),
+    plt: extern "C" fn(&mut ObjectLayout, u64, u64),
+    external: unsafe extern "C" fn(&mut ObjectLayout, *const u8, usize, bool),
 }
 
 unsafe extern "C" {
@@ -60,7 +60,7 @@ pub struct External {
 
 /// Where the parts of an object are.
 #[derive(Default)]
-pub struct Placement {
+pub struct ObjectLayout {
     pub memory: Draft,
     /// By index, and 0 for a section that is not loaded.
     pub sections: Vec<u64>,
@@ -71,11 +71,11 @@ pub struct Placement {
     pub externals: Vec<External>,
     /// The room for code of the caller's own.
     pub extra_code: Range<u64>,
-    place: Place,
+    place: AddressRegion,
     refusal: Option<io::Error>,
 }
 
-impl Placement {
+impl ObjectLayout {
     fn allocate(&mut self, segments: &mut [Segment]) -> io::Result<()> {
         let need = |it: &Segment| Need {
             protection: Protection::from_bits(it.protection),
@@ -95,30 +95,32 @@ impl Placement {
     }
 }
 
-unsafe extern "C" fn allocate(placement: &mut Placement, segments: *mut Segment, count: usize) -> bool {
+unsafe extern "C" fn allocate(placement: &mut ObjectLayout, segments: *mut Segment, count: usize) -> bool {
     // SAFETY: the shim passes an array of this length.
     placement.refusal = placement.allocate(unsafe { slice::from_raw_parts_mut(segments, count) }).err();
     placement.refusal.is_none()
 }
 
-extern "C" fn section(placement: &mut Placement, index: usize, address: u64) {
-    placement.sections.get_mut(index).into_iter().for_each(|section| *section = address);
+extern "C" fn section(placement: &mut ObjectLayout, index: usize, address: u64) {
+    if let Some(section) = placement.sections.get_mut(index) {
+        *section = address;
+    }
 }
 
-unsafe extern "C" fn common(placement: &mut Placement, name: *const u8, length: usize, address: u64) {
+unsafe extern "C" fn common(placement: &mut ObjectLayout, name: *const u8, length: usize, address: u64) {
     // SAFETY: the shim passes a name of this length.
     placement.commons.insert(unsafe { llvm::text(name, length) }, address);
 }
 
-extern "C" fn unwind_table(placement: &mut Placement, address: u64, size: u64) {
+extern "C" fn unwind_table(placement: &mut ObjectLayout, address: u64, size: u64) {
     placement.unwind_table = address..address + size;
 }
 
-extern "C" fn plt(placement: &mut Placement, address: u64, size: u64) {
+extern "C" fn plt(placement: &mut ObjectLayout, address: u64, size: u64) {
     placement.plt = address..address + size;
 }
 
-unsafe extern "C" fn external(placement: &mut Placement, name: *const u8, length: usize, is_weak: bool) {
+unsafe extern "C" fn external(placement: &mut ObjectLayout, name: *const u8, length: usize, is_weak: bool) {
     // SAFETY: the shim passes a name of this length.
     placement.externals.push(External { name: unsafe { llvm::text(name, length) }, is_weak });
 }
@@ -137,7 +139,7 @@ impl Drop for Begun {
 pub struct Link {
     begun: Begun,
     _object: Vec<u8>,
-    placement: Placement,
+    placement: ObjectLayout,
 }
 
 impl Link {
@@ -147,10 +149,14 @@ impl Link {
         object: Vec<u8>,
         sections: usize,
         extra_code: usize,
-        place: Place,
+        place: AddressRegion,
     ) -> Result<Self, String> {
-        let mut placement =
-            Placement { sections: vec![0; sections], extra_code: 0..extra_code as u64, place, ..Placement::default() };
+        let mut placement = ObjectLayout {
+            sections: vec![0; sections],
+            extra_code: 0..extra_code as u64,
+            place,
+            ..ObjectLayout::default()
+        };
         let mut client = Client { data: &mut placement, allocate, section, common, unwind_table, plt, external };
         let (name, mut begun) = (llvm::c_name(name), Begun(ptr::null_mut()));
         // SAFETY: the object has been checked and outlives `begun`, and the client is used only during this call.
@@ -168,12 +174,12 @@ impl Link {
         }
     }
 
-    pub fn placement(&self) -> &Placement {
+    pub fn placement(&self) -> &ObjectLayout {
         &self.placement
     }
 
     /// Applies the relocations, given the address of each of the placement's externals.
-    pub fn finish(self, addresses: &[u64]) -> Result<Placement, String> {
+    pub fn finish(self, addresses: &[u64]) -> Result<ObjectLayout, String> {
         assert_eq!(addresses.len(), self.placement.externals.len());
         // SAFETY: there is an address for each external, and the memory is still a draft.
         unsafe { llvm::take_error(jitsan_link_finish(self.begun.0, addresses.as_ptr())) }.map(|()| self.placement)

@@ -11,8 +11,8 @@ use std::{io, mem, ptr, slice};
 use parking_lot::Mutex;
 
 use super::host::Host;
-use super::jitlink::{External, Link, Placement};
-use super::memory::{Memory, Place};
+use super::jitlink::{External, Link, ObjectLayout};
+use super::memory::{AddressRegion, Memory};
 use super::stub::{Stub, Stubs};
 use crate::arch::PLT_BYPASS_REACH;
 use crate::describe::{self, Formats, Forms, Published};
@@ -123,7 +123,7 @@ impl<'a> Placed<'a> {
         let copy = object.for_linker(|name| overridden.binary_search(&name).is_ok());
         let extra_code = if has_handle { support::THUNKS_SIZE } else { 0 };
         let is_near = unwinder::table_count() < FEW_TABLES || object.needs_neighbours();
-        let place = if is_near { Place::NearLibraries } else { Place::BelowExecutable };
+        let place = if is_near { AddressRegion::NearLibraries } else { AddressRegion::BelowExecutable };
         let link =
             Link::begin(name, copy, object.section_count(), extra_code, place).map_err(|why| Error::link(name, why))?;
         let sections = &link.placement().sections;
@@ -150,7 +150,7 @@ impl<'a> Placed<'a> {
 
     /// Where the object's own definition is, even if that is overridden.
     pub fn symbol(&self, export: &Export<'_>) -> Symbol {
-        let Placement { sections, commons, .. } = self.link.placement();
+        let ObjectLayout { sections, commons, .. } = self.link.placement();
         let address = match export.value {
             Value::InSection { section, offset } => sections[section] + offset,
             Value::Ifunc { .. } => self.ifuncs[export.name].address(),
@@ -232,7 +232,7 @@ impl<'a> Placed<'a> {
 }
 
 /// The code that the link has added to the object's, and that can run, each piece with a name.
-fn added_code(placement: &Placement, externals: &[u64]) -> Vec<(&'static str, Range<u64>)> {
+fn added_code(placement: &ObjectLayout, externals: &[u64]) -> Vec<(&'static str, Range<u64>)> {
     let uses_plt = externals.iter().any(|address| address.abs_diff(placement.plt.start) > PLT_BYPASS_REACH);
     let plt = Some(("jitsan_plt", placement.plt.clone())).filter(|_| uses_plt);
     plt.into_iter()
@@ -254,8 +254,8 @@ fn ifunc_stub(resolver: u64, loader: &Loader) -> io::Result<Stub> {
 }
 
 /// Checks the relocated unwind table, protects the memory, and makes the code known.
-fn publish(name: &str, placement: Placement, image: Vec<u8>, loader: &Loader) -> Result<(Memory, Published), Error> {
-    let Placement { mut memory, unwind_table, extra_code, .. } = placement;
+fn publish(name: &str, placement: ObjectLayout, image: Vec<u8>, loader: &Loader) -> Result<(Memory, Published), Error> {
+    let ObjectLayout { mut memory, unwind_table, extra_code, .. } = placement;
     let code = describe::join_extents(memory.segments().filter(|(_, it)| it.is_executable()).map(|(range, _)| range));
     if let Some(room) = memory.bytes(extra_code) {
         room.copy_from_slice(&support::thunks());

@@ -38,7 +38,7 @@ impl Need {
 }
 
 #[derive(Clone, Copy, Default)]
-pub enum Place {
+pub enum AddressRegion {
     /// Within reach of the libraries' data, as a rule.
     #[default]
     NearLibraries,
@@ -47,7 +47,7 @@ pub enum Place {
     BelowExecutable,
 }
 
-impl Place {
+impl AddressRegion {
     /// Pages for the caller to fill and protect. `size` is a multiple of the size of a page.
     pub fn writable_pages(self, size: u64) -> io::Result<Pages> {
         let in_zone = self.pool(Protection::DATA).and_then(|pool| pool.zone.take(size, Protection::DATA));
@@ -138,7 +138,7 @@ impl Piece {
 pub struct Draft(Vec<DraftPiece>);
 
 impl Draft {
-    pub fn new(needs: &[Need], place: Place) -> io::Result<Self> {
+    pub fn new(needs: &[Need], place: AddressRegion) -> io::Result<Self> {
         // Even an empty segment has an address that is no other's.
         let needs = needs.iter().map(|&need| Need { size: need.size.max(1), ..need });
         let (can_patch, mut pieces) = (Patcher::is_available(), Vec::with_capacity(needs.len()));

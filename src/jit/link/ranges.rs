@@ -49,8 +49,12 @@ fn the_tightest_room_is_taken_and_freed_neighbours_merge() {
     let mut free = FreeRanges::default();
     free.give_back(0..10);
     assert_eq!([2, 3, 4, 2].map(|size| free.take(size)), [Some(8..10), Some(5..8), Some(1..5), None]);
-    [8..10, 1..5].into_iter().for_each(|range| free.give_back(range));
+    for range in [8..10, 1..5] {
+        free.give_back(range);
+    }
     assert_eq!([6, 1].map(|size| free.take(size)), [None, Some(9..10)]);
-    [9..10, 5..8].into_iter().for_each(|range| free.give_back(range));
+    for range in [9..10, 5..8] {
+        free.give_back(range);
+    }
     assert_eq!((free.count(), free.take(10)), (1, Some(0..10)));
 }

@@ -10,7 +10,7 @@ use std::{io, slice};
 use parking_lot::Mutex;
 
 use super::arch::trampoline::{self, RESOLVING_OFFSET};
-use super::memory::Place;
+use super::memory::AddressRegion;
 use super::pages::{Pages, Protection};
 use super::slot::{self, Resolver, Slot};
 use crate::Registry;
@@ -83,7 +83,7 @@ impl Stubs {
     }
 
     fn new_block(&self, free: &mut Vec<u64>) -> io::Result<Block> {
-        let pages = Place::NearLibraries.writable_pages(2 * block_size())?;
+        let pages = AddressRegion::NearLibraries.writable_pages(2 * block_size())?;
         let code = pages.range().start..pages.range().start + block_size();
         // SAFETY: the pages are new and writable, and nothing is written to the first half later.
         unsafe {

@@ -23,7 +23,7 @@ pub struct Ticket(Arc<AtomicBool>);
 
 impl Ticket {
     pub fn new() -> Self {
-        // crossbeam runs this on any thread that pins, so it does no more than leave word.
+        // crossbeam runs this on any thread that pins, so it only sets a flag.
         let (is_due, guard) = (Arc::new(AtomicBool::new(false)), pin());
         let word = Arc::clone(&is_due);
         guard.defer(move || word.store(true, Ordering::Release));

@@ -97,7 +97,9 @@ fn apply(effect: Effect, registers: &mut Registers, memory: &Access<'_>) -> Opti
         // We can write where the thread itself could not, and would set off no watchpoint, so only its stack will do.
         Effect::Store { base, offset, from: Some(from), .. } if base.0 == SP_OR_ZERO => {
             let at = Address(registers.raw.sp.wrapping_add_signed(offset));
-            (memory.write)(at, &slot(registers, from.0).to_le_bytes()).then_some(())?;
+            if !(memory.write)(at, &slot(registers, from.0).to_le_bytes()) {
+                return None;
+            }
         }
         _ => return None,
     }

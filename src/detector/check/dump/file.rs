@@ -160,7 +160,9 @@ impl DumpRules {
             let gone = lost
                 .all()
                 .find(|&(process, code, then)| !names.of(process, code.start).is_some_and(|now| is_back(now, then)));
-            gone.into_iter().for_each(|(_, _, name)| self.report_loss(name.text.to_string(), site.clone(), findings));
+            if let Some((_, _, name)) = gone {
+                self.report_loss(name.text.to_string(), site.clone(), findings);
+            }
         }
         for (fault, count) in faults {
             self.report(fault, count, None, findings);

@@ -7,7 +7,7 @@ use super::evidence::Occurrence;
 use super::finding::Finding;
 
 use super::suppressions::Suppressions;
-use super::tally::{PLACES_PER_FAULT, Place, Tally};
+use super::tally::{FindingKey, PLACES_PER_FAULT, Tally};
 use crate::detector::check::rule::{Rule, Severity};
 use crate::detector::trace::{Frame, Module, Names};
 
@@ -23,7 +23,7 @@ impl Live {
     }
 
     pub fn pick(&mut self, owner: &Arc<Module>, occurrence: Occurrence, names: &mut dyn Names) -> Option<Finding> {
-        let place = Place::new(&occurrence, owner);
+        let place = FindingKey::new(&occurrence, owner);
         let tally = Tally { count: 1, ..Tally::new(occurrence, place) };
         let shown = self.shown.entry((tally.first.fault.rule(), tally.first.fault.severity())).or_default();
         let is_new = shown.len() < PLACES_PER_FAULT && !shown.contains(&tally.place.origin);

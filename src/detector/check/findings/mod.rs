@@ -15,7 +15,7 @@ pub use self::finding::{Culprit, Finding, LISTED_PROCESSES};
 pub use self::live::Live;
 pub use self::pattern::Pattern;
 pub use self::suppressions::{Suppression, Suppressions};
-use self::tally::{Kind, PLACES_PER_FAULT, Place, Tally};
+use self::tally::{FindingKey, Kind, PLACES_PER_FAULT, Tally};
 use crate::detector::trace::{Location, Module, Names, Unchecked};
 
 /// After this many different stacks, further ones are counted under the first that came from their place.
@@ -31,7 +31,7 @@ type Parties = (Vec<u64>, Option<Arc<str>>, Option<String>);
 pub struct Findings {
     /// One for each place and set of parties, since a suppression may match some parties and not others.
     tallies: Vec<Tally>,
-    index: HashMap<(Place, Parties), usize>,
+    index: HashMap<(FindingKey, Parties), usize>,
     /// When each entry that has had its `test-leak` was registered. It is `None` unless those are wanted.
     pub leaked: Option<HashSet<u64>>,
     /// The occurrences that may be worth showing at once, each with its owner. It is `None` unless those are wanted.
@@ -50,7 +50,7 @@ impl Findings {
         if let Some(leak) = occurrence.proved_leak() {
             self.add(owner, leak);
         }
-        let mut place = Place::new(&occurrence, owner);
+        let mut place = FindingKey::new(&occurrence, owner);
         let is_new_leak = |leaked: &mut HashSet<u64>| occurrence.evidence.iter().all(|it| leaked.insert(it.site.time));
         if place.test.is_some() && !self.leaked.as_mut().is_some_and(is_new_leak) {
             return;
@@ -66,7 +66,9 @@ impl Findings {
         }
         self.tallies[index].count += count;
         // A forked child may run into what its parent has registered.
-        occurrence.evidence.last().into_iter().for_each(|event| self.tallies[index].processes.add(&event.site));
+        if let Some(event) = occurrence.evidence.last() {
+            self.tallies[index].processes.add(&event.site);
+        }
     }
 
     /// Notes a fault that is certain, though it may be added only later, when more is known of it.

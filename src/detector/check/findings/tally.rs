@@ -15,7 +15,7 @@ pub const PLACES_PER_FAULT: usize = 8;
 
 /// What makes occurrences one finding.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct FindingKey {
     pub kind: Kind,
     pub origin: Option<Frame>,
     pub owner: Arc<Module>,
@@ -25,7 +25,7 @@ pub struct Place {
 
 pub type Kind = (Variant, Severity, Option<Cause>);
 
-impl Place {
+impl FindingKey {
     pub fn new(Occurrence { fault, origin, .. }: &Occurrence, owner: &Arc<Module>) -> Self {
         let test = if let Fault::TestLeak { test, .. } = fault { Some(test.clone()) } else { None };
         let kind = (fault.variant(), fault.severity(), fault.cause());
@@ -35,7 +35,7 @@ impl Place {
 
 pub struct Tally {
     pub first: Occurrence,
-    pub place: Place,
+    pub place: FindingKey,
     /// The stacks that registered the entries or the tables at fault, and the entries for those tables' code.
     pub stacks: HashSet<u64>,
     pub count: u64,
@@ -45,7 +45,7 @@ pub struct Tally {
 
 impl Tally {
     /// It has no occurrences until they are added.
-    pub fn new(first: Occurrence, place: Place) -> Self {
+    pub fn new(first: Occurrence, place: FindingKey) -> Self {
         let twin = if let Fault::Frames(fault) = &first.fault { fault.twin() } else { None };
         let stacks = first.evidence.iter().take(1).map(|it| it.site.stack.id).chain(twin).collect();
         let subject = first.fault.subject().map(str::to_owned);

@@ -156,9 +156,13 @@ impl ListRules {
             Observation::Opened { .. } | Observation::Forked { .. } | Observation::Closed => {}
         }
         if let &Observation::Hook { notice: Notice::Register { key: Some(key), .. }, .. } = what {
-            self.keys.new_reuse(key).into_iter().for_each(|reuse| findings.foresee(&self.owner, reuse));
+            if let Some(reuse) = self.keys.new_reuse(key) {
+                findings.foresee(&self.owner, reuse);
+            }
         }
-        found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
+        for occurrence in found {
+            findings.add(&self.owner, occurrence);
+        }
     }
 
     fn untrue(&mut self, entry: Address, untruth: &Untruth) -> Option<Occurrence> {
@@ -291,7 +295,9 @@ impl ListRules {
             (Part::Code, _) => None,
         };
         Rc::make_mut(&mut self.entries).note_freed(at, part, site);
-        damage.filter(|_| linked).into_iter().for_each(|damage| self.suspects.damaged(at, damage));
+        if let Some(damage) = damage.filter(|_| linked) {
+            self.suspects.damaged(at, damage);
+        }
     }
 
     pub fn close(mut self, findings: &mut Findings) {
@@ -324,7 +330,9 @@ impl ListRules {
         }
         let codeless = self.codeless.iter().filter(|_| self.ending.is_some()).filter_map(|&at| self.entries.get(at));
         found.extend(codeless.filter_map(|it| Occurrence::test_leak(&it.evidence(Role::Register), it.origin.as_ref())));
-        found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
+        for occurrence in found {
+            findings.add(&self.owner, occurrence);
+        }
     }
 }
 

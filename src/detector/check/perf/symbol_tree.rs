@@ -77,6 +77,8 @@ impl SymbolTree {
             self.nodes[top].is_red = false;
             break;
         }
-        self.root.into_iter().for_each(|root| self.nodes[root].is_red = false);
+        if let Some(root) = self.root {
+            self.nodes[root].is_red = false;
+        }
     }
 }

@@ -24,7 +24,9 @@ impl Names for Nameless {
 fn verdict(events: impl IntoIterator<Item = (u64, Observation)>) -> Verdict {
     let mut checker = Checker::default();
     checker.name_leaking_tests();
-    events.into_iter().for_each(|(list, what)| checker.observe(Event::List(ListEvent { list: ListId(list), what })));
+    for (list, what) in events {
+        checker.observe(Event::List(ListEvent { list: ListId(list), what }));
+    }
     checker.finish(Suppressions::default(), &mut Nameless)
 }
 

@@ -143,7 +143,9 @@ impl FramesRules {
     pub fn name_after(&mut self, image: &Arc<Image>) {
         if let Some((start, _)) = self.tables.code.overlap(&image.code) {
             let tracked = Rc::make_mut(&mut self.tables).by_start.get_mut(&start);
-            tracked.into_iter().for_each(|tracked| _ = tracked.image.get_or_insert_with(|| Arc::clone(image)));
+            if let Some(tracked) = tracked {
+                tracked.image.get_or_insert_with(|| Arc::clone(image));
+            }
         }
     }
 
@@ -211,7 +213,9 @@ impl FramesRules {
             | FramesObservation::Forked { .. }
             | FramesObservation::ThrowFailed { .. } => {}
         }
-        found.into_iter().for_each(|occurrence| findings.add(&self.owner, occurrence));
+        for occurrence in found {
+            findings.add(&self.owner, occurrence);
+        }
     }
 
     fn verdict(&self, stale: StaleTable, matters: bool, then: Vec<Evidence>) -> Occurrence {

@@ -213,11 +213,15 @@ impl Reader {
                 each(load, &[], self.is_counter);
             }
             Kind::JIT_CODE_DEBUG_INFO => {
-                (number(body.get(8..16)?, order) <= (body.len() / SHORTEST_ROW) as u64).then_some(())?;
+                if number(body.get(8..16)?, order) > (body.len() / SHORTEST_ROW) as u64 {
+                    return None;
+                }
                 let it = JitCodeDebugInfoRecord::parse(order, data).ok()?;
                 let rows = it.entries.iter().map(|row| Address(row.code_addr)).collect();
                 let lost = self.companions.add_lines(Lines { code: Address(it.code_addr), rows });
-                lost.into_iter().for_each(|flaw| self.note(flaw));
+                if let Some(flaw) = lost {
+                    self.note(flaw);
+                }
             }
             Kind::JIT_CODE_UNWINDING_INFO => {
                 let it = JitCodeUnwindingInfoRecord::parse(order, data).ok()?;

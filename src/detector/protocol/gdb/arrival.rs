@@ -51,7 +51,9 @@ impl GdbInterface {
                 intact.iter().for_each(|(entry, image)| list.examine_found(*entry, image, &frames, context));
             }
         }
-        threads.into_iter().for_each(|thread| context.session.emit(Event::Thread(thread)));
+        for thread in threads {
+            context.session.emit(Event::Thread(thread));
+        }
     }
 
     fn survey(&mut self, descriptor: Address, arrival: &Arrival<'_>, context: &mut Context<'_, '_>) -> Option<Survey> {

@@ -23,10 +23,12 @@ impl Authors {
         let new = JitDescriptor::read(memory, descriptor)?.first;
         let old = std::mem::replace(&mut self.head, new);
         let leads_to = |from: Address, to: Address| memory.pointer(from) == Some(to);
-        let (entry, is_news) = match () {
-            () if leads_to(new, old) => (new, !ledger.knows(new)),
-            () if leads_to(old, new) => (old, ledger.knows(old)),
-            () => return None,
+        let (entry, is_news) = if leads_to(new, old) {
+            (new, !ledger.knows(new))
+        } else if leads_to(old, new) {
+            (old, ledger.knows(old))
+        } else {
+            return None;
         };
         self.by_entry.remove(&entry);
         self.by_entry.extend((is_news && self.by_entry.len() < LIMIT).then_some((entry, thread)));

@@ -7,7 +7,7 @@ use super::ledger::IMAGE_LIMIT;
 use crate::detector::arch::page_size;
 use crate::detector::symbolize::{ResumePoint, Unwinder, Walk};
 use crate::detector::target::{Mapping, Memory};
-use crate::detector::trace::{Address, Image, Location, OutsideFrame, Placement, Site, Stack, StackEnd, ThreadEvent};
+use crate::detector::trace::{Address, EntryMatch, Image, Location, OutsideFrame, Site, Stack, StackEnd, ThreadEvent};
 use crate::detector::watch::{Call, Space, Stopped};
 
 /// The size of the kernel's own library.
@@ -97,14 +97,16 @@ impl JitStacks {
             let file = self.unread_at(at).map(|it| (it.path.display().to_string(), it.start.wrapping_sub(it.offset)));
             let filter = space.filters.filter_at(at).map(|start| ("[jitsan's filter]".into(), start.0));
             let (module, start) = vdso.or(file).or(filter).unzip();
-            let placement = (module.is_none() && !self.is_partial).then_some(Placement::Unlisted);
+            let placement = (module.is_none() && !self.is_partial).then_some(EntryMatch::Unlisted);
             let locations = vec![Location { module, address: at.0.wrapping_sub(start.unwrap_or(0)), ..bare }];
             return OutsideFrame { locations, placement, claims: Vec::new() };
         };
-        let placement = match () {
-            () if memory.is_unmapped(at) => Placement::Stale,
-            () if claims.len() > 1 => Placement::Several,
-            () => Placement::Listed,
+        let placement = if memory.is_unmapped(at) {
+            EntryMatch::Stale
+        } else if claims.len() > 1 {
+            EntryMatch::Several
+        } else {
+            EntryMatch::Listed
         };
         let mut locations = newest.object(memory).locations(at);
         if let (Some(outermost), [only]) = (locations.last_mut(), &newest.image.functions[..]) {

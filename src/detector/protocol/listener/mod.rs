@@ -18,12 +18,13 @@ use crate::detector::trace::{Address, BlindSpot, ListenerKey, Site};
 use crate::detector::watch::{Call, Context, LoadedModule, Stopped};
 
 /// Where these are in a `JITEventListener`'s vtable. The deleting destructor lies between them.
-const DESTRUCTOR: (u64, Place) = (0, Place::Destructor);
-const METHODS: [(u64, Place); 2] = [(2 * 8, Place::NotifyObjectLoaded), (3 * 8, Place::NotifyFreeingObject)];
+const DESTRUCTOR: (u64, BreakpointAt) = (0, BreakpointAt::Destructor);
+const METHODS: [(u64, BreakpointAt); 2] =
+    [(2 * 8, BreakpointAt::NotifyObjectLoaded), (3 * 8, BreakpointAt::NotifyFreeingObject)];
 
 /// Where a breakpoint is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum BreakpointAt {
     Factory,
     FactoryReturn,
     NotifyObjectLoaded,
@@ -54,7 +55,7 @@ struct Calls {
 /// The listeners of one address space.
 #[derive(Default)]
 pub struct Listeners {
-    breakpoints: HashMap<Address, Place>,
+    breakpoints: HashMap<Address, BreakpointAt>,
     /// By the thread's number.
     calls: HashMap<u32, Calls>,
     /// The listeners that are static objects, each with where it was destroyed. The memory of one on the heap may be
@@ -67,12 +68,12 @@ impl Listeners {
     /// LLVM's.
     pub fn loaded(&mut self, module: &LoadedModule, context: &mut Context<'_, '_>) -> io::Result<()> {
         let factories = context.session.symbols(&module.binary, Factories::of);
-        factories.0.iter().try_for_each(|&factory| self.plant(module.at(factory), Place::Factory, context))
+        factories.0.iter().try_for_each(|&factory| self.plant(module.at(factory), BreakpointAt::Factory, context))
     }
 
     /// Watches the listeners that were made before jitsan came, and returns them.
     pub fn find_existing(&mut self, context: &mut Context<'_, '_>) -> Vec<ExistingListener> {
-        let factories = self.breakpoints.iter().filter(|&(_, &place)| place == Place::Factory);
+        let factories = self.breakpoints.iter().filter(|&(_, &place)| place == BreakpointAt::Factory);
         let found = Vec::from_iter(factories.filter_map(|(&factory, _)| {
             let module = context.space.module_at(factory)?;
             existing::find(module, factory.0.wrapping_sub(module.bias), &*context.space.target)
@@ -95,7 +96,7 @@ impl Listeners {
         self.calls.remove(&thread);
     }
 
-    fn plant(&mut self, at: Address, place: Place, context: &mut Context<'_, '_>) -> io::Result<()> {
+    fn plant(&mut self, at: Address, place: BreakpointAt, context: &mut Context<'_, '_>) -> io::Result<()> {
         context.plant(at)?;
         self.breakpoints.entry(at).or_insert(place);
         Ok(())
@@ -109,22 +110,22 @@ impl Listeners {
         let calls = self.calls.entry(stop.thread.number).or_default();
         let has_returned = |call: &Call| call.has_returned(stop.registers);
         match place {
-            Place::NotifyObjectLoaded => calls.load = call.map(|call| (key, call)),
-            Place::NotifyFreeingObject => calls.free = call.map(|call| (key, call)),
-            Place::Factory => {
+            BreakpointAt::NotifyObjectLoaded => calls.load = call.map(|call| (key, call)),
+            BreakpointAt::NotifyFreeingObject => calls.free = call.map(|call| (key, call)),
+            BreakpointAt::Factory => {
                 calls.factory = call;
-                self.plant(call?.returns_to, Place::FactoryReturn, context).ok()?;
+                self.plant(call?.returns_to, BreakpointAt::FactoryReturn, context).ok()?;
             }
-            Place::FactoryReturn => {
+            BreakpointAt::FactoryReturn => {
                 let call = calls.factory.take_if(|call| has_returned(call))?;
                 self.created(Address(stop.registers.result()), Some(call), context);
             }
-            Place::Destructor if self.statics.contains_key(&listener) => {
+            BreakpointAt::Destructor if self.statics.contains_key(&listener) => {
                 calls.destructor = Some((call?, listener, stop.site(context.space)));
-                self.plant(call?.returns_to, Place::DestructorReturn, context).ok()?;
+                self.plant(call?.returns_to, BreakpointAt::DestructorReturn, context).ok()?;
             }
-            Place::Destructor => {}
-            Place::DestructorReturn => {
+            BreakpointAt::Destructor => {}
+            BreakpointAt::DestructorReturn => {
                 let (call, listener, site) = calls.destructor.take_if(|(call, ..)| has_returned(call))?;
                 self.statics.insert(listener, Some(site));
                 self.breakpoints.remove(&call.returns_to);
@@ -134,8 +135,8 @@ impl Listeners {
             }
         }
         let (is_free, destroyed) =
-            (place == Place::NotifyFreeingObject, self.statics.get(&listener).cloned().flatten());
-        (is_free || place == Place::NotifyObjectLoaded).then_some(MethodCall { key, is_free, destroyed })
+            (place == BreakpointAt::NotifyFreeingObject, self.statics.get(&listener).cloned().flatten());
+        (is_free || place == BreakpointAt::NotifyObjectLoaded).then_some(MethodCall { key, is_free, destroyed })
     }
 
     /// Moves the breakpoints from the factories, whose `call` has returned `listener`, to that listener's methods.
@@ -147,15 +148,15 @@ impl Listeners {
             self.watch_methods(vtable, &[DESTRUCTOR], context);
         }
         let span = context.space.module_at(vtable).map(|module| module.span.clone()).unwrap_or_default();
-        let has_served = |at: &Address, place: &mut Place| match place {
-            Place::Factory => span.contains(at),
-            Place::FactoryReturn => call.is_some_and(|call| *at == call.returns_to),
+        let has_served = |at: &Address, place: &mut BreakpointAt| match place {
+            BreakpointAt::Factory => span.contains(at),
+            BreakpointAt::FactoryReturn => call.is_some_and(|call| *at == call.returns_to),
             _ => false,
         };
         self.breakpoints.extract_if(has_served).for_each(|(at, _)| context.retire(at));
     }
 
-    fn watch_methods(&mut self, vtable: Address, methods: &[(u64, Place)], context: &mut Context<'_, '_>) {
+    fn watch_methods(&mut self, vtable: Address, methods: &[(u64, BreakpointAt)], context: &mut Context<'_, '_>) {
         for &(offset, place) in methods {
             if let Some(method) = context.space.target.pointer(vtable.offset(offset))
                 && let Err(why) = self.plant(method, place, context)

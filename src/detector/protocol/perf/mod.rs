@@ -163,7 +163,9 @@ impl PerfMaps {
     fn begin(&mut self, keeps_lines: bool, site: Option<Site>, session: &mut Session<'_>) {
         let has_had_map = !session.shared::<OpenedMaps>().0.insert(self.own.map);
         self.is_opened = true;
-        site.into_iter().for_each(|site| self.emit(PerfObservation::Opened { site }, session));
+        if let Some(site) = site {
+            self.emit(PerfObservation::Opened { site }, session);
+        }
         if has_had_map && keeps_lines {
             self.own.start_again();
             self.catch_up(Extent::All, session);

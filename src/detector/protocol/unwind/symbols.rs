@@ -54,9 +54,13 @@ pub fn kind_of(binary: &Binary) -> Option<UnwinderKind> {
         return Some(UnwinderKind::Libunwind);
     }
     // A linker drops the functions that a program does not call, but any way to register leads to one of these.
-    (has("__register_frame_info_bases") || has("__register_frame_info") || has(REGISTER_FRAME)).then_some(())?;
+    if !(has("__register_frame_info_bases") || has("__register_frame_info") || has(REGISTER_FRAME)) {
+        return None;
+    }
     // Anything else with these names is a wrapper, and the unwinder behind it is watched in its own right.
-    has("_Unwind_Find_FDE").then_some(())?;
+    if !has("_Unwind_Find_FDE") {
+        return None;
+    }
     let has_tree = has(VERSION_13) || TREE_FUNCTIONS.into_iter().any(has);
     Some(if has_tree { UnwinderKind::NewLibgcc } else { UnwinderKind::OldLibgcc })
 }

@@ -260,7 +260,9 @@ impl WatchedUnwinder {
     }
 
     pub fn forget_all(&mut self, space: &mut Space) {
-        Vec::from_iter(self.tables.by_start.keys().copied()).into_iter().for_each(|start| self.forget(start, space));
+        for start in Vec::from_iter(self.tables.by_start.keys().copied()) {
+            self.forget(start, space);
+        }
     }
 
     fn apply(&mut self, start: Address, change: Change, site: Option<Site>, context: &mut Context<'_, '_>) {

@@ -118,7 +118,9 @@ fn draw_list<'a>(drawing: &mut Drawing, &ListEvent { list, ref what }: &'a ListE
         Observation::Released { key } => drawing.registry(list).release(key),
         Observation::Freed { entry, part: Part::Code | Part::Image, .. } => drawing.registry(list).mark_dead(entry),
         Observation::Met { ref held, ref arrived } => {
-            [held, arrived].into_iter().for_each(|(point, site)| drawing.contend(*point, site));
+            for (point, site) in [held, arrived] {
+                drawing.contend(*point, site);
+            }
         }
         Observation::Closed => drawing.close(list),
         _ => {}

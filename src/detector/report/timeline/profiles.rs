@@ -86,7 +86,9 @@ impl Profiles {
         let loads = self.loads.entry(dump).or_default();
         let earlier = Vec::from_iter(loads.overlapping(code).map(|(_, &bar)| bar));
         loads.insert(code.clone(), bar);
-        earlier.into_iter().for_each(|earlier| self.replace(earlier, start));
+        for earlier in earlier {
+            self.replace(earlier, start);
+        }
     }
 
     /// Returns the new bar, unless it comes after the limit.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Driver, Harness, Inquiry, Listing, Order, Request};
 use crate::detector::stress::invocation::Invocation;
-use crate::detector::stress::order::{AnyOrder, Placement};
+use crate::detector::stress::order::{AnyOrder, OrderConstraints};
 use crate::detector::stress::{Error, output};
 use crate::text;
 
@@ -35,7 +35,7 @@ impl Harness for Listed {
             _ => return Err(Error::Command("with --list, one argument of the command must be just {}".to_owned())),
         };
         let tests = names(inquiry)?;
-        let order = AnyOrder::new(tests.iter().map(|test| (test.clone(), Placement::default())));
+        let order = AnyOrder::new(tests.iter().map(|test| (test.clone(), OrderConstraints::default())));
         Ok(Listing::new(Template { command: command.clone(), place }, Some(tests), Order::Any(order)))
     }
 }

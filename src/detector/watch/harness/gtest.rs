@@ -96,7 +96,9 @@ fn test_at(memory: &dyn Memory, at: Address) -> Option<String> {
     [StringLayout::Libstdcxx, StringLayout::Libcxx].into_iter().find_map(|layout| {
         let suite_name = layout.read(memory, test)?;
         // A suite has a vtable, and a test has none.
-        (layout.read(memory, suite.offset(8))? == suite_name).then_some(())?;
+        if layout.read(memory, suite.offset(8))? != suite_name {
+            return None;
+        }
         Some(format!("{suite_name}.{}", layout.read(memory, test.offset(layout as u64))?))
     })
 }

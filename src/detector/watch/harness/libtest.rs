@@ -47,7 +47,9 @@ impl Libtest {
             target.thread_name(thread.tid).filter(|it| Some(it) != target.thread_name(thread.process).as_ref())?;
         // The name of one of libtest's settings is put together here, so that jitsan itself does not have it.
         let sign = ["RUST_TEST", "NOCAPTURE"].map(std::hint::black_box).join("_");
-        signs.0.get_or_init(|| memmem::find(program.binary.constants(), sign.as_bytes()).is_some()).then_some(())?;
+        if !signs.0.get_or_init(|| memmem::find(program.binary.constants(), sign.as_bytes()).is_some()) {
+            return None;
+        }
         let whole = if short.len() < SHORT_NAME {
             short
         } else {

@@ -72,15 +72,21 @@ impl Harnesses {
 
     /// A thread has stopped at that breakpoint.
     pub fn breakpoint(&mut self, registers: &Registers, target: &dyn Target) {
-        self.all().into_iter().for_each(|harness| harness.breakpoint(registers, target));
+        for harness in self.all() {
+            harness.breakpoint(registers, target);
+        }
     }
 
     pub fn thread_born(&mut self, parent: ThreadId, registers: &Registers, child: ThreadId, target: &dyn Target) {
-        self.all().into_iter().for_each(|harness| harness.thread_born(parent, registers, child, target));
+        for harness in self.all() {
+            harness.thread_born(parent, registers, child, target);
+        }
     }
 
     pub fn thread_left(&mut self, thread: u32) {
-        self.all().into_iter().for_each(|harness| harness.thread_left(thread));
+        for harness in self.all() {
+            harness.thread_left(thread);
+        }
     }
 
     pub fn running(&mut self, thread: ThreadId, registers: &Registers, target: &dyn Target) -> Option<Arc<str>> {

@@ -133,5 +133,7 @@ fn complete(progress: &mut Progress, results: &str) {
     // The report has its suites in the order of their registration, so any test may have come before one that failed.
     unseen.sort_by_key(|test| test.end == Some(End::Failed));
     (progress.finished, progress.lacks_order) = (true, !unseen.is_empty());
-    unseen.into_iter().for_each(|test| progress.add_finished(&test.name, test.end, test.messages));
+    for test in unseen {
+        progress.add_finished(&test.name, test.end, test.messages);
+    }
 }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::detector::stress::Error;
 use crate::detector::stress::harness::{Driver, Launcher, Listing, Order, Prepare, Reader, Request, json_events};
 use crate::detector::stress::invocation::Invocation;
-use crate::detector::stress::order::{AnyOrder, Placement};
+use crate::detector::stress::order::{AnyOrder, OrderConstraints};
 use crate::detector::stress::progress::{Line, Progress};
 
 const MODULES: [(&str, &str); 3] = [
@@ -37,7 +37,7 @@ struct Found {
     family_argument: Option<String>,
     file: Option<PathBuf>,
     #[serde(flatten)]
-    placement: Placement,
+    placement: OrderConstraints,
 }
 
 /// What a module writes when it is given no order.

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::{mem, ptr};
 
 use crate::arch::page_size;
-use crate::jit::link::memory::Place;
+use crate::jit::link::memory::AddressRegion;
 
 /// The vendor, the type, the subtype and the first 32 features.
 type Model = [u32; 4];
@@ -21,7 +21,7 @@ unsafe extern "C" {
 
 /// The address of a copy of both variables. Code expects them within 2 GiB, and the executable is further away.
 static COPY: LazyLock<Option<u64>> = LazyLock::new(|| {
-    let pages = Place::NearLibraries.writable_pages(page_size()).ok()?;
+    let pages = AddressRegion::NearLibraries.writable_pages(page_size()).ok()?;
     let start = pages.range().start;
     // SAFETY: the variables never change once they are filled in, and the page is new, writable and never freed.
     unsafe {
