@@ -25,9 +25,9 @@ pub struct LeftRight<T> {
 unsafe impl<T: Send + Sync> Sync for LeftRight<T> {}
 
 /// Counts a reader out, also if it panics.
-struct Departure<'a>(&'a AtomicUsize);
+struct ReaderGuard<'a>(&'a AtomicUsize);
 
-impl Drop for Departure<'_> {
+impl Drop for ReaderGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_add(READER, Release);
     }
@@ -42,7 +42,7 @@ impl<T> LeftRight<T> {
     /// It takes no lock and does not allocate. Writers wait for as long as `read` runs.
     pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
         let side = self.arrivals.fetch_add(READER, AcqRel) & SIDE;
-        let _departure = Departure(&self.departures[side]);
+        let _departure = ReaderGuard(&self.departures[side]);
         // SAFETY: no writer touches a side until every reader that has come to it has left.
         self.sides[side].with(|value| read(unsafe { &*value }))
     }

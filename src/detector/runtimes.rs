@@ -18,7 +18,7 @@ pub enum Support {
 #[derive(Debug)]
 pub struct Runtime {
     pub name: &'static str,
-    /// The names of its files, up to the first dot, hyphen or digit.
+    /// The names of its files, without a version and `.so`. A `*` at the end stands for any text.
     pub files: &'static [&'static str],
     /// Its `__jit_debug_register_code`, or that of a JIT that it hosts, is in no file that it starts with.
     pub loads_hook_later: bool,
@@ -114,7 +114,7 @@ pub const RUNTIMES: &[Runtime] = &[
     },
     Runtime {
         name: "Mono",
-        files: &["mono"],
+        files: &["mono", "mono-sgen"],
         loads_hook_later: false,
         debuggers: Switch("`MONO_XDEBUG=gdb`"),
         unwinder: Never,
@@ -144,7 +144,7 @@ pub const RUNTIMES: &[Runtime] = &[
     },
     Runtime {
         name: "Erlang",
-        files: &["beam", "erl", "erlexec"],
+        files: &["beam.smp", "erl", "erlexec"],
         loads_hook_later: true,
         debuggers: Always,
         unwinder: Never,
@@ -154,7 +154,7 @@ pub const RUNTIMES: &[Runtime] = &[
     },
     Runtime {
         name: "QEMU",
-        files: &["qemu"],
+        files: &["qemu-*"],
         loads_hook_later: false,
         debuggers: Always,
         unwinder: Never,
@@ -184,7 +184,7 @@ pub const RUNTIMES: &[Runtime] = &[
     },
     Runtime {
         name: "MLIR",
-        files: &["mlir", "libMLIR", "libMLIRExecutionEngineShared", "_mlirExecutionEngine"],
+        files: &["mlir-runner", "libMLIR", "libMLIRExecutionEngineShared", "_mlirExecutionEngine*"],
         loads_hook_later: false,
         debuggers: Always,
         unwinder: Always,
@@ -210,7 +210,7 @@ pub const RUNTIMES: &[Runtime] = &[
         unwinder: Never,
         perf_map: Switch("`-X perf` (3.12 or later)"),
         jitdump: Switch("`-X perf_jit` (3.13 or later)"),
-        limits: "It tells perf only of its trampolines, and tells nobody of the code of its own JIT.",
+        limits: "It tells perf only of its trampolines. JITs such as numba come as libraries, and speak for themselves.",
     },
 ];
 
@@ -230,8 +230,9 @@ impl Runtime {
     }
 
     fn has_file(&self, name: &str) -> bool {
-        let stem = name.split(|letter: char| matches!(letter, '.' | '-' | '0'..='9')).next();
-        stem.is_some_and(|stem| self.files.contains(&stem))
+        let stem = name.split(".so").next().unwrap_or(name);
+        let stem = stem.trim_end_matches(|letter| matches!(letter, '.' | '-' | '0'..='9'));
+        self.files.iter().any(|file| file.strip_suffix('*').map_or(*file == stem, |start| name.starts_with(start)))
     }
 
     /// How to have it tell debuggers of its code.
@@ -269,7 +270,7 @@ mod tests {
         let name = |file| Runtime::of_file(file).map(|runtime| runtime.name);
         let known = ["python3.11", "libLLVM-22.so", "qemu-x86_64", "beam.smp"].map(name);
         assert_eq!(known, ["CPython", "LLVM", "QEMU", "Erlang"].map(Some));
-        assert_eq!(["inode_test", "node_tests", "monotonic", "javac", ""].map(name), [None; 5]);
+        assert_eq!(["inode_test", "node-tests", "monotonic", "javac", ""].map(name), [None; 5]);
     }
 
     #[test]

@@ -43,10 +43,10 @@ struct BoundedStream final : raw_pwrite_stream {
 };
 
 // Ends a compilation between two passes, as a fatal error does, once nobody wants its result.
-struct Abandoner final : OptPassGate {
+struct CancellationGate final : OptPassGate {
   bool (*IsUnwanted)();
 
-  explicit Abandoner(bool (*IsUnwanted)()) : IsUnwanted(IsUnwanted) {}
+  explicit CancellationGate(bool (*IsUnwanted)()) : IsUnwanted(IsUnwanted) {}
 
   bool isEnabled() const override { return true; }
   bool shouldRunPass(StringRef, StringRef) JITSAN_GATE_QUALIFIER override {
@@ -114,7 +114,7 @@ void jitsan_clear_dso_local(LLVMValueRef Value) { unwrap<GlobalValue>(Value)->se
 
 // Every call must pass the same function.
 void jitsan_abandon_when(LLVMModuleRef Whole, bool (*IsUnwanted)()) {
-  static auto *Gate = new Abandoner(IsUnwanted);
+  static auto *Gate = new CancellationGate(IsUnwanted);
   unwrap(Whole)->getContext().setOptPassGate(*Gate);
 }
 

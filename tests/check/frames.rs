@@ -134,8 +134,7 @@ fn a_program_that_throws_and_has_no_jit_is_left_alone() {
 
 #[test]
 fn a_crash_in_a_later_throw_leads_to_the_memory_manager() {
-    let flags = llvm_config(22, &["--cxxflags", "--ldflags", "--libs"]) + " -O1 -g1 -fexceptions";
-    let program = build("g++", "frames_outlive_memory.cpp", &Vec::from_iter(flags.split_whitespace()));
+    let program = frames_outlive_memory();
     let run = check(&program, &[]);
     let finding = run.root_cause("stale-frames");
     assert_eq!(roles(finding), ["register-frames", "freed", "crash"], "{}", run.stderr);

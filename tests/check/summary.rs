@@ -15,9 +15,17 @@ fn a_jit_that_tells_only_perf_gets_a_line_for_each_consumer() {
     let folder = tempfile::tempdir().unwrap();
     let run = check_with(&[], command("node", &["--perf-basic-prof", &subject("hot.js")]).current_dir(&folder));
     assert!(run.stderr.contains("jitsan: no findings\n") && !run.stderr.contains("0 registered"), "{}", run.stderr);
-    assert!(line(&run, "perf").starts_with(&format!("{} map lines; perf names ", run.json["perf"]["lines"])));
+    let perf = line(&run, "perf").replace(',', "");
+    assert!(perf.starts_with(&format!("{} map lines; perf names ", run.json["perf"]["lines"])), "{perf}");
     assert!(line(&run, "debuggers").contains("--gdbjit-full") && line(&run, "debuggers").contains("gdb names 0%"));
     assert!(line(&run, "unwinder").contains("node registers no tables"), "{}", run.stderr);
+}
+
+#[test]
+fn a_harness_or_a_compiler_is_not_taken_for_the_jit() {
+    let script = "import subprocess as s, sys; s.run(['lli-22', '--version']); s.run(sys.argv[1:])";
+    let run = check(&python_tool("python"), &["-c", script, &build_c("faults.c", &[]), "overlap", "fixed"]);
+    assert!(run.json["runtime"].is_null() && run.json["hook_files"] == serde_json::json!(["faults"]), "{}", run.stderr);
 }
 
 #[test]
@@ -26,7 +34,7 @@ fn a_merged_report_advises_only_on_what_no_run_has_seen() {
     jitsan(&folder, &["check", "--json=none", "true"]);
     jitsan(&folder, &["check", "--json=some", &build_c("faults.c", &[]), "overlap", "fixed"]);
     let (_, merged) = jitsan(&folder, &["report", "none", "some"]);
-    assert!(merged.contains("debuggers: 2 registered") && merged.contains("/tmp/perf-PID.map"), "{merged}");
+    assert!(merged.contains("debuggers: 7 registered") && merged.contains("/tmp/perf-PID.map"), "{merged}");
 }
 
 #[test]

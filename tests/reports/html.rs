@@ -189,7 +189,7 @@ fn unwind_tables_are_counted_as_tables() {
 
 #[test]
 fn a_table_that_outlives_its_code_is_outlined_and_not_the_entry_that_has_gone() {
-    let page = Page::of(&["check", &build_on_llvm_with("frames_outlive_memory", 22, &["-fexceptions"])]);
+    let page = Page::of(&["check", &frames_outlive_memory()]);
     let finding = &page.data["sections"][0]["findings"][0];
     let bar = &page.timeline("entries")[finding["entries"][0].as_u64().unwrap() as usize];
     assert_eq!(json!([finding["rule"], bar["kind"], bar["end"]]), json!(["stale-frames", "table", null]));
@@ -210,7 +210,7 @@ fn map_lines_and_dump_records_are_bars() {
 
 #[test]
 fn a_stored_timeline_of_tables_is_still_one_of_tables() {
-    let (folder, mut report) = (tempfile::tempdir().unwrap(), json(fixture("v2.stress.json")));
+    let (folder, mut report) = (tempfile::tempdir().unwrap(), json(fixture("v1.stress.json")));
     report["failures"][0]["timeline"]["shows_tables"] = true.into();
     fs::write(folder.path().join("stored.json"), report.to_string()).unwrap();
     let page = Page::of(&["report", folder.path().join("stored.json").to_str().unwrap()]);
@@ -238,7 +238,7 @@ fn the_page_works_in_chromium_and_firefox() {
         write_page(&folder, "far_lanes", &["check", &drawn, "far_lanes"]);
         write_page(&folder, "keys", &["check", &build_on_llvm("missing_free", 22), "120"]);
         write_page(&folder, "late", &["check", &build_on_llvm("late_free", 22)]);
-        write_page(&folder, "tables", &["check", &build_on_llvm_with("frames_outlive_memory", 22, &["-fexceptions"])]);
+        write_page(&folder, "tables", &["check", &frames_outlive_memory()]);
         write_page(&folder, "map", &["check", &build_c("profiles.c", &[]), "replaced_at_once"]);
         write_page(&folder, "gtest", &["check", &gtest, "--gtest_filter=Backend.*"]);
         write_page(&folder, "stress", &["report", &fixture("v1.stress.json")]);

@@ -196,6 +196,12 @@ pub fn build_on_llvm_with(name: &str, version: u32, extra: &[&str]) -> String {
     build("g++", &format!("{name}.cpp"), &[extra, &flags].concat())
 }
 
+/// It throws, which LLVM's own flags forbid.
+pub fn frames_outlive_memory() -> String {
+    let flags = llvm_config(22, &["--cxxflags", "--ldflags", "--libs"]) + " -O1 -g1 -fexceptions";
+    build("g++", "frames_outlive_memory.cpp", &Vec::from_iter(flags.split_whitespace()))
+}
+
 /// Forty GoogleTest tests on LLVM's listener, of which `Backend.Forgets` leaks.
 pub fn gtest_on_llvm() -> String {
     build_on_llvm_with("gtest_llvm", 22, &["-lgtest_main", "-lgtest"])

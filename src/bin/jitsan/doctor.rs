@@ -73,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<u8, CliError> {
     };
     let command = ["/proc/self/exe".into(), "__probe".into()];
     let probe = watch::Host::alone().and_then(|mut host| {
-        watch::watch(&mut host, &command, &options, protocol::all, &mut Binaries::default(), &mut watch::Deaf)
+        watch::watch(&mut host, &command, &options, protocol::all, &mut Binaries::default(), &mut watch::NoObserver)
     });
     let debuggers = doctor::Debuggers::find();
     let mut sections =

@@ -66,6 +66,6 @@ fn section(name: &str) -> Option<String> {
     let (_, rest) = page.split_once(&format!("\n## {name}\n"))?;
     let body = rest.split("\n## ").next()?.trim();
     Some(format!(
-        "## {name}\n\n{body}\n\nThis is from {path} in jitsan's source. docs/glossary.md explains the terms.\n"
+        "## {name}\n\n{body}\n\nThis is from {path} in jitsan's source, whose start says how to build any example.\ndocs/glossary.md explains the terms.\n"
     ))
 }

@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use crate::exit::CliError;
 use crate::overwrite::{self, Kind};
 use crate::signals;
-use crate::streams::Patient;
+use crate::streams::BlockingWriter;
 
 /// The kernel follows no more links than this either.
 const LINK_LIMIT: usize = 40;
@@ -151,10 +151,10 @@ fn replacement(real: &Path) -> io::Result<Option<NamedTempFile>> {
 
 impl Output {
     /// Gives up what the file held, for contents that must be there as they come.
-    pub fn into_stream(self) -> io::Result<Patient<File>> {
+    pub fn into_stream(self) -> io::Result<BlockingWriter<File>> {
         match self.place {
-            Destination::Stream(file) => Ok(Patient(file)),
-            Destination::File(real) => File::create(real).map(Patient),
+            Destination::Stream(file) => Ok(BlockingWriter(file)),
+            Destination::File(real) => File::create(real).map(BlockingWriter),
         }
     }
 

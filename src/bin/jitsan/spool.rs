@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 
-use crate::streams::Patient;
+use crate::streams::BlockingWriter;
 
 /// A reader may fall this far behind.
 const BACKLOG_LIMIT: usize = 256 << 20;
@@ -64,7 +64,7 @@ pub enum Unblocked {
 }
 
 impl Unblocked {
-    pub fn new(out: Patient<File>) -> io::Result<Self> {
+    pub fn new(out: BlockingWriter<File>) -> io::Result<Self> {
         if out.0.metadata()?.is_file() { Ok(Self::File(out.0)) } else { Spool::new(|| out).map(Self::Spooled) }
     }
 

@@ -7,9 +7,9 @@ use anstream::AutoStream;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 /// Waits for room in a stream that the program has made non-blocking.
-pub struct Patient<W>(pub W);
+pub struct BlockingWriter<W>(pub W);
 
-impl<W: Write + AsFd> Write for Patient<W> {
+impl<W: Write + AsFd> Write for BlockingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match self.0.write(bytes) {
@@ -28,6 +28,6 @@ impl<W: Write + AsFd> Write for Patient<W> {
 
 /// Standard error, less the colours where they are not wanted.
 pub fn stderr() -> impl Write {
-    let stream: Box<dyn Write> = Box::new(LineWriter::new(Patient(io::stderr())));
+    let stream: Box<dyn Write> = Box::new(LineWriter::new(BlockingWriter(io::stderr())));
     AutoStream::new(stream, AutoStream::choice(&io::stderr()))
 }

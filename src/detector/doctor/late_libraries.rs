@@ -31,17 +31,18 @@ pub(super) fn may_hide_a_jit(program: &ProgramFile, runtime: Option<&Runtime>) -
     runtime.map_or(imports("dlopen") && !imports(REGISTER_FRAME), |runtime| runtime.loads_hook_later)
 }
 
-/// `program` is as the user has named it, and `executable` is its file or its interpreter.
-pub(super) fn remark(program: &Path, executable: &ProgramFile) -> Remark {
+/// `program` is as the user has named it. The first of the `files` is that file or its interpreter.
+pub(super) fn remark(program: &Path, files: &[ProgramFile]) -> Remark {
+    let executable = &files[0];
     let text = format!(
         "the files prove nothing: {} opens libraries later or starts other programs, and no file that it starts with defines {HOOK}",
         executable.name
     );
-    let (path, folders) = (quoted(&executable.path), library_folders(&executable.path).join(" "));
-    let search = format!("grep -rlZ --include='*.so*' {HOOK} {folders} | xargs -0 jitsan doctor {path}");
-    Level::Note.remark(text).fix(format!(
-        "`jitsan check --require gdb -- {} ...` follows whatever is opened. To ask about the libraries that are \
-         installed, run `{search}`",
-        quoted(program)
-    ))
+    let mut fix = format!("`jitsan check --require gdb -- {} ...` follows whatever is opened", quoted(program));
+    if files.iter().any(|file| file.binary.import_slot("dlopen").is_some()) {
+        let (path, folders) = (quoted(&executable.path), library_folders(&executable.path).join(" "));
+        let search = format!("grep -rlZ --include='*.so*' {HOOK} {folders} | xargs -0 jitsan doctor {path}");
+        fix += &format!(". To ask about the libraries that are installed, run `{search}`");
+    }
+    Level::Note.remark(text).fix(fix)
 }

@@ -48,20 +48,20 @@ pub fn program(program: &Path, opened: &[PathBuf], debuggers: &Debuggers) -> Res
     let named = program.file_name().and_then(|name| name.to_str());
     let runtime = Runtime::among(files.iter().map(|file| file.name.as_str()).chain(named));
     remarks.extend(runtime.map(switches).into_iter().flatten());
+    remarks.extend(verdict::stripped(&files));
     let verdicts = verdict::judge(&files, debuggers.gdb_version());
     if !verdicts.is_empty() {
         remarks.extend(verdicts);
     } else if late_libraries::may_hide_a_jit(&files[0], runtime) {
-        remarks.push(late_libraries::remark(program, &files[0]));
+        remarks.push(late_libraries::remark(program, &files));
     } else {
         remarks.push(verdict::no_jit(&files[0], runtime));
     }
-    remarks.extend(verdict::stripped(&files));
     remarks.extend(unwinders::judge(&files));
     Ok(remarks)
 }
 
-fn switches(runtime: &Runtime) -> [Remark; 3] {
-    let name = format!("this is {}. {}", runtime.name, runtime.limits);
-    [name, runtime.for_debuggers(), runtime.for_perf()].map(|text| Level::Note.remark(text))
+fn switches(runtime: &Runtime) -> [Remark; 4] {
+    let name = format!("this is {}", runtime.name);
+    [name, runtime.for_debuggers(), runtime.for_perf(), runtime.limits.to_owned()].map(|text| Level::Note.remark(text))
 }

@@ -69,7 +69,9 @@ pub(super) fn no_jit(program: &ProgramFile, runtime: Option<&Runtime>) -> Remark
     let stripped = if program.is_stripped { format!("; {} is stripped", program.name) } else { String::new() };
     let text = format!("no file defines {HOOK} or {DESCRIPTOR}, so gdb and lldb will not see any JIT code{stripped}");
     let fix = match runtime {
-        Some(Runtime { debuggers: Support::Never, name, .. }) => format!("none, since {name} has no support for them"),
+        Some(Runtime { debuggers: Support::Never, name, .. }) => {
+            return Problem.remark(format!("gdb and lldb will not see the JIT code of {name}, in any build"));
+        }
         Some(Runtime { name, .. }) => format!("use a build of {name} that has its debugger support and its symbols"),
         None => format!(
             "build the JIT with its debugger support, and {KEEP_SYMBOLS}. If it is loaded by dlopen, name its library \

@@ -17,7 +17,7 @@ const EXTRA_AUDITS: u32 = 16;
 
 /// Why an audit is wanted.
 #[derive(Clone, Copy)]
-pub enum Occasion {
+pub enum AuditReason {
     /// It has made audits dearer by `growth`.
     Registration {
         growth: u64,
@@ -28,30 +28,30 @@ pub enum Occasion {
 }
 
 #[derive(Clone)]
-pub struct Credit {
+pub struct AuditBudget {
     balance: u64,
 
     for_suspicions: u32,
     for_last_chances: u32,
 }
 
-impl Credit {
+impl AuditBudget {
     pub fn new() -> Self {
         Self { balance: OPENING_CREDIT, for_suspicions: EXTRA_AUDITS, for_last_chances: EXTRA_AUDITS }
     }
 
     /// Counts an event, and says whether to spend `cost` on it. `looks_wrong` is about the entry's neighbours.
-    pub fn allows(&mut self, cost: u64, occasion: Occasion, looks_wrong: bool) -> bool {
-        let growth = if let Occasion::Registration { growth } = occasion { growth } else { 0 };
+    pub fn allows(&mut self, cost: u64, occasion: AuditReason, looks_wrong: bool) -> bool {
+        let growth = if let AuditReason::Registration { growth } = occasion { growth } else { 0 };
         self.balance += CREDIT_PER_EVENT.max(2 * growth);
         let spend = |fund: &mut u32| fund.checked_sub(1).map(|left| *fund = left).is_some();
         match occasion {
-            Occasion::Registration { .. } | Occasion::LastChance if cost <= SHORT_LIST => true,
+            AuditReason::Registration { .. } | AuditReason::LastChance if cost <= SHORT_LIST => true,
             _ if cost <= self.balance => {
                 self.balance -= cost;
                 true
             }
-            Occasion::LastChance => spend(&mut self.for_last_chances),
+            AuditReason::LastChance => spend(&mut self.for_last_chances),
             _ => looks_wrong && spend(&mut self.for_suspicions),
         }
     }

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 
 use super::styles::BOLD;
-use super::words::{Inert, counted, in_thousands, some_of};
+use super::words::{Inert, in_thousands, some_of};
 use crate::detector::check::{Counts, Interface};
-use crate::detector::runtimes::{Runtime, Support};
+use crate::detector::runtimes::{RUNTIMES, Runtime, Support};
 use crate::detector::trace::{Manner, Run};
 
 /// What a run's files show of its JIT. The fields are those of JSON reports.
@@ -23,15 +23,26 @@ pub struct Setup {
 
 impl Setup {
     pub(super) fn of(run: &Run) -> Self {
-        let static_llvm = run.has_jit_loader.then_some("libLLVM");
-        let runtime = Runtime::among(run.loaded.iter().map(String::as_str).chain(static_llvm));
-        Self { runtime: runtime.map(|runtime| runtime.name.to_owned()), hook_files: Some(run.with_hook.clone()) }
+        let files = if run.loaded_with_jit.is_empty() { &run.loaded } else { &run.loaded_with_jit };
+        let hook_files = files & &run.with_hook;
+        let static_llvm = (run.has_jit_loader && hook_files == run.with_hook).then_some("libLLVM.so");
+        let runtime = Runtime::among(files.iter().map(String::as_str).chain(static_llvm));
+        Self { runtime: runtime.map(|runtime| runtime.name.to_owned()), hook_files: Some(hook_files) }
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
-        self.runtime = self.runtime.take().or_else(|| other.runtime.clone());
-        if let Some(files) = &other.hook_files {
-            self.hook_files.get_or_insert_default().extend(files.iter().cloned());
+    /// The counts are those of the two runs. One that has seen no JIT says nothing of one that has.
+    pub(super) fn merge(&mut self, counts: &Counts, other: &Self, other_counts: &Counts) {
+        match (counts.is_nothing(), other_counts.is_nothing()) {
+            (true, false) => *self = other.clone(),
+            (false, true) => {}
+            _ => {
+                let names = [self.runtime.take(), other.runtime.clone()];
+                let first = RUNTIMES.iter().find(|runtime| names.iter().flatten().any(|name| name == runtime.name));
+                self.runtime = first.map(|runtime| runtime.name.to_owned());
+                if let Some(files) = &other.hook_files {
+                    self.hook_files.get_or_insert_default().extend(files.iter().cloned());
+                }
+            }
         }
     }
 
@@ -52,9 +63,7 @@ pub(super) struct ConsumerLine {
 pub(super) fn lines(counts: &Counts, setup: &Setup, manner: Manner) -> [ConsumerLine; 3] {
     let line = |consumer, interface, told: Option<String>, verb: &str, untold: String| {
         let percent = counts.coverage.percent(interface).map(f64::floor);
-        let samples = counts.coverage.jit;
-        let plural = if samples == 1 { "" } else { "s" };
-        let share = percent.map(|it| format!("{verb} {it}% of {} sample{plural} in JIT code", in_thousands(samples)));
+        let share = percent.map(|it| format!("{verb} {it}% of {} in JIT code", many(counts.coverage.jit, "sample")));
         let text = Vec::from_iter([told.unwrap_or(untold)].into_iter().chain(share)).join("; ");
         ConsumerLine { consumer, text, percent }
     };
@@ -62,9 +71,12 @@ pub(super) fn lines(counts: &Counts, setup: &Setup, manner: Manner) -> [Consumer
         Manner::Inspected => "one look does not show this; `jitsan check --pid` watches for it".to_owned(),
         _ => format!("{what}; {}", setup.runtime().map_or(otherwise.to_owned(), advice)),
     };
-    let no_tables = unseen("no table was registered", Runtime::for_unwinder, "a JIT passes one to __register_frame");
-    let no_map =
-        unseen("no map or jitdump was written", Runtime::for_perf, "a JIT lists its code in /tmp/perf-PID.map");
+    let no_tables = unseen("no table was seen", Runtime::for_unwinder, "a JIT passes one to __register_frame");
+    let no_map = unseen(
+        "no map line or jitdump record was seen",
+        Runtime::for_perf,
+        "a JIT lists its code in /tmp/perf-PID.map",
+    );
     [
         line("debuggers", Interface::Gdb, entries(counts, manner), "gdb names", no_entries(setup, manner)),
         line("unwinder", Interface::Unwind, tables(counts), "the unwinder has rules for", no_tables),
@@ -72,8 +84,13 @@ pub(super) fn lines(counts: &Counts, setup: &Setup, manner: Manner) -> [Consumer
     ]
 }
 
+/// "1 table", "12,725 tables".
+fn many(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", in_thousands(count), if count == 1 { "" } else { "s" })
+}
+
 fn entries(counts: &Counts, manner: Manner) -> Option<String> {
-    let Counts { found, registered, unregistered, .. } = *counts;
+    let [found, registered, unregistered] = [counts.found, counts.registered, counts.unregistered].map(in_thousands);
     let calls = format!("{registered} registered, {unregistered} unregistered");
     counts.has(Interface::Gdb).then(|| match manner {
         Manner::Started if counts.found == 0 => calls,
@@ -94,19 +111,22 @@ fn no_entries(setup: &Setup, manner: Manner) -> String {
         Some(runtime) if runtime.loads_hook_later || runtime.debuggers == Support::Never => {
             format!("{nothing}; {}", runtime.for_debuggers())
         }
-        Some(runtime) => format!("{nothing}, and this build cannot; in one that can, {}", runtime.for_debuggers()),
+        Some(runtime) => {
+            format!("{nothing}, and no file has the symbols for it; with those, {}", runtime.for_debuggers())
+        }
         None => format!("{nothing}; a JIT needs the symbol __jit_debug_register_code for that"),
     }
 }
 
 fn tables(counts: &Counts) -> Option<String> {
-    let (registered, deregistered) = (counted(counts.unwind.registered, "table"), counts.unwind.unregistered);
+    let (registered, deregistered) =
+        (many(counts.unwind.registered, "table"), in_thousands(counts.unwind.unregistered));
     counts.has(Interface::Unwind).then(|| format!("{registered} registered, {deregistered} deregistered"))
 }
 
 fn perf_files(counts: &Counts) -> Option<String> {
     let files = [(counts.perf.lines, "map line"), (counts.perf.records, "jitdump record")];
-    let parts = files.into_iter().filter(|&(count, _)| count > 0).map(|(count, unit)| counted(count, unit));
+    let parts = files.into_iter().filter(|&(count, _)| count > 0).map(|(count, unit)| many(count, unit));
     counts.has(Interface::Perf).then(|| Vec::from_iter(parts).join(", "))
 }
 

@@ -89,8 +89,8 @@ impl StressReport {
 
     /// Counts what the detector has seen in one run of the tests.
     pub fn add_run(&mut self, run: &Report) {
+        self.setup.merge(&self.counts, &run.setup, &run.counts);
         self.counts.add(&run.counts);
-        self.setup.merge(&run.setup);
         self.unchecked.merge(&run.unchecked);
         self.add_suppressions(run.suppressed, run.suppressions.clone());
     }
@@ -109,8 +109,8 @@ impl StressReport {
         }
         self.rounds = self.rounds.saturating_add(other.rounds);
         self.runs = self.runs.saturating_add(other.runs);
+        self.setup.merge(&self.counts, &other.setup, &other.counts);
         self.counts.add(&other.counts);
-        self.setup.merge(&other.setup);
         self.unchecked.merge(&other.unchecked);
         self.interrupted |= other.interrupted;
         self.error = self.error.take().or(other.error);

@@ -4,14 +4,18 @@ use super::finding::Finding;
 use super::merge::add_suppressions;
 use super::run::Report;
 use crate::detector::check::LISTED_PROCESSES;
+use crate::detector::trace::Manner;
 
 impl Report {
     pub fn merge(&mut self, other: Self) {
         if self.command != other.command {
             self.command.clear();
         }
+        if self.manner == Manner::Inspected {
+            self.manner = other.manner;
+        }
+        self.setup.merge(&self.counts, &other.setup, &other.counts);
         self.counts.add(&other.counts);
-        self.setup.merge(&other.setup);
         self.suppressed = self.suppressed.saturating_add(other.suppressed);
         self.timed_out |= other.timed_out;
         if self.exit_code == Some(0) {

@@ -161,6 +161,7 @@ impl NamedEvent {
             Role::Freed if self.key.is_some() => return format!("frees the key's memory  <- {remark}"),
             Role::Register | Role::RegisterElsewhere if self.thread == Site::UNSEEN_THREAD => ("registered", remark),
             Role::RegisterFrames if self.code.is_some() => ("registers the unwind table of", remark),
+            Role::RegisterOver | Role::RegisterAmid if self.code.is_none() => ("registers another table", remark),
             Role::Throw if self.code.is_none() => ("throws", remark),
             Role::Noticed if self.code.is_some() => ("calls the hook, which has not been told of", ""),
             _ => (verb, remark),

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::follower::Follower;
+use super::follower::OutputReader;
 use super::harness::Harness;
 use super::output::Output;
 use crate::detector::trace::Event;
@@ -13,14 +13,18 @@ use crate::detector::trace::Event;
 /// It must hear of each event while that event's thread is still stopped.
 pub struct Attribution {
     output: Output,
-    follower: Follower,
+    follower: OutputReader,
     /// The test that each thread was born in.
     owners: HashMap<u32, usize>,
 }
 
 impl Attribution {
     pub fn new(harness: &'static dyn Harness, folder: &Path) -> io::Result<Self> {
-        Ok(Self { output: Output::open(folder)?, follower: Follower::open(harness, folder)?, owners: HashMap::new() })
+        Ok(Self {
+            output: Output::open(folder)?,
+            follower: OutputReader::open(harness, folder)?,
+            owners: HashMap::new(),
+        })
     }
 
     /// The test that a thread was born in, while that lasts. A log that cannot be read leaves events without one.

@@ -14,7 +14,7 @@ const LINE_LIMIT: usize = 64 << 20;
 /// How much is read at a time.
 const CHUNK: u64 = 1 << 20;
 
-pub(super) struct Follower {
+pub(super) struct OutputReader {
     /// `None` if the harness does not say how it is getting on.
     source: Option<(Box<dyn Reader>, File)>,
     /// The start of a line that has not ended yet, and where in the file that is.
@@ -23,7 +23,7 @@ pub(super) struct Follower {
     pub progress: Progress,
 }
 
-impl Follower {
+impl OutputReader {
     /// `folder` is the run's own.
     pub fn open(harness: &'static dyn Harness, folder: &Path) -> io::Result<Self> {
         let open = |name: &str| File::options().read(true).append(true).create(true).open(folder.join(name));

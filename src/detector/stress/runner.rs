@@ -15,7 +15,7 @@ use procfs::process::{Stat, all_processes};
 use tempfile::TempDir;
 
 use super::Error;
-use super::follower::Follower;
+use super::follower::OutputReader;
 use super::harness::{self, Harness, Launcher, Prepare};
 use super::outcome::{Outcome, Watched};
 use super::output::{Output, tail_of_log};
@@ -79,7 +79,7 @@ impl Runner {
         command.arg(harness.name());
         command.args(self.suppressions.iter().flat_map(|file| ["--suppressions".as_ref(), file.as_os_str()]));
         command.arg("--").args(&invocation.words).envs(invocation.environment).current_dir(&invocation.folder);
-        let mut follower = Follower::open(harness, folder.path())?;
+        let mut follower = OutputReader::open(harness, folder.path())?;
         let mut child = start(command, folder.path()).map_err(|why| match why.kind() {
             io::ErrorKind::ArgumentListTooLong => Error::TooLong,
             _ => Error::Command(format!("cannot start the tests in {}: {why}", invocation.folder.display())),
@@ -113,7 +113,7 @@ impl Runner {
     ) -> Result<Option<Progress>, Error> {
         let (folder, output) = new_folder()?;
         let command = prepare(folder.path())?.to_command();
-        let mut follower = Follower::open(harness, folder.path())?;
+        let mut follower = OutputReader::open(harness, folder.path())?;
         let mut child = start(command, folder.path())?;
         let waited = self.wait(&mut child, &mut follower, &output);
         // Also if it has ended, since it may have left children.
@@ -127,7 +127,7 @@ impl Runner {
     }
 
     /// Returns when the run has ended, or with the reason to end it.
-    fn wait(&self, child: &mut Child, follower: &mut Follower, output: &Output) -> Result<Option<String>, Error> {
+    fn wait(&self, child: &mut Child, follower: &mut OutputReader, output: &Output) -> Result<Option<String>, Error> {
         let (start, mut latest_step) = (Instant::now(), (0, Instant::now()));
         while child.try_wait()?.is_none() {
             output.wait((start.elapsed() / 16).clamp(SHORTEST_WAIT, LONGEST_WAIT));

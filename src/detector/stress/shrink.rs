@@ -7,7 +7,7 @@
 const FAILURES_FOR_A_RATE: u32 = 4;
 const RERUN_LIMIT: u32 = 40;
 /// One that has not come back by then is given up on.
-const HOPELESS: u32 = 20;
+const UNREPRODUCED_LIMIT: u32 = 20;
 
 /// The chance of believing in a pass that was luck.
 const RISK: f64 = 0.02;
@@ -146,7 +146,7 @@ impl Shrinker<'_> {
         loop {
             let Shrunk { reproduced, tried, .. } = self.result;
             let enough = match reproduced {
-                0 => tried >= HOPELESS.min(4 * self.problem.reruns),
+                0 => tried >= UNREPRODUCED_LIMIT.min(4 * self.problem.reruns),
                 _ => reproduced == tried || reproduced >= FAILURES_FOR_A_RATE || tried >= RERUN_LIMIT,
             };
             if enough && tried >= self.problem.reruns {

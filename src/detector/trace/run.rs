@@ -17,7 +17,10 @@ pub struct Run {
     pub timed_out: bool,
     /// The names of all the files that were loaded.
     pub loaded: BTreeSet<String>,
-    /// Those of them that define a hook.
+    /// Those of them in the processes that have had an event or JIT memory.
+    #[serde(default)]
+    pub loaded_with_jit: BTreeSet<String>,
+    /// Those that define a hook.
     pub with_hook: BTreeSet<String>,
     /// One of those has the `JITLoaderGDB` of LLVM.
     #[serde(default)]

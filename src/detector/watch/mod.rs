@@ -41,7 +41,7 @@ pub use self::ptrace::syscalls::endless_wait;
 use self::ptrace::{launch, sys};
 pub use self::races::{Contender, TrapKind};
 pub use self::sampling::SampleRate;
-pub use self::session::{Deaf, Observer, Session};
+pub use self::session::{NoObserver, Observer, Session};
 pub use self::space::Space;
 pub use self::supervisor::{Host, Side, split};
 use self::tracer::Tracer;

@@ -31,9 +31,9 @@ pub trait Observer {
 }
 
 /// An observer for a run whose events are of no interest.
-pub struct Deaf;
+pub struct NoObserver;
 
-impl Observer for Deaf {
+impl Observer for NoObserver {
     fn event(&mut self, _: Event, _: &Binaries) {}
 }
 

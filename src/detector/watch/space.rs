@@ -67,6 +67,12 @@ impl Space {
         }
     }
 
+    /// The names of its files, if it has had an event or JIT memory. A harness or a compiler has had neither.
+    pub(super) fn files_if_it_has_a_jit(&self) -> impl Iterator<Item = String> {
+        let has_jit = self.command.get().is_some() || self.memory_map.has_had_jit_memory();
+        self.modules.values().filter(move |_| has_jit).map(|module| module.binary.module.name())
+    }
+
     /// The copy in a forked child.
     pub(super) fn fork(&self, child: Pid, target: Box<dyn Target>, lineage: Lineage) -> Self {
         let mut breakpoints = self.breakpoints.clone();

@@ -9,7 +9,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use super::entries::Entries;
-use super::progress::{Progress, Sighting};
+use super::progress::{HookAudit, Progress};
 use crate::detector::check::faults::Fault;
 use crate::detector::check::findings::{Evidence, Occurrence};
 use crate::detector::check::role::Role;
@@ -24,7 +24,7 @@ const WITNESS_LIMIT: usize = 64;
 #[derive(Default)]
 struct Suspect {
     /// The first audit at the hook that found it, other than that of its own notice, and the thread that was there.
-    since: Option<Sighting>,
+    since: Option<HookAudit>,
     /// The call of the hook at which it was first seen.
     seen_at: Option<Site>,
     /// The threads at whose calls it has been seen.
@@ -188,14 +188,14 @@ impl Suspects {
             let described = audit.described.iter().find(|(described, _)| *described == entry);
             suspect.image = described.map(|(_, image)| Arc::clone(image)).or(suspect.image);
             if suspect.strikes >= STRIKES {
-                convict(entry, step, &mut suspect, entries, found);
+                report_fault(entry, step, &mut suspect, entries, found);
             }
             self.steps.insert(entry, (step, suspect));
         }
         // These came and went, and the hook heard of neither.
         for (entry, (step, mut suspect)) in sorted(earlier) {
             if step == Step::Unannounced && suspect.lasts {
-                convict(entry, step, &mut suspect, entries, found);
+                report_fault(entry, step, &mut suspect, entries, found);
             }
         }
     }
@@ -226,7 +226,7 @@ impl Suspects {
                 since => self.progress.is_over(entry, since, ending),
             });
             if is_over {
-                convict(entry, step, &mut suspect, entries, &mut found);
+                report_fault(entry, step, &mut suspect, entries, &mut found);
             }
             undecided += u64::from(!suspect.judged);
         }
@@ -241,7 +241,7 @@ impl Suspects {
     }
 }
 
-fn convict(at: Address, step: Step, suspect: &mut Suspect, entries: &Entries, found: &mut Vec<Occurrence>) {
+fn report_fault(at: Address, step: Step, suspect: &mut Suspect, entries: &Entries, found: &mut Vec<Occurrence>) {
     if std::mem::replace(&mut suspect.judged, true) {
         return;
     }

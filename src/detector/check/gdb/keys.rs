@@ -17,8 +17,8 @@ use crate::detector::trace::{ListenerKey, Site};
 
 /// A key that has been reused, until as many frees as loads have come.
 #[derive(Clone)]
-struct Dispute {
-    /// Its place in the order in which disputes began.
+struct ReusedKey {
+    /// Its place in the order in which keys were reused.
     number: u64,
     first: Arc<TrackedEntry>,
     second: Evidence,
@@ -32,7 +32,7 @@ struct Dispute {
     frees: u64,
 }
 
-impl Dispute {
+impl ReusedKey {
     fn reuse(&self, key: ListenerKey, cause: Cause) -> Occurrence {
         let new = self.second.image.as_ref().map_or_else(|| "the new code".to_owned(), |image| image.name());
         let fault = Fault::KeyReused { key: key.key, cause, old: self.first.name(), new };
@@ -61,7 +61,7 @@ impl Dispute {
 pub(super) struct Keys {
     /// Each key's entry, and a free that has been called for it but has not reached the hook yet.
     live: HashMap<ListenerKey, (Arc<TrackedEntry>, Option<Site>)>,
-    disputes: HashMap<ListenerKey, Dispute>,
+    reused_keys: HashMap<ListenerKey, ReusedKey>,
     disputes_begun: u64,
     freed: FreedKeys,
 }
@@ -69,7 +69,7 @@ pub(super) struct Keys {
 impl Keys {
     /// Whether some fault is waiting to see if a free notice comes.
     pub fn is_unsettled(&self) -> bool {
-        !self.disputes.is_empty() || !self.freed.is_empty()
+        !self.reused_keys.is_empty() || !self.freed.is_empty()
     }
 
     pub fn load(&mut self, key: ListenerKey, entry: &Arc<TrackedEntry>) {
@@ -77,10 +77,10 @@ impl Keys {
         self.live.insert(key, (Arc::clone(entry), None));
     }
 
-    /// The reuse of `key`, if the latest load has begun a dispute. Whether the free is late or missing is yet to show.
+    /// The reuse of `key`, if the latest load is its first. Whether the free is late or missing is yet to show.
     pub fn new_reuse(&self, key: ListenerKey) -> Option<impl FnOnce() -> Occurrence> {
-        let dispute = self.disputes.get(&key).filter(|dispute| dispute.reuses == 1)?;
-        Some(move || dispute.reuse(key, Cause::MissingFree))
+        let reused_key = self.reused_keys.get(&key).filter(|reused_key| reused_key.reuses == 1)?;
+        Some(move || reused_key.reuse(key, Cause::MissingFree))
     }
 
     /// The program died in the listener, so this load will never be owed a free.
@@ -91,21 +91,22 @@ impl Keys {
     fn attempt(&mut self, key: ListenerKey, second: Evidence, owed: u64) {
         self.freed.loaded(key.listener, &second);
         let live = self.live.get(&key);
-        if let Some(dispute) = self.disputes.get_mut(&key) {
-            dispute.owed += owed;
-            dispute.reuses += u64::from(live.is_some());
+        if let Some(reused_key) = self.reused_keys.get_mut(&key) {
+            reused_key.owed += owed;
+            reused_key.reuses += u64::from(live.is_some());
         } else if let Some((first, free)) = live {
             let owed = owed + u64::from(free.is_none());
             let (number, first, free) = (self.disputes_begun, Arc::clone(first), free.clone());
-            self.disputes.insert(key, Dispute { number, first, second, free, reuses: 1, owed, freed: None, frees: 0 });
+            self.reused_keys
+                .insert(key, ReusedKey { number, first, second, free, reuses: 1, owed, freed: None, frees: 0 });
             self.disputes_begun += 1;
         }
-        // From here on, only the dispute can tell whose a notice is.
-        if let Some(dispute) = self.disputes.get_mut(&key)
+        // From here on, only its `ReusedKey` can tell whose a notice is.
+        if let Some(reused_key) = self.reused_keys.get_mut(&key)
             && let Some(freed) = self.freed.take(key)
         {
-            dispute.freed.get_or_insert(freed);
-            dispute.frees += 1;
+            reused_key.freed.get_or_insert(freed);
+            reused_key.frees += 1;
         }
     }
 
@@ -123,11 +124,11 @@ impl Keys {
             *free = Some(site.clone());
         }
         let mut found = Vec::from_iter(self.freed.take(key).map(|freed| (freed.verdict(key, Some(site)), 1)));
-        if let Entry::Occupied(mut open) = self.disputes.entry(key) {
-            let dispute = open.get_mut();
-            dispute.free.get_or_insert_with(|| site.clone());
-            dispute.owed = dispute.owed.saturating_sub(1);
-            if dispute.owed == 0 {
+        if let Entry::Occupied(mut open) = self.reused_keys.entry(key) {
+            let reused_key = open.get_mut();
+            reused_key.free.get_or_insert_with(|| site.clone());
+            reused_key.owed = reused_key.owed.saturating_sub(1);
+            if reused_key.owed == 0 {
                 found.extend(open.remove().verdict(key));
             }
         }
@@ -147,9 +148,9 @@ impl Keys {
 
     /// No more frees will come.
     pub fn settle(&mut self) -> Vec<(Occurrence, u64)> {
-        let mut disputes: Vec<_> = self.disputes.drain().collect();
-        disputes.sort_by_key(|(_, dispute)| dispute.number);
-        let disputed = disputes.into_iter().flat_map(|(key, dispute)| dispute.verdict(key));
+        let mut reused_keys: Vec<_> = self.reused_keys.drain().collect();
+        reused_keys.sort_by_key(|(_, reused_key)| reused_key.number);
+        let disputed = reused_keys.into_iter().flat_map(|(key, reused_key)| reused_key.verdict(key));
         self.freed.settle().map(|occurrence| (occurrence, 1)).chain(disputed).collect()
     }
 }

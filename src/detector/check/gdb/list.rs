@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::after_attach::AfterAttach;
 use super::audits::Suspects;
 use super::entries::{Entries, TrackedEntry};
 use super::keys::Keys;
-use super::latecomer::Latecomer;
 use super::merges::Merges;
 use super::opaque::OpaqueEntries;
 use super::surveys;
@@ -44,7 +44,7 @@ pub(super) struct ListRules {
     /// No debugger reads it.
     pub is_unread: bool,
     /// It is there if the list was in use before jitsan came.
-    latecomer: Option<Latecomer>,
+    after_attach: Option<AfterAttach>,
 }
 
 impl ListRules {
@@ -65,7 +65,7 @@ impl ListRules {
             is_torn: false,
             unjudged: 0,
             is_unread: false,
-            latecomer: None,
+            after_attach: None,
         }
     }
 
@@ -76,12 +76,12 @@ impl ListRules {
             Rc::make_mut(&mut keys).settle();
         }
         let (first_use, entries) = (self.first_use.clone(), Rc::clone(&self.entries));
-        let latecomer = self.latecomer.as_ref().map(|_| Latecomer::default());
+        let after_attach = self.after_attach.as_ref().map(|_| AfterAttach::default());
         Self {
             first_use,
             entries,
             keys,
-            latecomer,
+            after_attach,
             is_torn: self.is_torn,
             is_unread: self.is_unread,
             ..Self::new(process, Arc::clone(&self.owner))
@@ -110,14 +110,14 @@ impl ListRules {
                 survey.entries.iter().for_each(|it| self.opaque.registered(it.entry, &it.image, false));
                 self.first_use = (!survey.entries.is_empty()).then(|| survey.site.clone());
                 self.unplaced.images += survey.entries.len() as u64;
-                self.latecomer = Some(Latecomer::default());
+                self.after_attach = Some(AfterAttach::default());
             }
             Observation::Settled { site, joined, left } => {
                 let entries = Rc::make_mut(&mut self.entries);
                 left.iter().for_each(|&entry| _ = entries.remove(entry));
                 joined.iter().for_each(|it| entries.insert(&surveys::tracked(it, site)));
                 let settled = joined.iter().map(|it| it.entry).chain(left.iter().copied());
-                self.latecomer.get_or_insert_default().settle(settled);
+                self.after_attach.get_or_insert_default().settle(settled);
             }
             Observation::WrongHook { site, hook } => {
                 let fault = Fault::HookMismatch { hook: hook.name(), descriptor: self.owner.name() };
@@ -181,8 +181,8 @@ impl ListRules {
     }
 
     fn audit(&mut self, audit: &Audit, found: &mut Vec<Occurrence>, unchecked: &mut Unchecked) {
-        let mut audit = match &mut self.latecomer {
-            Some(latecomer) => Cow::Owned(latecomer.excuse(audit)),
+        let mut audit = match &mut self.after_attach {
+            Some(after_attach) => Cow::Owned(after_attach.excuse(audit)),
             None => Cow::Borrowed(audit),
         };
         if matches!(audit.moment, Moment::Detaching) {
@@ -237,9 +237,10 @@ impl ListRules {
         let (judged, had_left) =
             (self.suspects.is_judged(entry.address), self.suspects.announced(entry.address, entry.site.thread));
         let old = entries.remove(entry.address).filter(|_| !judged);
-        if let Some(latecomer) = self.latecomer.as_mut().filter(|_| old.as_ref().is_some_and(|it| it.site.is_unseen()))
+        if let Some(after_attach) =
+            self.after_attach.as_mut().filter(|_| old.as_ref().is_some_and(|it| it.site.is_unseen()))
         {
-            latecomer.excused += 1;
+            after_attach.excused += 1;
         } else if let Some(old) = old {
             // With another image, this is a new entry in the memory of one that was dropped without a word.
             let again = !had_left && old.has_same_image(&entry) && old.image.address == image.address;
@@ -260,10 +261,10 @@ impl ListRules {
     fn unregister(&mut self, at: Address, damage: Option<Damage>, site: &Site, found: &mut Vec<Occurrence>) {
         self.suspects.announced(at, site.thread);
         self.opaque.unregistered(at);
-        let is_first = self.latecomer.as_mut().is_some_and(|latecomer| latecomer.withdrawn(at));
+        let is_first = self.after_attach.as_mut().is_some_and(|after_attach| after_attach.withdrawn(at));
         let Some(entry) = self.entries.get(at) else {
-            match self.latecomer.as_mut().filter(|_| is_first) {
-                Some(latecomer) => latecomer.excused += 1,
+            match self.after_attach.as_mut().filter(|_| is_first) {
+                Some(after_attach) => after_attach.excused += 1,
                 None => found.push(at_hook(Fault::UnknownUnregister { entry: at }, site)),
             }
             return;
@@ -306,7 +307,9 @@ impl ListRules {
         if let Some((occurrence, count)) = self.unplaced.verdict() {
             findings.add_many(&self.owner, occurrence, count);
         }
-        self.latecomer.iter().for_each(|latecomer| latecomer.report(&mut findings.unchecked.within(&self.owner)));
+        self.after_attach
+            .iter()
+            .for_each(|after_attach| after_attach.report(&mut findings.unchecked.within(&self.owner)));
         if self.keys.is_unsettled() {
             for (occurrence, count) in Rc::make_mut(&mut self.keys).settle() {
                 findings.add_many(&self.owner, occurrence, count);

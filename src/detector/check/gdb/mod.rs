@@ -1,11 +1,11 @@
 //! The rules of the GDB JIT interface, for all the lists of a run.
 
+mod after_attach;
 mod audits;
 mod entries;
 mod fork_locks;
 mod freed_keys;
 mod keys;
-mod latecomer;
 mod list;
 mod merges;
 mod opaque;

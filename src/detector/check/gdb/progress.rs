@@ -11,7 +11,7 @@ const THREAD_LIMIT: usize = 1024;
 
 /// An audit at the hook, and the thread that held the lock for it.
 #[derive(Clone, Copy)]
-pub(super) struct Sighting {
+pub(super) struct HookAudit {
     audit: u64,
     witness: u32,
 }
@@ -31,14 +31,14 @@ pub(super) struct Progress {
 
 impl Progress {
     /// Counts an audit if it was at the hook. Any other holds no lock, and may see half a batch.
-    pub fn audited(&mut self, moment: &Moment) -> Option<Sighting> {
+    pub fn audited(&mut self, moment: &Moment) -> Option<HookAudit> {
         let Moment::Hook { site, .. } = moment else { return None };
         self.audits += 1;
-        Some(Sighting { audit: self.audits, witness: site.thread })
+        Some(HookAudit { audit: self.audits, witness: site.thread })
     }
 
     /// `since` is the audit that first saw the change, if any did.
-    pub fn announced(&mut self, thread: u32, since: Option<Sighting>) {
+    pub fn announced(&mut self, thread: u32, since: Option<HookAudit>) {
         self.is_fresh = since.is_none();
         match since {
             Some(since) => self.defers |= self.latest >= since.audit,
@@ -52,7 +52,7 @@ impl Progress {
     }
 
     /// Whether nobody was still going to announce `entry`, which has been out of step `since` then.
-    pub fn is_over(&self, entry: Address, since: Option<Sighting>, ending: &Ending) -> bool {
+    pub fn is_over(&self, entry: Address, since: Option<HookAudit>, ending: &Ending) -> bool {
         let is_later = |audit: Option<&u64>| audit.zip(since).is_some_and(|(&audit, since)| audit >= since.audit);
         match ending.authors.iter().find(|&&(changed, _)| changed == entry) {
             _ if ending.halfway.is_empty() => true,

@@ -72,7 +72,7 @@ pub struct Examiner {
     locator: Locator,
 }
 
-/// A forked child does not answer for what its parent has registered.
+/// A forked child is not checked for what its parent has registered.
 impl Clone for Examiner {
     fn clone(&self) -> Self {
         self.may_miss_runs.set(self.may_miss_runs.get() || !self.suspects.is_empty());

@@ -10,7 +10,7 @@ use rangemap::RangeSet;
 
 use super::Description;
 use crate::detector::arch::{self, EffectDecoder, Flow, LONGEST_INSTRUCTION, SMALLEST_PAGE, USER_ADDRESSES};
-use crate::detector::protocol::credit::{Credit, Occasion};
+use crate::detector::protocol::credit::{AuditBudget, AuditReason};
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, Claim, Found, Stray, Untruth};
 use crate::detector::watch::Space;
@@ -45,7 +45,7 @@ pub(super) struct Locator {
     described: RangeSet<Address>,
     ever_described: RangeSet<Address>,
     /// It pays for looks at the mappings.
-    credit: Credit,
+    credit: AuditBudget,
     allowance: u64,
     /// Some JIT memory has been seen to hold anything. Without that, the code may well run in another process.
     has_seen_code: bool,
@@ -57,7 +57,7 @@ impl Default for Locator {
             code_by_key: HashMap::new(),
             described: RangeSet::new(),
             ever_described: RangeSet::new(),
-            credit: Credit::new(),
+            credit: AuditBudget::new(),
             allowance: SEARCH_ALLOWANCE,
             has_seen_code: false,
         }
@@ -105,7 +105,7 @@ impl Locator {
 
     fn look(&mut self, space: &mut Space) -> bool {
         let cost = COST_PER_MAPPING * space.memory_map.mappings as u64;
-        self.credit.allows(cost, Occasion::Withdrawal, false) && space.look_at_mappings()
+        self.credit.allows(cost, AuditReason::Withdrawal, false) && space.look_at_mappings()
     }
 
     /// `meant` is where the rest of the description has the code. `is_fresh` says that the memory map is as of now.

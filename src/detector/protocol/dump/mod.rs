@@ -3,9 +3,9 @@
 //! perf learns of one from its executable mapping. Writes to a process's own dump do not stop it: the file is read when
 //! it is about to lose records, and at the end.
 
-mod companions;
 mod discovery;
 mod file;
+mod pending_records;
 mod probes;
 pub mod reader;
 

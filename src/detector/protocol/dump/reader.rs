@@ -13,7 +13,7 @@ use linux_perf_data::jitdump::{
 };
 use linux_perf_data::linux_perf_event_reader::RawData;
 
-use super::companions::{Companions, Lines, Rules};
+use super::pending_records::{Lines, PendingRecords, Rules};
 use crate::detector::trace::{Address, DumpFlaw, Load};
 
 /// The file begins with one of these, by its byte order.
@@ -51,7 +51,7 @@ pub struct Reader {
     is_at_padding: bool,
     /// Where the record is that closes the dump.
     closed_at: Option<u64>,
-    companions: Companions,
+    pending_records: PendingRecords,
     /// These three gather until they are taken. Each kind of flaw has its first example, and its count.
     pub records: u64,
     pub oversized: u64,
@@ -87,7 +87,7 @@ impl Reader {
             _ if self.is_stopped => None,
             _ if self.order.is_none() => Some(DumpFlaw::NoHeader),
             left if left > 0 && !self.is_at_padding => Some(DumpFlaw::CutShort { offset: self.offset, left }),
-            _ => self.companions.left_over(),
+            _ => self.pending_records.left_over(),
         }
     }
 
@@ -166,7 +166,7 @@ impl Reader {
             // perf takes its failure to read no bytes for the end of the file.
             self.closed_at.get_or_insert(offset);
         } else if size > RECORD_LIMIT {
-            (self.oversized, self.companions) = (self.oversized + 1, Companions::default());
+            (self.oversized, self.pending_records) = (self.oversized + 1, PendingRecords::default());
             skip(input, size - PREFIX)?;
         } else {
             body.resize((size - PREFIX) as usize, 0);
@@ -193,7 +193,7 @@ impl Reader {
                 let (name, bytes) = (it.function_name.as_slice(), &body[body.len() - it.code_bytes.len()..]);
                 let name = String::from_utf8_lossy(&name[..name.len().min(NAME_LIMIT)]).into_owned();
                 let code = Address(it.code_addr).span(bytes.len() as u64);
-                self.companions.pair(&name, &code).into_iter().flatten().for_each(|flaw| self.note(flaw));
+                self.pending_records.pair(&name, &code).into_iter().flatten().for_each(|flaw| self.note(flaw));
                 let load = Load {
                     pid: it.pid,
                     tid: it.tid,
@@ -218,7 +218,7 @@ impl Reader {
                 }
                 let it = JitCodeDebugInfoRecord::parse(order, data).ok()?;
                 let rows = it.entries.iter().map(|row| Address(row.code_addr)).collect();
-                let lost = self.companions.add_lines(Lines { code: Address(it.code_addr), rows });
+                let lost = self.pending_records.add_lines(Lines { code: Address(it.code_addr), rows });
                 if let Some(flaw) = lost {
                     self.note(flaw);
                 }
@@ -226,7 +226,11 @@ impl Reader {
             Kind::JIT_CODE_UNWINDING_INFO => {
                 let it = JitCodeUnwindingInfoRecord::parse(order, data).ok()?;
                 let bytes = [it.eh_frame_hdr.as_slice(), it.eh_frame.as_slice()].concat();
-                self.companions.add_rules(Rules { bytes, header_size: it.eh_frame_hdr.len(), mapped: it.mapped_size });
+                self.pending_records.add_rules(Rules {
+                    bytes,
+                    header_size: it.eh_frame_hdr.len(),
+                    mapped: it.mapped_size,
+                });
             }
             _ => {}
         }

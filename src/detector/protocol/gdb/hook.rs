@@ -8,7 +8,7 @@ use super::ledger::{CodeWatch, IMAGE_LIMIT};
 use super::notice::{Reading, is_fresh_announcement, read_notice};
 use super::structures::{JitDescriptor, NO_ACTION, REGISTER, UNREGISTER};
 use super::symbols::GdbSymbols;
-use crate::detector::protocol::credit::Occasion;
+use crate::detector::protocol::credit::AuditReason;
 use crate::detector::target::Memory;
 use crate::detector::trace::{Address, BlindSpot, Moment, Notice, Observation, Part};
 use crate::detector::watch::{Call, Context, Stopped, TrapKind};
@@ -42,7 +42,7 @@ impl GdbInterface {
         }
         list.last = descriptor;
         list.note_user(stop.thread.number);
-        list.authors.announced(descriptor);
+        list.head_writers.announced(descriptor);
 
         let Context { space, session, .. } = context;
         let site = stop.site(space);
@@ -111,7 +111,7 @@ impl GdbInterface {
         }
 
         let growth = list.ledger.cost().saturating_sub(cost);
-        let occasion = if registering { Occasion::Registration { growth } } else { Occasion::Withdrawal };
+        let occasion = if registering { AuditReason::Registration { growth } } else { AuditReason::Withdrawal };
         if !list.is_torn(stop) && list.audit_is_due(occasion, !looks_right) {
             list.audit(memory, Moment::Hook { site: site.clone(), registering, alone: space.threads == 1 }, session);
         }

@@ -20,7 +20,7 @@ const IMPOSSIBLE_SIZE: u64 = 1 << 40;
 const STRANGER_LIMIT: usize = 1 << 16;
 
 /// The images of this many of those are read, to say what code they are.
-const DESCRIBED_STRANGERS: usize = 64;
+const DESCRIBED_UNANNOUNCED: usize = 64;
 
 /// When to look whether an entry's code is still mapped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -278,7 +278,7 @@ impl Ledger {
                 audit.lingering.push(at);
             } else {
                 audit.unannounced.push(at);
-                if self.described.len() < DESCRIBED_STRANGERS && self.described.insert(at) {
+                if self.described.len() < DESCRIBED_UNANNOUNCED && self.described.insert(at) {
                     audit.described.push((at, Arc::new(self.inspect(memory, &entry).0)));
                 }
             }

@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::authors::Authors;
+use super::head_writers::HeadWriters;
 use super::ledger::Ledger;
 use super::parts::WatchedParts;
 use super::settling::Settling;
 use super::structures::{JitDescriptor, REGISTER, UNREGISTER};
-use crate::detector::protocol::credit::{Credit, Occasion, SHORT_LIST};
+use crate::detector::protocol::credit::{AuditBudget, AuditReason, SHORT_LIST};
 use crate::detector::protocol::description::Examiner;
 use crate::detector::target::Memory;
 use crate::detector::trace::{
@@ -43,7 +43,7 @@ pub struct WatchedList {
     pub users: Vec<u32>,
     /// The traps at which a hold has already proved a race.
     pub proved: Vec<TrapKind>,
-    pub authors: Authors,
+    pub head_writers: HeadWriters,
     pub examiner: Examiner,
     /// How the list stands if the latest audit turns out to be its last.
     pub ending: Option<Ending>,
@@ -52,7 +52,7 @@ pub struct WatchedList {
     /// Some other thread has used the list since.
     has_moved_since_fork: bool,
     pub settling: Option<Settling>,
-    credit: Credit,
+    credit: AuditBudget,
     /// How many entries the last audit walked that the ledger does not know, and so does not price.
     strangers: u64,
 }
@@ -75,12 +75,12 @@ impl WatchedList {
             users: Vec::new(),
             proved: Vec::new(),
             examiner: Examiner::default(),
-            authors: Authors::default(),
+            head_writers: HeadWriters::default(),
             ending: None,
             last_fork: None,
             has_moved_since_fork: false,
             settling: None,
-            credit: Credit::new(),
+            credit: AuditBudget::new(),
             strangers: 0,
         }
     }
@@ -99,7 +99,7 @@ impl WatchedList {
             used: false,
             was_surveyed: false,
             users: Vec::new(),
-            authors: Authors::default(),
+            head_writers: HeadWriters::default(),
             ending: None,
             last_fork: None,
             key_holds: None,
@@ -139,7 +139,7 @@ impl WatchedList {
         if untold.is_some() {
             self.open(session);
         }
-        self.ending = Some(Ending { halfway, authors: self.authors.all(), by_signal, untold });
+        self.ending = Some(Ending { halfway, authors: self.head_writers.all(), by_signal, untold });
     }
 
     /// The entry that the descriptor has come to announce, if the hook has never been called.
@@ -178,7 +178,7 @@ impl WatchedList {
     }
 
     /// Counts an event, and says whether to audit now.
-    pub fn audit_is_due(&mut self, occasion: Occasion, looks_wrong: bool) -> bool {
+    pub fn audit_is_due(&mut self, occasion: AuditReason, looks_wrong: bool) -> bool {
         self.credit.allows(self.cost(), occasion, looks_wrong || self.settling.is_some())
     }
 

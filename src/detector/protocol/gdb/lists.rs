@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::list::WatchedList;
 use super::structures::JitDescriptor;
-use crate::detector::protocol::credit::Occasion;
+use crate::detector::protocol::credit::AuditReason;
 use crate::detector::trace::{Address, ListId, Moment};
 use crate::detector::watch::{Closing, Context, Fork, Freed, LastLook, Session, Space, Stopped};
 
@@ -63,7 +63,7 @@ impl WatchedLists {
     pub fn before_unloading(&mut self, Context { space, session, .. }: &mut Context<'_, '_>) {
         for (&at, list) in &mut self.0 {
             let may_go = space.module_at(at).is_some_and(|module| !module.is_executable);
-            let is_due = may_go && list.audit_is_due(Occasion::LastChance, false);
+            let is_due = may_go && list.audit_is_due(AuditReason::LastChance, false);
             list.ending = None;
             if is_due && list.audit(&*space.target, Moment::Unloading, session).is_some() {
                 list.end(JitDescriptor::read(&*space.target, at), Vec::new(), false, session);

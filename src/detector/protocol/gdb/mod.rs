@@ -1,11 +1,11 @@
 //! The GDB JIT interface: a list of images behind a descriptor, and a hook that is called after each change to it.
 
 mod arrival;
-mod authors;
 mod chain;
 mod files;
 mod fork_waits;
 mod frees;
+mod head_writers;
 mod hook;
 mod hook_paths;
 pub mod image;
@@ -157,7 +157,7 @@ impl Protocol for GdbInterface {
         };
         let Some(list) = self.lists.open(descriptor, context) else { return };
         list.note_user(stop.thread.number);
-        list.authors.stored(stop.thread.number, descriptor, &list.ledger, &*context.space.target);
+        list.head_writers.stored(stop.thread.number, descriptor, &list.ledger, &*context.space.target);
         list.contend(TrapKind::Watchpoint, stop.site(context.space), stop, context.session);
     }
 

@@ -158,7 +158,7 @@ impl Protocol for UnwindTables {
     }
 
     fn last_look(&mut self, look: &LastLook<'_>, context: &mut Context<'_, '_>) {
-        // Most forked children only `exec`, and have nothing to answer for.
+        // Most forked children only `exec`, and have no tables of their own to check.
         self.unwinders.iter_mut().filter(|it| it.is_used || look.by_signal).for_each(|it| it.audit(context));
         self.unwinders.iter_mut().for_each(|unwinder| unwinder.examine_all(context));
         (self.by_signal, self.has_had_last_look) = (look.by_signal, true);

@@ -10,7 +10,7 @@ use super::symbols::UnwinderSymbols;
 use super::table::{self, Footprint, Reading, TABLE_LIMIT};
 use crate::detector::arch::SMALLEST_PAGE;
 use crate::detector::protocol::code_sample::CodeSample;
-use crate::detector::protocol::credit::{Credit, Occasion};
+use crate::detector::protocol::credit::{AuditBudget, AuditReason};
 use crate::detector::protocol::description::{Description, Examiner};
 use crate::detector::symbolize::{FrameRules, Row};
 use crate::detector::target::{Accessible, Cached, Memory};
@@ -83,7 +83,7 @@ pub struct WatchedUnwinder {
     tables: Rc<Tables>,
     /// The latest calls, each as its thread and its table.
     recent: VecDeque<(u32, Address)>,
-    credit: Credit,
+    credit: AuditBudget,
     examiner: Examiner,
     /// Some table has been lost since a thread was last seen to unwind.
     pub has_new_loss: bool,
@@ -99,7 +99,7 @@ impl WatchedUnwinder {
             id: None,
             tables: Rc::default(),
             recent: VecDeque::new(),
-            credit: Credit::new(),
+            credit: AuditBudget::new(),
             examiner: Examiner::default(),
             has_new_loss: false,
             is_used: false,
@@ -158,7 +158,7 @@ impl WatchedUnwinder {
         let (code, starts): (Vec<_>, Vec<_>) =
             pages.filter_map(|functions| Some((sample(functions).filter(|_| footprint.is_some())?, functions))).unzip();
         let growth = footprint.as_ref().map_or(0, Footprint::cost) + code.len() as u64;
-        if self.credit.allows(cost, Occasion::Registration { growth }, false) {
+        if self.credit.allows(cost, AuditReason::Registration { growth }, false) {
             self.audit(context);
         }
         if context.space.target.is_gone() {
@@ -327,7 +327,7 @@ impl WatchedUnwinder {
 
     /// Audits the tables if that can be afforded.
     pub fn audit_if_due(&mut self, context: &mut Context<'_, '_>) {
-        if self.credit.allows(self.tables.cost, Occasion::LastChance, false) {
+        if self.credit.allows(self.tables.cost, AuditReason::LastChance, false) {
             self.audit(context);
         }
     }

@@ -56,8 +56,8 @@ export function paint(canvas, scene) {
   painter.bars();
   painter.highlights();
   painter.marks();
-  painter.links();
   painter.lanes();
+  painter.links();
   painter.axis();
 }
 

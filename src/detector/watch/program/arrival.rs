@@ -22,8 +22,8 @@ use crate::detector::watch::session::Session;
 use crate::detector::watch::space::Space;
 
 /// While the dynamic linker is at work, the process runs on for this long, this many times at most.
-const BREATHER: Duration = Duration::from_millis(10);
-const BREATHERS: u32 = 50;
+const LOADER_WAIT: Duration = Duration::from_millis(10);
+const LOADER_WAITS: u32 = 50;
 
 /// A process whose threads are all stopped, and whose protocols have read it.
 pub struct Visit {
@@ -62,11 +62,11 @@ pub fn at_process(
     session.run = run;
 
     let mut frozen = Frozen::new(process)?;
-    for _ in 0..BREATHERS {
+    for _ in 0..LOADER_WAITS {
         if !rehearsal.r_debug.is_some_and(|r_debug| loader::is_at_work(&*rehearsal.space.target, r_debug)) {
             break;
         }
-        frozen.pause(BREATHER)?;
+        frozen.pause(LOADER_WAIT)?;
     }
     let program = read(frozen.threads()[0], is_read_only, session);
     let mut visit = Visit::new(frozen, program);

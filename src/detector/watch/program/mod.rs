@@ -243,5 +243,6 @@ impl Program {
 
     pub fn close(&mut self, closing: Closing, session: &mut Session<'_>) {
         self.protocols.drain(..).for_each(|protocol| protocol.close(closing, session));
+        session.run.loaded_with_jit.extend(self.space.files_if_it_has_a_jit());
     }
 }

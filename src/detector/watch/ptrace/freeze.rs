@@ -17,7 +17,7 @@ use crate::detector::arch::Registers;
 use crate::detector::watch::Error;
 
 /// A thread stops at once, unless it is waiting for a device or for the child of a vfork.
-const PATIENCE: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 const POLLING: Duration = Duration::from_micros(200);
 
 /// The stopped threads, with why each has stopped. They are let go when this is dropped.
@@ -47,8 +47,8 @@ impl Frozen {
     }
 
     fn stop_all(&mut self) -> Result<(), Error> {
-        let (process, deadline) = (self.process, Instant::now() + PATIENCE);
-        let too_late = |thread| Error::Unstoppable { thread, seconds: PATIENCE.as_secs() };
+        let (process, deadline) = (self.process, Instant::now() + STOP_TIMEOUT);
+        let too_late = |thread| Error::Unstoppable { thread, seconds: STOP_TIMEOUT.as_secs() };
         // Threads that still run may make more, and a listing may miss those. The kernel's count does not.
         while !self.has_all_of(process)? {
             let mut waiting = Vec::new();

@@ -26,7 +26,7 @@ const SOLO_HOLD: Duration = ms(2);
 const STEADY_HOLD: Duration = ms(2);
 const STEADY_DOUBLINGS: u32 = 4;
 
-/// The steady fund grows by the run's length divided by this.
+/// The budget for later holds grows by the run's length divided by this.
 const STEADY_SHARE: u32 = 10;
 
 /// Sites beyond this many are not told apart.

@@ -18,9 +18,9 @@ use crate::detector::watch::error::Error;
 use crate::detector::watch::options::Options;
 use crate::detector::watch::ptrace::signals::{self, Signals};
 use crate::detector::watch::ptrace::sys;
-use crate::detector::watch::session::{Deaf, Session};
+use crate::detector::watch::session::{NoObserver, Session};
 use crate::detector::watch::tracer::link::{Link, Message};
-use crate::detector::watch::tracer::{Stragglers, Tracer};
+use crate::detector::watch::tracer::{Tracer, UndetachedThreads};
 
 /// `pkill jitsan` and `pkill -f jitsan` miss this name, and so reach only the supervisor.
 const NAME: &std::ffi::CStr = c"jit-tracer";
@@ -29,7 +29,7 @@ pub struct Host {
     pub(in crate::detector::watch) signals: Signals,
     pub(in crate::detector::watch) link: Option<Link>,
     pub(in crate::detector::watch) journal: Option<Rc<Journal>>,
-    stragglers: Option<Stragglers>,
+    stragglers: Option<UndetachedThreads>,
 }
 
 impl Host {
@@ -79,7 +79,7 @@ impl Host {
             let _ = (prctl::set_pdeathsig(None), setsid());
             give_up_inherited_files();
             link.send(Message::Finished(status));
-            let (mut binaries, mut observer, options) = (Binaries::default(), Deaf, Options::default());
+            let (mut binaries, mut observer, options) = (Binaries::default(), NoObserver, Options::default());
             let session = Session::new(&mut binaries, &mut observer, Manner::Inspected);
             // Nobody is left to hear of a failure.
             let _ = Tracer::new(&options, |_| Vec::new(), session, None).see_off(Some(stragglers), &self.signals);

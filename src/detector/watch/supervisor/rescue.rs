@@ -11,7 +11,7 @@ use crate::detector::watch::program::Program;
 use crate::detector::watch::program::arrival::Visit;
 use crate::detector::watch::ptrace::freeze::Frozen;
 use crate::detector::watch::ptrace::signals::Signals;
-use crate::detector::watch::session::{Deaf, Session};
+use crate::detector::watch::session::{NoObserver, Session};
 use crate::detector::watch::space::Space;
 use crate::detector::watch::tracer::Tracer;
 
@@ -23,7 +23,7 @@ pub fn take_traps_out(journal: &Journal, signals: &Signals) -> Result<bool, Erro
         breakpoints.clone().retire(&LiveProcess::new(*process), |_, _| true);
     }
     let had_traps = !processes.is_empty();
-    let (mut binaries, mut observer, options) = (Binaries::default(), Deaf, Options::default());
+    let (mut binaries, mut observer, options) = (Binaries::default(), NoObserver, Options::default());
     for (process, breakpoints) in processes {
         let frozen = match Frozen::new(process) {
             Err(Error::NoProcess(_)) => continue,

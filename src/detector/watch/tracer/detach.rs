@@ -28,7 +28,7 @@ pub struct NextTracer {
 
 /// The threads that could not be let go by the end of a run: they are in the middle of a transfer, or have
 /// breakpoints that cannot be taken out.
-pub struct Stragglers {
+pub struct UndetachedThreads {
     pub(super) threads: HashMap<Pid, Thread>,
     pub(super) programs: HashMap<ProgramId, Program>,
 }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use self::detach::NextTracer;
-pub use self::detach::Stragglers;
+pub use self::detach::UndetachedThreads;
 use self::link::Link;
 use self::relay::Relay;
 use self::state::Phase;
@@ -143,21 +143,24 @@ impl<'a> Tracer<'a> {
     }
 
     /// Stays until every thread can be let go. `stragglers` are those of an earlier tracer.
-    pub fn see_off(mut self, stragglers: Option<Stragglers>, signals: &Signals) -> Result<(), Error> {
-        if let Some(Stragglers { threads, programs }) = stragglers {
+    pub fn see_off(mut self, stragglers: Option<UndetachedThreads>, signals: &Signals) -> Result<(), Error> {
+        if let Some(UndetachedThreads { threads, programs }) = stragglers {
             self.programs_made = programs.keys().map(|id| id.0).max().unwrap_or(1);
             (self.threads, self.programs, self.phase) = (threads, programs, Phase::Detaching);
         }
         self.run_until(|tracer| tracer.threads.values().all(Thread::is_exiting), signals)
     }
 
-    pub fn run(mut self, signals: &Signals) -> Result<(Run, Option<Stragglers>), Error> {
+    pub fn run(mut self, signals: &Signals) -> Result<(Run, Option<UndetachedThreads>), Error> {
         self.run_until(Self::is_done, signals)?;
         for program in self.programs.values_mut() {
             program.close(program.closing, &mut self.session);
         }
         let has_stragglers = self.phase == Phase::Detaching && !self.threads.values().all(Thread::is_exiting);
-        Ok((self.session.run, has_stragglers.then_some(Stragglers { threads: self.threads, programs: self.programs })))
+        Ok((
+            self.session.run,
+            has_stragglers.then_some(UndetachedThreads { threads: self.threads, programs: self.programs }),
+        ))
     }
 
     fn is_done(&self) -> bool {

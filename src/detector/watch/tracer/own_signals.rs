@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::link::Message;
-use super::relay::{Sent, Witness};
+use super::relay::{Recipient, Sent};
 use super::{Root, Tracer};
 use crate::detector::trace::Manner;
 use crate::detector::watch::ptrace::signals::{self, SignalInfo, Signals, is_relayed, would_terminate};
@@ -27,7 +27,7 @@ impl Tracer<'_> {
             Some(Some(Message::Received { signal, sender })) => self.received((signal, sender)),
             // The program may have left the group.
             Some(_) if self.root_state != Root::Gone && getpgid(Some(self.root)) != Ok(getpgrp()) => {}
-            Some(_) => self.relay.copied((signal.number, signal.sender), Witness::Tracer, Instant::now()),
+            Some(_) => self.relay.copied((signal.number, signal.sender), Recipient::Tracer, Instant::now()),
             None if is_relayed(signal) => self.received((signal.number, signal.sender)),
             None => {}
         }
@@ -54,7 +54,7 @@ impl Tracer<'_> {
             self.root_state = Root::SuspendingItself;
         }
         if (signal.code <= 0 || signal.code == libc::SI_KERNEL) && signal.sender != process.as_raw() {
-            self.relay.copied((signal.number, signal.sender), Witness::Program, Instant::now());
+            self.relay.copied((signal.number, signal.sender), Recipient::Program, Instant::now());
         }
     }
 

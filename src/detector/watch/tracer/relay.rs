@@ -21,7 +21,7 @@ pub type Sent = (c_int, c_int);
 
 /// Who has had a copy of a signal.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Witness {
+pub enum Recipient {
     Tracer,
     Program,
 }
@@ -30,7 +30,7 @@ pub enum Witness {
 pub struct Relay {
     /// Each of these has the end of its grace.
     received: Vec<(Sent, Instant)>,
-    copies: Vec<(Sent, Witness, Instant)>,
+    copies: Vec<(Sent, Recipient, Instant)>,
 }
 
 impl Relay {
@@ -41,8 +41,8 @@ impl Relay {
         }
     }
 
-    pub fn copied(&mut self, signal: Sent, witness: Witness, now: Instant) {
-        self.copies.push((signal, witness, now + if witness == Witness::Tracer { LONG_GRACE } else { GRACE }));
+    pub fn copied(&mut self, signal: Sent, witness: Recipient, now: Instant) {
+        self.copies.push((signal, witness, now + if witness == Recipient::Tracer { LONG_GRACE } else { GRACE }));
     }
 
     /// Whether we have a signal whose copy the program may yet get.
@@ -63,7 +63,7 @@ impl Relay {
         let mut lone = Vec::new();
         for (signal, _) in self.received.extract_if(.., |&mut (_, due)| due <= heard_until) {
             let known = self.copies.len();
-            for witness in [Witness::Tracer, Witness::Program] {
+            for witness in [Recipient::Tracer, Recipient::Program] {
                 if let Some(index) = self.copies.iter().position(|&(copy, by, _)| (copy, by) == (signal, witness)) {
                     self.copies.remove(index);
                 }
@@ -84,7 +84,7 @@ mod tests {
     const SIGNAL: Sent = (libc::SIGINT, 2);
 
     /// The signals that are passed on. Each event is a time in milliseconds, and who gets the signal if not jitsan.
-    fn relayed(events: &[(u64, Option<Witness>)]) -> usize {
+    fn relayed(events: &[(u64, Option<Recipient>)]) -> usize {
         let (mut relay, start, mut count) = (Relay::default(), Instant::now(), 0);
         for &(time, witness) in events {
             let now = start + Duration::from_millis(time);
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn only_a_signal_that_has_no_copy_is_passed_on() {
-        let (tracer, program) = (Some(Witness::Tracer), Some(Witness::Program));
+        let (tracer, program) = (Some(Recipient::Tracer), Some(Recipient::Program));
         assert_eq!(relayed(&[(0, None)]), 1);
         assert_eq!(relayed(&[(0, None), (40, program)]), 0);
         assert_eq!(relayed(&[(0, tracer), (0, program), (1000, None)]), 0);

@@ -16,7 +16,7 @@ use crate::detector::watch::ptrace::signals::bit;
 use crate::detector::watch::ptrace::{sys, syscalls};
 
 /// A thread that has been woken is given this long to run. It may be waiting for a device.
-const PATIENCE: Duration = Duration::from_millis(100);
+const STOP_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A thread that stops again and again is left to its chances after this many stops.
 const STOP_LIMIT: u32 = 16;
@@ -34,7 +34,7 @@ impl Tracer<'_> {
         }
         // If it has stopped again just then, some other thread has been woken, and must get to the signal first.
         if let Some(parent) = parent.filter(|&parent| matches!(sys::peek(Some(parent)), Ok(Some(_)))) {
-            let deadline = Instant::now() + PATIENCE;
+            let deadline = Instant::now() + STOP_TIMEOUT;
             while is_being_delivered(parent) && self.siblings(parent).any(is_runnable) && Instant::now() < deadline {
                 std::thread::yield_now();
             }
@@ -49,7 +49,7 @@ impl Tracer<'_> {
         if is_interrupted {
             sys::interrupt(parent);
         }
-        let (deadline, mut stops) = (Instant::now() + PATIENCE, 0);
+        let (deadline, mut stops) = (Instant::now() + STOP_TIMEOUT, 0);
         while let Some(thread) = self.threads.get(&parent).filter(|_| stops < STOP_LIMIT && Instant::now() < deadline) {
             let will_stop =
                 is_interrupted || thread.is_about_to_call() || is_being_delivered(parent) && is_runnable(parent);

@@ -31,13 +31,13 @@ struct Mapped {
 }
 
 #[derive(Default)]
-pub struct Companions {
+pub struct PendingRecords {
     lines: Option<Lines>,
     rules: Option<Rules>,
     previous: Option<Mapped>,
 }
 
-impl Companions {
+impl PendingRecords {
     /// Gives the flaw if they take the place of another function's.
     pub fn add_lines(&mut self, lines: Lines) -> Option<DumpFlaw> {
         let lost = self.left_over().filter(|_| self.lines.as_ref().is_some_and(|old| old.code != lines.code));

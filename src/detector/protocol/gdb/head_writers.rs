@@ -7,17 +7,17 @@ use super::structures::JitDescriptor;
 use crate::detector::target::Memory;
 use crate::detector::trace::Address;
 
-/// The authors of more unannounced changes than this are not remembered.
+/// The writers of more unannounced changes than this are not remembered.
 const LIMIT: usize = 1 << 10;
 
 #[derive(Clone, Default)]
-pub struct Authors {
+pub struct HeadWriters {
     /// `first_entry` as it was last seen.
     head: Address,
     by_entry: HashMap<Address, u32>,
 }
 
-impl Authors {
+impl HeadWriters {
     /// Thread number `thread` has just stored to the `first_entry` of `descriptor`.
     pub fn stored(&mut self, thread: u32, descriptor: Address, ledger: &Ledger, memory: &dyn Memory) -> Option<()> {
         let new = JitDescriptor::read(memory, descriptor)?.first;

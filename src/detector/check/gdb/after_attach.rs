@@ -1,4 +1,4 @@
-//! What cannot be held against a program, because jitsan has come to it late.
+//! The changes to a list that are no faults, because they may have begun before jitsan attached.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use crate::detector::trace::{Address, Audit, BlindSpot, Flaw, UncheckedIn};
 const LIMIT: usize = 1 << 14;
 
 #[derive(Clone, Default)]
-pub(super) struct Latecomer {
+pub(super) struct AfterAttach {
     withdrawn: HashSet<Address>,
     /// Changes that would be faults, unless they were under way when jitsan came.
     pub excused: u64,
@@ -16,7 +16,7 @@ pub(super) struct Latecomer {
     settled: HashSet<Address>,
 }
 
-impl Latecomer {
+impl AfterAttach {
     /// Says whether this is the first withdrawal of `entry` that has been seen.
     pub fn withdrawn(&mut self, entry: Address) -> bool {
         if self.withdrawn.len() == LIMIT {
