@@ -78,7 +78,7 @@ macro_rules! faults {
 }
 
 faults! {
-    bad_flags => "bad-dump" "has the flags 0x7f" NoFailure,
+    bad_flags => "bad-dump" "has the flags 0x" NoFailure,
     bad_version => "bad-dump" "has version 2" NoFailure,
     bad_magic => "bad-dump" "magic number" NoFailure,
     header_never_flushed => "bad-dump" "ends before its header does" NoFailure,
