@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use yaxpeax_arm::armv8::a64::Opcode;
 
 use super::decode::{decode, fetch, flow_of, register};
-use super::registers::{Registers, write_set};
+use super::registers::{Registers, read_set, write_set};
 use crate::detector::arch::terms::{Destination, Flow, ReadWord, Watch};
 use crate::detector::trace::Address;
 
@@ -86,7 +86,14 @@ impl DebugRegisters {
         Ok(())
     }
 
+    /// Also clears the slots that an earlier tracer has left on, which outlive it.
     pub fn wipe(&mut self, tid: Pid) {
+        for (set, used) in [NT_ARM_HW_WATCH, NT_ARM_HW_BREAK].into_iter().zip(&mut self.used) {
+            let state = read_set::<{ 8 + 16 * WATCHPOINT_SLOTS }>(tid, set).unwrap_or([0; _]);
+            // A slot is an address, and then its control word.
+            let last_on = state[8..].chunks(16).rposition(|slot| slot[8] & 1 != 0);
+            *used = last_on.map_or(0, |index| index + 1);
+        }
         // It fails only if the thread has been killed, or can have no watchpoints.
         let _ = self.load(tid, &[]);
         *self = Self::default();
