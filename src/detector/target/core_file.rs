@@ -154,6 +154,18 @@ impl CoreFile {
         }
     }
 
+    /// Whether a mapping that the core leaves out begins after the start of its file's code.
+    ///
+    /// So does the gap between two segments, which is mapped from the next offset, and would give a wrong load address.
+    fn is_past_start_of_code(&self, mapping: &Mapping) -> bool {
+        let Some(page) = self.first_page(mapping).filter(|_| self.segment_at(mapping.start).is_none()) else {
+            return false;
+        };
+        let headers = Header::parse(&*page).and_then(|header| header.program_headers(LE, &*page)).unwrap_or_default();
+        let code = headers.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD && it.p_flags(LE).contains(elf::PF_X));
+        code.map(|segment| segment.p_offset(LE)).max().is_some_and(|start| start < mapping.offset)
+    }
+
     fn original(&self, mapping: &Mapping) -> io::Result<File> {
         let unverifiable = || io::Error::other("the core lacks its first page, so its build id cannot be compared");
         let page = self.first_page(mapping).ok_or_else(unverifiable)?;
@@ -218,7 +230,7 @@ impl Target for CoreFile {
         // A JIT's code may be in a file too, which is then no ELF file.
         let file = |file: &Mapping| {
             let is_executable = self.segment_at(file.start).is_some_and(|(_, segment)| segment.is_code);
-            let is_binary = self.is_code(file);
+            let is_binary = self.is_code(file) && !self.is_past_start_of_code(file);
             Mapping { is_code: is_binary || is_executable, is_shared: is_executable && !is_binary, ..file.clone() }
         };
         let anonymous = self.segments.iter().filter(|&(&start, _)| self.file_at(start).is_none());
