@@ -18,10 +18,14 @@ WIDE_PARTS=(
     "benchmarks: what scripts/bench installs; a short run of each benchmark"
 )
 
-# The tests of the detector that need no runtime but the C and C++ libraries, LLVM, the debuggers and perf. Those that
-# are left out repeat their work hundreds of times, and would each take an emulator many minutes.
-EMULATED_TESTS=(protocol:: frames:: images:: throws:: perf_maps:: dumps:: profiles:: forks:: frees:: races::llvms stock_llvm::
-    attach:: inspect:: harm:: --skip real_dumps:: --skip memory_does_not_grow --skip 200_visits --skip whole_libraries)
+# An emulator takes seconds for each test, so it gets a toy program and its twin for each rule, and what is most
+# particular to the CPU: frames, filters, watchpoints, interrupted calls, attaching and cores.
+EMULATED_TESTS=(protocol:: throws::each_fault forks::the_thread forks::both_cures races::llvms stock_llvm::a_free_that_comes
+    stock_llvm::an_engine frees::glibc libraries::a_library_that_writes libraries::two_descriptors frames::wrong_unit
+    frames::table_freed frames::address_reused images::nothing_relocated images::length_in_old_dwarf images::frame_size_wrong
+    profiles::file_backed profiles::an_overlap profiles::stub_left_out perf_maps:: dumps::bad_flags dumps::inherited
+    attach::faults_are_found attach::the_server_outlives inspect::llvms_frames harm::the_supervisor harm::an_attached_server
+    harm::a_signal_with_a_handler --skip memory_does_not_grow)
 
 # The tests of the JIT layer that depend most on LLVM's version, and that need no perf and no lldb.
 VERSION_TESTS=(differential:: errors:: lazy:: modules:: namespaces:: orc:: parallel:: redefinition:: run:: tiers::a_whole)

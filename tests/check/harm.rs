@@ -273,6 +273,7 @@ fn an_attached_server_outlives_any_signal_to_the_tracer() {
             "change-at-attach",
             "unfinished-at-attach",
             "cut-short",
+            "list-end",
             "outlived",
             "torn-fork",
         ]);
