@@ -20,7 +20,7 @@ WIDE_PARTS=(
 
 # An emulator takes seconds for each test, so it gets a toy program and its twin for each rule, and what is most
 # particular to the CPU: frames, filters, watchpoints, interrupted calls, attaching and cores.
-EMULATED_TESTS=(protocol:: throws::each_fault forks::the_thread forks::both_cures races::llvms stock_llvm::a_free_that_comes
+EMULATED_TESTS=(throws::each_fault forks::the_thread forks::both_cures races::llvms stock_llvm::a_free_that_comes
     stock_llvm::an_engine frees::glibc libraries::a_library_that_writes libraries::two_descriptors frames::wrong_unit
     frames::table_freed frames::address_reused images::nothing_relocated images::length_in_old_dwarf images::frame_size_wrong
     profiles::file_backed profiles::an_overlap profiles::stub_left_out perf_maps:: dumps::bad_flags dumps::inherited
@@ -47,12 +47,15 @@ wide_aarch64() {
     run_tests --features mlir22 --test released files::
     GUEST_CPU=$NEWEST_CPU run_tests --test check aarch64::
     GUEST_CPU=$NEWEST_CPU run_tests --features mlir22 --test jit aarch64::
-    for pages in 4k 16k; do
-        export GUEST_PAGES=$pages
-        run_tests --test check -- "${EMULATED_TESTS[@]}"
-        run_tests --features mlir22 --test jit -- differential:: lazy:: debugging::gdb on_demand::a_step
-        run_tests --features mlir22 --test mlir engine::
-    done
+    export JITSAN_TEST_LLVM=22 JITSAN_RACE_RUNS=1
+    local layer=(differential::eager differential::lazy debugging::gdb)
+    # aarch64-quick has run the protocol's toy programs with small pages.
+    run_tests --test check -- "${EMULATED_TESTS[@]}"
+    run_tests --features mlir22 --test jit -- "${layer[@]}"
+    export GUEST_PAGES=16k
+    run_tests --test check -- protocol:: "${EMULATED_TESTS[@]}"
+    run_tests --features mlir22 --test jit -- "${layer[@]}" differential::tiered_at_once on_demand::a_step
+    run_tests --features mlir22 --test mlir engine::
 }
 
 wide_conda() {

@@ -86,7 +86,10 @@ fn two_descriptors_in_use_are_a_warning() {
     let run = check(&host, &["own", &library]);
     assert_eq!((run.labels(), run.status), (vec!["warning[split-descriptor]".to_owned()], 0));
     check(&host, &[&library]).assert_clean();
+}
 
+#[test]
+fn numba_and_wasmtime_have_a_descriptor_each() {
     let (python, script) = (python_tool("python"), subject("two_copies.py"));
     assert_eq!(check(&python, &[&script]).labels(), [&WASMTIMES_FAULTS[..], &["warning[split-descriptor]"]].concat());
     assert!(!check(&python, &[&script, "fixed"]).has("split-descriptor"));
