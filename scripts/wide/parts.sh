@@ -51,10 +51,10 @@ wide_aarch64() {
     local layer=(differential::eager differential::lazy debugging::gdb)
     # aarch64-quick has run the protocol's toy programs with small pages.
     run_tests --test check -- "${EMULATED_TESTS[@]}"
-    run_tests --features mlir22 --test jit -- "${layer[@]}"
+    run_tests --features mlir22 --test jit -- "${layer[@]}" on_demand::a_step
     export GUEST_PAGES=16k
     run_tests --test check -- protocol:: "${EMULATED_TESTS[@]}"
-    run_tests --features mlir22 --test jit -- "${layer[@]}" differential::tiered_at_once on_demand::a_step
+    run_tests --features mlir22 --test jit -- "${layer[@]}" differential::tiered_at_once
     run_tests --features mlir22 --test mlir engine::
 }
 
