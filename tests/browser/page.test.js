@@ -211,7 +211,7 @@ const TESTS = {
       await reader.open(page);
       await reader.click("summary", rule);
       const link = await reader.painted(colour);
-      assert.ok(await reader.isUnbroken(colour, link), page);
+      assert.ok(!link.hasGap, page);
       assert.ok(!(await reader.all(".labels > *")).some((label) => overlap(label, link)), page);
     }
   },

@@ -114,21 +114,6 @@ export class Reader {
     return this.page.evaluate(() => window.moved);
   }
 
-  /** Whether a colour that `painted` has found is on every line of pixels in its rectangle. */
-  isUnbroken(colour, box) {
-    const check = (canvas, colour, { left, right, top, bottom }) => {
-      const hex = getComputedStyle(canvas).getPropertyValue(`--${colour}`);
-      const origin = canvas.getBoundingClientRect();
-      for (let y = top; y <= bottom; y++) {
-        const { data } = canvas.getContext("2d").getImageData(left - origin.x, y - origin.y, right - left + 1, 1);
-        const hasIt = (_, at) => at % 4 === 0 && data[at] === Number.parseInt(hex.slice(1, 3), 16);
-        if (!data.some(hasIt)) return false;
-      }
-      return true;
-    };
-    return this.page.$eval("canvas", check, colour, box);
-  }
-
   /** Pastes a query over whatever is in the search field. */
   async search(query) {
     const paste = (field, query) => {
@@ -140,7 +125,10 @@ export class Reader {
     await this.settle();
   }
 
-  /** The rectangle in the window around the canvas's pixels of one of the theme's colours, or null if it has none. */
+  /**
+   * The rectangle in the window around the canvas's pixels of one of the theme's colours, or null if it has none. It
+   * `hasGap` if some line of pixels in it lacks the colour.
+   */
   painted(colour) {
     return this.page.$eval(
       "canvas",
@@ -153,7 +141,8 @@ export class Reader {
         new Uint32Array(data.buffer).forEach((pixel, index) => {
           if (pixel !== wanted) return;
           const [x, y] = [origin.x + (index % canvas.width), origin.y + Math.floor(index / canvas.width)];
-          box ??= { left: x, right: x, top: y };
+          box ??= { left: x, right: x, top: y, bottom: y, hasGap: false };
+          box.hasGap ||= y - box.bottom > 1.5;
           [box.left, box.right, box.bottom] = [Math.min(box.left, x), Math.max(box.right, x), y];
         });
         return box;

@@ -36,8 +36,8 @@ function linkLine({ from, to, kind }, { timeline, rows, viewport }) {
   const x = Math.round(viewport.x(timeline.entries[to].start));
   const [first, second] = [from, to].map((index) => viewport.middle(timeline.entries[index].thread, rows[index]));
   if (x < GUTTER || x > viewport.width || first === undefined || second === undefined) return undefined;
-  const top = Math.max(0, Math.min(first, second));
-  const bottom = Math.min(viewport.height + 4, Math.max(first, second));
+  const top = Math.round(Math.max(0, Math.min(first, second)));
+  const bottom = Math.round(Math.min(viewport.height + 4, Math.max(first, second)));
   // One registration can reuse a key and overlap code, so the two links stand apart.
   return top <= bottom ? { x: kind === "key" ? x : x - 5, top, bottom, kind } : undefined;
 }
