@@ -53,7 +53,8 @@ blind_spots! {
     TraceCut = "trace-cut", "the rest of the run", "", "Record the trace again, and let jitsan finish";
     NewerRecords = "newer-records", "some kinds of record", "", "Open it with the jitsan that wrote it";
     CoreCut = "core-cut", "the rest of the process's memory", "", "Raise `ulimit -c`, and make the core again";
-    Attached = "attached", "frees, and earlier keys and unwind tables", "the process was already running", START_IT;
+    Attached = "attached", "some of the state of the process that jitsan attached to",
+        "its frees cannot be seen, nor its earlier keys and unwind tables", START_IT;
     Unreadable = "unreadable", "any JIT", "", "If it has none, pass --skip-children; jitsan reads only 64-bit programs";
     Stripped = "stripped", "any JIT", "its symbols are stripped", "Keep the symbols, or install the debug files";
     Outlived = "outlived", "the rest of the run", "it outlived the program", "Pass --wait-for-children";

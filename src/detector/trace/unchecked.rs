@@ -11,9 +11,8 @@ use super::blind_spot::BlindSpot;
 const NAMED_SUBJECTS: usize = 20;
 
 /// What files without ids call the kinds that have other words now.
-const FORMER_WORDS: [(&str, BlindSpot); 8] = [
+const FORMER_WORDS: [(&str, BlindSpot); 7] = [
     ("kinds of record", BlindSpot::NewerRecords),
-    ("some of the state of the process that jitsan attached to", BlindSpot::Attached),
     ("files and processes", BlindSpot::Unreadable),
     ("stripped files", BlindSpot::Stripped),
     ("the rest of what some processes did", BlindSpot::Outlived),

@@ -155,10 +155,10 @@ impl ListRules {
             Observation::Met { held, arrived } => found.push(race(held, arrived)),
             Observation::Opened { .. } | Observation::Forked { .. } | Observation::Closed => {}
         }
-        if let &Observation::Hook { notice: Notice::Register { key: Some(key), .. }, .. } = what {
-            if let Some(reuse) = self.keys.new_reuse(key) {
-                findings.foresee(&self.owner, reuse);
-            }
+        if let &Observation::Hook { notice: Notice::Register { key: Some(key), .. }, .. } = what
+            && let Some(reuse) = self.keys.new_reuse(key)
+        {
+            findings.foresee(&self.owner, reuse);
         }
         for occurrence in found {
             findings.add(&self.owner, occurrence);
