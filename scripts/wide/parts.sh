@@ -8,14 +8,14 @@ source scripts/wide/aarch64.sh
 
 # Each part, in order, and what it needs besides what scripts/test has installed.
 WIDE_PARTS=(
-    "aarch64-quick: 1 GB of Debian's packages; clippy for AArch64, and the detector's toy programs in an emulator"
-    "aarch64: 2 GB of Debian's packages; the detector, the JIT layer and MLIR in the emulator"
     "conda: micromamba, and 6 GB from conda-forge; newer gdbs, libgcc and harnesses, more runtimes, and MLIR 19's bindings"
     "llvm19: nothing more"
     "llvm20: micromamba, and 0.6 GB from conda-forge"
     "llvm21: micromamba, and 0.6 GB from conda-forge"
     "llvm23: rustup, user namespaces, and 2.5 GB of Debian sid's packages; it includes MLIR 23 and melior"
     "benchmarks: what scripts/bench installs; a short run of each benchmark"
+    "aarch64-quick: 1 GB of Debian's packages; clippy for AArch64, and the detector's toy programs in an emulator"
+    "aarch64: 2 GB of Debian's packages; the detector, the JIT layer and MLIR in the emulator"
 )
 
 # An emulator takes seconds for each test, so it gets a toy program and its twin for each rule, and what is most
