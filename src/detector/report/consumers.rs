@@ -67,16 +67,13 @@ pub(super) fn lines(counts: &Counts, setup: &Setup, manner: Manner) -> [Consumer
         let text = Vec::from_iter([told.unwrap_or(untold)].into_iter().chain(share)).join("; ");
         ConsumerLine { consumer, text, percent }
     };
-    let unseen = |what: &str, advice: fn(&Runtime) -> String, otherwise: &str| match manner {
-        Manner::Inspected => "one look does not show this; `jitsan check --pid` watches for it".to_owned(),
-        _ => format!("{what}; {}", setup.runtime().map_or(otherwise.to_owned(), advice)),
+    let advice = |own: fn(&Runtime) -> String, otherwise: &str| setup.runtime().map_or(otherwise.to_owned(), own);
+    let no_tables = match manner {
+        Manner::Inspected => "one look does not show its tables; `jitsan check --pid` watches for them".to_owned(),
+        _ => format!("no table was seen; {}", advice(Runtime::for_unwinder, "a JIT passes one to __register_frame")),
     };
-    let no_tables = unseen("no table was seen", Runtime::for_unwinder, "a JIT passes one to __register_frame");
-    let no_map = unseen(
-        "no map line or jitdump record was seen",
-        Runtime::for_perf,
-        "a JIT lists its code in /tmp/perf-PID.map",
-    );
+    let for_perf = advice(Runtime::for_perf, "a JIT lists its code in /tmp/perf-PID.map");
+    let no_map = format!("no map line or jitdump record was seen; {for_perf}");
     [
         line("debuggers", Interface::Gdb, entries(counts, manner), "gdb names", no_entries(setup, manner)),
         line("unwinder", Interface::Unwind, tables(counts), "the unwinder has rules for", no_tables),

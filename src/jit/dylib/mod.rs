@@ -38,7 +38,9 @@ mod tests {
         ) {
             let mut graph = Graph::default();
             order.iter().for_each(|_| _ = graph.insert(()));
-            for (user, used) in uses { graph.add_use(user, used); }
+            for (user, used) in uses {
+                graph.add_use(user, used);
+            }
             for (done, &released) in order.iter().enumerate() {
                 let live = graph.reachable(order[done + 1..].iter().copied(), |()| true);
                 graph.release(released);
