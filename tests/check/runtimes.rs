@@ -28,7 +28,7 @@ fn assert_row(name: &str, absent: &[&str], program: impl Fn(&[&str]) -> Command)
             .partition(|word| word.starts_with(|letter: char| letter.is_uppercase()) && word.contains('='));
         let (folder, mut program) = (tempfile::tempdir().unwrap(), program(&words));
         program.envs(variables.iter().map(|variable| variable.split_once('=').unwrap()));
-        program.current_dir(&folder).env("JITDUMPDIR", folder.path()).env("DOTNET_PerfMapJitDumpPath", folder.path());
+        program.current_dir(&folder).env("JITDUMPDIR", folder.path());
         check_with(&["--wait-for-children"], &program)
     };
     let plain = run("");
