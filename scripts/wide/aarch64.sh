@@ -30,7 +30,7 @@ cross_to_aarch64() {
     done
     chmod +x "$bin"/{clang,clang++,llvm-config}
     # llvm-sys is built again whenever a file in this folder is newer.
-    cmp -s "$bin"/{,llvm/bin/}llvm-config || cp "$bin/llvm-config" "$bin/llvm/bin"
+    [[ ${1-} != llvm ]] || cmp -s "$bin"/{,llvm/bin/}llvm-config || cp "$bin/llvm-config" "$bin/llvm/bin"
 
     export PATH=$tools/usr/bin:$tools/usr/lib/llvm-22/bin:$PATH
     export LD_LIBRARY_PATH=$tools/usr/lib/x86_64-linux-gnu:$tools/usr/lib
