@@ -96,7 +96,10 @@ fn every_command_does_what_its_page_says() {
                 count += 1;
             }
         }
-        std::os::unix::fs::symlink(build_on_llvm("missing_free", 22), folder.path().join("backend_tests")).unwrap();
+        // With so many tests, some keys are sure to recur.
+        let script = format!("#!/bin/sh\nexec '{}' 300", build_on_llvm("missing_free", 22));
+        write_files(&folder, &[("backend_tests", &script)]);
+        run("chmod +x backend_tests", folder.path(), folder.path());
         for block in read(&page).split("```console\n$ ").skip(1) {
             let (line, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
             let printed = text(&shell(line, folder.path(), folder.path()).stdout).replace(&format!("{ROOT}/"), "");
