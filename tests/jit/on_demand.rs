@@ -51,8 +51,10 @@ fn a_step_enters_code_that_gdb_has_not_read() {
     // A breakpoint by file would have all three objects read.
     let script = "break by_name\nrun\nfinish\nnext\nstep\nbacktrace 2";
     assert_as_plain_gdb(script, &three_objects(), &["$1 = 21", "by_pointer (argument=1) at", "in main (argc=1"]);
+    // On AArch64 the call by name goes through a PLT stub, which plain gdb steps over too.
     let script = format!("break main if $pc > {}\nrun\nstep\nbacktrace 2", by_cpu("0x700000000000", "0xf00000000000"));
-    assert_as_plain_gdb(&script, &three_objects(), &["by_name (argument=1) at", "in main (argc=1"]);
+    let stop = by_cpu("by_name (argument=1) at", "pointer(argc)");
+    assert_as_plain_gdb(&script, &three_objects(), &[stop, "main (argc=1"]);
 }
 
 #[test]
