@@ -18,6 +18,8 @@ cross_to_aarch64() {
     [[ $(debian_release) == bookworm ]] || fail "the parts for AArch64 need Debian 12"
     unpack "$tools" host bookworm cargo-web clang-22 cpio lld-22 qemu-system-arm qemu-user rust-web-clippy rustc-web
     unpack "$GUEST_ROOT" arm64 bookworm "${packages[@]}"
+    # Debian's package for AArch64 links to where x86-64 has the library.
+    [[ ${1-} != llvm ]] || ln -sf ../../aarch64-linux-gnu/libomp.so.5 "$GUEST_ROOT/usr/lib/llvm-22/lib"
     ln -sfn "$GUEST_ROOT/usr/lib/rustlib/aarch64-unknown-linux-gnu" "$tools/usr/lib/rustlib"
 
     # llvm-config is the one program of the guest's that a build runs. It names some libraries by their paths there.
