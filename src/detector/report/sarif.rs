@@ -152,6 +152,11 @@ impl StressReport {
             let result = json!({ "ruleId": FAILING_ORDER, "level": "error", "message": text, "locations": [place] });
             log.add(result, format!("{FAILING_ORDER} {cause}"));
         }
-        log.write(&[vec![self.summary()], self.all_notes()].concat(), self.error.is_none() && !self.interrupted, out)
+        let consumers = self.consumers().iter().map(ToString::to_string).collect();
+        log.write(
+            &[vec![self.summary()], consumers, self.all_notes()].concat(),
+            self.error.is_none() && !self.interrupted,
+            out,
+        )
     }
 }
