@@ -101,7 +101,9 @@ enum { MACHINE = EM_AARCH64, SLOWNESS = 8, CALLER_SIZE = 16 };
 #define COUNT_DOWN WORD(0xf1000400), WORD(0x54ffffe1)
 #define COUNTER COUNT_DOWN, RETURN
 
-#define FRAMED_COUNTER PUSH_LINK(32), COUNT_DOWN, POP_LINK(32), RETURN
+/* An unwinder that has no rules tries the link register, so this changes that, as a call would.
+   mov x30, #4 */
+#define FRAMED_COUNTER PUSH_LINK(32), WORD(0xd280009e), COUNT_DOWN, POP_LINK(32), RETURN
 #define FRAMED_COUNTER_RULES 0x44, 0x0e, 32, 0x9e, 4, 0
 
 /* stp x19, x30, [sp, #-16]!; mov x19, #0; str x19, [sp, #-16]!; blr x0; add sp, sp, #16; ldp x19, x30, [sp], #16 */
