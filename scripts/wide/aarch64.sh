@@ -10,9 +10,9 @@ cross_to_aarch64() {
     export GUEST_ROOT=$wide/arm64
     if [[ ${1-} == llvm ]]; then
         GUEST_ROOT+=-llvm
-        packages+=(clang-22 libgc-dev libjemalloc-dev libmimalloc2.0 libmlir-22-dev libomp-22-dev libpolly-22-dev libtcmalloc-minimal4
+        packages+=(clang-22 libgc-dev libjemalloc-dev libmimalloc-dev libmlir-22-dev libomp-22-dev libpolly-22-dev libtcmalloc-minimal4
             libunwind-19 libunwind8 libzstd-dev linux-image-arm64-16k linux-perf lldb-22 llvm-22-dev llvm-22-runtime
-            mawk python3 strace time zlib1g-dev)
+            mawk musl-tools python3 strace time zlib1g-dev)
     fi
     # The compiler and the guest's standard library must be of one build.
     [[ $(debian_release) == bookworm ]] || fail "the parts for AArch64 need Debian 12"

@@ -152,7 +152,7 @@ fn a_daemon_that_is_closed_to_us_runs_on() {
 fn a_set_user_id_program_gets_its_privileges() {
     let stage = Stage::new();
     let program = stage.copy(&guarded());
-    stdout(User::Root.command("sh").args(["-c", r#"chown root "$0" && chmod u+s "$0""#, &program]));
+    stdout(User::Root.command("sh").args(["-c", r#"chown 0 "$0" && chmod u+s "$0""#, &program]));
     for options in [&[][..], &["--skip-children", "guarded"]] {
         let run = check_through(stage.jitsan(User::Nobody), options, &command("env", &[&program, "is_root"]));
         run.assert_only_unchecked(&["privileged"]);
@@ -220,11 +220,13 @@ fn debuggers_work_inside() {
 
 #[test]
 fn a_process_is_audited_before_it_is_left_to_a_debugger() {
-    let mut server = build_c("server.c", &["-lgcc_s"]);
-    server = format!(
-        "(printf 'make a 0\\nadd a\\nfree-image a\\n'; sleep 3) | {server} & sleep 1; gdb -nx -batch -p $! -ex bt"
-    );
-    let run = check("sh", &["-c", &server]);
+    // If gdb were the last command, it would take the shell's place, and the server's input would close.
+    let script = r#"coproc { exec "$0"; }
+                    printf 'make a 0\nadd a\nfree-image a\n' >&${COPROC[1]}
+                    head -3 <&${COPROC[0]}
+                    gdb -nx -batch -p $COPROC_PID -ex bt
+                    exit"#;
+    let run = check("bash", &["-c", script, &build_c("server.c", &["-lgcc_s"])]);
     assert!(
         run.stdout.contains(" in main ") && run.unchecked_ids().contains(&"traced"),
         "{}{}",
