@@ -25,7 +25,11 @@ EMULATED_TESTS=(throws::each_fault forks::the_thread forks::both_cures races::ll
     frames::table_freed frames::address_reused images::nothing_relocated images::length_in_old_dwarf images::frame_size_wrong
     profiles::file_backed profiles::an_overlap profiles::stub_left_out perf_maps:: dumps::bad_flags dumps::inherited
     attach::faults_are_found attach::the_server_outlives inspect::llvms_frames harm::the_supervisor harm::an_attached_server
-    harm::a_signal_with_a_handler --skip memory_does_not_grow)
+    harm::a_signal_with_a_handler doctor::doctor_and_check_agree unittest::a_leaked_entry --skip memory_does_not_grow)
+
+# What depends on the CPU but not on the size of a page: other allocators, and programs that need ptrace themselves.
+EMULATED_ONCE=(frees::preloaded frees::allocators frees::an_image_inside harm::jemalloc harm::leak_sanitizer
+    harm::debuggers_work harm::a_process_is_audited harm::a_set_user_id dumps::rules_header_first)
 
 # The tests of the JIT layer that depend most on LLVM's version, and that need no perf and no lldb.
 VERSION_TESTS=(differential:: errors:: lazy:: modules:: namespaces:: orc:: parallel:: redefinition:: run:: tiers::a_whole)
@@ -48,12 +52,12 @@ wide_aarch64() {
     GUEST_CPU=$NEWEST_CPU run_tests --test check aarch64::
     GUEST_CPU=$NEWEST_CPU run_tests --features mlir22 --test jit aarch64::
     export JITSAN_TEST_LLVM=22 JITSAN_RACE_RUNS=1
-    local layer=(differential::eager differential::lazy debugging::gdb)
+    local detector=(--test check --test reports --test stress) layer=(differential::eager differential::lazy debugging::gdb)
     # aarch64-quick has run the protocol's toy programs with small pages.
-    run_tests --test check -- "${EMULATED_TESTS[@]}"
+    run_tests "${detector[@]}" -- "${EMULATED_ONCE[@]}" "${EMULATED_TESTS[@]}"
     run_tests --features mlir22 --test jit -- "${layer[@]}" on_demand::a_step
     export GUEST_PAGES=16k
-    run_tests --test check -- protocol:: "${EMULATED_TESTS[@]}"
+    run_tests "${detector[@]}" -- protocol:: "${EMULATED_TESTS[@]}"
     run_tests --features mlir22 --test jit -- "${layer[@]}" differential::tiered_at_once
     run_tests --features mlir22 --test mlir engine::
 }

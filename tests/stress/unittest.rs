@@ -60,7 +60,14 @@ fn every_way_of_failing_is_shrunk() {
 #[test]
 fn a_leaked_entry_names_both_tests() {
     let jit = build_c("one_address.c", &["-shared", "-fPIC"]);
-    stress("--rounds 2", &with(discover(&project(), "leak", &[]), &[("JIT", &jit)])).assert_leak(PAIR);
+    let project = project();
+    let run_tests = |options| stress("--rounds 2", &with(discover(&project, "leak", options), &[("JIT", &jit)]));
+    let run = run_tests(&[]);
+    run.assert_leak(PAIR);
+    assert!(run.stderr.contains(&format!("warning[test-leak]: test {} left", PAIR[0])), "{}", run.stderr);
+    let sound = run_tests(&["-k", "test_victim"]);
+    sound.assert_clean(2);
+    assert!(sound.json["registered"] == 2 && !sound.stderr.contains("test-leak"), "{}", sound.stderr);
 }
 
 #[test]
