@@ -34,6 +34,7 @@ pub fn sections_mut(image: &mut [u8]) -> Option<&mut [Section]> {
 /// Writes into an object where each of its sections has been loaded. Without an address, or with 0, a section keeps
 /// the one that it has.
 pub fn place(object: &mut [u8], addresses: &[u64]) -> Result<(), &'static str> {
+    let texts = sections_called(object, b".text");
     let sections = sections_mut(object).ok_or("only a 64-bit ELF object can take addresses")?;
     if !addresses.is_empty() && addresses.len() != sections.len() {
         return Err("there must be one address for each of the object's sections");
@@ -46,7 +47,26 @@ pub fn place(object: &mut [u8], addresses: &[u64]) -> Result<(), &'static str> {
             _ => section.sh_flags.set(LE, elf::SectionFlags(section.sh_flags(LE).0 & !elf::SHF_ALLOC.0)),
         }
     }
+    rename_unloaded_text(sections, &texts);
     Ok(())
+}
+
+fn sections_called(image: &[u8], name: &[u8]) -> Vec<usize> {
+    let sections = Header::parse(image).and_then(|header| header.sections(LE, image)).unwrap_or_default();
+    let named = sections.enumerate().filter(|(_, section)| sections.section_name(LE, section) == Ok(name));
+    named.map(|(index, _)| index.0).collect()
+}
+
+/// gdb 15 and later take every function to be in the first `.text`, and crash if that is not loaded, as it is not when each
+/// function has a section of its own. So the first loaded code gets that name, and any earlier `.text` loses its dot.
+fn rename_unloaded_text(sections: &mut [Section], texts: &[usize]) {
+    let Some(&first) = texts.first().filter(|&&first| code_range(&sections[first]).is_none()) else { return };
+    let Some(code) = sections.iter().position(|section| code_range(section).is_some()) else { return };
+    let name = sections[first].sh_name(LE);
+    for &earlier in texts.iter().take_while(|&&text| text < code) {
+        sections[earlier].sh_name.set(LE, name.saturating_add(1));
+    }
+    sections[code].sh_name.set(LE, name);
 }
 
 /// The name and the addresses of each function in a loaded section, by address and with one name for each.
