@@ -55,6 +55,15 @@ fn stale_frames_is_an_error_only_if_something_could_have_unwound() {
 }
 
 #[test]
+fn a_table_that_takes_the_address_of_a_lost_one_answers_only_for_itself() {
+    let after_a_loss = |[one, two]: [Event; 2]| findings([table(A, A), lost(A), table(A, B), one, two]);
+    assert_eq!(after_a_loss([withdrawn(A), lost(A)]), "error stale-frames");
+    assert_eq!(after_a_loss([withdrawn(A), table(B, B)]), "error stale-frames");
+    assert_eq!(after_a_loss([withdrawn(A), withdrawn(A)]), "error stale-frames");
+    assert_eq!(after_a_loss([withdrawn(A), table(B, A)]), "error stale-frames -> error frames-overlap");
+}
+
+#[test]
 fn frames_overlap_and_bad_frames() {
     assert_eq!(findings([table(A, A), withdrawn(A), table(B, A)]), "");
     assert_eq!(findings([table(A, A), table(B, A)]), "error frames-overlap");

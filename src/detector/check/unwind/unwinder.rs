@@ -26,7 +26,10 @@ pub(super) type Twins<'a> = dyn Fn(&[Range<Address>]) -> Option<Arc<TrackedEntry
 struct TrackedTable {
     table: Arc<Table>,
     site: Site,
+    /// How many registrations its address has, those of `displaced` included.
     count: u32,
+    /// The lost table whose address it has taken. That is still registered once this one has been withdrawn.
+    displaced: Option<Box<Self>>,
     /// What debuggers were told of its code, which gives it a name.
     image: Option<Arc<Image>>,
     /// Where it or its code was freed.
@@ -278,6 +281,7 @@ impl FramesRules {
             table: Arc::clone(table),
             site: site.clone(),
             count: 1,
+            displaced: None,
             image: None,
             freed: None,
             is_lost: false,
@@ -296,7 +300,13 @@ impl FramesRules {
         }
 
         let tables = Rc::make_mut(&mut self.tables);
-        new.count += tables.remove(table.start).map_or(0, |old| old.count);
+        if let Some(mut old) = tables.remove(table.start) {
+            new.count += old.count;
+            new.displaced = old.displaced.take();
+            if old.is_lost {
+                new.displaced = Some(Box::new(old));
+            }
+        }
         tables.insert(new);
     }
 
@@ -373,11 +383,15 @@ impl FramesRules {
     fn withdraw(&mut self, site: &Site, start: Address, is_empty: bool) -> Option<Occurrence> {
         let (then, tables) = (Evidence::new(Role::DeregisterFrames, site), Rc::make_mut(&mut self.tables));
         match tables.by_start.get_mut(&start) {
-            Some(tracked) if tracked.count > 1 => tracked.count -= 1,
+            Some(tracked) if tracked.count > 1 + tracked.displaced.as_ref().map_or(0, |it| it.count) => {
+                tracked.count -= 1;
+            }
             Some(tracked) => {
                 let code = tracked.table.code.iter().filter(|code| !code.is_empty());
                 self.withdrawal_times.extend(code.map(|code| (code.clone(), site.time)));
-                tables.remove(start);
+                if let Some(displaced) = tables.remove(start).and_then(|tracked| tracked.displaced) {
+                    tables.insert(*displaced);
+                }
             }
             // libgcc does nothing with an empty table.
             None if is_empty => return None,
