@@ -47,6 +47,10 @@ pub(super) fn lines(events: &[NamedEvent], event: &NamedEvent) -> Vec<String> {
 fn between_hook_and_runtime(stack: &[Location]) -> &[Location] {
     let is_outermost = |at: &Location| OUTERMOST.iter().any(|name| function(at).starts_with(name));
     let stack = &stack[..stack.iter().position(is_outermost).unwrap_or(stack.len())];
+    // Without the C library's debug symbols, its outermost functions have no names.
+    let is_in_libc = |at: &Location| at.module.as_ref().is_some_and(|path| file_name(path).starts_with("libc.so"));
+    let last = stack.iter().rposition(|at| at.function.is_some() || !is_in_libc(at));
+    let stack = last.map_or(stack, |last| &stack[..=last]);
     if stack.first().is_some_and(|at| function(at) == "__jit_debug_register_code") { &stack[1..] } else { stack }
 }
 
