@@ -209,8 +209,9 @@ impl Fault {
                  reads that too",
             ),
             Self::UnreadDescriptor { descriptor, instead: None } => say(
-                format!("code was registered in one descriptor in {descriptor}, and gdb reads another there"),
-                "gdb never learns of this code, and lldb does only in runs where it happens to pick this descriptor",
+                format!("code was registered in one descriptor in {descriptor}, and gdb may read another there"),
+                "a debugger reads one descriptor in a file, so it misses this code or else the other's: gdb up to 15 \
+                 misses this, and with a later gdb or with lldb it can be either",
                 "have the JITs share one pair under one lock, or put each in a library of its own",
             ),
             Self::ShadowedSymbols { file } => say(
