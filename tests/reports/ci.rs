@@ -145,6 +145,10 @@ fn sarif_is_valid_for_stress_for_no_findings_and_for_odd_names() {
     let rules = files.map(|file| results(folder.path().join(file)).first().map(|it| it["ruleId"].clone()));
     assert_eq!(json!(rules), json!(["code-overlap", "failing-order", null, "code-overlap"]));
     assert_eq!(cases(folder.path().join("xml")), ["many failure"]);
+    for file in files {
+        let log = fs::read_to_string(folder.path().join(file)).unwrap();
+        assert!(["debuggers: ", "unwinder: ", "perf: "].iter().all(|line| log.contains(line)), "{file}: {log}");
+    }
 }
 
 #[test]
