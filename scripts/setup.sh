@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs what the other scripts need on Debian 12, and says so first. They source it from the top of the checkout.
+# Installs what the other scripts need on Debian 12 or 13, and says so first. They source it from the top of the checkout.
 
 say() {
     printf '\n==> %s\n' "$*" >&2

@@ -38,7 +38,7 @@ impl Shows {
             (Self::NoFailure, has_succeeded) => has_succeeded,
             (_, false) => panic!("perf inject has failed"),
             (Self::Name, true) => recording.names_in_jit_code().keys().eq(["kernel"]),
-            (Self::Line, true) => recording.script("ip,srcline").contains("toy.src:7"),
+            (Self::Line, true) => recording.source_lines("kernel").contains("toy.src:7"),
             (Self::Caller, true) => {
                 let stacks = recording.script("ip,sym");
                 let mut frames = stacks.lines().skip_while(|frame| !frame.ends_with(" kernel"));

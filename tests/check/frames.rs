@@ -101,7 +101,8 @@ fn libgcc_does_lose_a_frame_among_interleaved_tables() {
 
 #[test]
 fn a_finding_says_what_this_unwinder_will_do() {
-    let effects = ["grows with the square", "grows with the square", "it aborts or stops", "FDE is really a CIE"];
+    let debians = by_debian("grows with the square", "it aborts or stops");
+    let effects = [debians, debians, "it aborts or stops", "FDE is really a CIE"];
     for (unwinder, words) in UNWINDERS.into_iter().zip(effects).filter(|(it, _)| it.is_at_hand()) {
         let run = check_with(&[], &frames(unwinder, &["wrong_unit"]));
         assert!(run.root_cause("bad-frames")["effect"].as_str().unwrap().contains(words), "{}", run.stderr);
@@ -137,8 +138,13 @@ fn a_crash_in_a_later_throw_leads_to_the_memory_manager() {
     let program = frames_outlive_memory();
     let run = check(&program, &[]);
     let finding = run.root_cause("stale-frames");
-    assert_eq!(roles(finding), ["register-frames", "freed", "crash"], "{}", run.stderr);
-    assert!(finding["events"][1].to_string().contains("~SectionMemoryManager") && run.json["exit_signal"] == 11);
+    // From version 13 on, libgcc reads only the tables that cover a frame.
+    let (last, signal) = by_debian(("crash", Some(11)), ("unwind", None));
+    assert_eq!(roles(finding), ["register-frames", "freed", last], "{}", run.stderr);
+    assert!(
+        finding["events"][1].to_string().contains("~SectionMemoryManager")
+            && run.json["exit_signal"].as_i64() == signal
+    );
     assert!(has_frame(&finding["events"][2], "main", "frames_outlive_memory.cpp"), "{}", run.stderr);
     assert!(
         run.stderr.contains("the unwind table of query was still registered when it was unmapped")

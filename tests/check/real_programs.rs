@@ -100,14 +100,19 @@ fn php(debug_flags: u32, script: &str) -> Command {
 }
 
 #[test]
-fn phps_images_all_have_a_section_at_zero() {
+fn phps_images_have_a_section_at_zero_or_else_no_rules_for_a_push() {
     let run = compare(&mut php(256, "loop.php"));
-    assert!(run.labels() == ["warning[bad-image]"] && run.findings()[0]["count"] == run.counts().0, "{}", run.stderr);
-    let printed = gdb(
-        "break __jit_debug_register_code\nrun\ncontinue\nmaint info sections -all-objects ALLOC",
-        &php(256, "loop.php"),
+    let (label, count) = by_debian(("warning[bad-image]", run.counts().0), ("warning[wrong-frames]", 7));
+    assert!(run.labels() == [label] && run.findings()[0]["count"] == count, "{}", run.stderr);
+    let (commands, shown) = by_debian(
+        (
+            "break __jit_debug_register_code\nrun\ncontinue\nmaint info sections -all-objects ALLOC",
+            [" 0x00000000->", ".eh_frame"],
+        ),
+        ("break zend_execute\nrun\ndisassemble 'JIT$$new_array'", ["<+0>:", "push"]),
     );
-    assert!(printed.lines().any(|line| line.contains(" 0x00000000->") && line.contains(".eh_frame")));
+    let printed = gdb(commands, &php(256, "loop.php"));
+    assert!(printed.lines().any(|line| shown.iter().all(|part| line.contains(part))), "{printed}");
 }
 
 /// jitsan's share of the samples that perf names, which must be near that of perf itself.
@@ -140,8 +145,9 @@ fn runtimes_that_write_maps_have_the_coverage_that_perf_finds() {
 fn bytecode_aliases_snapshots_and_inherited_descriptors_are_no_faults_of_a_map() {
     let folder = tempfile::tempdir().unwrap();
     stdout(command("javac", &["-d", ".", &subject("Snapshots.java")]).current_dir(&folder));
+    let only_bytecode = ["--no-sparkplug", "--no-opt", "--regexp-interpret-all", &subject("bytecode.js")];
     for mut program in [
-        command("node", &["--perf-basic-prof", "--expose-gc", "--no-sparkplug", &subject("bytecode.js")]),
+        command("node", &[&["--perf-basic-prof", "--expose-gc"][..], &only_bytecode].concat()),
         command("node", &["--perf-basic-prof", &subject("hot.js"), "fork"]),
         command("mono", &["--jitmap", "/usr/lib/mono/4.5/gacutil.exe", "-l", "absent"]),
         command("java", &["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", "Snapshots"]),
@@ -186,7 +192,9 @@ fn erlang_reuses_the_addresses_of_purged_code_under_listed_entries() {
     };
     // OTP 25 also leaves a new entry's `prev_entry` unset, which is a `list-corrupt` if the heap holds no zero there.
     let (often, once) = (load(20), load(1));
-    assert_eq!(often.finding("code-overlap")["events"][0]["functions"][0], "reloaded");
+    // OTP 27 withdraws purged code.
+    let overlap = often.has("code-overlap").then(|| &often.finding("code-overlap")["events"][0]["functions"][0]);
+    assert_eq!(overlap.and_then(|name| name.as_str()), by_debian(Some("reloaded"), None), "{}", often.stderr);
     assert!(once.counts().0 > 100 && !once.has("code-overlap") && once.unchecked().is_empty(), "{}", once.stderr);
 }
 

@@ -17,7 +17,8 @@ fn columns(runtime: &Runtime) -> [(Support, &'static str); 4] {
     ]
 }
 
-/// Runs `program` plainly, and then with each of the row's switches but those that have a word of `absent`.
+/// Runs `program` plainly, and then with each of the row's switches. It leaves out the switches that have a word of
+/// `absent`, and the columns whose counts are in that.
 ///
 /// A switch is the first piece of code in its text. `program` gets its words, unless they set variables.
 #[track_caller]
@@ -33,7 +34,7 @@ fn assert_row(name: &str, absent: &[&str], program: impl Fn(&[&str]) -> Command)
     };
     let plain = run("");
     assert_eq!(plain.json["runtime"], name, "{}", plain.stderr);
-    for (support, count) in columns(Runtime::named(name).unwrap()) {
+    for (support, count) in columns(Runtime::named(name).unwrap()).into_iter().filter(|it| !absent.contains(&it.1)) {
         let is_seen = |run: &Checked| run.json.pointer(count).unwrap() != 0;
         let Support::Switch(switch) = support else {
             assert_eq!(is_seen(&plain), support == Support::Always, "{count}: {}", plain.stderr);
@@ -62,7 +63,9 @@ fn debians_runtimes() {
     assert_row("Mono", &[], taking_switches("mono", &["/usr/lib/mono/4.5/gacutil.exe", "-l", "absent"]));
     assert_row("Erlang", &[], taking_switches("erl", &["-noshell", "-eval", "halt()."]));
     assert_row("Java", &["agentpath"], taking_switches("java", &["-version"]));
-    assert_row("QEMU", &["perfmap", "jitdump"], taking_switches("qemu-x86_64", &["/bin/true"]));
+    // QEMU 7 has no options for perf, and Debian's build of 10 has no symbols.
+    let absent = by_debian(&["perfmap", "jitdump"][..], &["/registered"]);
+    assert_row("QEMU", absent, taking_switches("qemu-x86_64", &["/bin/true"]));
     assert_row("LuaJIT", &["build flag"], taking_switches("luajit", &["-e", "for i = 1, 1e6 do end"]));
     let settings = ["enable_cli=1", "jit_buffer_size=16M", "jit=function"].map(|it| format!("-dopcache.{it}"));
     assert_row("PHP", &[], taking_switches("php", &[&settings[0], &settings[1], &settings[2], &subject("loop.php")]));

@@ -64,7 +64,7 @@ fn phps_server_lists_new_code_over_old_after_a_reset() {
 
     let attachment = Attachment::to(server.id(), &[]);
     assert_eq!(get("first"), "41");
-    assert_eq!(attachment.detach().labels(), ["warning[bad-image]"]);
+    assert_eq!(attachment.detach().labels(), [by_debian("warning[bad-image]", "warning[wrong-frames]")]);
 
     let mut attachment = Attachment::to(server.id(), &["--live"]);
     assert_eq!([get("reset"), get("second")], ["", "41"]);

@@ -15,12 +15,12 @@ fn profiled(options: &[&str], arguments: &[&str]) -> (Command, tempfile::TempDir
     (run, folder)
 }
 
-/// The functions of each sample in `f`, from the innermost on.
-fn stacks_of_f(recording: &Recording) -> Vec<String> {
+/// The functions of each sample in `spin`, from the innermost on.
+fn stacks_of_spin(recording: &Recording) -> Vec<String> {
     let script = recording.script("ip,sym");
     let names =
         |stack: &str| Vec::from_iter(stack.lines().filter_map(|frame| frame.split_whitespace().nth(1))).join(" ");
-    script.split("\n\n").map(names).filter(|stack| stack.starts_with("f ")).collect()
+    script.split("\n\n").map(names).filter(|stack| stack.starts_with("spin ")).collect()
 }
 
 #[test]
@@ -31,13 +31,13 @@ fn perf_has_names_lines_instructions_and_callers_in_every_mode_and_across_a_fork
 
         let recording = Recording::of(&program, &["--call-graph=dwarf,2048", "--freq=300"]);
         assert!(recording.inject());
-        let stacks = stacks_of_f(&recording);
-        for start in ["f in_child main ", "f in_parent main "] {
+        let stacks = stacks_of_spin(&recording);
+        for start in ["spin in_child main ", "spin in_parent main "] {
             assert!(stacks.iter().any(|stack| stack.starts_with(start)), "{mode:?}: {stacks:?}");
         }
         assert!(stacks.iter().all(|stack| stack.contains(" main ")), "{mode:?}: {stacks:?}");
-        assert!(recording.script("ip,srcline").contains("profiled.cpp:19"), "{mode:?}");
-        let listing = recording.annotate("f");
+        assert!(recording.source_lines("spin").contains("profiled.cpp:19"), "{mode:?}");
+        let listing = recording.annotate("spin");
         assert!(listing.contains("for (*turns = 0") && listing.contains("cmp "), "{mode:?}: {listing}");
     }
 }
@@ -47,7 +47,7 @@ fn frame_pointers_give_callers_without_frame_rules() {
     let has_callers = |options: &[&str]| {
         let (program, _folder) = profiled(options, &[]);
         let recording = Recording::of(&program, &["-g", "--freq=300"]);
-        recording.inject() && stacks_of_f(&recording).iter().any(|stack| stack.starts_with("f in_parent main "))
+        recording.inject() && stacks_of_spin(&recording).iter().any(|stack| stack.starts_with("spin in_parent main "))
     };
     assert_eq!([has_callers(&["--jitdump"]), has_callers(&["--jitdump", "--frame-pointers"])], [false, true]);
 }

@@ -104,7 +104,7 @@ fn two_pairs_in_one_file_hide_one_jit() {
     );
     // Which hook and which descriptor lldb takes differs from run to run.
     let [by_gdb, by_lldb] = known(&command(&program, &[]), &["first", "program"]);
-    assert!(by_gdb == [false, true] && by_lldb != [true, true], "{by_gdb:?} {by_lldb:?}");
+    assert!(by_gdb == by_debian([false, true], [true, false]) && by_lldb != [true, true], "{by_gdb:?} {by_lldb:?}");
     let run = check(&program, &[]);
     let unread = run.root_cause("unread-descriptor");
     assert!(unread["count"] == 1 && unread["events"][0]["stack"][1]["function"] == "first", "{}", run.stderr);
@@ -160,14 +160,15 @@ fn a_file_that_is_no_program_is_refused() {
 #[test]
 fn it_names_the_unwinder_that_tables_will_go_to() {
     let libunwind = ["-Wl,--no-as-needed", "/usr/lib/llvm-19/lib/libunwind.so.1"];
-    for (flags, says, effect) in [
-        (&["-shared-libgcc"][..], "with libgcc_s.so.1, a libgcc up to 12", "this libgcc"),
-        (&["-static"], "with frames, a libgcc up to 12", "this libgcc"),
-        (&libunwind, "with libunwind.so.1, LLVM's libunwind", "libunwind prints"),
+    let libgcc = by_debian("a libgcc up to 12", "a libgcc from 13 on");
+    for (flags, file, kind, effect) in [
+        (&["-shared-libgcc"][..], "libgcc_s.so.1", libgcc, "this libgcc"),
+        (&["-static"], "frames", libgcc, "this libgcc"),
+        (&libunwind, "libunwind.so.1", "LLVM's libunwind", "libunwind prints"),
     ] {
         let program = build_c("frames.c", flags);
         let said = doctor(&[&program]).1;
-        assert!(said.contains(&format!("frames can register unwind tables {says}")), "{said}");
+        assert!(said.contains(&format!("frames can register unwind tables with {file}, {kind}")), "{said}");
         assert!(check(&program, &["wrong_unit"]).stderr.contains(effect));
     }
     assert!(doctor(&[&build_c("perf_map.c", &[])]).1.contains("perf_map can write a perf map"));

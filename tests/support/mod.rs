@@ -29,6 +29,11 @@ pub const fn by_cpu<T: Copy>(x86_64: T, aarch64: T) -> T {
     if cfg!(target_arch = "aarch64") { aarch64 } else { x86_64 }
 }
 
+/// The one of two that is for this release of Debian. The later has libgcc 14, and newer runtimes.
+pub fn by_debian<T>(twelve: T, later: T) -> T {
+    if fs::read_to_string("/etc/os-release").unwrap().contains("bookworm") { twelve } else { later }
+}
+
 /// The major version of the LLVM that jitsan has been built with, or else of the one that the tests use most.
 pub const LLVM: u32 = match option_env!("JITSAN_LLVM_VERSION") {
     Some(version) if let Ok(major) = u32::from_str_radix(version.split_at(2).0, 10) => major,

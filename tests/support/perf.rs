@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use super::{command, output, same_environment, stdout, text};
+use super::{by_debian, command, output, same_environment, stdout, text};
 
 /// A finished `perf record`, in a folder of its own.
 pub struct Recording {
@@ -32,16 +32,27 @@ impl Recording {
 
     /// Each sample with these fields, as `perf script` prints them.
     pub fn script(&self, fields: &str) -> String {
-        stdout(
-            command("perf", &["script", "--input=perf.data", "--fields", fields])
-                .current_dir(&self.folder)
-                .env("HOME", self.folder.path()),
-        )
+        self.script_with(&["--fields", fields])
     }
 
+    /// The source line of each sample in `function`. perf takes seconds to find one in a large program.
+    pub fn source_lines(&self, function: &str) -> String {
+        self.script_with(&["--fields=ip,srcline", "--hide-call-graph", "--symbols", function])
+    }
+
+    fn script_with(&self, options: &[&str]) -> String {
+        let mut script = command("perf", &["script", "--input=perf.data"]);
+        stdout(script.args(options).current_dir(&self.folder).env("HOME", self.folder.path()))
+    }
+
+    /// A JIT function's instructions among its source lines.
     pub fn annotate(&self, function: &str) -> String {
-        let mut annotate = command("perf", &["annotate", "--input=perf.data", "--stdio", function]);
-        stdout(annotate.current_dir(&self.folder).env("HOME", self.folder.path()))
+        // The annotate of perf 6.12 crashes on some recordings, of native code too, so this runs objdump as it would.
+        let script = by_debian(
+            "perf annotate --input=perf.data --stdio $0",
+            "objdump --source --disassemble=$0 $(perf script -i perf.data -F ip,dso | grep -o '/.*/jitted-.*so' | sort -u)",
+        );
+        stdout(command("sh", &["-c", script, function]).current_dir(&self.folder).env("HOME", self.folder.path()))
     }
 
     /// How many samples in JIT code have each name. Those that have none are under "[unknown]".

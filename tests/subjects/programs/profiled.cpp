@@ -15,7 +15,7 @@ struct Guard {
 
 #define KEPT extern "C" __attribute__((noinline))
 
-KEPT void f(volatile long *turns) {
+KEPT void spin(volatile long *turns) {
   for (*turns = 0; *turns < 300000000; *turns = *turns + 1) {
   }
   if (*turns < 0)
@@ -24,12 +24,12 @@ KEPT void f(volatile long *turns) {
 
 KEPT void in_child() {
   Guard guard;
-  f(&guard.turns);
+  spin(&guard.turns);
 }
 
 KEPT void in_parent() {
   Guard guard;
-  f(&guard.turns);
+  spin(&guard.turns);
 }
 
 int main(int argc, char ** /*arguments*/) {
