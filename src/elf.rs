@@ -33,8 +33,7 @@ pub fn sections_mut(image: &mut [u8]) -> Option<&mut [Section]> {
 
 /// Writes into an object where each of its sections has been loaded. Without an address, or with 0, a section keeps
 /// the one that it has.
-pub fn place(object: &mut [u8], addresses: &[u64]) -> Result<(), &'static str> {
-    let texts = sections_called(object, b".text");
+pub fn place(object: &mut Vec<u8>, addresses: &[u64]) -> Result<(), &'static str> {
     let sections = sections_mut(object).ok_or("only a 64-bit ELF object can take addresses")?;
     if !addresses.is_empty() && addresses.len() != sections.len() {
         return Err("there must be one address for each of the object's sections");
@@ -47,26 +46,39 @@ pub fn place(object: &mut [u8], addresses: &[u64]) -> Result<(), &'static str> {
             _ => section.sh_flags.set(LE, elf::SectionFlags(section.sh_flags(LE).0 & !elf::SHF_ALLOC.0)),
         }
     }
-    rename_unloaded_text(sections, &texts);
+    ensure_loaded_text(object);
     Ok(())
 }
 
-fn sections_called(image: &[u8], name: &[u8]) -> Vec<usize> {
-    let sections = Header::parse(image).and_then(|header| header.sections(LE, image)).unwrap_or_default();
-    let named = sections.enumerate().filter(|(_, section)| sections.section_name(LE, section) == Ok(name));
-    named.map(|(index, _)| index.0).collect()
-}
-
-/// gdb 15 and later take every function to be in the first `.text`, and crash if that is not loaded, as it is not when each
-/// function has a section of its own. So the first loaded code gets that name, and any earlier `.text` loses its dot.
-fn rename_unloaded_text(sections: &mut [Section], texts: &[usize]) {
-    let Some(&first) = texts.first().filter(|&&first| code_range(&sections[first]).is_none()) else { return };
-    let Some(code) = sections.iter().position(|section| code_range(section).is_some()) else { return };
-    let name = sections[first].sh_name(LE);
-    for &earlier in texts.iter().take_while(|&&text| text < code) {
-        sections[earlier].sh_name.set(LE, name.saturating_add(1));
+/// Gives the first loaded code the name `.text`, unless a loaded section has it. It gives `None` if it changes nothing.
+///
+/// gdb takes every function to be in the first `.text`, or else in the first section, and from version 15 on it crashes if
+/// that is not loaded. So it is when each function has a section of its own.
+pub fn ensure_loaded_text(object: &mut Vec<u8>) -> Option<()> {
+    let bytes = object.as_slice();
+    let header = Header::parse(bytes).ok()?;
+    let table = header.sections(LE, bytes).ok()?;
+    if table.section_by_name(LE, b".text").is_some_and(|(_, text)| text.sh_flags(LE).contains(elf::SHF_ALLOC)) {
+        return None;
     }
+    let code = table.iter().position(|section| code_range(section).is_some())?;
+    let is_text = |section| table.section_name(LE, section) == Ok(b".text");
+    let in_the_way = Vec::from_iter((0..code).zip(table.iter()).filter(|(_, it)| is_text(it)).map(|(index, _)| index));
+    let names_index = header.section_strings_index(LE, bytes).ok()?;
+    let old_names = table.section(names_index).ok()?.data(LE, bytes).ok()?;
+    let (name, names_at) = (u32::try_from(old_names.len()).ok()?, bytes.len() as u64);
+    let names = [old_names, b".text\0"].concat();
+
+    object.extend(&names);
+    let sections = sections_mut(object)?;
+    sections[names_index.0].sh_offset.set(LE, names_at);
+    sections[names_index.0].sh_size.set(LE, names.len() as u64);
     sections[code].sh_name.set(LE, name);
+    for index in in_the_way {
+        // This leaves out the dot.
+        sections[index].sh_name.set(LE, name.saturating_add(1));
+    }
+    Some(())
 }
 
 /// The name and the addresses of each function in a loaded section, by address and with one name for each.

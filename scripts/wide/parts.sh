@@ -79,7 +79,7 @@ wide_conda() {
     run_tests --test check --test reports --test stress --test registry -- --include-ignored \
         frames:: throws:: real_dumps::cpython runtimes::conda symbols:: cases:: cargo:: ctest:: debuggers:: cranelift::
     run_tests --test python
-    run_tests --features mlir22,loom --test jit --test capi -- on_demand:: debugging::gdb describing:: python_
+    run_tests --features mlir22,loom --test jit --test capi -- on_demand:: debugging::gdb describing:: the_plugin_follows python_
 }
 
 # The detector on a version's lli and on the programs that show LLVM's own faults. It takes more options for the tests.

@@ -130,16 +130,18 @@ fn the_header_serves_llvm_19_too() {
 
 #[test]
 fn the_plugin_follows_failure_transfer_removal_and_sections_of_one_name() {
-    let flags = ["-c", "-g", "-fPIC", "-ffunction-sections", "-fno-unique-section-names"];
-    let program = command(swapped("plugin_life", 22), &[&build("clang-22", "stepping.c", &flags)]);
-    let run = check_with(&[], &program);
-    run.assert_clean();
-    assert_eq!((run.stdout.as_str(), run.counts()), ("failed 0, transferred 1, removed 0, loaded 1, ", (2, 2)));
-    let printed = gdb("break innermost\nrun\nbacktrace", &program);
-    assert!(
-        ["#0  innermost (", " in middle (", "stepping.c:", " in main ("].iter().all(|it| printed.contains(it)),
-        "{printed}"
-    );
+    let folder = tempfile::tempdir().unwrap();
+    for object in with_function_sections(&folder) {
+        let program = command(swapped("plugin_life", 22), &[&object]);
+        let run = check_with(&[], &program);
+        run.assert_clean();
+        assert_eq!((run.stdout.as_str(), run.counts()), ("failed 0, transferred 1, removed 0, loaded 1, ", (2, 2)));
+        for gdb in gdbs() {
+            let printed = gdb_at(gdb, "break innermost\nrun\ninfo symbol middle\nbacktrace", &program);
+            let parts = ["middle in section .text of", "#0  innermost (", " in middle (", "stepping.c:", " in main ("];
+            assert!(parts.iter().all(|it| printed.contains(it)), "{printed}");
+        }
+    }
 }
 
 #[test]

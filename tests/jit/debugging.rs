@@ -33,17 +33,13 @@ fn gdb_stops_on_a_line_prints_a_local_and_walks_the_stack() {
 
 #[test]
 fn gdb_breaks_in_a_function_that_has_a_section_of_its_own() {
-    for names in ["-funique-section-names", "-fno-unique-section-names"] {
-        let object = clang("stepping.c", &["-g", "-c", "-fPIC", "-ffunction-sections", "-fdata-sections", names]);
+    let folder = tempfile::tempdir().unwrap();
+    for (object, has_text) in with_function_sections(&folder).iter().zip([true, true, false]) {
         for gdb in gdbs() {
-            let script = "break innermost\nrun\nmaint info sections -all-objects .text\nbacktrace\ncontinue";
-            let printed = gdb_at(gdb, script, &command(JITSAN, &["run", &object]));
+            let script = "break innermost\nrun\ninfo symbol middle\nbacktrace\ncontinue";
+            let printed = gdb_at(gdb, script, &command(JITSAN, &["run", object]));
             assert_in_order(&printed, &["innermost (argument=6)", "middle (argument=5)", "exited normally"]);
-            // A .text that is not loaded does no harm before gdb 15.
-            assert!(
-                printed.lines().filter(|line| line.contains(": .text ")).all(|line| line.contains("ALLOC")),
-                "{printed}"
-            );
+            assert!(has_text || printed.contains("middle in section .text of"), "{printed}");
         }
     }
 }

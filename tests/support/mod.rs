@@ -427,6 +427,16 @@ pub fn llvms() -> Vec<u32> {
     std::env::var("JITSAN_TEST_LLVM").map_or(vec![22, 19], |version| vec![version.parse().unwrap()])
 }
 
+/// Objects of `stepping.c` with a section for each function: with one name for all, with names of their own, and so but
+/// with no `.text`.
+pub fn with_function_sections(folder: &tempfile::TempDir) -> [String; 3] {
+    let [same, own] = ["-fno-unique-section-names", "-funique-section-names"]
+        .map(|names| build("clang-22", "stepping.c", &["-c", "-g", "-fPIC", "-ffunction-sections", names]));
+    let without = format!("{}/without.o", folder.path().display());
+    stdout(&mut command("objcopy", &["--remove-section=.text", &own, &without]));
+    [same, own, without]
+}
+
 pub const GDB_15: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-15/bin/gdb");
 pub const GDB_18: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/gdb-18/bin/gdb");
 

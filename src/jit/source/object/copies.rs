@@ -7,7 +7,7 @@ use object::{LittleEndian as LE, Pod, elf};
 
 use super::{Object, Symbol, is_loaded, is_unsupported};
 use crate::arch;
-use crate::elf::Section;
+use crate::elf::{Section, ensure_loaded_text};
 
 impl Object<'_> {
     fn copy(&self, mut edit: impl FnMut(usize, &mut Section)) -> Vec<u8> {
@@ -80,6 +80,7 @@ impl Object<'_> {
         if !added.is_empty() {
             self.add_functions(&mut copy, added);
         }
+        ensure_loaded_text(&mut copy);
         copy
     }
 
