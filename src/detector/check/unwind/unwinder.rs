@@ -28,7 +28,7 @@ struct TrackedTable {
     site: Site,
     /// How many registrations its address has, those of `displaced` included.
     count: u32,
-    /// The lost table whose address it has taken. That is still registered once this one has been withdrawn.
+    /// The lost table whose address it has taken. libgcc still has that once this one has been withdrawn.
     displaced: Option<Box<Self>>,
     /// What debuggers were told of its code, which gives it a name.
     image: Option<Arc<Image>>,
@@ -389,7 +389,9 @@ impl FramesRules {
             Some(tracked) => {
                 let code = tracked.table.code.iter().filter(|code| !code.is_empty());
                 self.withdrawal_times.extend(code.map(|code| (code.clone(), site.time)));
-                if let Some(displaced) = tables.remove(start).and_then(|tracked| tracked.displaced) {
+                // LLVM's libunwind drops all that it has for an address at once.
+                let displaced = tables.remove(start).and_then(|tracked| tracked.displaced);
+                if let Some(displaced) = displaced.filter(|_| self.kind != UnwinderKind::Libunwind) {
                     tables.insert(*displaced);
                 }
             }
