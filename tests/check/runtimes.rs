@@ -63,9 +63,9 @@ fn debians_runtimes() {
     assert_row("Mono", &[], taking_switches("mono", &["/usr/lib/mono/4.5/gacutil.exe", "-l", "absent"]));
     assert_row("Erlang", &[], taking_switches("erl", &["-noshell", "-eval", "halt()."]));
     assert_row("Java", &["agentpath"], taking_switches("java", &["-version"]));
-    // QEMU 7 has no options for perf, and Debian's build of 10 has no symbols.
+    // QEMU 7 has no options for perf. Debian's build of 10 has no symbols, so its dump is found only once it is sampled.
     let absent = by_debian(&["perfmap", "jitdump"][..], &["/registered"]);
-    assert_row("QEMU", absent, taking_switches("qemu-x86_64", &["/bin/true"]));
+    assert_row("QEMU", absent, taking_switches("qemu-x86_64", &["/bin/bash", "-c", "for i in {1..30000}; do :; done"]));
     assert_row("LuaJIT", &["build flag"], taking_switches("luajit", &["-e", "for i = 1, 1e6 do end"]));
     let settings = ["enable_cli=1", "jit_buffer_size=16M", "jit=function"].map(|it| format!("-dopcache.{it}"));
     assert_row("PHP", &[], taking_switches("php", &[&settings[0], &settings[1], &settings[2], &subject("loop.php")]));
