@@ -157,6 +157,7 @@ wide_check() {
     ((${#chosen[@]})) || fail "there is no part called $1; there are: ${WIDE_PARTS[*]%%:*}"
     say "This needs what scripts/test installs, and:"
     printf '    %s\n' "${chosen[@]}" >&2
+    [[ -e target/tools-installed ]] || fail "run scripts/test first, which installs the tools that every part needs"
     [[ ${chosen[*]} != *micromamba* ]] || command -v micromamba >/dev/null || fail "install micromamba, or name a part without it"
     for part in "${chosen[@]%%:*}"; do stage "$part" run_part "$part"; done
     ((${#failed[@]} == 0)) || fail "these parts failed: ${failed[*]}"
