@@ -11,7 +11,11 @@ use crate::detector::trace::{
 };
 
 fn findings<const N: usize>(events: [Event; N]) -> String {
-    let (mut checker, kind) = (Checker::default(), UnwinderKind::OldLibgcc);
+    findings_with(UnwinderKind::OldLibgcc, events)
+}
+
+fn findings_with<const N: usize>(kind: UnwinderKind, events: [Event; N]) -> String {
+    let mut checker = Checker::default();
     let start = [list(opened(1, 1)), frames(FramesObservation::Opened { process: 1, owner: module(2), kind })];
     start.into_iter().chain(events).for_each(|event| checker.observe(event));
     summary(&checker.finish(Suppressions::default(), &mut Nameless))
@@ -27,7 +31,16 @@ fn frames(what: FramesObservation) -> Event {
 
 /// A table at `start` for the code of the entry `like`.
 fn table(start: Address, like: Address) -> Event {
-    let table = Table { start, size: 8, starts_with_cie: true, code: register(like).image.code, ..Table::default() };
+    registered(start, like, true)
+}
+
+/// The same as LLVM's libunwind takes it.
+fn fde(start: Address, like: Address) -> Event {
+    registered(start, like, false)
+}
+
+fn registered(start: Address, like: Address, starts_with_cie: bool) -> Event {
+    let table = Table { start, size: 8, starts_with_cie, code: register(like).image.code, ..Table::default() };
     frames(FramesObservation::Registered {
         site: Site { stack: Stack::new([].into()), ..site(1) },
         table: Arc::new(table),
@@ -61,6 +74,12 @@ fn a_table_that_takes_the_address_of_a_lost_one_answers_only_for_itself() {
     assert_eq!(after_a_loss([withdrawn(A), table(B, B)]), "error stale-frames");
     assert_eq!(after_a_loss([withdrawn(A), withdrawn(A)]), "error stale-frames");
     assert_eq!(after_a_loss([withdrawn(A), table(B, A)]), "error stale-frames -> error frames-overlap");
+}
+
+#[test]
+fn libunwind_drops_a_lost_table_with_the_one_at_its_address() {
+    let events = [fde(A, A), lost(A), fde(A, B), withdrawn(A), fde(B, A)];
+    assert_eq!(findings_with(UnwinderKind::Libunwind, events), "error stale-frames");
 }
 
 #[test]
