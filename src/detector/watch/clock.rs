@@ -20,6 +20,11 @@ pub fn monotonic() -> u64 {
     ClockId::CLOCK_MONOTONIC.now().map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }
 
+/// The CPU time of this thread. It tells what some work has cost, however long a busy machine has put that off.
+pub fn spent() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
+}
+
 pub fn stand_still_during(work: impl FnOnce()) {
     let (start, before) = (START.get(), Instant::now());
     work();

@@ -12,6 +12,7 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 
 pub use self::activity::Activity;
+use super::clock;
 
 /// By default, samples come this often at first, so that a short run gets a verdict, and in the end this rarely.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
@@ -24,7 +25,7 @@ const BACK_OFF: u32 = 500;
 const IDLE_BACK_OFF: u32 = 10;
 const LONGEST_IDLE_PERIOD: Duration = Duration::from_millis(5);
 
-/// After reading a process's mappings, we rest for this many times as long as that took.
+/// After reading a process's mappings, we rest for this many times the CPU time that it took.
 const REST_AFTER_LOOK: u32 = 50;
 
 /// The same after a round of samples, so that no number of processes takes more than a tenth of the tracer's time.
@@ -97,11 +98,32 @@ impl Schedule {
     pub fn look_if_due(&mut self, look: impl FnOnce() -> bool) {
         let start = Instant::now();
         if start >= self.next_look {
+            let spent = clock::spent();
             if look() {
                 (self.since, self.last_in_jit_code) = (start, start);
             }
-            self.next_look =
-                start + (start.elapsed() * REST_AFTER_LOOK).max(LONGEST_REST.min((start - self.since) / 8));
+            let rest = clock::spent().saturating_sub(spent) * REST_AFTER_LOOK;
+            self.next_look = start + rest.max(LONGEST_REST.min((start - self.since) / 8));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_look_that_was_kept_waiting_does_not_put_off_the_next() {
+        let mut schedule = Schedule::new();
+        schedule.look_if_due(|| {
+            std::thread::sleep(10 * LONGEST_REST);
+            false
+        });
+        let mut has_looked = false;
+        schedule.look_if_due(|| {
+            has_looked = true;
+            false
+        });
+        assert!(has_looked);
     }
 }

@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 use super::Tracer;
 use super::state::{Phase, ThreadState};
 use super::thread::{ProgramId, Thread};
+use crate::detector::watch::clock;
 use crate::detector::watch::program::Program;
 use crate::detector::watch::protocol::{Sample, Stopped};
 use crate::detector::watch::ptrace::sys;
@@ -22,6 +23,7 @@ impl Tracer<'_> {
         if self.next_sample().is_none_or(|due| now < due) {
             return;
         }
+        let spent = clock::spent();
         let mut threads = HashMap::<ProgramId, Vec<&mut Thread>>::new();
         for thread in self.threads.values_mut() {
             if let (Some(program), ThreadState::Running, false) = (thread.program, &thread.state, thread.is_released) {
@@ -34,7 +36,8 @@ impl Tracer<'_> {
             }
         }
         let schedules = self.programs.values().filter(|it| !it.protocols.is_empty()).map(|it| it.sampling.due());
-        self.next_round = schedules.min().map(|due| due.max(now + now.elapsed() * REST_AFTER_ROUND));
+        let rest = clock::spent().saturating_sub(spent) * REST_AFTER_ROUND;
+        self.next_round = schedules.min().map(|due| due.max(now + rest));
     }
 
     /// A thread has stopped because we have interrupted it.
