@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::sys::{self, Stop};
+use crate::detector::watch::clock;
 
 /// With no more threads than this, a sweep costs about as much as asking one.
 const FEW_THREADS: usize = 64;
 
-/// With more, we rest for this many times as long as the last sweep took.
+/// With more, we rest for this many times the CPU time of the last sweep.
 const REST: u32 = 9;
 
 /// While stops follow each other within this time, we poll for the next. Being woken takes about as long.
@@ -58,9 +59,10 @@ impl Stops {
         if self.is_swept || self.rest_until.is_some_and(|until| start < until) {
             return Ok(None);
         }
+        let spent = clock::spent();
         let stop = sys::peek(None)?;
         self.is_swept = stop.is_none();
-        self.rest_until = self.is_swept.then(|| start + start.elapsed() * REST);
+        self.rest_until = self.is_swept.then(|| start + clock::spent().saturating_sub(spent) * REST);
         Ok(stop)
     }
 
