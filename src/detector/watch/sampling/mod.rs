@@ -28,7 +28,7 @@ const LONGEST_IDLE_PERIOD: Duration = Duration::from_millis(5);
 /// After reading a process's mappings, we rest for this many times the CPU time that it took.
 const REST_AFTER_LOOK: u32 = 50;
 
-/// The same after a round of samples, so that no number of processes takes more than a tenth of the tracer's time.
+/// The same after a round of samples, so that sampling any number of processes takes at most a tenth of a core.
 pub const REST_AFTER_ROUND: u32 = 9;
 
 /// A process without JIT memory is looked at again after an eighth of its age, and at the latest after this long.
@@ -103,7 +103,7 @@ impl Schedule {
                 (self.since, self.last_in_jit_code) = (start, start);
             }
             let rest = clock::spent().saturating_sub(spent) * REST_AFTER_LOOK;
-            self.next_look = start + rest.max(LONGEST_REST.min((start - self.since) / 8));
+            self.next_look = Instant::now() + rest.max(LONGEST_REST.min((start - self.since) / 8));
         }
     }
 }
@@ -112,18 +112,26 @@ impl Schedule {
 mod tests {
     use super::*;
 
+    fn rest_after(look: impl FnOnce()) -> Duration {
+        let (mut schedule, mut end) = (Schedule::new(), Instant::now());
+        schedule.look_if_due(|| {
+            look();
+            end = Instant::now();
+            false
+        });
+        schedule.next_look - end
+    }
+
     #[test]
-    fn a_look_that_was_kept_waiting_does_not_put_off_the_next() {
-        let mut schedule = Schedule::new();
-        schedule.look_if_due(|| {
-            std::thread::sleep(10 * LONGEST_REST);
-            false
+    fn the_rest_after_a_look_goes_by_its_work_and_not_by_its_waiting() {
+        let (wait, work) = (Duration::from_millis(100), Duration::from_millis(2));
+        let after_waiting = rest_after(|| std::thread::sleep(wait));
+        assert!(!after_waiting.is_zero() && after_waiting < wait * REST_AFTER_LOOK, "{after_waiting:?}");
+
+        let after_working = rest_after(|| {
+            let done = clock::spent() + work;
+            while clock::spent() < done {}
         });
-        let mut has_looked = false;
-        schedule.look_if_due(|| {
-            has_looked = true;
-            false
-        });
-        assert!(has_looked);
+        assert!(after_working >= work * REST_AFTER_LOOK, "{after_working:?}");
     }
 }

@@ -37,7 +37,7 @@ impl Tracer<'_> {
         }
         let schedules = self.programs.values().filter(|it| !it.protocols.is_empty()).map(|it| it.sampling.due());
         let rest = clock::spent().saturating_sub(spent) * REST_AFTER_ROUND;
-        self.next_round = schedules.min().map(|due| due.max(now + rest));
+        self.next_round = schedules.min().map(|due| due.max(Instant::now() + rest));
     }
 
     /// A thread has stopped because we have interrupted it.
