@@ -40,9 +40,12 @@ impl Shows {
             (Self::Name, true) => recording.names_in_jit_code().keys().eq(["kernel"]),
             (Self::Line, true) => recording.source_lines("kernel").contains("toy.src:7"),
             (Self::Caller, true) => {
+                // Outside the function's frame, perf can find the caller without rules. So one sample proves nothing.
                 let stacks = recording.script("ip,sym");
-                let mut frames = stacks.lines().skip_while(|frame| !frame.ends_with(" kernel"));
-                frames.nth(1).unwrap().ends_with(" spin")
+                let frames = stacks.lines().zip(stacks.lines().skip(1)).filter(|(frame, _)| frame.ends_with(" kernel"));
+                let (right, wrong): (Vec<_>, Vec<_>) = frames.partition(|(_, caller)| caller.ends_with(" spin"));
+                assert_ne!(right.len(), wrong.len(), "{stacks}");
+                right.len() > wrong.len()
             }
             (Self::Instructions, true) => {
                 let listing = output(command("sh", &["-c", "objdump --disassemble jitted-*.so"]).current_dir(&folder));
