@@ -41,10 +41,10 @@ impl Shows {
             (Self::Line, true) => recording.source_lines("kernel").contains("toy.src:7"),
             (Self::Caller, true) => {
                 // Outside the function's frame, perf can find the caller without rules. So one sample proves nothing.
-                let stacks = recording.script("ip,sym");
-                let frames = stacks.lines().zip(stacks.lines().skip(1)).filter(|(frame, _)| frame.ends_with(" kernel"));
-                let (right, wrong): (Vec<_>, Vec<_>) = frames.partition(|(_, caller)| caller.ends_with(" spin"));
-                assert_ne!(right.len(), wrong.len(), "{stacks}");
+                let stacks = recording.stacks();
+                let in_kernel = stacks.iter().filter(|stack| stack.split(' ').next() == Some("kernel"));
+                let (right, wrong): (Vec<_>, Vec<_>) = in_kernel.partition(|it| it.split(' ').nth(1) == Some("spin"));
+                assert_ne!(right.len(), wrong.len(), "{stacks:?}");
                 right.len() > wrong.len()
             }
             (Self::Instructions, true) => {

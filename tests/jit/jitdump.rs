@@ -15,12 +15,8 @@ fn profiled(options: &[&str], arguments: &[&str]) -> (Command, tempfile::TempDir
     (run, folder)
 }
 
-/// The functions of each sample in `spin`, from the innermost on.
 fn stacks_of_spin(recording: &Recording) -> Vec<String> {
-    let script = recording.script("ip,sym");
-    let names =
-        |stack: &str| Vec::from_iter(stack.lines().filter_map(|frame| frame.split_whitespace().nth(1))).join(" ");
-    script.split("\n\n").map(names).filter(|stack| stack.starts_with("spin ")).collect()
+    recording.stacks().into_iter().filter(|stack| stack.starts_with("spin ")).collect()
 }
 
 #[test]

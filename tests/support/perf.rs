@@ -35,6 +35,13 @@ impl Recording {
         self.script_with(&["--fields", fields])
     }
 
+    /// The functions of each sample, from the innermost on, with spaces between them.
+    pub fn stacks(&self) -> Vec<String> {
+        let names =
+            |stack: &str| Vec::from_iter(stack.lines().filter_map(|frame| frame.split_whitespace().nth(1))).join(" ");
+        self.script("ip,sym").split("\n\n").map(names).collect()
+    }
+
     /// The source line of each sample in `function`. perf takes seconds to find one in a large program.
     pub fn source_lines(&self, function: &str) -> String {
         self.script_with(&["--fields=ip,srcline", "--hide-call-graph", "--symbols", function])
